@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: MIT
+#
+#   make              build/libgpuquota.so, build/gpuquota and build/gpuquotad; installs nothing
+#   make demo         two jobs share a quota, on a real GPU or on the simulator
+#   make check        the tests that need no GPU and no download
+#   make help         the rest
+#
+# CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD names the output folder, WERROR=1 turns
+# warnings into errors, and SANITIZE is a list for -fsanitize=.
+
+VERSION := 0.1.0
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings -Wstrict-prototypes \
+	-Wmissing-prototypes -Wno-unused-parameter $(if $(WERROR),-Werror)
+SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+BASE_CPPFLAGS := -std=gnu11 -I. -D_GNU_SOURCE -DGQ_VERSION='"$(VERSION)"'
+BASE_CFLAGS = $(BASE_CPPFLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
+
+# libraries: the pkg-config modules $(1), and libc's own parts, which old releases keep apart.
+libraries = $(shell $(PKG_CONFIG) --libs $(1)) -Wl,--as-needed -pthread -ldl
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(wildcard $(1))))
+
+# The shim may need nothing but libc, so inih goes inside it.
+INIH ?= $(shell $(PKG_CONFIG) --libs-only-L inih) -l:libinih.a
+
+SHIM := $(BUILD)/libgpuquota.so
+PROGRAMS := $(SHIM) $(BUILD)/gpuquota $(BUILD)/gpuquotad
+CORE := $(BUILD)/obj/core.a
+
+.PHONY: all clean help prerequisites
+.DELETE_ON_ERROR:
+
+all: $(PROGRAMS)
+
+$(CORE): $(call objects,core/*.c)
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+# -Bsymbolic-functions: the address of a hook must be ours, whatever was preloaded before us.
+# -z nodelete: the link's thread runs our code until the process ends.
+$(SHIM): $(call objects,shim/*.c shim/*.S) $(CORE)
+	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -shared -o $@ $^ $(INIH) \
+		-Wl,--as-needed -pthread -ldl -Wl,--exclude-libs,ALL,--gc-sections \
+		-Wl,-Bsymbolic-functions,-z,nodelete,-z,relro,-z,noexecstack \
+		$(if $(SANITIZE),,-Xlinker --no-undefined)
+
+$(BUILD)/gpuquotad: $(call objects,ctl/daemon/*.c) $(CORE)
+	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) \
+		$(call libraries,libsystemd jansson)
+
+$(BUILD)/gpuquota: $(call objects,ctl/cli/*.c) $(CORE)
+	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) \
+		$(call libraries,smartcols jansson)
+
+MODULE_CFLAGS := $(shell $(PKG_CONFIG) --cflags inih libsystemd jansson smartcols 2>/dev/null)
+COMPILE = $(CC) $(BASE_CFLAGS) $(MODULE_CFLAGS) $(SANITIZE_FLAGS) -fPIC -fvisibility=hidden \
+	-ffunction-sections -fdata-sections -MMD -MP -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.c Makefile | prerequisites
+	@mkdir -p $(@D)
+	$(COMPILE)
+
+$(BUILD)/obj/%.o: %.S Makefile | prerequisites
+	@mkdir -p $(@D)
+	$(COMPILE)
+
+prerequisites:
+
+clean: ## remove the output folder
+	rm -rf $(BUILD)
+
+help:
+	@sed -n 's/^\([a-z-]*\):.* ## \(.*\)/make \1\t\2/p' $(MAKEFILE_LIST) | sort | expand -t 24
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+include $(wildcard tests/*.mk tests/*/*.mk)

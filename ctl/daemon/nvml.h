@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The little of NVML that the daemon uses, declared here so that the build needs no toolkit.
+ * tests/real holds every line against NVIDIA's header.
+ */
+#pragma once
+
+typedef enum {
+	NVML_SUCCESS = 0,
+	NVML_ERROR_INSUFFICIENT_SIZE = 7,
+} nvmlReturn_t;
+
+typedef struct nvmlDevice_st *nvmlDevice_t;
+
+typedef struct {
+	unsigned long long total;
+	unsigned long long free;
+	unsigned long long used;
+} nvmlMemory_t;
+
+typedef struct {
+	unsigned int pid;
+	unsigned long long usedGpuMemory;
+	unsigned int gpuInstanceId;
+	unsigned int computeInstanceId;
+} nvmlProcessInfo_v2_t;
+
+/* clang-format off */
+#define NVML_CALLS(X) \
+	X(nvmlInit_v2, void) \
+	X(nvmlShutdown, void) \
+	X(nvmlDeviceGetCount_v2, unsigned int *count) \
+	X(nvmlDeviceGetHandleByIndex_v2, unsigned int index, nvmlDevice_t *dev) \
+	X(nvmlDeviceGetName, nvmlDevice_t dev, char *name, unsigned int size) \
+	X(nvmlDeviceGetUUID, nvmlDevice_t dev, char *uuid, unsigned int size) \
+	X(nvmlDeviceGetMemoryInfo, nvmlDevice_t dev, nvmlMemory_t *memory) \
+	X(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDevice_t dev, unsigned int *count, \
+	  nvmlProcessInfo_v2_t *list) \
+	X(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDevice_t dev, unsigned int *count, \
+	  nvmlProcessInfo_v2_t *list)
+/* clang-format on */
