@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: MIT */
+/* Which GPUs a process sees, in which order, and what it can ask about them. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+
+#define CAPABILITY_MAJOR 8
+#define CAPABILITY_MINOR 0
+
+enum attribute {
+	ATTRIBUTE_PCI_BUS = 33,
+	ATTRIBUTE_UNIFIED_ADDRESSING = 41,
+	ATTRIBUTE_CAPABILITY_MAJOR = 75,
+	ATTRIBUTE_CAPABILITY_MINOR = 76,
+	ATTRIBUTE_MANAGED_MEMORY = 83,
+};
+
+/* Fixed by cuInit. */
+static int visible[SIM_GPUS];
+static int visible_count;
+
+static int gpu_by_uuid(const char *entry)
+{
+	size_t length = strcspn(entry, ",");
+	int found = -1;
+
+	for (uint64_t gpu = 0; gpu < sim->gpu_count; gpu++) {
+		if (strncmp(entry, sim->gpus[gpu].uuid_text, length))
+			continue;
+		if (found >= 0)
+			return -1;
+		found = gpu;
+	}
+	return found;
+}
+
+/* Blanks before the number and text after it are ignored. */
+static int gpu_by_index(const char *entry)
+{
+	char *end;
+	long index = strtol(entry, &end, 10);
+
+	return end != entry && index >= 0 && index < (long)sim->gpu_count ? index : -1;
+}
+
+/* The first entry decides between indices and UUIDs, and the first invalid one ends the list. */
+static CUresult select_listed(const char *entry)
+{
+	int (*find)(const char *) = strncmp(entry, "GPU-", 4) ? gpu_by_index : gpu_by_uuid;
+	bool listed[SIM_GPUS] = { false };
+
+	while (*entry && *entry != ',') {
+		int gpu = find(entry);
+
+		if (gpu < 0)
+			break;
+		if (listed[gpu])
+			return CUDA_ERROR_INVALID_DEVICE;
+		listed[gpu] = true;
+		visible[visible_count++] = gpu;
+		entry += strcspn(entry, ",");
+		entry += *entry == ',';
+	}
+	return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult devices_select(void)
+{
+	const char *list = getenv("CUDA_VISIBLE_DEVICES");
+
+	if (list)
+		return select_listed(list);
+	for (uint64_t gpu = 0; gpu < sim->gpu_count; gpu++)
+		visible[visible_count++] = gpu;
+	return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+int device_gpu(CUdevice dev)
+{
+	return dev >= 0 && dev < visible_count ? visible[dev] : -1;
+}
+
+/* The checks that every query starts with. */
+static CUresult query(CUdevice dev, bool arguments_valid, const struct sim_gpu **gpu)
+{
+	if (!driver_ready())
+		return CUDA_ERROR_NOT_INITIALIZED;
+	if (!arguments_valid)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (device_gpu(dev) < 0)
+		return CUDA_ERROR_INVALID_DEVICE;
+	*gpu = &sim->gpus[device_gpu(dev)];
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(0, count, &gpu);
+
+	if (!res)
+		*count = visible_count;
+	return res;
+}
+
+CUresult cuDeviceGet(CUdevice *dev, int ordinal)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(ordinal, dev, &gpu);
+
+	if (!res)
+		*dev = ordinal;
+	return res;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice dev)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(dev, name && size > 0, &gpu);
+
+	if (!res)
+		snprintf(name, size, "%s", gpu->name);
+	return res;
+}
+
+CUresult cuDeviceGetUuid_v2(void *uuid, CUdevice dev)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(dev, uuid, &gpu);
+
+	if (!res)
+		memcpy(uuid, gpu->uuid, sizeof(gpu->uuid));
+	return res;
+}
+
+CUresult cuDeviceGetUuid(void *uuid, CUdevice dev)
+{
+	return cuDeviceGetUuid_v2(uuid, dev);
+}
+
+CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice dev)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(dev, id && size > 0, &gpu);
+
+	if (!res)
+		snprintf(id, size, "0000:%02X:00.0", (unsigned int)gpu->pci_bus);
+	return res;
+}
+
+/* A feature that is not named here is absent. */
+static int attribute_value(const struct sim_gpu *gpu, int attribute)
+{
+	switch (attribute) {
+	case ATTRIBUTE_PCI_BUS:
+		return gpu->pci_bus;
+	case ATTRIBUTE_CAPABILITY_MAJOR:
+		return CAPABILITY_MAJOR;
+	case ATTRIBUTE_CAPABILITY_MINOR:
+		return CAPABILITY_MINOR;
+	case ATTRIBUTE_UNIFIED_ADDRESSING:
+	case ATTRIBUTE_MANAGED_MEMORY:
+		return 1;
+	default:
+		return 0;
+	}
+}
+
+CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice dev)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(dev, value && attribute > 0, &gpu);
+
+	if (!res)
+		*value = attribute_value(gpu, attribute);
+	return res;
+}
+
+CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice dev)
+{
+	CUresult res = cuDeviceGetAttribute(major, ATTRIBUTE_CAPABILITY_MAJOR, dev);
+
+	return res ? res : cuDeviceGetAttribute(minor, ATTRIBUTE_CAPABILITY_MINOR, dev);
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(dev, total, &gpu);
+
+	if (!res)
+		*total = gpu->size;
+	return res;
+}
+
+CUresult cuDeviceTotalMem(unsigned int *total, CUdevice dev)
+{
+	const struct sim_gpu *gpu;
+	CUresult res = query(dev, total, &gpu);
+
+	if (!res)
+		*total = saturate(gpu->size);
+	return res;
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the parts of the simulated driver share within a process. One lock guards it all, and is
+ * never held while a call is being slow.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "api.h"
+#include "state.h"
+
+struct context {
+	CUdevice dev;
+	int gpu;
+	bool active;
+	unsigned int users;
+	unsigned int generation; /* Tells apart the contexts that have had this handle. */
+	int64_t cost;
+};
+
+/* Whether cuInit has succeeded in this very process. */
+bool driver_ready(void);
+
+/* The rest of the block runs under the lock; the function returns if the driver is not ready. */
+#define DRIVER_ENTER()                             \
+	if (!driver_ready())                       \
+		return CUDA_ERROR_NOT_INITIALIZED; \
+	__attribute__((cleanup(driver_unlock), unused)) int locked = driver_lock()
+int driver_lock(void);
+void driver_unlock(int *unused);
+
+/* Reads CUDA_VISIBLE_DEVICES, and returns what cuInit should. */
+CUresult devices_select(void);
+/* The index in sim->gpus of an ordinal, or -1. */
+int device_gpu(CUdevice dev);
+
+/* These need the lock. */
+CUresult context_current(struct context **ctx);
+void memory_drop_context(const struct context *ctx);
+
+/* How the calls with 32-bit sizes report a larger one. */
+static inline unsigned int saturate(size_t size)
+{
+	return size < UINT_MAX ? size : UINT_MAX;
+}

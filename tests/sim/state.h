@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The simulated machine: one mapped file, shared by every process that loads the simulated driver
+ * or NVML. simulator.py creates the file and mirrors this layout; state.c explains the protocol.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SIM_MAGIC 0x31304d4953555047 /* "GPUSIM01" */
+#define SIM_GPUS 16
+#define SIM_PROCESSES 1024
+
+enum sim_nvml_mode {
+	SIM_NVML_OK,
+	SIM_NVML_ABSENT,
+	SIM_NVML_HANG,
+	SIM_NVML_NO_MEMORY_INFO
+};
+
+/* Written by simulator.py at any time, so each is read at the moment it is needed. */
+struct sim_settings {
+	_Atomic uint64_t alloc_delay_ms, free_delay_ms, init_delay_ms;
+	_Atomic uint64_t pitch_alignment, context_cost;
+	_Atomic uint64_t fail_allocs, fail_frees, fail_retains;
+	_Atomic uint64_t nvml;
+};
+
+struct sim_gpu {
+	uint64_t size;
+	uint64_t pci_bus;
+	unsigned char uuid[16];
+	char uuid_text[48];
+	char name[64];
+};
+
+/* What one process has on one GPU. */
+struct sim_usage {
+	int64_t held; /* Includes managed memory and the cost of contexts. */
+	int64_t managed;
+	int64_t contexts;
+};
+
+/* A process's figures after its latest change, and the whole machine's peaks at that moment. */
+struct sim_record {
+	uint64_t ticket;
+	uint64_t pid;
+	uint64_t peak_epoch;
+	int64_t peak[SIM_GPUS + 1]; /* The last is for all GPUs together. */
+	struct sim_usage usage[SIM_GPUS];
+};
+
+struct sim_slot {
+	_Atomic uint64_t owner;  /* A ticket, or 0 while the slot is free. */
+	_Atomic uint64_t latest; /* The newest root that named one of these records. */
+	struct sim_record records[2];
+};
+
+struct sim_state {
+	uint64_t magic;
+	uint64_t gpu_count;
+	_Atomic uint64_t root; /* sequence << 11 | slot << 1 | record */
+	_Atomic uint64_t tickets;
+	_Atomic uint64_t slots_used;
+	_Atomic uint64_t pauses;     /* How simulator.py gets a read in between fast changes. */
+	_Atomic uint64_t peak_epoch; /* Raised to void the peaks in all records. */
+	int64_t peak_floor[SIM_GPUS + 1]; /* What was held then. Only simulator.py uses it. */
+	struct sim_settings settings;
+	struct sim_gpu gpus[SIM_GPUS];
+	struct sim_slot slots[SIM_PROCESSES];
+};
+
+struct sim_process {
+	unsigned int pid;
+	struct sim_usage usage;
+};
+
+/* Valid once state_open() has succeeded. */
+extern struct sim_state *sim;
+
+/* Callers serialise these three within a process. Each returns 0 or -errno. */
+int state_open(void);
+int state_join(void);
+/* Adds @change to this process's figures, or returns -ENOMEM if the card has no room for it. */
+int state_change(int gpu, struct sim_usage change);
+
+/* The living processes on @gpu at one instant. @list has room for SIM_PROCESSES. */
+unsigned int state_processes(int gpu, struct sim_process *list);
+uint64_t state_held(int gpu);
+
+/* Whether this call is one of the next *@count that must fail. */
+bool setting_take(_Atomic uint64_t *count);
+void sleep_ms(uint64_t ms);
