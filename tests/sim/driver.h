@@ -35,6 +35,9 @@ CUresult devices_select(void);
 /* The index in sim->gpus of an ordinal, or -1. */
 int device_gpu(CUdevice dev);
 
+/* The stand-in for a base name that is not simulated, whatever the version, or NULL. */
+void *unsupported_find(const char *name);
+
 /* These need the lock. */
 CUresult context_current(struct context **ctx);
 void memory_drop_context(const struct context *ctx);
