@@ -16,7 +16,7 @@
 	X(cuCtxGetSharedMemConfig) X(cuCtxGetStreamPriorityRange) X(cuCtxSetCacheConfig) \
 	X(cuCtxSetLimit) X(cuCtxSetSharedMemConfig) X(cuDevResourceGenerateDesc) \
 	X(cuDeviceCanAccessPeer) X(cuDeviceGetByPCIBusId) X(cuDeviceGetMemPool) X(cuEventCreate) \
-	X(cuEventDestroy_v2) X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord) \
+	X(cuEventDestroy_v2) X(cuEventElapsedTime_v2) X(cuEventQuery) X(cuEventRecord) \
 	X(cuEventSynchronize) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuFuncSetBlockShape) \
 	X(cuFuncSetCacheConfig) X(cuFuncSetSharedSize) X(cuGraphChildGraphNodeGetGraph) \
 	X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphExecUpdate_v2) \
