@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: MIT
+"""Fixtures: the installed software, a simulated machine, and a quota with a daemon of its own."""
+
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import software
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "sim"))
+
+from simulator import Simulator  # noqa: E402
+from support import SHIM, G, compile_program  # noqa: E402
+
+INSTALLATION = ("/etc/gpuquota/policy.ini", "/run/gpuquota/socket")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_installation():
+    for path in INSTALLATION:
+        if os.path.exists(path):
+            pytest.exit(f"{path} exists, so these tests would act on the installed gpuquota", 1)
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """Gives the folder of a package of software.py."""
+
+    def folder(name):
+        package = software.PACKAGES[name]
+        if not package.complete():
+            pytest.skip(f"{package.title} is not installed; 'make check-real' does it or says why")
+        return package.folder
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def libcuda(installed):
+    """Gives NVIDIA's libcuda.so.1 of a release."""
+    return lambda release: installed(f"driver-{release}") / "cuda-compat" / "libcuda.so.1"
+
+
+@pytest.fixture(scope="session")
+def lookups(tmp_path_factory):
+    return compile_program("lookups.c", tmp_path_factory.mktemp("lookups") / "lookups")
+
+
+@pytest.fixture
+def sim(tmp_path):
+    return Simulator(tmp_path / "gpus", gpus=[16 * G])
+
+
+def end_daemon(path):
+    """Ends whatever listens on a socket of ours, and waits until it has gone."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
+        if link.connect_ex(path):
+            return
+        pid, _, _ = struct.unpack("3i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        pidfd = os.pidfd_open(pid)
+    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    select.select([pidfd], [], [], 10)
+    os.close(pidfd)
+
+
+@pytest.fixture
+def quota():
+    """The variables that preload the shim with user_mem = 1G."""
+    # A socket's path must be short, and pytest's folders are not.
+    with tempfile.TemporaryDirectory(prefix="gq-") as folder:
+        Path(folder, "policy.ini").write_text("[default]\nuser_mem = 1G\n")
+        yield {
+            "LD_PRELOAD": SHIM,
+            "GPUQUOTA_POLICY": f"{folder}/policy.ini",
+            "GPUQUOTA_SOCKET": f"{folder}/socket",
+            "XDG_STATE_HOME": f"{folder}/state",
+        }
+        end_daemon(f"{folder}/socket")

@@ -1,0 +1,199 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: MIT
+"""Installs the software that tests/real needs into a cache folder outside the checkout.
+
+NVIDIA's licence does not let its files be passed on, so none of them is kept with the project.
+Each package has a folder of its own, which is reused while its versions stay the same.
+"""
+
+import fcntl
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuquota-real"
+DRIVERS = {"595": "595.45.04", "575": "575.57.08"}
+
+# Its hooks would touch the machine's own apt state.
+PRIVATE_APT = """
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+#clear APT::Architectures;
+APT::Architecture "arm64";
+APT::Architectures {{ "arm64"; }};
+Acquire::Languages "none";
+Dir::State::Lists "{0}/lists";
+Dir::State::status "/dev/null";
+Dir::Cache "{0}/cache";
+"""
+
+
+class InstallError(Exception):
+    pass
+
+
+def call(*command, check=True, **options):
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    if check and done.returncode:
+        raise InstallError(f"{' '.join(words)} failed:\n{done.stdout[-3000:]}")
+
+
+def need(present, advice):
+    if not present:
+        raise InstallError(advice)
+
+
+def from_conda_forge(folder, specs, scratch):
+    need(
+        shutil.which("micromamba"),
+        "micromamba is not on PATH. It is a single program, published on conda-forge, and fetches "
+        "NVIDIA's driver libraries and other releases of glibc from there.",
+    )
+    options = ["--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"]
+    env = {**os.environ, "MAMBA_ROOT_PREFIX": str(scratch), "MAMBA_REGISTER_ENVS": "false"}
+    call("micromamba", "create", *options, "--prefix", folder, *specs, env=env)
+
+
+def new_venv(folder):
+    """Returns the command that runs its pip."""
+    need(find_spec("ensurepip"), "Python cannot make a venv; install the package python3-venv.")
+    call(sys.executable, "-m", "venv", folder)
+    return [folder / "bin" / "python", "-m", "pip"]
+
+
+def from_pypi(folder, specs, scratch):
+    call(*new_venv(folder), "install", "--only-binary", ":all:", *specs)
+
+
+def files_from_pypi(folder, specs, scratch):
+    call(*new_venv(scratch / "venv"), "install", "--no-deps", "--target", folder, *specs)
+
+
+def compiled_pycuda(folder, specs, scratch):
+    """It has no wheels. Unoptimised and without cuRAND, it compiles in under two minutes."""
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    need(shutil.which("g++") and headers.exists(), "install the packages g++ and python3-dev.")
+    pycuda, *others = specs
+    pip = new_venv(folder)
+    call(*pip, "download", "--no-deps", "--no-binary", "pycuda", "--dest", scratch, pycuda)
+    call("tar", "-xf", *scratch.glob("*.tar.gz"), "--strip-components=1", cwd=scratch)
+    settings = {
+        "CUDA_ROOT": str(PACKAGES["toolkit"].folder / "nvidia" / "cu13"),
+        "CUDADRV_LIB_DIR": [str(PACKAGES["driver-595"].folder / "cuda-compat")],
+        "CUDA_ENABLE_CURAND": False,
+        "CXXFLAGS": ["-O0", "-g0"],
+    }
+    (scratch / "siteconf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
+    call(*pip, "install", scratch, *others)
+
+
+def from_apt_for_arm64(folder, specs, scratch):
+    need(shutil.which("apt-get"), "apt-get is missing.")
+    for name in ("lists", "cache/archives"):
+        (scratch / name / "partial").mkdir(parents=True)
+    (scratch / "apt.conf").write_text(PRIVATE_APT.format(scratch))
+    apt = ["apt-get", "--config-file", scratch / "apt.conf"]
+    # Some source may have nothing for arm64. The download tells whether that matters.
+    call(*apt, "update", check=False)
+    call(*apt, "download", *specs, cwd=scratch)
+    for archive in scratch.glob("*.deb"):
+        call("dpkg-deb", "--extract", archive, folder)
+
+
+@dataclass
+class Package:
+    name: str
+    method: Callable
+    title: str  # The pinned versions, as the method's installer spells them.
+    optional: bool = False
+
+    @property
+    def folder(self):
+        return CACHE / self.name
+
+    def complete(self):
+        stamp = self.folder / ".complete"
+        return stamp.exists() and stamp.read_text() == self.recipe()
+
+    def recipe(self):
+        # A venv works only at its own path, with the Python that made it.
+        return f"{self.title}\n{self.folder}\n{sys.version_info[:2]}\n"
+
+    def install(self):
+        shutil.rmtree(self.folder, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=CACHE, prefix="scratch-") as scratch:
+            self.method(self.folder, self.title.split(), Path(scratch))
+        (self.folder / ".complete").write_text(self.recipe())
+
+
+# In the order of installation: PyCUDA is compiled against a driver and the toolkit.
+PACKAGES = {
+    package.name: package
+    for package in (
+        *(
+            Package(f"driver-{release}", from_conda_forge, f"cuda-compat-impl={version}")
+            for release, version in DRIVERS.items()
+        ),
+        Package(
+            "glibc-2.28", from_conda_forge, "sysroot_linux-64=2.28 kernel-headers_linux-64=4.18.0"
+        ),
+        Package("glibc-2.39", from_conda_forge, "sysroot_linux-64=2.39"),
+        Package(
+            "toolkit",
+            files_from_pypi,
+            "nvidia-cuda-runtime==13.5.76 nvidia-nvml-dev==13.5.79 "
+            "nvidia-cuda-profiler-api==13.5.76 nvidia-cuda-runtime-cu12==12.9.79",
+        ),
+        Package(
+            "bindings",
+            from_pypi,
+            "cuda-bindings==13.5.1 numba-cuda==0.30.4 cuda-core==1.3.1 cuda-pathfinder==1.10.2 "
+            "numba==0.68.1 numpy==2.4.6",
+        ),
+        Package("pycuda", compiled_pycuda, "pycuda==2026.1 pytools==2026.1.1 numpy==2.4.6"),
+        # Whichever release the distribution has. Ubuntu's usual sources have none for arm64.
+        Package("inih-arm64", from_apt_for_arm64, "libinih-dev:arm64", optional=True),
+    )
+}
+
+
+def install_missing():
+    missing = [package for package in PACKAGES.values() if not package.complete()]
+    if missing:
+        print(f"check-real: will install into {CACHE}, from conda-forge, PyPI and apt:")
+        print("".join(f"  {package.title}\n" for package in missing), end="", flush=True)
+    for package in missing:
+        print(f"check-real: installing {package.name}", flush=True)
+        try:
+            package.install()
+        except InstallError as error:
+            if not package.optional:
+                sys.exit(f"check-real: cannot install {package.name}: {error}")
+            print(f"check-real: the tests that need {package.name} will be skipped: {error}")
+
+
+def main():
+    if platform.machine() != "x86_64":
+        sys.exit("check-real: the pinned packages are for x86-64, and this machine is not")
+    if not find_spec("pytest"):
+        sys.exit("check-real: pytest is missing; install the package python3-pytest")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        install_missing()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: MIT
+"""The project's few declarations of the driver API and NVML, against NVIDIA's headers.
+
+Each becomes a static assertion that is compiled after NVIDIA's header. All of them are read from
+the project's headers, so a new row, type or constant is checked with no change here.
+"""
+
+import re
+from dataclasses import dataclass
+
+import pytest
+from support import ROOT, base_name, hooks, preprocess, rows, run
+
+POINTER_CLASS = 5  # of __builtin_classify_type
+
+
+@dataclass
+class Api:
+    header: str
+    lists: list
+    result: str
+    # Includes NVIDIA's header so that it declares old versions too, each under its exported name.
+    theirs: str
+
+
+CUDA = Api(
+    "shim/cuda.h",
+    ["CUDA_HOOKS", "CUDA_CALLS"],
+    "CUresult",
+    "#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n#include <cudaTypedefs.h>\n",
+)
+NVML = Api(
+    "ctl/daemon/nvml.h",
+    ["NVML_CALLS"],
+    "nvmlReturn_t",
+    "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <nvml.h>\n",
+)
+both_apis = pytest.mark.parametrize("api", [CUDA, NVML], ids=["cuda", "nvml"])
+
+
+@pytest.fixture
+def include(installed):
+    return f"-I{installed('toolkit')}/nvidia/cu13/include"
+
+
+def compile_checks(api, include, checks):
+    source = "\n".join([api.theirs, "#include <stddef.h>", *checks])
+    run("gcc", "-std=gnu11", "-fsyntax-only", include, "-xc", "-", text=source)
+
+
+def holds(condition, about):
+    return f'_Static_assert({condition}, "{about}");'
+
+
+def same_type(ours, theirs, about):
+    return holds(f"__builtin_types_compatible_p({ours}, {theirs})", about)
+
+
+def prototypes(api):
+    return {name: row for macro in api.lists for name, row in rows(api.header, macro).items()}
+
+
+def parameter_checks(name, ours, theirs):
+    """Our void * stands for any pointer."""
+    assert ours.count(",") == theirs.count(","), f"{name} takes ({theirs})"
+    for mine, other in zip(ours.split(","), theirs.split(","), strict=True):
+        about = f"{name}: {mine.strip()}"
+        if re.fullmatch(r"\s*(const )?void \*\w+", mine):
+            their_type = re.sub(r"\w+\s*$", "", other)
+            yield holds(f"__builtin_classify_type(({their_type})0) == {POINTER_CLASS}", about)
+        else:
+            yield same_type(f"void({mine})", f"void({other})", about)
+
+
+@both_apis
+def test_prototypes(api, include):
+    text = preprocess(api.theirs, include)
+    declared = dict(re.findall(rf"\b{api.result}\s+(\w+)\s*\(([^;]*)\)\s*;", text))
+    checks = []
+    for name, parameters in prototypes(api).items():
+        assert name in declared, f"NVIDIA declares no {name} that returns {api.result}"
+        checks += parameter_checks(name, parameters, declared[name])
+    compile_checks(api, include, checks)
+
+
+def test_what_the_resolver_gives_at_a_version_has_that_versions_type(include, lookups, libcuda):
+    ours = prototypes(CUDA)
+    bases = "".join(f"{base}\n" for base in {base_name(name) for name in ours})
+    given = run(lookups, libcuda("595"), text=bases).stdout
+    thresholds = re.findall(r"^v2 '\w+' [02] (\d+) 0 0 \S+:(\w+)$", given, re.MULTILINE)
+    text = preprocess(CUDA.theirs, include)
+    typedefs = dict(re.findall(r"\*\s*PFN_(\w+)\)\s*\(([^;]*)\)\s*;", text))
+
+    assert {name for _, name in thresholds} >= set(ours)
+    checks = []
+    for version, name in thresholds:
+        if name in ours:
+            stream = "".join(re.findall(r"_ptsz|_ptds", name))
+            theirs = typedefs[f"{base_name(name)}_v{version}{stream}"]
+            checks += parameter_checks(name, ours[name], theirs)
+    compile_checks(CUDA, include, checks)
+
+
+def test_the_header_has_no_version_of_a_hooked_function_that_is_not_hooked(include):
+    """The newest header is ahead of the drivers that can be installed."""
+    hooked = hooks()
+    bases = {base_name(name) for name in hooked}
+    declared = re.findall(r"\bCUresult\s+(cu\w+)\s*\(", preprocess(CUDA.theirs, include))
+    assert {name for name in declared if base_name(name) in bases} == hooked
+
+
+def enum_checks(name, body):
+    yield holds(f"sizeof({name}) == sizeof(int)", name)
+    for item in filter(str.strip, body.split(",")):
+        constant, value = item.split("=")
+        yield holds(f"{constant} == ({value})", constant.strip())
+
+
+def struct_checks(name, body):
+    ours = f"struct ours_{name}"
+    yield f"{ours} {{{body}}};"
+    yield holds(f"sizeof({ours}) == sizeof({name})", f"size of {name}")
+    for field in re.findall(r"(\w+)(?:\[[^]]*\])?\s*[;,]", body):
+        about = f"{name}.{field}"
+        yield holds(f"offsetof({ours}, {field}) == offsetof({name}, {field})", about)
+        yield same_type(f"typeof((({ours} *)0)->{field})", f"typeof((({name} *)0)->{field})", about)
+
+
+def typedef_checks(declaration):
+    match = re.fullmatch(r"typedef (enum|struct)[\w\s]*\{(.*)\}\s*(\w+);", declaration, re.DOTALL)
+    if match:
+        kind, body, name = match.groups()
+        return (enum_checks if kind == "enum" else struct_checks)(name, body)
+    match = re.fullmatch(r"typedef ([^{]*?)(\w+);", declaration)
+    assert match, f"this test cannot read: {declaration}"
+    return [same_type(*match.groups(), match[2])]
+
+
+@both_apis
+def test_types_and_constants(api, include):
+    source = re.sub(r"#(include|pragma).*", "", (ROOT / api.header).read_text())
+    declarations = re.findall(r"\s*((?:[^{;]|\{[^}]*\})+;)", preprocess(source))
+    assert declarations
+    checks = [check for declaration in declarations for check in typedef_checks(declaration)]
+    for name, value in re.findall(r"^#define (\w+)\s+([^/\n]+)", source, re.MULTILINE):
+        checks.append(holds(f"{name} == ({value})", name))
+    compile_checks(api, include, checks)
