@@ -4,6 +4,7 @@
 import ast
 import os
 import random
+import select
 import signal
 import subprocess
 import sys
@@ -63,6 +64,9 @@ for line in sys.stdin:
 class Client(subprocess.Popen):
     def send(self, expression):
         print(expression, file=self.stdin, flush=True)
+
+    def is_busy(self):
+        return not select.select([self.stdout], [], [], 0.1)[0]
 
     def __call__(self, expression):
         self.send(expression)
@@ -205,13 +209,31 @@ def test_kinds_of_memory(sim, start):
     assert client("listed(0), listed(1)") == ({client.pid: 2 + 5120}, {})
 
 
-def test_faults_and_delays(sim, start):
+def test_faults(sim, start):
     client = start()
     sim.set(fail_allocs=1, fail_frees=1, nvml="absent")
     assert client("alloc(1)[0], free(alloc(1)[1]), nv.nvmlInit_v2()") == (2, 999, 9)
-    sim.set(alloc_delay_ms=60_000)
-    client.send(f"alloc({M})")
+    assert sim.held() == 1
+
+
+def test_slow_calls_hold_their_memory_throughout(sim, start):
+    allocating, freeing = start(), start()
+    _, address = freeing("alloc(1)")
+    sim.set(alloc_delay_ms=60_000, free_delay_ms=60_000)
+    freeing.send(f"free({address})")
+    allocating.send(f"alloc({M})")
     wait_until(lambda: sim.held() == M + 1)
+    assert allocating.is_busy() and freeing.is_busy()
+    assert sim.held() == M + 1
+
+
+def test_nvml_hangs_until_told_otherwise(sim, start):
+    client = start()
+    sim.set(nvml="hang")
+    client.send("nv.nvmlInit_v2()")
+    assert client.is_busy()
+    sim.set(nvml="ok")
+    assert client.stdout.readline() == "0\n"
 
 
 @pytest.mark.parametrize(
