@@ -62,7 +62,7 @@ def from_conda_forge(folder, specs, scratch):
         "NVIDIA's driver libraries and other releases of glibc from there.",
     )
     options = ["--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"]
-    env = {**os.environ, "MAMBA_ROOT_PREFIX": str(scratch), "MAMBA_REGISTER_ENVS": "false"}
+    env = {**os.environ, "MAMBA_ROOT_PREFIX": str(scratch)}
     call("micromamba", "create", *options, "--prefix", folder, *specs, env=env)
 
 
