@@ -1,0 +1,318 @@
+/* SPDX-License-Identifier: MIT */
+#include "core/ledger.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A batch is a quarter of what the client has, so growth costs a logarithmic number of requests. */
+#define BATCH_MIN (64 * GQ_MIB)
+#define BATCH_MAX GQ_GIB
+
+/* What counts against a limit: account_granted() or gq_account_current(). */
+typedef uint64_t measure_fn(const struct gq_account *account, const struct gq_gpu *gpu);
+
+void gq_account_init(struct gq_account *account, enum gq_scope scope)
+{
+	*account = (struct gq_account){ .quota = gq_quota_unlimited(scope) };
+	list_init(&account->members);
+}
+
+static uint64_t account_granted(const struct gq_account *account, const struct gq_gpu *gpu)
+{
+	return gpu ? account->granted_on[gpu->id] : account->granted;
+}
+
+uint64_t gq_holding_current(const struct gq_client *client, unsigned int device)
+{
+	uint64_t stock = client->page ? gq_stock_read(&client->page->devices[device]) : 0;
+
+	return sub_floor(client->holdings[device].granted, stock);
+}
+
+uint64_t gq_client_current(const struct gq_client *client, const struct gq_gpu *gpu)
+{
+	uint64_t sum = 0;
+
+	for (unsigned int i = 0; i < client->device_count; i++)
+		if (client->holdings[i].granted && (!gpu || client->holdings[i].gpu == gpu))
+			sum += gq_holding_current(client, i);
+	return sum;
+}
+
+uint64_t gq_account_current(const struct gq_account *account, const struct gq_gpu *gpu)
+{
+	const struct gq_member *member;
+	uint64_t sum = 0;
+
+	list_for_each(member, &account->members, node)
+		sum += gq_client_current(member->client, gpu);
+	return sum;
+}
+
+/* @delta may be negative. No sum can underflow, since each is made of the holdings alone. */
+static void accounts_add(struct gq_client *client, const struct gq_gpu *gpu, int64_t delta)
+{
+	for (size_t i = 0; i < client->member_count; i++) {
+		client->members[i].account->granted += delta;
+		client->members[i].account->granted_on[gpu->id] += delta;
+	}
+}
+
+/* Enters all of @client's holdings in its accounts (@sign 1), or takes them out (-1). */
+static void holdings_post(struct gq_client *client, int sign)
+{
+	for (unsigned int i = 0; i < client->device_count; i++)
+		accounts_add(client, client->holdings[i].gpu,
+			     sign * (int64_t)client->holdings[i].granted);
+	client->most_granted = max_u64(client->most_granted, client->self.granted);
+}
+
+static void holding_add(struct gq_client *client, unsigned int device, int64_t delta)
+{
+	if (!delta)
+		return;
+	client->holdings[device].granted += delta;
+	accounts_add(client, client->holdings[device].gpu, delta);
+	client->most_granted = max_u64(client->most_granted, client->self.granted);
+	if (client->changed)
+		client->changed(client, device);
+}
+
+/* Takes the stock back and leaves the word closed. A wild word gives back the grant, no more. */
+static void holding_reclaim(struct gq_client *client, unsigned int device)
+{
+	uint64_t stock = gq_stock_empty(&client->page->devices[device]);
+
+	holding_add(client, device, -(int64_t)min_u64(stock, client->holdings[device].granted));
+}
+
+static void holding_close(struct gq_client *client, unsigned int device)
+{
+	gq_stock_close(&client->page->devices[device]);
+}
+
+static void account_each_word(struct gq_account *account,
+			      void (*visit)(struct gq_client *client, unsigned int device))
+{
+	struct gq_member *member;
+
+	list_for_each(member, &account->members, node) {
+		struct gq_client *client = member->client;
+
+		for (unsigned int i = 0; client->page && i < client->device_count; i++)
+			visit(client, i);
+	}
+}
+
+/*
+ * All words are closed before any is emptied. In a single pass, a member that was visited could
+ * free and one not yet visited could then allocate; we would count both, though they never held
+ * memory together. Once all are closed use can only fall, so what remains was really in use at
+ * that instant.
+ */
+static void account_drain(struct gq_account *account)
+{
+	account_each_word(account, holding_close);
+	account_each_word(account, holding_reclaim);
+}
+
+static void verdict_consider(struct gq_verdict *verdict, struct gq_account *account,
+			     struct gq_limit limit, const struct gq_gpu *gpu, measure_fn *measure)
+{
+	uint64_t used, room;
+
+	if (limit.max == GQ_UNLIMITED)
+		return;
+	used = measure(account, limit.per_gpu ? gpu : GQ_ALL_GPUS);
+	room = sub_floor(limit.max, used);
+	if (room < verdict->room)
+		*verdict = (struct gq_verdict){ account, limit, used, room };
+}
+
+/* The tightest limit among @count accounts. Of equals, the first. */
+static struct gq_verdict verdict_of(const struct gq_member *members, size_t count,
+				    const struct gq_gpu *gpu, measure_fn *measure)
+{
+	struct gq_verdict verdict = { .limit.max = GQ_UNLIMITED, .room = GQ_UNLIMITED };
+
+	for (size_t i = 0; i < count; i++) {
+		struct gq_account *account = members[i].account;
+
+		verdict_consider(&verdict, account, account->quota.total, gpu, measure);
+		verdict_consider(&verdict, account, gq_quota_on_gpu(&account->quota, gpu->capacity),
+				 gpu, measure);
+	}
+	return verdict;
+}
+
+struct gq_verdict gq_client_room(const struct gq_client *client, unsigned int device)
+{
+	return verdict_of(client->members, client->member_count, client->holdings[device].gpu,
+			  gq_account_current);
+}
+
+int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t bytes,
+		     struct gq_verdict *verdict)
+{
+	const struct gq_gpu *gpu = client->holdings[device].gpu;
+	uint64_t headroom, batch;
+
+	/* The word was too low or closed. What it has is better counted as room. */
+	holding_reclaim(client, device);
+
+	/* Grants only fall from here on, so an account that is still short has been drained. */
+	for (size_t i = 0; i < client->member_count; i++)
+		if (verdict_of(&client->members[i], 1, gpu, account_granted).room < bytes)
+			account_drain(client->members[i].account);
+	*verdict = verdict_of(client->members, client->member_count, gpu, account_granted);
+	if (verdict->room < bytes)
+		return -EDQUOT;
+
+	headroom = GQ_CLIENT_BYTES_MAX - client->self.granted;
+	if (headroom < bytes)
+		return -EOVERFLOW;
+
+	/* At most half of what is left, so that neighbours near a limit do not drain in turns. */
+	batch = (client->holdings[device].granted + bytes) / 4;
+	batch = min_u64(max_u64(batch, BATCH_MIN), BATCH_MAX);
+	batch = min_u64(batch, (min_u64(verdict->room, headroom) - bytes) / 2);
+
+	/* @bytes bypass the word, where the next drain could take them before the owner does. */
+	holding_add(client, device, (int64_t)(bytes + batch));
+	gq_stock_open(&client->page->devices[device], batch);
+	return 0;
+}
+
+/* Whether @account is granted more than a limit that binds @client. */
+static bool account_is_over(const struct gq_account *account, const struct gq_client *client)
+{
+	for (unsigned int i = 0; i < client->device_count; i++) {
+		const struct gq_gpu *gpu = client->holdings[i].gpu;
+
+		if (account_granted(account, gpu) >
+		    gq_quota_on_gpu(&account->quota, gpu->capacity).max)
+			return true;
+	}
+	return account->granted > account->quota.total.max;
+}
+
+bool gq_client_is_over(const struct gq_client *client)
+{
+	for (size_t i = 0; i < client->member_count; i++)
+		if (account_is_over(client->members[i].account, client))
+			return true;
+	return false;
+}
+
+static void limits_publish(struct gq_client *client)
+{
+	struct gq_limit total = client->self.quota.total;
+
+	for (size_t i = 0; i < client->member_count; i++)
+		gq_limit_tighten(&total, client->members[i].account->quota.total);
+	gq_page_limit_set(&client->page->limit, total);
+
+	for (unsigned int device = 0; device < client->device_count; device++) {
+		uint64_t capacity = client->holdings[device].gpu->capacity;
+		struct gq_limit limit = { .max = GQ_UNLIMITED };
+
+		for (size_t i = 0; i < client->member_count; i++)
+			gq_limit_tighten(&limit, gq_quota_on_gpu(&client->members[i].account->quota,
+								 capacity));
+		gq_page_limit_set(&client->page->devices[device].limit, limit);
+	}
+}
+
+void gq_client_enforce(struct gq_client *client)
+{
+	for (size_t i = 0; i < client->member_count; i++)
+		if (account_is_over(client->members[i].account, client))
+			account_drain(client->members[i].account);
+	if (client->page)
+		limits_publish(client);
+}
+
+/* The most that @client has held since it was last asked. Starts the next window. */
+static uint64_t client_take_crest(struct gq_client *client)
+{
+	struct gq_page *page = client->page;
+	uint64_t crest = client->held, held = client->self.granted;
+
+	if (!page)
+		return 0;
+	if (gq_peek(page->crest))
+		crest = max_u64(crest, atomic_exchange(&page->crest, 0));
+	crest = min_u64(crest, client->most_granted);
+
+	client->held = min_u64(atomic_load(&page->held), held);
+	client->most_granted = held;
+	return max_u64(crest, client->held);
+}
+
+void gq_account_observe(struct gq_account *account)
+{
+	struct gq_member *member;
+
+	list_for_each(member, &account->members, node)
+		for (size_t i = 0; i < member->client->member_count; i++)
+			member->client->members[i].account->window = 0;
+
+	list_for_each(member, &account->members, node) {
+		uint64_t crest = client_take_crest(member->client);
+
+		for (size_t i = 0; i < member->client->member_count; i++) {
+			struct gq_account *charged = member->client->members[i].account;
+
+			charged->window += crest;
+			charged->peak = max_u64(charged->peak, charged->window);
+		}
+	}
+}
+
+void gq_client_init(struct gq_client *client)
+{
+	*client = (struct gq_client){ 0 };
+	gq_account_init(&client->self, GQ_SCOPE_PROCESS);
+}
+
+void gq_client_release(struct gq_client *client)
+{
+	holdings_post(client, -1);
+	for (size_t i = 0; i < client->member_count; i++)
+		list_del(&client->members[i].node);
+	free(client->members);
+	client->members = NULL;
+	client->member_count = 0;
+}
+
+int gq_client_set_accounts(struct gq_client *client, struct gq_account *const *accounts,
+			   size_t count)
+{
+	struct gq_member *members = calloc(count + 1, sizeof(*members));
+
+	if (!members)
+		return -ENOMEM;
+	gq_client_release(client);
+
+	for (size_t i = 0; i <= count; i++) {
+		members[i].account = i ? accounts[i - 1] : &client->self;
+		members[i].client = client;
+		list_add(&members[i].account->members, &members[i].node);
+	}
+	client->members = members;
+	client->member_count = count + 1;
+	holdings_post(client, 1);
+	return 0;
+}
+
+void gq_client_set_holdings(struct gq_client *client, const struct gq_holding *holdings,
+			    unsigned int count, struct gq_page *page)
+{
+	holdings_post(client, -1);
+	memcpy(client->holdings, holdings, count * sizeof(*holdings));
+	client->device_count = count;
+	client->page = page;
+	client->held = 0;
+	holdings_post(client, 1);
+}

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The books. A client is one process. It is charged to a list of accounts: its own, its jobs', its
+ * user's and those of the user's pooled groups. A charge passes all of them or none.
+ *
+ * Accounts count bytes *granted*, which is bytes in use plus the stock in the members' pages.
+ * Every account's figures are the sums of its members', and a word is open only while all of its
+ * owner's accounts are within their limits.
+ *
+ * One thread owns all of this. Only the pages change under it.
+ */
+#pragma once
+
+#include "core/list.h"
+#include "core/page.h"
+
+#define GQ_GPUS_MAX 128
+
+/* No client is granted more, so the sum over any possible number of clients fits 63 bits. */
+#define GQ_CLIENT_BYTES_MAX (UINT64_C(1) << 46)
+
+/* For gq_account_current(). */
+#define GQ_ALL_GPUS NULL
+
+struct gq_gpu {
+	unsigned int id; /* below GQ_GPUS_MAX */
+	uint64_t capacity;
+};
+
+struct gq_account {
+	struct gq_quota quota; /* after changing it, call gq_client_enforce() on the members */
+	struct list members;   /* of struct gq_member */
+	uint64_t granted;
+	uint64_t granted_on[GQ_GPUS_MAX];
+	uint64_t peak;     /* see gq_account_observe() */
+	uint64_t window;   /* its scratch */
+	uint64_t refusals; /* to members, by any limit */
+};
+
+struct gq_member {
+	struct list node;
+	struct gq_account *account;
+	struct gq_client *client;
+};
+
+/* What a client has on one of its devices. */
+struct gq_holding {
+	const struct gq_gpu *gpu;
+	uint64_t granted;
+};
+
+struct gq_client {
+	struct gq_account self;
+	struct gq_member *members; /* the first is @self */
+	size_t member_count;
+	struct gq_holding holdings[GQ_DEVICES_MAX]; /* by CUDA ordinal */
+	unsigned int device_count;
+	struct gq_page *page;  /* NULL for a client known only from the roster */
+	uint64_t held;         /* at the last observation */
+	uint64_t most_granted; /* since then */
+
+	/* If set, called after each change of a holding's @granted. */
+	void (*changed)(struct gq_client *client, unsigned int device);
+};
+
+/* The limit that leaves a client the least room on a device. */
+struct gq_verdict {
+	struct gq_account *account;
+	struct gq_limit limit;
+	uint64_t used; /* of that limit */
+	uint64_t room; /* GQ_UNLIMITED if there is no limit */
+};
+
+void gq_account_init(struct gq_account *account, enum gq_scope scope);
+
+/* Bytes in use: granted less stock. */
+uint64_t gq_account_current(const struct gq_account *account, const struct gq_gpu *gpu);
+uint64_t gq_client_current(const struct gq_client *client, const struct gq_gpu *gpu);
+uint64_t gq_holding_current(const struct gq_client *client, unsigned int device);
+
+/**
+ * gq_account_observe() - bring the peaks of all accounts of @account's members up to date
+ *
+ * The daemon does not see allocations from stock, so the peak of a sum cannot be known. Each page
+ * keeps its owner's crest since the last observation, and these are added up. The result is exact
+ * for one process and never too low. It is too high only where members peaked at different moments
+ * between two observations, and stays within a limit as long as every grant is followed by one.
+ */
+void gq_account_observe(struct gq_account *account);
+
+/* A new client has no devices and no accounts. */
+void gq_client_init(struct gq_client *client);
+
+/**
+ * gq_client_set_accounts() - charge @client to itself and to @accounts, instead of the old ones
+ *
+ * What it holds moves along, whatever the limits. Returns 0, or -ENOMEM and changes nothing.
+ */
+int gq_client_set_accounts(struct gq_client *client, struct gq_account *const *accounts,
+			   size_t count);
+
+/**
+ * gq_client_set_holdings() - replace what @client holds with absolute figures, whatever the limits
+ * @holdings: their sum is at most GQ_CLIENT_BYTES_MAX
+ */
+void gq_client_set_holdings(struct gq_client *client, const struct gq_holding *holdings,
+			    unsigned int count, struct gq_page *page);
+
+/* Takes @client out of all accounts. */
+void gq_client_release(struct gq_client *client);
+
+/* Drains each account of @client that is granted more than a limit, and publishes the limits. */
+void gq_client_enforce(struct gq_client *client);
+
+/* Whether one of its accounts is granted more than a limit. After a drain, that is real use. */
+bool gq_client_is_over(const struct gq_client *client);
+
+/**
+ * gq_client_charge() - grant @bytes on @device, and a batch of stock with them
+ *
+ * Stock is never the reason for a refusal. Returns 0; -EDQUOT with the limit that refused in
+ * @verdict; or -EOVERFLOW if no limit objects but GQ_CLIENT_BYTES_MAX would be passed.
+ */
+int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t bytes,
+		     struct gq_verdict *verdict);
+
+/* How much more @client could use on @device right now. */
+struct gq_verdict gq_client_room(const struct gq_client *client, unsigned int device);

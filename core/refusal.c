@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT */
+#include "core/refusal.h"
+
+#include <string.h>
+
+struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t bytes)
+{
+	size_t at = min_u64(refusal->holder_count++, GQ_REFUSAL_HOLDERS);
+
+	for (; at && refusal->holders[at - 1].bytes < bytes; at--)
+		if (at < GQ_REFUSAL_HOLDERS)
+			refusal->holders[at] = refusal->holders[at - 1];
+	if (at == GQ_REFUSAL_HOLDERS)
+		return NULL;
+	refusal->holders[at] = (struct gq_holder){ .bytes = bytes };
+	return &refusal->holders[at];
+}
+
+void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	/* To gq_size_human() the highest value means "no limit"; here it is only a large request.
+	 */
+	uint64_t requested = min_u64(refusal->requested, GQ_UNLIMITED - 1);
+
+	gq_text_add(text, "refused %s on ", gq_size_human(requested).str);
+	if (refusal->index < 0)
+		gq_text_add(text, "cuda:%u: ", refusal->ordinal);
+	else if ((unsigned int)refusal->index == refusal->ordinal)
+		gq_text_add(text, "GPU %d: ", refusal->index);
+	else
+		gq_text_add(text, "GPU %d (cuda:%u): ", refusal->index, refusal->ordinal);
+}
+
+static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	static const char *const scopes[] = {
+		[GQ_SCOPE_JOB] = "job",
+		[GQ_SCOPE_USER] = "user",
+		[GQ_SCOPE_GROUP] = "group",
+	};
+	const struct gq_limit *limit = &refusal->limit;
+	char file[128];
+
+	if (refusal->alone || limit->scope == GQ_SCOPE_PROCESS)
+		gq_text_add(text, "this process");
+	else
+		gq_text_add(text, "%s %s", scopes[limit->scope], refusal->name);
+	gq_text_add(text, " holds %s of %s ", gq_size_human(refusal->used).str,
+		    gq_size_human(limit->max).str);
+
+	gq_text_copy(file, basename(refusal->policy), sizeof(file));
+	if (limit->scope == GQ_SCOPE_JOB)
+		gq_text_add(text, "(gpuquota run --mem)\n");
+	else
+		gq_text_add(text, "(%s, %s:%u)\n", gq_limit_name(limit), *file ? file : "policy",
+			    limit->line);
+}
+
+static void holders_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	size_t listed = min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS);
+
+	gq_text_add(text, "  this process %s", gq_size_human(refusal->own).str);
+	for (size_t i = 0; i < listed; i++) {
+		const struct gq_holder *holder = &refusal->holders[i];
+
+		gq_text_add(text, "; pid %d (%s%s%s) %s", holder->pid, holder->command,
+			    holder->user ? ", " : "", holder->user ?: "",
+			    gq_size_human(holder->bytes).str);
+	}
+	if (refusal->holder_count > listed)
+		gq_text_add(text, "; and %zu more", refusal->holder_count - listed);
+	gq_text_add(text, "\n");
+}
+
+void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	gq_refusal_print_start(refusal, text);
+	limit_print(refusal, text);
+	if (refusal->holder_count)
+		holders_print(refusal, text);
+
+	if (refusal->requested > refusal->limit.max)
+		gq_text_add(text, "  this one request is more than the whole limit\n");
+	else
+		gq_text_add(text, "  free some%s\n",
+			    refusal->alone ? "" : ", or see 'gpuquota status'");
+
+	/* Users choose a job's limit themselves. */
+	if (refusal->contact && refusal->limit.scope != GQ_SCOPE_JOB)
+		gq_text_add(text, "  for more: %s\n", refusal->contact);
+}
+
+void gq_refusal_print_no_policy(const struct gq_refusal *refusal, const char *cause,
+				struct gq_text *text)
+{
+	gq_refusal_print_start(refusal, text);
+	gq_text_add(text, "there is no usable policy\n  %s\n", cause);
+	gq_text_add(text, "  a smaller batch will not help; mend the file, see 'gpuquota check'\n");
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* The wording of a refusal. Lines end in '\n' and lack the "gpuquota: " that the shim adds. */
+#pragma once
+
+#include "core/quota.h"
+
+#define GQ_REFUSAL_HOLDERS 3
+
+/* Another process that counts against the same limit. */
+struct gq_holder {
+	int pid;
+	uint64_t bytes;
+	const char *user; /* NULL if it is the caller's */
+	char command[16];
+};
+
+/* All strings are already clean. */
+struct gq_refusal {
+	uint64_t requested;
+	int index;            /* as nvidia-smi counts, or -1 if that is not known */
+	unsigned int ordinal; /* as the program counts */
+
+	struct gq_limit limit;
+	const char *name;    /* of the user, group or job */
+	const char *policy;  /* a path */
+	const char *contact; /* or NULL */
+	bool alone;          /* the daemon is down, and the process is held to @limit by itself */
+
+	uint64_t used;                                /* of @limit */
+	uint64_t own;                                 /* the caller's part of @used */
+	struct gq_holder holders[GQ_REFUSAL_HOLDERS]; /* the largest first */
+	size_t holder_count;                          /* of all, listed or not */
+};
+
+/* Counts one more holder. Returns its place in the list, to be filled in, or NULL if too small. */
+struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t bytes);
+
+/* "refused 2.5 GiB on GPU 0: ", for a cause that is not a limit. */
+void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *text);
+void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text);
+
+/* A refusal because there is no usable policy. */
+void gq_refusal_print_no_policy(const struct gq_refusal *refusal, const char *cause,
+				struct gq_text *text);

@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: MIT */
+#include "core/site.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/*
+ * Not under XDG_RUNTIME_DIR or TMPDIR. Those differ between ssh, cron and a batch job, and two
+ * daemons would each hand out the whole quota. The first also goes away at logout.
+ */
+#define PERSONAL_DIR "/tmp/gpuquota-%u"
+
+const char *gq_getenv(const char *name)
+{
+	const char *value = secure_getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+/* FNV-1a. Running jobs and stored files depend on these names, so it can never change. */
+static uint64_t path_hash(const char *path)
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	for (; *path; path++)
+		hash = (hash ^ (unsigned char)*path) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
+int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error)
+{
+	char *head = strdup(path);
+	size_t len = strlen(path), used;
+
+	if (!head)
+		return gq_fail_errno(error, "%s", path);
+
+	/* Drop the last part until what is left exists. */
+	while (!realpath(len ? head : *path == '/' ? "/" : ".", out)) {
+		const char *slash = strrchr(head, '/');
+
+		if (!len) {
+			free(head);
+			return gq_fail(error, -ENOENT, "%s: the current folder is gone", path);
+		}
+		len = slash ? slash - head : 0;
+		head[len] = '\0';
+	}
+	free(head);
+
+	path += len + strspn(path + len, "/");
+	used = strlen(out);
+	if (*path && !gq_format(out + used, PATH_MAX - used, "%s%s", used > 1 ? "/" : "", path))
+		return gq_fail(error, -ENAMETOOLONG, "%.200s...: the path is too long", out);
+	return 0;
+}
+
+/* Links are left alone: one may be re-pointed later, or be what makes a socket's path fit. */
+static int path_set(char *out, size_t size, const char *path, struct gq_error *error)
+{
+	char *cwd = *path == '/' ? NULL : getcwd(NULL, 0);
+	bool fits = gq_format(out, size, "%s%s%s", cwd ?: "", cwd ? "/" : "", path);
+
+	free(cwd);
+	if (fits)
+		return 0;
+	return gq_fail(error, -ENAMETOOLONG, "%.200s: the full path is longer than %zu bytes", path,
+		       size - 1);
+}
+
+/* Every spelling of one policy's path must lead to one daemon. */
+static int socket_set_default(struct gq_site *site, struct gq_error *error)
+{
+	char *resolved = calloc(1, PATH_MAX);
+	int ret;
+
+	if (!resolved)
+		return gq_fail_errno(error, "%s", site->policy);
+	ret = *site->policy ? gq_path_resolve(site->policy, resolved, error) : 0;
+	gq_format(site->socket, sizeof(site->socket), PERSONAL_DIR "/%016" PRIx64, geteuid(),
+		  path_hash(resolved));
+	free(resolved);
+	return ret;
+}
+
+int gq_site_init(struct gq_site *site, const char *policy, const char *socket,
+		 struct gq_error *error)
+{
+	int ret;
+
+	site->system = false;
+	site->named = policy || socket;
+	site->default_socket = !socket;
+	site->policy[0] = site->socket[0] = '\0';
+
+	ret = policy ? path_set(site->policy, sizeof(site->policy), policy, error) : 0;
+	if (ret)
+		return ret;
+	if (socket)
+		return path_set(site->socket, sizeof(site->socket), socket, error);
+	return socket_set_default(site, error);
+}
+
+/* A file that we may not see is there: a folder closed by mistake must not lift the limits. */
+static bool path_exists(const char *path)
+{
+	struct stat st;
+
+	return !lstat(path, &st) || errno == EACCES;
+}
+
+int gq_site_find(struct gq_site *site, struct gq_error *error)
+{
+	int ret;
+
+	if (!path_exists(GQ_SYSTEM_SOCKET) && !path_exists(GQ_SYSTEM_POLICY))
+		return gq_site_init(site, gq_getenv(GQ_ENV_POLICY), gq_getenv(GQ_ENV_SOCKET),
+				    error);
+
+	ret = gq_site_init(site, GQ_SYSTEM_POLICY, GQ_SYSTEM_SOCKET, error);
+	site->system = true;
+	site->named = false;
+	return ret;
+}
+
+int gq_site_prepare(const struct gq_site *site, struct gq_error *error)
+{
+	char dir[64];
+	struct stat st;
+
+	if (!site->default_socket)
+		return 0;
+	gq_format(dir, sizeof(dir), PERSONAL_DIR, geteuid());
+	if ((mkdir(dir, 0700) && errno != EEXIST) || lstat(dir, &st))
+		return gq_fail_errno(error, "%s", dir);
+	if (!S_ISDIR(st.st_mode) || st.st_uid != geteuid() || st.st_mode & 077)
+		return gq_fail(
+			error, -EPERM,
+			"%s is not a private folder of yours; remove it or set " GQ_ENV_SOCKET,
+			dir);
+	return 0;
+}
+
+bool gq_site_state_dir(bool system, char out[PATH_MAX])
+{
+	const char *state = gq_getenv("XDG_STATE_HOME"), *home = gq_getenv("HOME");
+
+	if (system)
+		return gq_format(out, PATH_MAX, GQ_SYSTEM_STATE);
+	if (state && *state == '/')
+		return gq_format(out, PATH_MAX, "%s/gpuquota", state);
+	return home && *home == '/' && gq_format(out, PATH_MAX, "%s/.local/state/gpuquota", home);
+}
+
+bool gq_site_last_good(const struct gq_site *site, const char *state_dir, char out[PATH_MAX])
+{
+	return gq_format(out, PATH_MAX, "%s/last-good-%016" PRIx64 ".ini", state_dir,
+			 path_hash(site->policy));
+}
+
+int gq_sibling_find(const char *self, const char *name, char out[PATH_MAX], struct gq_error *error)
+{
+	static const char *const places[] = {
+		".",      "../lib/gpuquota", "../lib",    "../lib64",
+		"../bin", "../sbin",         "../../bin", "../../sbin",
+	};
+	char *dir = realpath(self, NULL);
+	bool found = false;
+
+	if (!dir)
+		return gq_fail_errno(error, "%s", self);
+	*strrchr(dir, '/') = '\0';
+
+	for (size_t i = 0; i < ARRAY_SIZE(places) && !found; i++) {
+		char *path;
+
+		if (asprintf(&path, "%s/%s/%s", dir, places[i], name) < 0)
+			break;
+		found = realpath(path, out);
+		free(path);
+	}
+	if (!found)
+		gq_fail(error, 0, "%s is neither in %s nor installed with it", name, dir);
+	free(dir);
+	return found ? 0 : -ENOENT;
+}

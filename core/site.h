@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* Which daemon governs a process, and where its files are. All three programs decide this alike. */
+#pragma once
+
+#include <limits.h>
+
+#include "core/text.h"
+
+#define GQ_SYSTEM_POLICY "/etc/gpuquota/policy.ini"
+#define GQ_SYSTEM_SOCKET "/run/gpuquota/socket"
+#define GQ_SYSTEM_STATE "/var/lib/gpuquota"
+
+#define GQ_ENV_POLICY "GPUQUOTA_POLICY"
+#define GQ_ENV_SOCKET "GPUQUOTA_SOCKET"
+/* A job's cap. The daemon never looks at it: it serves a process that finds the daemon down. */
+#define GQ_ENV_JOB_MEM "GPUQUOTA_JOB_MEM"
+
+/* What struct sockaddr_un takes, less one byte for the name under which a socket is prepared. */
+#define GQ_SOCKET_PATH_SIZE 107
+
+struct gq_site {
+	bool system;           /* the system daemon governs, whatever the variables say */
+	bool named;            /* a variable names a policy or a socket */
+	bool default_socket;   /* in a folder that gq_site_prepare() makes and checks */
+	char policy[PATH_MAX]; /* absolute, or "" if there is none */
+	char socket[GQ_SOCKET_PATH_SIZE];
+};
+
+/* A variable's value; NULL if it is unset or empty, and in a setuid program. */
+const char *gq_getenv(const char *name);
+
+/* Follows links as far as @path exists. Returns 0, or -errno and a message. */
+int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error);
+
+/**
+ * gq_site_find() - the system daemon's place if it is installed, else what the variables name
+ *
+ * Returns 0, or -errno and a message. @site->system and @site->named are right even then.
+ */
+int gq_site_find(struct gq_site *site, struct gq_error *error);
+
+/* The site of @policy and @socket. Either may be NULL: no policy, the user's socket for it. */
+int gq_site_init(struct gq_site *site, const char *policy, const char *socket,
+		 struct gq_error *error);
+
+/* Makes sure that no other user can stand in for a personal daemon. Call before connecting. */
+int gq_site_prepare(const struct gq_site *site, struct gq_error *error);
+
+/* The default state folder, the system's or the user's. Returns false if there is none. */
+bool gq_site_state_dir(bool system, char out[PATH_MAX]);
+
+/* Where the last good text of @site's policy is kept. Returns false if the path is too long. */
+bool gq_site_last_good(const struct gq_site *site, const char *state_dir, char out[PATH_MAX]);
+
+/* Finds another of our files, beside the one at @self or in the same installed tree. */
+int gq_sibling_find(const char *self, const char *name, char out[PATH_MAX], struct gq_error *error);
