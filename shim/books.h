@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * This process's own books: its allocations, what it is charged on each device, and its page.
+ *
+ * A struct gq_allocation outside the table is a *charge*. It owns its bytes and a reserved place,
+ * and ends in exactly one gq_books_commit() or gq_books_cancel().
+ *
+ * One lock covers all of it, and is never held across a call to the driver or the daemon.
+ */
+#pragma once
+
+#include "core/page.h"
+#include "shim/table.h"
+
+/**
+ * gq_books_begin() - reserve a place for @charge, and take @bytes from stock
+ *
+ * Returns 0; -EAGAIN if the stock falls short, which leaves a charge of no bytes; or -ENOMEM.
+ */
+int gq_books_begin(struct gq_allocation *charge, uint64_t bytes);
+
+/* Adds @bytes to @charge: from stock if they are there, or granted by other means. */
+bool gq_books_extend(struct gq_allocation *charge, uint64_t bytes);
+void gq_books_grant(struct gq_allocation *charge, uint64_t bytes);
+
+/* Lowers @charge to @bytes. */
+void gq_books_shrink(struct gq_allocation *charge, uint64_t bytes);
+
+void gq_books_commit(struct gq_allocation *charge, uint64_t address);
+void gq_books_cancel(const struct gq_allocation *charge);
+
+/**
+ * gq_books_detach() - turn the allocation at @address back into a charge, ahead of freeing it
+ *
+ * The moment the driver lets go, another thread can be given the same address, so the entry must
+ * be gone by then. The bytes must not: until then the memory is still held.
+ * Returns false for an address that we do not know.
+ */
+bool gq_books_detach(uint64_t address, struct gq_allocation *charge);
+void gq_books_reattach(const struct gq_allocation *charge);
+
+/* The serial of the next allocation. */
+uint64_t gq_books_serial(void);
+
+/* Drops the allocations that @ended picks. It is called with the lock held. */
+void gq_books_sweep(bool (*ended)(const struct gq_allocation *allocation, const void *arg),
+		    const void *arg);
+
+void gq_books_read(uint64_t charged[GQ_DEVICES_MAX]);
+
+/* Moves to the daemon's @page, and in the same step reads the figures that it starts from. */
+void gq_books_share(struct gq_page *page, uint64_t charged[GQ_DEVICES_MAX]);
+
+/* Moves to a private page with no stock. With @reuse, freed bytes can be taken from it again. */
+void gq_books_unshare(bool reuse);
+
+/* Empty books: at the start, and in a forked child, where the old ones may be in any state. */
+void gq_books_reset(void);

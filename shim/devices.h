@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* The GPUs that this process can see, by CUDA ordinal. Fixed once the driver is initialised. */
+#pragma once
+
+#include "core/wire.h"
+
+struct gq_devices {
+	unsigned int count;
+	struct gq_wire_device list[GQ_DEVICES_MAX];
+};
+
+extern struct gq_devices gq_devices;
+
+/* Fills gq_devices. Returns false if the driver has none to show, as before cuInit(). */
+bool gq_devices_read(void);

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * dlsym() learns who is asking from its return address. RTLD_NEXT and a plugin's RTLD_DEFAULT
+ * depend on that, so a wrapper that *calls* the real one changes their answers. This one asks
+ * gq_dlsym_choose(), then either returns its answer or *jumps* with the stack as it was.
+ */
+#ifdef __x86_64__
+#include <cet.h>
+#endif
+
+	.text
+	.globl	dlsym
+	.type	dlsym, %function
+	.p2align 4
+dlsym:
+	.cfi_startproc
+#if defined(__x86_64__)
+	_CET_ENDBR
+	mov	(%rsp), %rdx
+	sub	$24, %rsp
+	.cfi_adjust_cfa_offset 24
+	mov	%rdi, (%rsp)
+	mov	%rsi, 8(%rsp)
+	call	gq_dlsym_choose
+	mov	(%rsp), %rdi
+	mov	8(%rsp), %rsi
+	add	$24, %rsp
+	.cfi_adjust_cfa_offset -24
+	test	%rax, %rax
+	jz	1f
+	jmp	*%rax
+1:	mov	%rdx, %rax
+	ret
+#elif defined(__aarch64__)
+	hint	#34			/* bti c */
+	stp	x29, x30, [sp, #-32]!
+	.cfi_adjust_cfa_offset 32
+	.cfi_rel_offset x29, 0
+	.cfi_rel_offset x30, 8
+	mov	x29, sp
+	stp	x0, x1, [sp, #16]
+	mov	x2, x30
+	bl	gq_dlsym_choose
+	mov	x16, x0
+	mov	x17, x1
+	ldp	x0, x1, [sp, #16]
+	ldp	x29, x30, [sp], #32
+	.cfi_adjust_cfa_offset -32
+	.cfi_restore x29
+	.cfi_restore x30
+	cbz	x16, 1f
+	br	x16
+1:	mov	x0, x17
+	ret
+#else
+#error "gpuquota supports x86-64 and aarch64"
+#endif
+	.cfi_endproc
+	.size	dlsym, . - dlsym
+
+	.section .note.GNU-stack, "", %progbits

@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/* The real driver's functions, and the prototypes of our hooks. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "core/macro.h"
+#include "shim/cuda.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+#define X(name, ...) EXPORT CUresult name(__VA_ARGS__);
+CUDA_HOOKS(X)
+#undef X
+
+#define X(name, ...) typedef CUresult name##_fn(__VA_ARGS__);
+CUDA_HOOKS(X)
+CUDA_CALLS(X)
+#undef X
+
+/* clang-format off */
+#define X(name, ...) ENTRY_##name,
+enum gq_entry { CUDA_HOOKS(X) CUDA_CALLS(X) GQ_ENTRIES };
+#undef X
+#define X(name, ...) HOOK_##name,
+enum { CUDA_HOOKS(X) GQ_HOOKS }; /* the hooks are the first entries */
+#undef X
+/* clang-format on */
+
+typedef void *dlsym_fn(void *handle, const char *name);
+
+/* NULL until the driver is found, and for a function that it lacks. */
+extern void *_Atomic gq_driver[GQ_ENTRIES];
+
+/* The C library's dlsym(). The shim must never call its own. */
+dlsym_fn *gq_real_dlsym(void);
+
+const char *gq_entry_name(enum gq_entry entry);
+
+/* Fills gq_driver[] if the program has loaded the driver. Returns whether it has. */
+bool gq_driver_find(void);
+
+/* What @name would be bound to without any copy of the shim, or NULL. Sets dlerror() to match. */
+void *gq_lookup_past_shim(const char *name);
+
+void *gq_driver_fallback(enum gq_entry entry);
+CUresult gq_driver_absent(void);
+
+/* Calls the driver. Gives an error, never a crash, if there is no driver or no such function. */
+#define DRIVER(name, ...)                                                                     \
+	({                                                                                    \
+		name##_fn *fn_ =                                                              \
+			atomic_load_explicit(&gq_driver[ENTRY_##name], memory_order_acquire); \
+		if (unlikely(!fn_))                                                           \
+			fn_ = gq_driver_fallback(ENTRY_##name);                               \
+		likely(fn_) ? fn_(__VA_ARGS__) : gq_driver_absent();                          \
+	})

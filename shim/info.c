@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Hooks that show the quota as the size of the card. Frameworks take a fraction of the total or
+ * of what is free, so both must be capped.
+ */
+#include "core/size.h"
+#include "shim/devices.h"
+#include "shim/driver.h"
+#include "shim/link.h"
+#include "shim/start.h"
+
+struct caps {
+	uint64_t avail;
+	uint64_t total;
+};
+
+static const struct caps uncapped = { GQ_UNLIMITED, GQ_UNLIMITED };
+
+static struct caps device_caps(CUdevice dev, bool with_avail)
+{
+	struct caps caps = uncapped;
+
+	if (gq_active() && (unsigned int)dev < gq_devices.count)
+		caps.total = gq_link_limit(dev, with_avail ? &caps.avail : NULL);
+	/* The two are read at different moments, and a reload can come between. */
+	caps.avail = min_u64(caps.avail, caps.total);
+	return caps;
+}
+
+static struct caps current_caps(CUresult res, bool with_avail)
+{
+	CUdevice dev;
+
+	return res || DRIVER(cuCtxGetDevice, &dev) ? uncapped : device_caps(dev, with_avail);
+}
+
+CUresult cuMemGetInfo(unsigned int *avail, unsigned int *total)
+{
+	CUresult res = DRIVER(cuMemGetInfo, avail, total);
+	struct caps caps = current_caps(res, avail);
+
+	if (!res && avail)
+		*avail = min_u64(*avail, caps.avail);
+	if (!res && total)
+		*total = min_u64(*total, caps.total);
+	return res;
+}
+
+CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)
+{
+	CUresult res = DRIVER(cuMemGetInfo_v2, avail, total);
+	struct caps caps = current_caps(res, avail);
+
+	if (!res && avail)
+		*avail = min_u64(*avail, caps.avail);
+	if (!res && total)
+		*total = min_u64(*total, caps.total);
+	return res;
+}
+
+CUresult cuDeviceTotalMem(unsigned int *total, CUdevice dev)
+{
+	CUresult res = DRIVER(cuDeviceTotalMem, total, dev);
+
+	if (!res && total)
+		*total = min_u64(*total, device_caps(dev, false).total);
+	return res;
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
+{
+	CUresult res = DRIVER(cuDeviceTotalMem_v2, total, dev);
+
+	if (!res && total)
+		*total = min_u64(*total, device_caps(dev, false).total);
+	return res;
+}

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Hooks for linear memory: plain, managed and pitched. The names without a suffix are the driver's
+ * first, 32-bit forms. A call with a null result pointer is left for the driver to reject.
+ */
+#include "shim/charge.h"
+#include "shim/driver.h"
+
+/* What cards are seen to round a row to. It is an estimate, corrected after the call. */
+#define USUAL_PITCH 512
+
+/* *@ptr means something only after a success, and is read only after the call. */
+#define SETTLE(charge, call, ptr)                                     \
+	({                                                            \
+		CUresult res_ = (call);                               \
+		gq_settle(charge, res_, res_ || !(ptr) ? 0 : *(ptr)); \
+	})
+
+CUresult cuMemAlloc(CUdeviceptr_v1 *ptr, unsigned int size)
+{
+	struct gq_allocation charge;
+
+	if (gq_try_charge(&charge, ptr ? size : 0))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	return SETTLE(&charge, DRIVER(cuMemAlloc, ptr, size), ptr);
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
+{
+	struct gq_allocation charge;
+
+	if (gq_try_charge(&charge, ptr ? size : 0))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	return SETTLE(&charge, DRIVER(cuMemAlloc_v2, ptr, size), ptr);
+}
+
+/* Charged in full: its pages can move to the GPU at any time, with no call that we could refuse. */
+CUresult cuMemAllocManaged(CUdeviceptr *ptr, size_t size, unsigned int flags)
+{
+	struct gq_allocation charge;
+
+	if (gq_try_charge(&charge, ptr ? size : 0))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	return SETTLE(&charge, DRIVER(cuMemAllocManaged, ptr, size, flags), ptr);
+}
+
+static uint64_t area(uint64_t pitch, uint64_t height)
+{
+	uint64_t bytes;
+
+	return __builtin_mul_overflow(pitch, height, &bytes) ? UINT64_MAX : bytes;
+}
+
+static uint64_t area_estimate(uint64_t width, uint64_t height)
+{
+	return area(add_ceil(width, USUAL_PITCH - 1) / USUAL_PITCH * USUAL_PITCH, height);
+}
+
+CUresult cuMemAllocPitch(CUdeviceptr_v1 *ptr, unsigned int *pitch, unsigned int width,
+			 unsigned int height, unsigned int element)
+{
+	struct gq_allocation charge;
+	CUresult res;
+
+	if (gq_try_charge(&charge, ptr && pitch ? area_estimate(width, height) : 0))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	res = DRIVER(cuMemAllocPitch, ptr, pitch, width, height, element);
+	if (!res && ptr && pitch && gq_try_recharge(&charge, area(*pitch, height))) {
+		DRIVER(cuMemFree, *ptr);
+		*ptr = 0;
+		res = CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	return SETTLE(&charge, res, ptr);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *ptr, size_t *pitch, size_t width, size_t height,
+			    unsigned int element)
+{
+	struct gq_allocation charge;
+	CUresult res;
+
+	if (gq_try_charge(&charge, ptr && pitch ? area_estimate(width, height) : 0))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	res = DRIVER(cuMemAllocPitch_v2, ptr, pitch, width, height, element);
+	if (!res && ptr && pitch && gq_try_recharge(&charge, area(*pitch, height))) {
+		DRIVER(cuMemFree_v2, *ptr);
+		*ptr = 0;
+		res = CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	return SETTLE(&charge, res, ptr);
+}
+
+CUresult cuMemFree(CUdeviceptr_v1 ptr)
+{
+	struct gq_allocation charge;
+
+	gq_free_begin(&charge, ptr);
+	return gq_free_end(&charge, DRIVER(cuMemFree, ptr));
+}
+
+CUresult cuMemFree_v2(CUdeviceptr ptr)
+{
+	struct gq_allocation charge;
+
+	gq_free_begin(&charge, ptr);
+	return gq_free_end(&charge, DRIVER(cuMemFree_v2, ptr));
+}

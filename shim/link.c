@@ -1,0 +1,340 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ *            end of file, or our            2 s without a daemon
+ *            descriptor is gone
+ *   JOINED ----------------------> LOST ----------------------> DOWN
+ *      |                                                          ^
+ *      +-------------------- 2 s of silence ----------------------+
+ *
+ * A join leads back to JOINED from both. While LOST, a request waits and keeps trying to join.
+ * While DOWN it is answered at once from the terms, and only our thread tries. The thread is also
+ * what brings an idle process back into a restarted daemon's books.
+ *
+ * A join presents absolute figures on a new page, so a grant that was lost with its connection
+ * needs no undoing. Lock order: the link, then the books.
+ */
+#include "shim/link.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "core/host.h"
+#include "shim/books.h"
+#include "shim/connection.h"
+#include "shim/devices.h"
+#include "shim/guest.h"
+#include "shim/say.h"
+#include "shim/summon.h"
+#include "shim/terms.h"
+
+#define RETRY_LOST_MS 20
+#define RETRY_DOWN_MS 200   /* well within the time for which a new daemon waits for us */
+#define HELLO_WAIT_MS 10000 /* the thread's; a stalled daemon collects one connection in each */
+#define WATCH_MS 1000       /* closing our descriptor does not wake the thread */
+#define REQUEST_TRIES 3
+#define THREAD_STACK (256 * GQ_KIB)
+
+enum link_state {
+	LINK_LOST,
+	LINK_JOINED,
+	LINK_DOWN,
+};
+
+/* The lock covers every field, and is held across a request: one is in flight at a time. */
+static struct {
+	pthread_mutex_t lock;
+	enum link_state state;
+	struct gq_connection connection; /* while JOINED */
+	struct gq_page *page;            /* while JOINED; the books own it */
+	int64_t lost_at;
+	struct gq_error cause; /* of being DOWN */
+	bool announced;        /* the user knows of this outage */
+	bool watched;          /* the thread runs */
+	struct gq_terms terms;
+	struct gq_join join;
+} self;
+
+static void link_lose(void)
+{
+	if (self.state != LINK_JOINED)
+		return;
+	gq_terms_read(&self.terms, self.page);
+	gq_connection_close(&self.connection);
+	self.state = LINK_LOST;
+	self.lost_at = gq_now_ms();
+}
+
+/* @self.cause is set. */
+static void link_go_down(void)
+{
+	link_lose();
+	if (!self.terms.known || self.terms.no_policy)
+		gq_terms_load(&self.terms, &gq_site);
+	gq_books_unshare(self.terms.deny && !self.terms.no_policy);
+	self.state = LINK_DOWN;
+}
+
+/* Goes down if @ret, the fault of an attempt, is final or our patience is at an end. */
+static void link_fail(int ret, const struct gq_reply *reply, bool final)
+{
+	link_lose();
+	if (ret == -EREMOTE)
+		gq_fail(&self.cause, ret, "%s", reply->text);
+	else if (ret == -ETIMEDOUT)
+		gq_fail(&self.cause, ret, "the daemon at %s is not answering", gq_site.socket);
+	else if (final || gq_now_ms() - self.lost_at >= GQ_PATIENCE_MS)
+		gq_fail(&self.cause, ret, "the daemon at %s is down: %s", gq_site.socket,
+			strerror(-ret));
+	else
+		return;
+	link_go_down();
+}
+
+/* Takes over @connection and @page. On failure the books stay on a page that has no stock. */
+static int link_join(struct gq_connection *connection, struct gq_page *page, struct gq_reply *reply)
+{
+	uint64_t charged[GQ_DEVICES_MAX];
+	int ret;
+
+	gq_books_share(page, charged);
+	self.join.request = (struct gq_request){ .type = GQ_REQUEST_JOIN,
+						 .version = GQ_WIRE_VERSION,
+						 .device = gq_devices.count };
+	for (unsigned int i = 0; i < gq_devices.count; i++) {
+		self.join.devices[i] = gq_devices.list[i];
+		self.join.devices[i].charged = charged[i];
+	}
+
+	ret = gq_connection_call(connection, &self.join, gq_join_size(gq_devices.count), reply);
+	if (ret) {
+		gq_connection_close(connection);
+		link_fail(ret, reply, self.state == LINK_DOWN);
+		return ret;
+	}
+	self.connection = *connection;
+	self.page = page;
+	self.state = LINK_JOINED;
+	self.announced = false;
+	return 0;
+}
+
+/* Returns whether the link is JOINED; if not, it is DOWN. */
+static bool link_settle(struct gq_reply *reply)
+{
+	while (self.state == LINK_LOST) {
+		struct gq_connection connection;
+		struct gq_page *page;
+		int ret = gq_connection_open(&connection, gq_site.socket, GQ_PATIENCE_MS, &page,
+					     reply);
+
+		if (ret)
+			link_fail(ret, reply, false);
+		else
+			link_join(&connection, page, reply);
+		if (self.state == LINK_LOST)
+			poll(NULL, 0, RETRY_LOST_MS);
+	}
+	return self.state == LINK_JOINED;
+}
+
+/* Returns whether the daemon answered; if not, the link is DOWN. */
+static bool link_ask(enum gq_request_type type, unsigned int device, uint64_t bytes,
+		     struct gq_reply *reply)
+{
+	struct gq_request request = { type, GQ_WIRE_VERSION, 0, device, bytes };
+
+	for (int tries = 1; link_settle(reply); tries++) {
+		int ret = gq_connection_call(&self.connection, &request, sizeof(request), reply);
+
+		if (!ret)
+			return true;
+		link_fail(ret, reply, tries == REQUEST_TRIES);
+	}
+	return false;
+}
+
+static void watch_connection(struct gq_connection seen)
+{
+	struct pollfd watched = { .fd = seen.fd, .events = POLLRDHUP };
+
+	while (gq_connection_is_ours(&seen) && poll(&watched, 1, WATCH_MS) <= 0)
+		continue;
+
+	pthread_mutex_lock(&self.lock);
+	if (self.connection.ino == seen.ino)
+		link_lose();
+	pthread_mutex_unlock(&self.lock);
+}
+
+/* The hello is said without the lock, so that a stalled daemon holds up no request. */
+static void watch_for_daemon(void)
+{
+	struct gq_connection connection;
+	struct gq_reply reply;
+	struct gq_error unsafe;
+	struct gq_page *page;
+	enum link_state state;
+	int ret = gq_summon_check(&unsafe);
+
+	ret = ret ?: gq_connection_open(&connection, gq_site.socket, HELLO_WAIT_MS, &page, &reply);
+
+	pthread_mutex_lock(&self.lock);
+	if (!ret && self.state != LINK_JOINED) {
+		link_join(&connection, page, &reply);
+	} else if (!ret) {
+		gq_connection_close(&connection);
+		munmap(page, GQ_PAGE_SIZE);
+	} else if (self.state == LINK_LOST) {
+		link_fail(ret, &reply, false);
+	}
+	state = self.state;
+	pthread_mutex_unlock(&self.lock);
+
+	if (state != LINK_JOINED)
+		poll(NULL, 0, state == LINK_LOST ? RETRY_LOST_MS : RETRY_DOWN_MS);
+}
+
+static void *watch(void *arg)
+{
+	pthread_setname_np(pthread_self(), "gpuquota");
+	for (;;) {
+		struct gq_connection connection;
+
+		pthread_mutex_lock(&self.lock);
+		connection = self.connection;
+		pthread_mutex_unlock(&self.lock);
+
+		if (connection.ino)
+			watch_connection(connection);
+		else
+			watch_for_daemon();
+	}
+	return NULL;
+}
+
+static void watch_start(void)
+{
+	pthread_attr_t attr;
+	pthread_t thread;
+	sigset_t all, old;
+
+	/* The thread inherits the mask, so that it never takes one of the program's signals. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	pthread_attr_init(&attr);
+	pthread_attr_setstacksize(&attr, THREAD_STACK);
+	/* The program's thread-local data comes out of the stack, and may not fit a small one. */
+	self.watched = !pthread_create(&thread, &attr, watch, NULL) ||
+		       !pthread_create(&thread, NULL, watch, NULL);
+	if (self.watched)
+		pthread_detach(thread);
+	pthread_attr_destroy(&attr);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+}
+
+static struct gq_guest link_enter(void)
+{
+	struct gq_guest guest = gq_guest_enter();
+
+	pthread_mutex_lock(&self.lock);
+	return guest;
+}
+
+/* Messages wait until the lock is free: stderr may be a pipe that nobody reads. */
+static void link_leave(struct gq_guest guest, bool announce)
+{
+	char notice[sizeof(self.cause) + 128] = "";
+
+	if (announce && self.state == LINK_DOWN && !self.announced) {
+		gq_format(notice, sizeof(notice), "%s\n  until it is back, %s\n", self.cause.text,
+			  gq_terms_describe(&self.terms, &gq_site));
+		self.announced = true;
+	}
+	if (!self.watched)
+		watch_start();
+	pthread_mutex_unlock(&self.lock);
+	gq_say(notice);
+	gq_guest_leave(guest);
+}
+
+void gq_link_start(void)
+{
+	struct gq_guest guest;
+	struct gq_reply reply;
+	int ret;
+
+	memset(&self, 0, sizeof(self));
+	pthread_mutex_init(&self.lock, NULL);
+	guest = link_enter();
+
+	/* The daemon that cuInit() began with may have left since, if that call was very slow. */
+	ret = gq_summon(&self.cause);
+	self.lost_at = gq_now_ms();
+	if (ret && ret != -ETIMEDOUT)
+		link_go_down();
+	gq_debug("%s %s", link_settle(&reply) ? "joined" : "could not join", gq_site.socket);
+	link_leave(guest, false);
+}
+
+int gq_link_charge(struct gq_allocation *charge, uint64_t bytes)
+{
+	struct gq_guest guest = link_enter();
+	struct gq_reply reply;
+	int ret = 0;
+
+	/* The thread that we waited for may have fetched enough for us both. */
+	if (gq_books_extend(charge, bytes)) {
+		link_leave(guest, false);
+		return 0;
+	}
+
+	/* A grant enters the books under our lock, so that no join can present figures without it.
+	 */
+	if (!link_ask(GQ_REQUEST_CHARGE, charge->device, bytes, &reply)) {
+		struct gq_text text = gq_text_on(reply.text, sizeof(reply.text));
+
+		ret = gq_terms_charge(&self.terms, &gq_site, charge, bytes, &text);
+	} else if (reply.status == GQ_REPLY_OK) {
+		gq_books_grant(charge, bytes);
+	} else {
+		ret = -EDQUOT;
+	}
+	link_leave(guest, true);
+
+	if (ret && *reply.text)
+		gq_say_refusal(reply.text);
+	return ret;
+}
+
+static uint64_t link_room(unsigned int device, struct gq_reply *reply)
+{
+	if (!self.terms.no_policy && gq_terms_max(&self.terms, device) == GQ_UNLIMITED)
+		return GQ_UNLIMITED;
+	if (link_ask(GQ_REQUEST_ROOM, device, 0, reply))
+		return reply->bytes;
+	return gq_terms_room(&self.terms, device);
+}
+
+uint64_t gq_link_limit(unsigned int device, uint64_t *room)
+{
+	struct gq_guest guest = link_enter();
+	struct gq_reply reply;
+	uint64_t max;
+
+	if (link_settle(&reply))
+		gq_terms_read(&self.terms, self.page);
+	if (room)
+		*room = link_room(device, &reply);
+	max = gq_terms_max(&self.terms, device);
+	link_leave(guest, room);
+	return max;
+}
+
+void gq_link_forget(void)
+{
+	gq_connection_forget(&self.connection);
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* This process's standing with the daemon. These calls can wait, so none is on the fast path. */
+#pragma once
+
+#include "shim/table.h"
+
+/* Joins the daemon, or settles for living without it. Needs gq_devices and empty books. */
+void gq_link_start(void);
+
+/* Adds @bytes to @charge. Returns 0, or -EDQUOT once the user has been told why not. */
+int gq_link_charge(struct gq_allocation *charge, uint64_t bytes);
+
+/* Returns the lowest limit on @device and, unless @room is NULL, how much more would fit there. */
+uint64_t gq_link_limit(unsigned int device, uint64_t *room);
+
+/* For a forked child. */
+void gq_link_forget(void);

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Programs that look the driver's functions up, by dlsym() or by the driver's own resolver, get
+ * our hooks instead.
+ *
+ * The real look-up always runs, and its answer is swapped by address. So we need not know which
+ * version of a function a request means, and never hand out a hook with no function behind it.
+ */
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+
+#include "shim/driver.h"
+#include "shim/say.h"
+
+/* Comes back to dlsym.S in two registers. */
+struct dlsym_choice {
+	dlsym_fn *jump; /* let this answer; or, if NULL, */
+	void *answer;
+};
+
+struct dlsym_choice gq_dlsym_choose(void *handle, const char *name, void *caller);
+
+static void *hook_of(int entry)
+{
+	switch (entry) {
+#define X(name, ...)       \
+	case ENTRY_##name: \
+		return name;
+		CUDA_HOOKS(X)
+#undef X
+	}
+	return NULL;
+}
+
+static void *hook_hand_out(int entry)
+{
+	gq_debug("hooked %s", gq_entry_name(entry));
+	return hook_of(entry);
+}
+
+static CUresult resolved(CUresult res, void **fn)
+{
+	if (res != CUDA_SUCCESS || !fn || !*fn)
+		return res;
+	/* Another thread may be halfway through the table. */
+	gq_driver_find();
+	for (int entry = 0; entry < GQ_HOOKS; entry++)
+		if (*fn == gq_driver[entry])
+			*fn = hook_hand_out(entry);
+	return res;
+}
+
+CUresult cuGetProcAddress(const char *name, void **fn, int version, unsigned long flags)
+{
+	return resolved(DRIVER(cuGetProcAddress, name, fn, version, flags), fn);
+}
+
+CUresult cuGetProcAddress_v2(const char *name, void **fn, int version, unsigned long flags,
+			     void *status)
+{
+	return resolved(DRIVER(cuGetProcAddress_v2, name, fn, version, flags, status), fn);
+}
+
+static struct link_map *object_at(void *address)
+{
+	struct link_map *map = NULL;
+	Dl_info info;
+
+	dladdr1(address, &info, (void **)&map, RTLD_DL_LINKMAP);
+	return map;
+}
+
+static bool precedes_shim(void *caller)
+{
+	struct link_map *wanted = object_at(caller);
+
+	/* Everything before the shim was loaded at start-up, so this part of the list is stable. */
+	for (struct link_map *map = object_at(hook_of); map; map = map->l_prev)
+		if (map->l_prev && map->l_prev == wanted)
+			return true;
+	return false;
+}
+
+static struct dlsym_choice choose_real(void)
+{
+	return (struct dlsym_choice){ .jump = gq_real_dlsym() };
+}
+
+static struct dlsym_choice choose_hook(int entry)
+{
+	dlerror();
+	return (struct dlsym_choice){ .answer = hook_hand_out(entry) };
+}
+
+/* The look-up would find our export, with no driver behind it. Answer as if we were not here. */
+static struct dlsym_choice choose_past_shim(int entry)
+{
+	return (struct dlsym_choice){ .answer = gq_lookup_past_shim(gq_entry_name(entry)) };
+}
+
+/* We cannot run this look-up on the caller's behalf, and have to foresee its answer. */
+static struct dlsym_choice choose_next(int entry, void *real, void *caller)
+{
+	if (precedes_shim(caller))
+		return real ? choose_real() : choose_past_shim(entry);
+	if (real && gq_real_dlsym()(RTLD_NEXT, gq_entry_name(entry)) == real)
+		return choose_hook(entry);
+	return choose_real();
+}
+
+static __attribute__((noinline)) struct dlsym_choice choose_cuda(void *handle, const char *name,
+								 void *caller)
+{
+	void *real, *symbol;
+	int entry = 0;
+
+	while (entry < GQ_HOOKS && strcmp(name, gq_entry_name(entry)) != 0)
+		entry++;
+	if (entry == GQ_HOOKS)
+		return choose_real();
+
+	real = gq_driver_find() ? gq_driver[entry] : NULL;
+	if (handle == RTLD_NEXT)
+		return choose_next(entry, real, caller);
+
+	symbol = gq_real_dlsym()(handle, name);
+	if (symbol == hook_of(entry))
+		return real ? choose_hook(entry) : choose_past_shim(entry);
+	return real && symbol == real ? choose_hook(entry) : choose_real();
+}
+
+/* Every dlsym() of every process comes here, some from a sanitizer or a malloc() starting up. */
+UNINSTRUMENTED struct dlsym_choice gq_dlsym_choose(void *handle, const char *name, void *caller)
+{
+	if (name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z')
+		return choose_cuda(handle, name, caller);
+	return (struct dlsym_choice){ .jump = gq_real_dlsym() };
+}
+
+/* gcc's shared AddressSanitizer aborts under any preload, unless it is told this. */
+EXPORT const char *__asan_default_options(void); /* NOLINT */
+
+UNINSTRUMENTED const char *__asan_default_options(void) /* NOLINT */
+{
+	return "verify_asan_link_order=0";
+}

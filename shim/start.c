@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+#include "shim/start.h"
+
+#include "shim/books.h"
+#include "shim/context.h"
+#include "shim/devices.h"
+#include "shim/driver.h"
+#include "shim/guest.h"
+#include "shim/link.h"
+#include "shim/say.h"
+#include "shim/summon.h"
+
+atomic_bool gq_started;
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/*
+ * A child holds none of its parent's GPU memory. Everything is set up anew if it ever starts, so
+ * no lock is taken before fork(), which therefore never waits for us or for the daemon.
+ */
+static void forget_parent(void)
+{
+	atomic_store(&gq_started, false);
+	pthread_mutex_init(&start_lock, NULL);
+	gq_link_forget();
+	gq_say_forget();
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parent);
+}
+
+static void start_governed(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&start_lock);
+	if (!atomic_load(&gq_started) && gq_devices_read()) {
+		gq_books_reset();
+		gq_contexts_reset();
+		gq_link_start();
+		atomic_store(&gq_started, true);
+	}
+	pthread_mutex_unlock(&start_lock);
+}
+
+/* Any hook may be the first: the program can have reached the real cuInit() by another way. */
+bool gq_start(void)
+{
+	struct gq_guest guest = gq_guest_enter();
+
+	if (gq_governed())
+		start_governed();
+	gq_guest_leave(guest);
+	return atomic_load(&gq_started);
+}
+
+/* A daemon is best started first: it gets ready meanwhile, and no GPU is open yet to inherit. */
+static void summon_early(void)
+{
+	struct gq_guest guest = gq_guest_enter();
+	struct gq_error error;
+
+	if (gq_governed() && gq_driver_find() && gq_summon(&error))
+		gq_debug("%s", error.text);
+	gq_guest_leave(guest);
+}
+
+CUresult cuInit(unsigned int flags)
+{
+	static atomic_flag called = ATOMIC_FLAG_INIT;
+	CUresult res;
+
+	if (!atomic_flag_test_and_set(&called))
+		summon_early();
+	res = DRIVER(cuInit, flags);
+	gq_debug("cuInit returned %d", res);
+	if (res == CUDA_SUCCESS)
+		gq_active();
+	return res;
+}

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* The shim has no constructor. It starts when the program has initialised the driver. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "core/macro.h"
+
+extern atomic_bool gq_started;
+
+bool gq_start(void);
+
+/* Whether hooks should act. If not, they only call the driver. */
+static inline bool gq_active(void)
+{
+	return likely(atomic_load_explicit(&gq_started, memory_order_acquire)) || gq_start();
+}

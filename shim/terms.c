@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: MIT */
+#include "shim/terms.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/ledger.h"
+#include "core/refusal.h"
+#include "shim/books.h"
+#include "shim/devices.h"
+
+void gq_terms_read(struct gq_terms *terms, struct gq_page *page)
+{
+	uint64_t flags = gq_peek(page->flags);
+
+	terms->known = true;
+	terms->deny = flags & GQ_PAGE_DENY;
+	terms->no_policy = flags & GQ_PAGE_NO_POLICY;
+	terms->total = gq_page_limit_get(&page->limit);
+	for (unsigned int i = 0; i < gq_devices.count; i++)
+		terms->on[i] = gq_page_limit_get(&page->devices[i].limit);
+}
+
+static void terms_tighten(struct gq_terms *terms, struct gq_quota quota)
+{
+	gq_limit_tighten(&terms->total, quota.total);
+	for (unsigned int i = 0; i < gq_devices.count; i++)
+		gq_limit_tighten(&terms->on[i],
+				 gq_quota_on_gpu(&quota, gq_devices.list[i].capacity));
+}
+
+static void terms_apply_policy(struct gq_terms *terms, const struct gq_policy *policy)
+{
+	struct gq_identity identity;
+
+	/* On failure this leaves a bare uid, which gets [default]. */
+	gq_identity_lookup(getuid(), &identity);
+	terms_tighten(terms, gq_quota_of_user(policy, &identity, GQ_SCOPE_PROCESS));
+	terms_tighten(terms, gq_quota_of_user(policy, &identity, GQ_SCOPE_USER));
+	for (size_t i = 0; i < identity.group_count; i++)
+		terms_tighten(terms, gq_quota_of_group(policy, &identity.groups[i]));
+	gq_identity_release(&identity);
+	terms->deny = gq_policy_on_daemon_down(policy) == GQ_DOWN_DENY;
+}
+
+static void terms_apply_job(struct gq_terms *terms)
+{
+	const char *cap = gq_getenv(GQ_ENV_JOB_MEM);
+	struct gq_quota quota = gq_quota_unlimited(GQ_SCOPE_JOB);
+	struct gq_error ignored;
+	struct gq_size size;
+
+	if (!cap || gq_size_parse(cap, &size, &ignored))
+		return;
+	quota.total.max = size.bytes;
+	terms_tighten(terms, quota);
+}
+
+static int last_good_load(const struct gq_site *site, struct gq_policy **policy)
+{
+	char *dir = malloc(PATH_MAX), *path = malloc(PATH_MAX);
+	struct gq_error ignored;
+	int ret = -ENOENT;
+
+	if (dir && path && gq_site_state_dir(site->system, dir) &&
+	    gq_site_last_good(site, dir, path))
+		ret = gq_policy_load(path, policy, &ignored);
+	free(path);
+	free(dir);
+	return ret;
+}
+
+void gq_terms_load(struct gq_terms *terms, const struct gq_site *site)
+{
+	struct gq_policy *policy = NULL;
+
+	terms->known = true;
+	terms->deny = false;
+	terms->total = (struct gq_limit){ .max = GQ_UNLIMITED };
+	for (unsigned int i = 0; i < gq_devices.count; i++)
+		terms->on[i] = terms->total;
+
+	terms->no_policy = *site->policy && gq_policy_load(site->policy, &policy, &terms->cause) &&
+			   last_good_load(site, &policy);
+	if (policy)
+		terms_apply_policy(terms, policy);
+	gq_policy_free(policy);
+	terms_apply_job(terms);
+}
+
+uint64_t gq_terms_max(const struct gq_terms *terms, unsigned int device)
+{
+	return min_u64(terms->total.max, terms->on[device].max);
+}
+
+/* Puts the limit that leaves the least room, and its use, in @refusal. Returns that room. */
+static uint64_t terms_tightest(const struct gq_terms *terms, struct gq_refusal *refusal)
+{
+	const struct gq_limit *here = &terms->on[refusal->ordinal];
+	uint64_t charged[GQ_DEVICES_MAX], total = 0;
+
+	gq_books_read(charged);
+	for (unsigned int i = 0; i < gq_devices.count; i++)
+		total += charged[i];
+
+	refusal->limit = terms->total;
+	refusal->used = total;
+	if (sub_floor(here->max, charged[refusal->ordinal]) < sub_floor(terms->total.max, total)) {
+		refusal->limit = *here;
+		refusal->used = charged[refusal->ordinal];
+	}
+	return min_u64(sub_floor(refusal->limit.max, refusal->used),
+		       sub_floor(GQ_CLIENT_BYTES_MAX, total));
+}
+
+uint64_t gq_terms_room(const struct gq_terms *terms, unsigned int device)
+{
+	struct gq_refusal refusal = { .ordinal = device };
+
+	return terms->no_policy ? 0 : terms_tightest(terms, &refusal);
+}
+
+int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
+		    struct gq_allocation *charge, uint64_t bytes, struct gq_text *text)
+{
+	struct gq_refusal refusal = {
+		.requested = bytes,
+		.index = gq_devices.list[charge->device].index,
+		.ordinal = charge->device,
+		.policy = site->policy,
+		.alone = true,
+	};
+
+	if (terms->no_policy) {
+		gq_refusal_print_no_policy(&refusal, terms->cause.text, text);
+	} else if (terms->deny) {
+		gq_refusal_print_start(&refusal, text);
+		gq_text_add(text, "the daemon is down (on_daemon_down = deny)\n");
+	} else if (bytes <= terms_tightest(terms, &refusal)) {
+		gq_books_grant(charge, bytes);
+		return 0;
+	} else if (refusal.limit.max != GQ_UNLIMITED) {
+		gq_refusal_print(&refusal, text);
+	}
+	return -EDQUOT;
+}
+
+const char *gq_terms_describe(const struct gq_terms *terms, const struct gq_site *site)
+{
+	bool limited = *site->policy;
+
+	if (terms->no_policy || terms->deny)
+		return "this process cannot grow";
+	for (unsigned int i = 0; i < gq_devices.count; i++)
+		limited |= gq_terms_max(terms, i) != GQ_UNLIMITED;
+	return limited ?
+		       "this process is held to its limits by itself, and shared limits can be passed" :
+		       "no limit is known, and none is enforced";
+}

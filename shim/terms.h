@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The limits on this process, as far as it can know them without asking: from its page or, if no
+ * daemon has ever answered, from the policy file. They are what holds while the daemon is down.
+ */
+#pragma once
+
+#include "core/page.h"
+#include "core/site.h"
+#include "shim/table.h"
+
+struct gq_terms {
+	bool known;
+	bool deny;      /* on_daemon_down = deny */
+	bool no_policy; /* a policy is named, and none is usable */
+	struct gq_limit total;
+	struct gq_limit on[GQ_DEVICES_MAX];
+	struct gq_error cause; /* of @no_policy, after gq_terms_load() */
+};
+
+void gq_terms_read(struct gq_terms *terms, struct gq_page *page);
+void gq_terms_load(struct gq_terms *terms, const struct gq_site *site);
+
+/* The lowest limit on @device. */
+uint64_t gq_terms_max(const struct gq_terms *terms, unsigned int device);
+
+/* How much more the process may take by itself. */
+uint64_t gq_terms_room(const struct gq_terms *terms, unsigned int device);
+
+/* Adds @bytes to @charge and returns 0, or returns -EDQUOT and says why in @text. */
+int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
+		    struct gq_allocation *charge, uint64_t bytes, struct gq_text *text);
+
+/* What a user can expect from now on, as the end of a sentence. */
+const char *gq_terms_describe(const struct gq_terms *terms, const struct gq_site *site);
