@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/gpu.h"
+
+static struct gpu gpus[GQ_GPUS_MAX];
+static unsigned int gpu_count;
+
+static bool index_is_taken(int index, const struct gpu *asking)
+{
+	for (unsigned int i = 0; i < gpu_count; i++)
+		if (&gpus[i] != asking && gpus[i].index == index)
+			return true;
+	return false;
+}
+
+/* Keeps @gpu's index if it is free, and otherwise gives it the lowest that is. */
+static void index_settle(struct gpu *gpu)
+{
+	if (gpu->index >= 0 && !index_is_taken(gpu->index, gpu))
+		return;
+	for (gpu->index = 0; index_is_taken(gpu->index, gpu); gpu->index++)
+		continue;
+}
+
+static void gpu_describe(struct gpu *gpu, const struct gq_wire_device *device)
+{
+	gpu->books.capacity = min_u64(device->capacity, GQ_CLIENT_BYTES_MAX) ?: gpu->books.capacity;
+	gq_text_copy(gpu->name, device->name, sizeof(gpu->name));
+}
+
+static struct gpu *gpu_find_or_add(const struct gq_wire_device *device)
+{
+	struct gpu *gpu = NULL;
+
+	for (unsigned int i = 0; i < gpu_count; i++) {
+		if (gq_uuid_equal(&gpus[i].uuid, &device->uuid))
+			return &gpus[i];
+		/* MIG instances come and go, so a place that nobody uses can be given away. */
+		if (!gpus[i].from_nvml && !gpus[i].users)
+			gpu = &gpus[i];
+	}
+	if (gpu_count < GQ_GPUS_MAX)
+		gpu = &gpus[gpu_count++];
+	if (!gpu)
+		return NULL;
+
+	*gpu = (struct gpu){ .books.id = gpu - gpus, .uuid = device->uuid, .index = device->index };
+	index_settle(gpu);
+	return gpu;
+}
+
+struct gpu *gpu_get(const struct gq_wire_device *device)
+{
+	struct gpu *gpu = gpu_find_or_add(device);
+
+	if (!gpu)
+		return NULL;
+	/* NVML has no size for some integrated GPUs, and the roster has no names. */
+	if (!gpu->books.capacity || (!gpu->from_nvml && !*gpu->name))
+		gpu_describe(gpu, device);
+	gpu->users++;
+	return gpu;
+}
+
+void gpu_put(struct gpu *gpu)
+{
+	gpu->users--;
+}
+
+void gpus_update(const struct gq_wire_device *devices, unsigned int count)
+{
+	for (unsigned int i = 0; i < gpu_count; i++)
+		gpus[i].from_nvml = false;
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct gpu *gpu = gpu_find_or_add(&devices[i]);
+
+		if (!gpu)
+			continue;
+		gpu_describe(gpu, &devices[i]);
+		gpu->index = devices[i].index;
+		gpu->from_nvml = true;
+	}
+
+	for (unsigned int i = 0; i < gpu_count; i++)
+		if (!gpus[i].from_nvml)
+			index_settle(&gpus[i]);
+}
+
+unsigned int gpus_list(struct gpu *sorted[GQ_GPUS_MAX])
+{
+	for (unsigned int i = 0; i < gpu_count; i++) {
+		unsigned int at = i;
+
+		for (; at && sorted[at - 1]->index > gpus[i].index; at--)
+			sorted[at] = sorted[at - 1];
+		sorted[at] = &gpus[i];
+	}
+	return gpu_count;
+}

@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/job.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "ctl/daemon/process.h"
+
+#define ANCESTORS_MAX 4096
+#define WALK_TRIES 4
+
+struct list jobs = LIST_INIT(jobs);
+
+struct job *job_get(struct job *job)
+{
+	if (job)
+		job->refs++;
+	return job;
+}
+
+void job_put(struct job *job)
+{
+	while (job && !--job->refs) {
+		struct job *parent = job->parent;
+
+		assert(!job->account.granted && list_empty(&job->account.members));
+		roster_remove(&job->cell);
+		list_del(&job->node);
+		free(job);
+		job = parent;
+	}
+}
+
+static void keeper_ended(struct life *life)
+{
+	struct job *job = container_of(life, struct job, keeper);
+
+	life_unwatch(life);
+	job->kept = false;
+	job_put(job);
+}
+
+struct job *job_add(const struct roster_record *record)
+{
+	struct user *user = user_get(record->uid);
+	struct job *job = user ? calloc(1, sizeof(*job)) : NULL;
+
+	if (!job)
+		return NULL;
+	gq_account_init(&job->account, GQ_SCOPE_JOB);
+	job->account.quota.total.max = record->bytes;
+	job->account.peak = record->job_peak;
+	job->account.refusals = record->job_refusals;
+	job->id = record->job;
+	gq_format(job->name, sizeof(job->name), "%" PRIu64, job->id);
+	job->user = user;
+	job->parent = job_get(job_by_id(record->job_parent));
+	job->kept = !life_watch(&job->keeper, record->pid, record->start, keeper_ended);
+	job->refs = 1 + job->kept;
+	job->cell = roster_add(record);
+	list_add(&jobs, &job->node);
+	return job;
+}
+
+struct job *job_by_id(uint64_t id)
+{
+	struct job *job;
+
+	list_for_each(job, &jobs, node)
+		if (job->id == id)
+			break;
+	return job;
+}
+
+static struct job *job_anchored_at(pid_t pid, uint64_t start)
+{
+	struct process *member = process_find(pid, start);
+	struct job *job;
+
+	list_for_each(job, &jobs, node)
+		if (job->kept && job->keeper.pid == pid && job->keeper.start == start)
+			return job;
+	return member ? member->job : NULL;
+}
+
+/* Fails if an ancestor dies under our feet. Its child then has a new parent, so try again. */
+static int ancestry_walk(pid_t pid, struct job **job)
+{
+	struct task_stat stat;
+
+	for (int depth = 0; !*job && pid > 0 && depth < ANCESTORS_MAX; depth++) {
+		if (task_stat(pid, &stat))
+			return -EAGAIN;
+		*job = job_anchored_at(pid, stat.start);
+		pid = stat.parent;
+	}
+	return 0;
+}
+
+struct job *job_of_pid(pid_t pid)
+{
+	struct job *job = NULL;
+
+	for (int i = 0; i < WALK_TRIES && !list_empty(&jobs); i++)
+		if (!ancestry_walk(pid, &job))
+			break;
+	return job;
+}
+
+/* A daemon that was started from inside a job is a descendant of that job's keeper. */
+bool jobs_are_running(void)
+{
+	size_t count = 0;
+	struct job *job;
+
+	list_for_each(job, &jobs, node)
+		count++;
+	for (job = job_of_pid(getpid()); job; job = job->parent)
+		count--;
+	return count;
+}
+
+void jobs_tick(void)
+{
+	struct job *job;
+
+	list_for_each(job, &jobs, node) {
+		struct roster_record *record = roster_at(job->cell);
+
+		/* A store of the same value would still make the kernel write the page out. */
+		if (record->job_peak != job->account.peak)
+			record->job_peak = job->account.peak;
+		if (record->job_refusals != job->account.refusals)
+			record->job_refusals = job->account.refusals;
+	}
+}

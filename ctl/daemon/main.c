@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: MIT */
+/* gpuquotad: its options, its start, its tick and its end. */
+#include <errno.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "ctl/daemon/config.h"
+#include "ctl/daemon/control.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/detach.h"
+#include "ctl/daemon/listener.h"
+#include "ctl/daemon/probe.h"
+#include "ctl/daemon/process.h"
+#include "ctl/daemon/restore.h"
+#include "ctl/daemon/sample.h"
+#include "ctl/daemon/watch.h"
+#include "ctl/daemon/work.h"
+
+#define EXIT_USAGE 2
+#define IDLE_MS 10000
+
+static const char help[] =
+	"Usage: gpuquotad [--policy FILE] [--socket PATH] [--state-dir DIR]\n"
+	"\n"
+	"Keeps the books of gpuquota. It runs in the foreground. Started by root it serves\n"
+	"every user; otherwise only its own, for whom it is also started on demand.\n"
+	"\n"
+	"  --policy FILE    default: $GPUQUOTA_POLICY; for root, " GQ_SYSTEM_POLICY "\n"
+	"  --socket PATH    default: $GPUQUOTA_SOCKET; for root, " GQ_SYSTEM_SOCKET "\n"
+	"  --state-dir DIR  default: ~/.local/state/gpuquota; with the system's socket,\n"
+	"                   " GQ_SYSTEM_STATE "\n"
+	"  -h, --help       -V, --version\n"
+	"\n"
+	"SIGHUP reloads the policy. Example:\n"
+	"  sudo gpuquotad --policy /etc/gpuquota/policy.ini\n";
+
+struct options {
+	const char *policy, *socket, *state_dir;
+};
+
+static int64_t busy_at;
+
+static void options_parse(int argc, char **argv, struct options *options)
+{
+	static const struct option known[] = {
+		{ "policy", required_argument, NULL, 'p' },
+		{ "socket", required_argument, NULL, 's' },
+		{ "state-dir", required_argument, NULL, 'd' },
+		{ "personal", no_argument, NULL, 'P' }, /* for gq_daemon_start() */
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ 0 },
+	};
+	int option;
+
+	while ((option = getopt_long(argc, argv, "hV", known, NULL)) > 0 && option != '?') {
+		if (option == 'h' || option == 'V') {
+			fputs(option == 'h' ? help : "gpuquotad " GQ_VERSION "\n", stdout);
+			exit(EXIT_SUCCESS);
+		}
+		if (option == 'P')
+			gpuquotad.personal = true;
+		else if (!*optarg)
+			break;
+		else if (option == 'p')
+			options->policy = optarg;
+		else if (option == 's')
+			options->socket = optarg;
+		else
+			options->state_dir = optarg;
+	}
+	if (option < 0 && optind == argc)
+		return;
+	if (option != '?')
+		fputs(option < 0 ? "gpuquotad: it takes only options\n" :
+				   "gpuquotad: a path is empty\n",
+		      stderr);
+	fputs("Try 'gpuquotad --help'.\n", stderr);
+	exit(EXIT_USAGE);
+}
+
+/* Root gets the system's places, unless the variables say that this is a private trial. */
+static int site_choose(struct options options, struct gq_error *error)
+{
+	bool root = !geteuid() && !gpuquotad.personal;
+	const char *named_policy = options.policy ? NULL : gq_getenv(GQ_ENV_POLICY);
+	int ret;
+
+	options.socket = options.socket ?: gq_getenv(GQ_ENV_SOCKET);
+	if (root && !named_policy) {
+		options.policy = options.policy ?: GQ_SYSTEM_POLICY;
+		options.socket = options.socket ?: GQ_SYSTEM_SOCKET;
+	}
+	gpuquotad.serves_all = root;
+	ret = gq_site_init(&gpuquotad.site, options.policy ?: named_policy, options.socket, error);
+	if (ret)
+		return ret;
+
+	if (options.state_dir)
+		return gq_path_resolve(options.state_dir, gpuquotad.state_dir, error);
+	if (!gq_site_state_dir(!strcmp(gpuquotad.site.socket, GQ_SYSTEM_SOCKET),
+			       gpuquotad.state_dir))
+		gpuquotad.state_dir[0] = '\0';
+	return 0;
+}
+
+static bool is_idle(void)
+{
+	if (peers_were_seen() || !list_empty(&processes) || jobs_are_running())
+		busy_at = gq_now_ms();
+	return gq_now_ms() - busy_at >= IDLE_MS;
+}
+
+static int tick(sd_event_source *source, uint64_t usec, void *arg)
+{
+	lives_tick();
+	processes_tick();
+	jobs_tick();
+	probe_tick();
+	watch_tick();
+	listener_tick();
+	peers_wake();
+
+	if (listener_is_superseded()) {
+		log_line("another daemon has taken over %s", gpuquotad.site.socket);
+		return sd_event_exit(gpuquotad.event, EXIT_FAILURE);
+	}
+	if (gpuquotad.personal && is_idle())
+		return sd_event_exit(gpuquotad.event, EXIT_SUCCESS);
+	sd_event_now(gpuquotad.event, CLOCK_MONOTONIC, &usec);
+	sd_event_source_set_time(source, usec + UINT64_C(1000) * (TICK_MS - 10));
+	return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+}
+
+static int signalled(sd_event_source *source, const struct signalfd_siginfo *info, void *arg)
+{
+	if (info->ssi_signo != SIGHUP)
+		return sd_event_exit(gpuquotad.event, EXIT_SUCCESS);
+	control_reload();
+	return 0;
+}
+
+static int loop_init(struct gq_error *error)
+{
+	static const int signals[] = { SIGTERM, SIGINT, SIGHUP };
+	int ret = sd_event_default(&gpuquotad.event);
+
+	for (size_t i = 0; ret >= 0 && i < ARRAY_SIZE(signals); i++)
+		ret = sd_event_add_signal(gpuquotad.event, NULL, signals[i], signalled, NULL);
+	if (ret >= 0)
+		ret = sd_event_add_time(gpuquotad.event, NULL, CLOCK_MONOTONIC, 0, 10000, tick,
+					NULL);
+	if (ret >= 0)
+		ret = peers_init() ?: works_init();
+	return ret ? gq_fail(error, ret, "cannot set up the event loop: %s", strerror(-ret)) : 0;
+}
+
+static int start(const struct options *options, struct gq_error *error)
+{
+	int ret;
+
+	detach_begin();
+	ret = site_choose(*options, error) ?: listener_lock(error) ?: loop_init(error);
+	if (ret)
+		return ret;
+	detach_folder();
+
+	busy_at = gpuquotad.started_at = gq_now_ms();
+	probe_start();
+	config_init();
+	roster_open(restore);
+	ret = listener_open(error);
+	if (ret)
+		return ret;
+	log_line("listening at %s", gpuquotad.site.socket);
+	detach_finish();
+	return 0;
+}
+
+/* Processes that are still running keep their records, for the next daemon. */
+static void stop(void)
+{
+	bool for_good = gpuquotad.personal && list_empty(&processes) && list_empty(&jobs);
+
+	jobs_tick();
+	if (for_good && !listener_is_superseded())
+		roster_discard();
+	listener_close(for_good);
+}
+
+int main(int argc, char **argv)
+{
+	struct options options = { 0 };
+	struct gq_error error;
+	int ret;
+
+	if (argc == 2 && !strcmp(argv[1], SAMPLE_OPTION))
+		return sample_main();
+	options_parse(argc, argv, &options);
+
+	ret = start(&options, &error);
+	/* Of the personal daemons started together one wins, which is all that was asked. */
+	if (ret == -EADDRINUSE && gpuquotad.personal)
+		return EXIT_SUCCESS;
+	if (ret) {
+		fprintf(stderr, "%s%s\n", gpuquotad.personal ? "" : "gpuquotad: ", error.text);
+		return EXIT_FAILURE;
+	}
+
+	ret = sd_event_loop(gpuquotad.event);
+	if (ret < 0)
+		log_line("the event loop failed: %s", strerror(-ret));
+	stop();
+	return ret ? EXIT_FAILURE : EXIT_SUCCESS;
+}

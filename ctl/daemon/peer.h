@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Connections. The kernel says who each peer is. No send ever waits, so a peer that stops reading
+ * loses only its own connection.
+ */
+#pragma once
+
+#include <sys/socket.h>
+#include <systemd/sd-event.h>
+
+#include "core/list.h"
+#include "core/wire.h"
+
+union packet {
+	char json[sizeof(struct gq_join) + 2048]; /* the margin is for later versions' fields */
+	struct gq_request request;
+	struct gq_join join;
+};
+
+struct peer {
+	sd_event_source *source;
+	struct ucred cred;
+	struct gq_page *page;    /* between HELLO and JOIN */
+	struct process *process; /* after JOIN */
+
+	struct list parked_node;
+	union packet *parked; /* the request that is put off */
+	size_t parked_len;
+	int64_t parked_at;
+};
+
+/* What a handler of requests returns, besides -errno, which also closes the connection. */
+enum {
+	PEER_SERVED = 0,
+	PEER_PARK, /* call me again with this request when something has changed, or at a tick */
+	PEER_CLOSE,
+};
+
+/* Takes over @fd. */
+void peer_add(int fd);
+void peer_close(struct peer *peer);
+int peer_send(struct peer *peer, const void *buf, size_t len, int passed_fd);
+
+/* For how long the request being handled has been put off; -1 the first time round. */
+int64_t peer_waited_ms(const struct peer *peer);
+
+bool peer_is_served(const struct peer *peer);
+
+int peers_init(void);
+
+/* Whether there has been any connection since the last call. */
+bool peers_were_seen(void);
+
+/* Has parked requests tried again, from the loop. */
+void peers_wake(void);

@@ -1,0 +1,284 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/process.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "ctl/daemon/config.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/peer.h"
+#include "ctl/daemon/probe.h"
+
+/* A live shim is back well within this. */
+#define REJOIN_MS 2000
+/* How often NVML is asked about a process that it lists and that stays away. */
+#define RECHECK_MS 10000
+
+struct list processes = LIST_INIT(processes);
+static void *by_life; /* a tsearch() tree of their struct life */
+
+static int life_compare(const void *left, const void *right)
+{
+	const struct life *a = left, *b = right;
+
+	return a->pid - b->pid ?: (a->start > b->start) - (a->start < b->start);
+}
+
+struct process *process_find(pid_t pid, uint64_t start)
+{
+	struct life wanted = { .pid = pid, .start = start };
+	struct life **found = tfind(&wanted, &by_life, life_compare);
+
+	return found ? container_of(*found, struct process, life) : NULL;
+}
+
+static struct roster_record record_of(const struct process *process, enum roster_type type)
+{
+	return (struct roster_record){
+		.type = type,
+		.pid = process->life.pid,
+		.start = process->life.start,
+		.uid = process->user->identity.user.id,
+		.job = process->job ? process->job->id : 0,
+	};
+}
+
+/* The ledger calls this before the change can reach a reply. */
+static void grant_record(struct gq_client *client, unsigned int device)
+{
+	struct process *process = container_of(client, struct process, client);
+	const struct gq_holding *holding = &client->holdings[device];
+	struct roster_record record;
+
+	if (process->grant_cells[device]) {
+		roster_at(process->grant_cells[device])->bytes = holding->granted;
+	} else if (holding->granted) {
+		record = record_of(process, ROSTER_GRANT);
+		record.bytes = holding->granted;
+		record.gpu_uuid = gpu_of(holding)->uuid;
+		record.gpu_index = gpu_of(holding)->index;
+		record.gpu_capacity = holding->gpu->capacity;
+		process->grant_cells[device] = roster_add(&record);
+		process->asked |= UINT64_C(1) << device;
+	}
+}
+
+static int accounts_assign(struct process *process, struct user *user)
+{
+	size_t room = 1 + user->identity.group_count, count = 0;
+	struct gq_account **accounts;
+	struct job *job;
+	int ret;
+
+	for (job = process->job; job; job = job->parent)
+		room++;
+	accounts = calloc(room, sizeof(void *));
+	if (!accounts)
+		return -ENOMEM;
+
+	for (job = process->job; job; job = job->parent)
+		accounts[count++] = &job->account;
+	accounts[count++] = &user->account;
+	count += user_pools(user, accounts + count);
+	ret = gq_client_set_accounts(&process->client, accounts, count);
+	free(accounts);
+	if (ret)
+		return ret;
+	process->user = user;
+	process->client.self.quota = user->process_quota;
+	return 0;
+}
+
+int process_set_user(struct process *process, struct user *user)
+{
+	int ret = accounts_assign(process, user);
+
+	if (!ret)
+		roster_at(process->cell)->uid = user->identity.user.id;
+	return ret;
+}
+
+static void process_enforce(struct process *process)
+{
+	uint64_t flags = 0;
+
+	if (gq_policy_on_daemon_down(config_policy()) == GQ_DOWN_DENY)
+		flags |= GQ_PAGE_DENY;
+	if (config_is_unusable())
+		flags |= GQ_PAGE_NO_POLICY;
+	if (process->client.page)
+		gq_poke(process->client.page->flags, flags);
+	gq_client_enforce(&process->client);
+}
+
+void processes_apply_policy(const struct user *user)
+{
+	struct process *process;
+
+	list_for_each(process, &processes, node)
+		if ((!user || process->user == user) && accounts_assign(process, process->user))
+			log_line("out of memory: pid %d keeps its old limits", process->life.pid);
+	list_for_each(process, &processes, node)
+		if (!user || process->user == user)
+			process_enforce(process);
+}
+
+static void gpus_put(const struct gq_holding *holdings, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		gpu_put(gpu_of(&holdings[i]));
+}
+
+static int holdings_make(struct gq_holding *holdings, const struct gq_wire_device *devices,
+			 unsigned int count)
+{
+	uint64_t total = 0;
+
+	for (unsigned int i = 0; i < count; i++)
+		total = add_ceil(total, devices[i].charged);
+	if (total > GQ_CLIENT_BYTES_MAX)
+		return -ERANGE;
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct gpu *gpu = gpu_get(&devices[i]);
+
+		if (!gpu) {
+			gpus_put(holdings, i);
+			return -ENOSPC;
+		}
+		holdings[i] = (struct gq_holding){ &gpu->books, devices[i].charged };
+	}
+	return 0;
+}
+
+static void holdings_replace(struct process *process, const struct gq_holding *holdings,
+			     unsigned int count, struct gq_page *page)
+{
+	struct gq_client *client = &process->client;
+	uint32_t old_cells[GQ_DEVICES_MAX];
+
+	/* The page is about to go, with its crest. */
+	if (client->page) {
+		gq_account_observe(&process->user->account);
+		munmap(client->page, GQ_PAGE_SIZE);
+	}
+	gpus_put(client->holdings, client->device_count);
+	gq_client_set_holdings(client, holdings, count, page);
+
+	/* New records first: if we die in between, too much is charged rather than too little. */
+	memcpy(old_cells, process->grant_cells, sizeof(old_cells));
+	memset(process->grant_cells, 0, sizeof(old_cells));
+	process->asked = 0;
+	for (unsigned int i = 0; i < count; i++)
+		grant_record(client, i);
+	for (unsigned int i = 0; i < GQ_DEVICES_MAX; i++)
+		roster_remove(&old_cells[i]);
+	peers_wake();
+}
+
+int process_set_holdings(struct process *process, const struct gq_wire_device *devices,
+			 unsigned int count, struct gq_page *page)
+{
+	struct gq_holding holdings[GQ_DEVICES_MAX];
+	int ret = holdings_make(holdings, devices, count);
+
+	if (ret)
+		return ret;
+	holdings_replace(process, holdings, count, page);
+	process_enforce(process);
+	return 0;
+}
+
+static void process_end(struct process *process)
+{
+	static const struct gq_holding none;
+
+	if (process->peer)
+		peer_close(process->peer);
+	holdings_replace(process, &none, 0, NULL);
+	gq_client_release(&process->client);
+	job_put(process->job);
+	roster_remove(&process->cell);
+	life_unwatch(&process->life);
+	tdelete(&process->life, &by_life, life_compare);
+	list_del(&process->node);
+	free(process);
+}
+
+static void process_died(struct life *life)
+{
+	process_end(container_of(life, struct process, life));
+}
+
+int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
+		struct process **added)
+{
+	struct process *process = calloc(1, sizeof(*process));
+	struct roster_record record;
+	int ret;
+
+	if (!process)
+		return -ENOMEM;
+	gq_client_init(&process->client);
+	process->client.changed = grant_record;
+	process->job = job_get(job);
+	process_disconnect(process);
+	list_add(&processes, &process->node);
+
+	ret = life_watch(&process->life, pid, start, process_died);
+	if (!ret && !tsearch(&process->life, &by_life, life_compare))
+		ret = -ENOMEM;
+	ret = ret ?: accounts_assign(process, user);
+	if (ret) {
+		process_end(process);
+		return ret;
+	}
+	record = record_of(process, ROSTER_PROCESS);
+	process->cell = roster_add(&record);
+	*added = process;
+	return 0;
+}
+
+void process_disconnect(struct process *process)
+{
+	process->peer = NULL;
+	process->lost_at = gq_now_ms();
+	process->excused_until = process->lost_at + REJOIN_MS;
+}
+
+bool process_is_unconfirmed(const struct process *process)
+{
+	return !process->peer && gq_now_ms() - process->lost_at < REJOIN_MS + 2 * PARK_MS;
+}
+
+/* Whether a disconnected process has to be taken for one that no longer uses a GPU. */
+static bool process_has_left(struct process *process, int64_t now)
+{
+	struct task_stat stat;
+	enum probe_answer answer;
+
+	/* A stopped process cannot rejoin, and NVML may not be there to speak for it. */
+	task_stat(process->life.pid, &stat);
+	if (task_is_stopped(&stat))
+		process->excused_until = now + REJOIN_MS;
+	if (now < process->excused_until)
+		return false;
+
+	answer = probe_lists(process->life.pid, process->excused_until);
+	if (answer == PROBE_LISTED)
+		process->excused_until = now + RECHECK_MS;
+	return answer == PROBE_UNLISTED;
+}
+
+void processes_tick(void)
+{
+	struct process *process, *next;
+	int64_t now = gq_now_ms();
+
+	list_for_each_safe(process, next, &processes, node)
+		if (!process->peer && process_has_left(process, now))
+			process_end(process);
+}

@@ -1,0 +1,247 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/status.h"
+
+#include <time.h>
+
+#include "ctl/daemon/config.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/probe.h"
+#include "ctl/daemon/process.h"
+
+#define STATUS_VERSION 1
+
+static void put(json_t *object, const char *key, json_t *value)
+{
+	json_object_set_new(object, key, value);
+}
+
+static void put_count(json_t *object, const char *key, uint64_t count)
+{
+	put(object, key, json_integer((json_int_t)min_u64(count, INT64_MAX)));
+}
+
+static void put_limit(json_t *object, const char *key, uint64_t max)
+{
+	if (max == GQ_UNLIMITED)
+		put(object, key, json_null());
+	else
+		put_count(object, key, max);
+}
+
+/* Appends an empty object to @list, and returns it. */
+static json_t *row_add(json_t *list)
+{
+	json_t *row = json_object();
+
+	return json_array_append_new(list, row) ? NULL : row;
+}
+
+static json_t *list_put(json_t *object, const char *key)
+{
+	put(object, key, json_array());
+	return json_object_get(object, key);
+}
+
+static void limit_add(json_t *list, const struct gq_limit *limit, uint32_t ppm, uint32_t line)
+{
+	json_t *row = row_add(list);
+
+	put(row, "key", json_string(gq_limit_name(limit)));
+	put_limit(row, "max", ppm ? GQ_UNLIMITED : limit->max);
+	put(row, "percent", ppm ? json_real(ppm / 1e4) : json_null());
+	put_count(row, "line", line);
+}
+
+static void quota_add(json_t *list, const struct gq_quota *quota)
+{
+	if (quota->total.max != GQ_UNLIMITED)
+		limit_add(list, &quota->total, 0, quota->total.line);
+	if (quota->per_gpu.max == GQ_UNLIMITED)
+		return;
+	if (quota->per_gpu.max || !quota->share_ppm)
+		limit_add(list, &quota->per_gpu, 0, quota->per_gpu.line);
+	if (quota->share_ppm)
+		limit_add(list, &quota->per_gpu, quota->share_ppm, quota->share_line);
+}
+
+static void account_put(json_t *row, const struct gq_account *account)
+{
+	uint64_t current = gq_account_current(account, GQ_ALL_GPUS);
+
+	put_count(row, "current", current);
+	put_count(row, "peak", max_u64(account->peak, current));
+	put_limit(row, "max", account->quota.total.max);
+	put_count(row, "refusals", account->refusals);
+}
+
+static void gpus_add(json_t *list)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+	unsigned int count = gpus_list(gpus);
+
+	for (unsigned int i = 0; i < count; i++) {
+		char uuid[GQ_UUID_TEXT_SIZE];
+		json_t *row = row_add(list);
+		const struct user *user;
+		uint64_t current = 0;
+
+		list_for_each(user, &users, node)
+			current += gq_account_current(&user->account, &gpus[i]->books);
+		put_count(row, "index", gpus[i]->index);
+		put(row, "uuid", json_string(gq_uuid_format(&gpus[i]->uuid, uuid)));
+		put(row, "name", json_string(gpus[i]->name));
+		put_count(row, "capacity", gpus[i]->books.capacity);
+		put_count(row, "current", current);
+		put_count(row, "booked", 0);
+		put(row, "utilization", json_null());
+	}
+}
+
+static void user_add(json_t *list, const struct user *user)
+{
+	json_t *row = row_add(list), *limits;
+
+	put(row, "name", json_string(user->name));
+	put_count(row, "uid", user->identity.user.id);
+	put(row, "mode", json_string("enforce"));
+	account_put(row, &user->account);
+	if (config_is_unusable())
+		put_count(row, "max", 0);
+	put_count(row, "would_refuse", 0);
+	limits = list_put(row, "limits");
+	quota_add(limits, &user->account.quota);
+	quota_add(limits, &user->process_quota);
+}
+
+static void users_add(json_t *list, const struct user *caller)
+{
+	struct user *user;
+
+	list_for_each(user, &users, node) {
+		struct gq_account *account = &user->account;
+
+		gq_account_observe(account);
+		if (user == caller || !list_empty(&account->members) || account->peak ||
+		    account->refusals)
+			user_add(list, user);
+	}
+}
+
+static void groups_add(json_t *list)
+{
+	const struct group *group;
+
+	list_for_each(group, &groups, node) {
+		json_t *row;
+
+		if (gq_quota_is_unlimited(&group->account.quota))
+			continue;
+		row = row_add(list);
+		put(row, "name", json_string(group->name));
+		put_count(row, "gid", group->gid);
+		account_put(row, &group->account);
+		/* Windows are observed user by user, which gives no peak of several users' sum. */
+		json_object_del(row, "peak");
+		quota_add(list_put(row, "limits"), &group->account.quota);
+	}
+}
+
+json_t *status_job(const struct job *job)
+{
+	json_t *row = json_object();
+
+	put(row, "id", json_string(job->name));
+	put(row, "user", json_string(job->user->name));
+	account_put(row, &job->account);
+	return row;
+}
+
+static json_t *time_json(time_t when)
+{
+	char text[32];
+	struct tm parts;
+
+	strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&when, &parts));
+	return json_string(text);
+}
+
+static uint64_t holding_peak(const struct gq_client *client, unsigned int device)
+{
+	return client->page ?
+		       min_u64(gq_peek(client->page->devices[device].peak), GQ_CLIENT_BYTES_MAX) :
+		       0;
+}
+
+static void holding_add(json_t *list, const struct process *process, unsigned int device,
+			const struct task_stat *stat)
+{
+	const struct gq_client *client = &process->client;
+	uint64_t current = gq_holding_current(client, device);
+	json_t *row = row_add(list), *flags;
+
+	put_count(row, "pid", process->life.pid);
+	put(row, "user", json_string(process->user->name));
+	put_count(row, "gpu", gpu_of(&client->holdings[device])->index);
+	put(row, "command", json_string(stat->command));
+	put(row, "started", time_json(task_start_time(process->life.start)));
+	put(row, "job", process->job ? json_string(process->job->name) : json_null());
+	put(row, "container", json_null());
+	put_count(row, "current", current);
+	put_count(row, "peak", max_u64(holding_peak(client, device), current));
+	put(row, "tracked", json_true());
+
+	flags = list_put(row, "flags");
+	if (gq_client_is_over(client))
+		json_array_append_new(flags, json_string("over"));
+	if (task_is_stopped(stat))
+		json_array_append_new(flags, json_string("stopped"));
+}
+
+static void processes_add(json_t *list)
+{
+	struct process *process;
+
+	list_for_each(process, &processes, node) {
+		struct task_stat stat;
+
+		/* What was freed since the last drain must not count as being over. */
+		gq_client_enforce(&process->client);
+		task_stat(process->life.pid, &stat);
+		for (unsigned int i = 0; i < process->client.device_count; i++)
+			if (process->asked >> i & 1 || holding_peak(&process->client, i))
+				holding_add(list, process, i, &stat);
+	}
+}
+
+json_t *status_header(void)
+{
+	const char *others[] = { roster_warning(), probe_warning() };
+	json_t *status = json_object(), *warnings;
+	char policy[PATH_MAX];
+
+	gq_text_copy(policy, gpuquotad.site.policy, sizeof(policy));
+	put_count(status, "version", STATUS_VERSION);
+	put(status, "policy", *policy ? json_string(policy) : json_null());
+
+	warnings = list_put(status, "warnings");
+	config_warnings(warnings);
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (others[i])
+			json_array_append_new(warnings, json_string(others[i]));
+	return status;
+}
+
+json_t *status_build(const struct user *caller)
+{
+	json_t *status = status_header(), *list;
+	const struct job *job;
+
+	gpus_add(list_put(status, "gpus"));
+	users_add(list_put(status, "users"), caller);
+	groups_add(list_put(status, "groups"));
+	list = list_put(status, "jobs");
+	list_for_each(job, &jobs, node)
+		json_array_append_new(list, status_job(job));
+	processes_add(list_put(status, "processes"));
+	return status;
+}

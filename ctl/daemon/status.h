@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* The books as JSON. Scripts rely on it: fields may be added, never removed or changed. */
+#pragma once
+
+#include <jansson.h>
+
+#include "ctl/daemon/job.h"
+
+/* "version", "policy" and "warnings". */
+json_t *status_header(void);
+
+/* Lists @caller even if they have never used a GPU, so that they see their limits. */
+json_t *status_build(const struct user *caller);
+
+json_t *status_job(const struct job *job);

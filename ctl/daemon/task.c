@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: MIT */
+/* Only files that the kernel serves without the process's memory lock: a hung driver holds that. */
+#include "ctl/daemon/task.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/file.h"
+#include "core/size.h"
+#include "ctl/daemon/daemon.h"
+
+static struct list polled_lives = LIST_INIT(polled_lives);
+
+/* The caller frees it. */
+static char *task_file(pid_t pid, const char *name)
+{
+	struct gq_error error;
+	struct gq_file file;
+	char path[64];
+
+	gq_format(path, sizeof(path), "/proc/%d/%s", pid, name);
+	return gq_file_read(path, GQ_MIB, &file, &error) ? NULL : file.data;
+}
+
+/* Fields count from 1, as in proc(5). @state is the third. */
+static uint64_t stat_field(const char *state, int field)
+{
+	for (int i = 3; state && i < field; i++)
+		state = strchr(state + 1, ' ');
+	return state ? strtoull(state, NULL, 10) : 0;
+}
+
+int task_stat(pid_t pid, struct task_stat *stat)
+{
+	char *text = task_file(pid, "stat");
+	/* The command can hold anything, parentheses too. */
+	char *open = text ? strchr(text, '(') : NULL, *close = open ? strrchr(open, ')') : NULL;
+	int ret = close && strlen(close) > 2 ? 0 : -ESRCH;
+
+	*stat = (struct task_stat){ .command = "?" };
+	if (!ret) {
+		*close = '\0';
+		gq_text_copy(stat->command, open + 1, sizeof(stat->command));
+		stat->state = close[2];
+		stat->parent = (pid_t)stat_field(close + 2, 4);
+		stat->start = stat_field(close + 2, 22);
+		/* A zombie with threads is only a main thread that has left before the others. */
+		if (stat->state == 'Z' && stat_field(close + 2, 20) > 1)
+			stat->state = 'S';
+	}
+	free(text);
+	return ret;
+}
+
+bool task_is_stopped(const struct task_stat *stat)
+{
+	return stat->state == 'T' || stat->state == 't';
+}
+
+time_t task_start_time(uint64_t start)
+{
+	struct timespec now, uptime;
+	int64_t booted_ms;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	clock_gettime(CLOCK_BOOTTIME, &uptime);
+	booted_ms = (now.tv_sec - uptime.tv_sec) * 1000 + (now.tv_nsec - uptime.tv_nsec) / 1000000;
+	return (booted_ms + (int64_t)start * 1000 / sysconf(_SC_CLK_TCK)) / 1000;
+}
+
+uid_t task_real_uid(pid_t pid, uid_t fallback)
+{
+	char *text = task_file(pid, "status");
+	const char *line = text ? strstr(text, "\nUid:") : NULL;
+	uid_t uid = line ? strtoul(line + strlen("\nUid:"), NULL, 10) : fallback;
+
+	free(text);
+	return uid;
+}
+
+static bool life_is_over(const struct life *life)
+{
+	struct task_stat stat;
+
+	/* /proc can hide a live process, and we can be out of descriptors. */
+	if (task_stat(life->pid, &stat))
+		return kill(life->pid, 0) && errno == ESRCH;
+	return stat.state == 'Z' || stat.state == 'X' || (life->start && stat.start != life->start);
+}
+
+static int life_pidfd_ready(sd_event_source *source, int fd, uint32_t events, void *arg)
+{
+	struct life *life = arg;
+
+	life->ended(life);
+	return 0;
+}
+
+int life_watch(struct life *life, pid_t pid, uint64_t start, void (*ended)(struct life *life))
+{
+	int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
+
+	*life = (struct life){ .pid = pid, .start = start, .ended = ended };
+	list_init(&life->polled);
+	if (pidfd < 0 || source_add(&life->source, pidfd, life_pidfd_ready, life))
+		list_add(&polled_lives, &life->polled);
+	else /* A request that follows a death must find the memory released. */
+		sd_event_source_set_priority(life->source, SD_EVENT_PRIORITY_IMPORTANT);
+
+	/* Checked after the open, so that the pidfd is known to be of this process. */
+	if (pid > 0 && !life_is_over(life))
+		return 0;
+	life_unwatch(life);
+	return -ESRCH;
+}
+
+void life_unwatch(struct life *life)
+{
+	life->source = sd_event_source_unref(life->source);
+	list_del(&life->polled);
+}
+
+void lives_tick(void)
+{
+	struct life *life, *next;
+
+	list_for_each_safe(life, next, &polled_lives, polled)
+		if (life_is_over(life))
+			life->ended(life);
+}

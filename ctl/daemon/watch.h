@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Applying the policy file when it is saved, and never while it is half written. */
+#pragma once
+
+/* Watches the folders where the file's path leads now. Call it before reading the file. */
+void watch_renew(void);
+
+/* Notices a folder that has come (back) into being. */
+void watch_tick(void);
+
+/* Why saving the file does not apply it, or NULL. */
+const char *watch_warning(void);
