@@ -69,6 +69,7 @@ $(BUILD)/obj/%.o: %.S Makefile | prerequisites
 	$(COMPILE)
 
 prerequisites:
+	@CC='$(CC)' PKG_CONFIG='$(PKG_CONFIG)' tests/packages.sh name build
 
 clean: ## remove the output folder
 	rm -rf $(BUILD)

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: MIT */
+/* gpuquota: one file for each verb. Data goes to stdout, complaints to stderr. */
+#pragma once
+
+#include <getopt.h>
+#include <jansson.h>
+
+#include "core/site.h"
+
+#define EXIT_USAGE 2
+
+struct verb {
+	const char *name;
+	const char *summary;
+	const char *help;
+	int (*main)(int argc, char **argv);
+};
+
+extern const struct verb verb_status, verb_run, verb_check, verb_reload;
+
+/* Prints "gpuquota: ...", cleaned, and returns @status. */
+int complain(int status, const char *fmt, ...) PRINTF(2, 3);
+
+/* The same with a pointer to @verb's help. Returns EXIT_USAGE. */
+int complain_usage(const struct verb *verb, const char *fmt, ...) PRINTF(2, 3);
+
+/* getopt_long() that serves -h and --help, and exits on them and on wrong usage. */
+int option_next(const struct verb *verb, int argc, char **argv, const char *letters,
+		const struct option *options);
+
+/* clang-format off */
+#define OPTIONS_END { "help", no_argument, NULL, 'h' }, { 0 }
+/* clang-format on */
+
+/* Finds the site, and fails if the variables name another than the system's that governs. */
+int site_find(struct gq_site *site, struct gq_error *error);
+
+/**
+ * daemon_ask() - send @request, which is used up, and wait for the reply
+ * @start: start a personal daemon if none listens
+ *
+ * Returns the reply, or NULL with the cause in @error, be it ours or the daemon's.
+ */
+json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, struct gq_error *error);
+
+/* Adds to a reply's "warnings" if its daemon serves another policy than @site names. */
+void policy_mismatch_warn(const struct gq_site *site, json_t *reply);
+
+static inline const char *field_text(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}
+
+static inline json_int_t field_number(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}

@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: MIT */
+/* Finding the daemon and asking it. */
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/host.h"
+#include "core/wire.h"
+#include "ctl/cli/cli.h"
+
+/* The daemon itself waits up to 2 s for look-ups. */
+#define REPLY_MS (2 * GQ_PATIENCE_MS)
+#define RETRY_MS 20
+
+static bool paths_differ(const char *a, const char *b)
+{
+	char resolved_a[PATH_MAX], resolved_b[PATH_MAX];
+	struct gq_error ignored;
+
+	return gq_path_resolve(a, resolved_a, &ignored) ||
+	       gq_path_resolve(b, resolved_b, &ignored) || strcmp(resolved_a, resolved_b) != 0;
+}
+
+static int variable_check(const char *name, const char *system_path, struct gq_error *error)
+{
+	const char *value = gq_getenv(name);
+
+	if (!value || !paths_differ(value, system_path))
+		return 0;
+	return gq_fail(error, -EPERM,
+		       "%s names %s, but the system daemon governs this machine, with %s; unset it",
+		       name, value, system_path);
+}
+
+int site_find(struct gq_site *site, struct gq_error *error)
+{
+	int ret = gq_site_find(site, error);
+
+	if (ret || !site->system)
+		return ret;
+	return variable_check(GQ_ENV_POLICY, site->policy, error) ?:
+		       variable_check(GQ_ENV_SOCKET, site->socket, error);
+}
+
+void policy_mismatch_warn(const struct gq_site *site, json_t *reply)
+{
+	const char *served = field_text(reply, "policy");
+	struct gq_error warning;
+
+	if (site->system || !*site->policy || (served && !paths_differ(served, site->policy)))
+		return;
+	gq_fail(&warning, 0, "%s is not in force: the daemon at %s serves %s", site->policy,
+		site->socket, served ?: "no policy");
+	json_array_insert_new(json_object_get(reply, "warnings"), 0, json_string(warning.text));
+}
+
+static int exchange(const char *socket, const char *request, json_t **reply)
+{
+	int fd = gq_connect(socket), reply_fd = -1, ret;
+	char mark;
+	FILE *in;
+
+	if (fd < 0)
+		return fd;
+	ret = gq_send(fd, request, strlen(request), -1);
+	ret = ret ?: gq_wait_readable(fd, gq_now_ms() + REPLY_MS);
+	ret = ret ?: (int)gq_receive(fd, &mark, 1, &reply_fd);
+	close(fd);
+	if (ret < 0)
+		return ret;
+
+	/* Through stdio: json_loadfd() makes a system call for every byte. */
+	in = fdopen(reply_fd, "r");
+	*reply = in ? json_loadf(in, 0, NULL) : NULL;
+	if (in)
+		fclose(in);
+	return json_is_object(*reply) ? 0 : -EPROTO;
+}
+
+static bool is_absent(int ret)
+{
+	return ret == -ENOENT || ret == -ECONNREFUSED;
+}
+
+/* A daemon may be restarting, or leaving for want of work just as we come. */
+static int exchange_patiently(const struct gq_site *site, const char *request, bool start,
+			      json_t **reply, struct gq_error *error)
+{
+	int64_t deadline = gq_now_ms() + GQ_PATIENCE_MS;
+
+	for (;;) {
+		int ret = exchange(site->socket, request, reply);
+		bool transient =
+			is_absent(ret) || ret == -ECONNRESET || ret == -EPIPE || ret == -EAGAIN;
+
+		if (!ret)
+			return 0;
+		if (ret == -ETIMEDOUT)
+			return gq_fail(error, ret, "the daemon at %s is not answering",
+				       site->socket);
+		if (!transient || gq_now_ms() >= deadline)
+			return gq_fail(error, ret, "the daemon at %s is down: %s", site->socket,
+				       strerror(-ret));
+
+		if (!start || site->system || !is_absent(ret)) {
+			poll(NULL, 0, RETRY_MS);
+			continue;
+		}
+		ret = gq_daemon_start(site, "/proc/self/exe", error);
+		if (ret)
+			return ret;
+	}
+}
+
+json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, struct gq_error *error)
+{
+	char *text = json_dumps(request, JSON_COMPACT);
+	json_t *reply = NULL;
+	int ret = text ? gq_site_prepare(site, error) : gq_fail(error, -ENOMEM, "out of memory");
+
+	json_decref(request);
+	if (text && !ret)
+		ret = exchange_patiently(site, text, start, &reply, error);
+	free(text);
+
+	if (!ret && field_text(reply, "error"))
+		ret = gq_fail(error, -EREMOTE, "%s", field_text(reply, "error"));
+	if (!ret)
+		return reply;
+	json_decref(reply);
+	return NULL;
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* gpuquota reload. */
+#include <stdlib.h>
+
+#include "ctl/cli/cli.h"
+
+static int reload_main(int argc, char **argv)
+{
+	static const struct option options[] = { OPTIONS_END };
+	struct gq_error error;
+	struct gq_site site;
+	json_t *reply, *warning;
+	bool has_policy;
+	size_t i;
+
+	option_next(&verb_reload, argc, argv, ":h", options);
+	if (optind < argc)
+		return complain_usage(&verb_reload, "unexpected argument '%s'", argv[optind]);
+	if (site_find(&site, &error))
+		return complain(EXIT_FAILURE, "%s", error.text);
+	reply = daemon_ask(&site, json_pack("{ss}", "verb", "reload"), true, &error);
+	if (!reply)
+		return complain(EXIT_FAILURE, "%s", error.text);
+
+	policy_mismatch_warn(&site, reply);
+	json_array_foreach(json_object_get(reply, "warnings"), i, warning)
+		complain(0, "warning: %s", json_string_value(warning) ?: "");
+	has_policy = field_text(reply, "policy");
+	json_decref(reply);
+	return has_policy ?
+		       EXIT_SUCCESS :
+		       complain(EXIT_FAILURE, "there is no policy to reload; set " GQ_ENV_POLICY);
+}
+
+const struct verb verb_reload = {
+	.name = "reload",
+	.summary = "re-read the policy and group memberships",
+	.help = "Usage: gpuquota reload\n"
+		"\n"
+		"Has the daemon re-read the policy, the users' groups and the list of GPUs, and\n"
+		"returns once the new limits hold for running jobs. Nobody is signalled: a job above\n"
+		"a lowered limit keeps what it has. A broken file changes nothing, and exits with 1.\n"
+		"\n"
+		"Example:\n"
+		"  sudo usermod -aG phd alice && gpuquota reload\n",
+	.main = reload_main,
+};

@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: MIT */
+/* gpuquota status: the daemon's JSON, narrowed and printed. */
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ctl/cli/cli.h"
+#include "ctl/cli/tables.h"
+
+struct options {
+	bool json;
+	const char *user, *gpu;
+};
+
+/* A string or a number, against a word from the command line. */
+static bool field_is(const json_t *row, const char *key, const char *word)
+{
+	char number[24];
+
+	gq_format(number, sizeof(number), "%" JSON_INTEGER_FORMAT, field_number(row, key));
+	return !strcmp(field_text(row, key) ?: number, word);
+}
+
+static void rows_keep(json_t *status, const char *list, const char *key, const char *word)
+{
+	json_t *rows = json_object_get(status, list);
+
+	for (size_t i = json_array_size(rows); i--;)
+		if (!field_is(json_array_get(rows, i), key, word))
+			json_array_remove(rows, i);
+}
+
+/* Copies the @wanted field of the row of @list that has @word there or under @alias. */
+static bool row_resolve(const json_t *status, const char *list, const char *wanted,
+			const char *alias, const char *word, char out[64])
+{
+	json_t *row;
+	size_t i;
+
+	json_array_foreach(json_object_get(status, list), i, row) {
+		if (!field_is(row, wanted, word) && !field_is(row, alias, word))
+			continue;
+		if (field_text(row, wanted))
+			return gq_format(out, 64, "%s", field_text(row, wanted));
+		return gq_format(out, 64, "%" JSON_INTEGER_FORMAT, field_number(row, wanted));
+	}
+	return false;
+}
+
+static int narrow_to_user(json_t *status, const char *word)
+{
+	char name[64] = "";
+
+	/* A real user who has used no GPU has no rows, which is no fault. */
+	if (!row_resolve(status, "users", "name", "uid", word, name) && !getpwnam(word) &&
+	    word[strspn(word, "0123456789")])
+		return complain(EXIT_FAILURE, "unknown user '%s'", word);
+	rows_keep(status, "users", "name", name);
+	rows_keep(status, "jobs", "user", name);
+	rows_keep(status, "processes", "user", name);
+	return 0;
+}
+
+static int narrow_to_gpu(json_t *status, const char *word)
+{
+	char index[64];
+
+	if (!row_resolve(status, "gpus", "index", "uuid", word, index))
+		return complain(EXIT_FAILURE, "unknown GPU '%s'; give an index or a UUID", word);
+	rows_keep(status, "gpus", "index", index);
+	rows_keep(status, "processes", "gpu", index);
+	return 0;
+}
+
+static int status_show(json_t *status, const struct options *options)
+{
+	if ((options->user && narrow_to_user(status, options->user)) ||
+	    (options->gpu && narrow_to_gpu(status, options->gpu)))
+		return EXIT_FAILURE;
+
+	if (!options->json)
+		return tables_print(status) ? complain(EXIT_FAILURE, "cannot print the tables") : 0;
+	json_dumpf(status, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+	putchar('\n');
+	return EXIT_SUCCESS;
+}
+
+static int status_main(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "json", no_argument, NULL, 'J' },
+		{ "user", required_argument, NULL, 'u' },
+		{ "gpu", required_argument, NULL, 'g' },
+		OPTIONS_END,
+	};
+	struct options options = { 0 };
+	struct gq_error error;
+	struct gq_site site;
+	json_t *status;
+	int option, ret;
+
+	while ((option = option_next(&verb_status, argc, argv, ":hJu:g:", known)) > 0) {
+		if (option == 'J')
+			options.json = true;
+		else if (option == 'u')
+			options.user = optarg;
+		else
+			options.gpu = optarg;
+	}
+	if (optind < argc)
+		return complain_usage(&verb_status, "unexpected argument '%s'", argv[optind]);
+
+	if (site_find(&site, &error))
+		return complain(EXIT_FAILURE, "%s", error.text);
+	status = daemon_ask(&site, json_pack("{ss}", "verb", "status"), true, &error);
+	if (!status)
+		return complain(EXIT_FAILURE, "%s", error.text);
+	policy_mismatch_warn(&site, status);
+	ret = status_show(status, &options);
+	json_decref(status);
+	return ret;
+}
+
+const struct verb verb_status = {
+	.name = "status",
+	.summary = "show GPUs, users and processes (the default)",
+	.help = "Usage: gpuquota [status] [OPTION...]\n"
+		"\n"
+		"Shows who holds how much GPU memory, against which limit.\n"
+		"\n"
+		"  -u, --user USER  only this user, by name or uid\n"
+		"  -g, --gpu GPU    only this GPU, by nvidia-smi's index or by UUID\n"
+		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n"
+		"\n"
+		"Examples:\n"
+		"  watch gpuquota status --user \"$USER\"\n"
+		"  gpuquota status --json | jq '.users[] | {name, current, max}'\n",
+	.main = status_main,
+};

@@ -1,0 +1,101 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# Names or installs the Debian and Ubuntu packages that a group of make targets needs.
+#
+#   packages.sh name|install GROUP...     GROUP is build, demo, check, real or lint
+#
+# What counts is whether a thing works, not whether a package provided it, so other systems get by.
+set -eu
+
+CC=${CC:-cc}
+PKG_CONFIG=${PKG_CONFIG:-pkg-config}
+missing=
+
+has() { command -v "$1" >/dev/null; }
+module() { "$PKG_CONFIG" --exists "$1"; }
+# shellcheck disable=SC2086 # CC may carry options
+compiles() { echo "#include <$1>" | $CC -E -x c - >/dev/null; }
+imports() { python3 -c "import $1" || /usr/bin/python3 -c "import $1"; }
+installed() { dpkg-query -W -f '${Status}' "$1" | grep -q 'ok installed'; }
+
+# need PACKAGE TEST...
+need() {
+	package=$1
+	shift
+	"$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+need_group() {
+	case $1 in
+	build)
+		need gcc has "${CC%% *}"
+		need libc6-dev compiles stdio.h
+		need make has make
+		need pkg-config has "$PKG_CONFIG"
+		need libinih-dev module inih
+		need libsystemd-dev module libsystemd
+		need libjansson-dev module jansson
+		need libsmartcols-dev module smartcols
+		;;
+	demo)
+		need python3 has python3
+		;;
+	check)
+		need libcmocka-dev module cmocka
+		need python3-pytest imports pytest
+		need python3-pytest-xdist imports xdist
+		;;
+	real)
+		need gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc
+		need libc6-dev-arm64-cross installed libc6-dev-arm64-cross
+		need qemu-user has qemu-aarch64
+		need python3-venv /usr/bin/python3 -c 'import ensurepip'
+		need g++ has g++
+		;;
+	lint)
+		for tool in clang clang-format clang-tidy shellcheck scdoc; do
+			need "$tool" has "$tool"
+		done
+		need python3-venv /usr/bin/python3 -c 'import ensurepip'
+		;;
+	*)
+		echo "$0: no group '$1'" >&2
+		exit 2
+		;;
+	esac
+}
+
+give_up() {
+	echo "Missing:$missing" >&2
+	echo "On Debian or Ubuntu: sudo apt-get install$missing" >&2
+	[ -z "${1:-}" ] || echo "$1" >&2
+	exit 1
+}
+
+install_missing() {
+	has apt-get || give_up "There is no apt-get here; install their equivalents."
+	sudo=
+	if [ "$(id -u)" != 0 ]; then
+		has sudo || give_up "That needs root, and there is no sudo here."
+		sudo=sudo
+	fi
+	echo "Installing with ${sudo:+sudo }apt-get:$missing"
+	# One broken source in a machine's list must not keep us from the others.
+	$sudo apt-get update -qq || true
+	# shellcheck disable=SC2086 # a list
+	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+		$missing >/dev/null || give_up "apt-get could not install them."
+}
+
+action=$1
+shift
+for group; do
+	need_group "$group"
+done
+[ -n "$missing" ] || exit 0
+missing=" $(echo "$missing" | xargs -n 1 | sort -u | xargs)"
+if [ "$action" = install ]; then
+	install_missing
+else
+	give_up "'make demo' and 'make check' install what they need."
+fi
