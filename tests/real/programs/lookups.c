@@ -76,7 +76,7 @@ static void by_dlsym(const char *route, void *handle, const char *name)
 int main(int argc, char **argv)
 {
 	void *driver = dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL);
-	struct resolver old = { "old" }, v2 = { "v2" };
+	struct resolver old = { .route = "old" }, v2 = { .route = "v2" };
 	int (*init)(unsigned int flags);
 	char name[256];
 
