@@ -2,6 +2,8 @@
 /* One look at NVML, taken by a child of the daemon that runs the same binary. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "core/ledger.h"
 #include "core/wire.h"
 
