@@ -1,0 +1,126 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# Shows two jobs sharing a quota, and checks that each step goes as it is told.
+#
+#   demo.sh BUILD_FOLDER
+#
+# shellcheck disable=SC2016 # commands are shown as typed, and expanded when they run
+set -eu
+
+build=$(realpath "$1")
+tests=$(realpath "$(dirname "$0")/..")
+holder=
+
+fail() {
+	printf '\nThe demo failed: %s\n' "$1" >&2
+	exit 1
+}
+
+personal() { python3 -B "$tests/gpu/personal.py" "$@"; }
+
+holder_end() {
+	kill "$holder"
+	wait "$holder" || true
+	holder=
+} 2>/dev/null
+
+clean_up() {
+	trap '' HUP INT PIPE TERM
+	unset LD_PRELOAD
+	[ -z "$holder" ] || holder_end || true
+	personal stop "$folder/socket" || stuck=1
+	rm -rf "$folder"
+	[ -z "${stuck:-}" ] || exit 1
+}
+
+tell() { printf '\n# %s\n' "$1"; }
+prompt() { printf '$ %s\n' "$1"; }
+
+# show STATUS COMMAND: runs the command, which must end with that status.
+show() {
+	prompt "$2"
+	status=0
+	eval "$2" >output 2>&1 || status=$?
+	cat output
+	[ "$status" = "$1" ] || fail "that should have ended with status $1, not $status."
+}
+
+# The latest command must have printed each argument.
+printed() {
+	for text; do
+		grep -qF -- "$text" output || fail "that should have printed '$text'."
+	done
+}
+
+holder_start() {
+	prompt "$1 &"
+	: >held
+	eval "exec $1" >held 2>&1 &
+	holder=$!
+	for _ in $(seq 1200); do
+		[ ! -s held ] || break
+		kill -0 "$holder" 2>/dev/null || break
+		sleep 0.05
+	done
+	tee output <held
+}
+
+choose_gpu() {
+	if build/gpu-job name alloc=768M >output 2>&1; then
+		echo "This demo runs on this machine's GPU: $(sed -n 's/^name: //p' output)."
+		return
+	fi
+	echo "This demo runs on a simulated GPU, since no real one works here."
+	echo "($(tail -n 1 output))"
+	unset CUDA_VISIBLE_DEVICES
+	export GPUSIM_STATE="$folder/simulator" LD_LIBRARY_PATH="$folder/build/sim"
+	python3 -B "$tests/sim/simulator.py" create "$GPUSIM_STATE" 16G
+}
+
+share_a_quota() {
+	tell "A policy is an INI file. This one gives each user 1 GiB, over all their processes."
+	show 0 "printf '[default]\\nuser_mem = 1G\\n' > policy.ini"
+	show 0 'export GPUQUOTA_POLICY=$PWD/policy.ini LD_PRELOAD=$PWD/build/libgpuquota.so'
+
+	tell "gpu-job is an ordinary CUDA program. The first one takes 768 MiB and keeps it."
+	holder_start 'build/gpu-job alloc=768M sleep=60'
+	printed 'alloc=768M: ok'
+
+	tell "A second asks for 512 MiB. It gets CUDA's usual error, and is told why."
+	show 1 'build/gpu-job alloc=512M'
+	printed 'gpuquota: refused' user_mem "pid $holder" CUDA_ERROR_OUT_OF_MEMORY
+
+	tell "Who holds what?"
+	show 0 'build/gpuquota status'
+	printed "$holder" gpu-job '768 MiB'
+
+	tell "Once the first job has gone, the same request fits."
+	prompt "kill $holder"
+	holder_end || fail "the first job ended too soon."
+	show 0 'build/gpu-job alloc=512M'
+}
+
+cap_one_job() {
+	tell "'gpuquota run' caps one job, with or without a policy. The job sees a card of that size."
+	show 1 'build/gpuquota run --mem 256M -- build/gpu-job info alloc=192M alloc=128M'
+	printed 'free of 256 MiB' 'alloc=192M: ok' 'gpuquota run --mem' CUDA_ERROR_OUT_OF_MEMORY
+}
+
+obstacle=$(personal possible 2>&1) || {
+	echo "The demo cannot run: $obstacle" >&2
+	exit 1
+}
+
+# Not under TMPDIR, which may be too long for a socket's path.
+folder=$(mktemp -d /tmp/gpuquota-demo.XXXXXX)
+trap clean_up EXIT
+trap 'exit 1' HUP INT PIPE TERM
+cd "$folder"
+ln -s "$build" build
+unset LD_PRELOAD GPUQUOTA_POLICY GPUQUOTA_JOB_MEM
+export GPUQUOTA_SOCKET="$folder/socket" XDG_STATE_HOME="$folder"
+
+choose_gpu
+share_a_quota
+cap_one_job
+tell "To cap a program of your own on a real GPU: $1/gpuquota run --mem 4G -- python3 train.py"
