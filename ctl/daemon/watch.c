@@ -6,12 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 
 #define SAVED (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE)
+#define DOUBT_MS 1000
 
 enum change {
 	CHANGE_NONE,
@@ -24,8 +26,9 @@ static struct {
 	struct place {
 		int wd;
 		char name[NAME_MAX + 1];
-	} places[2];  /* of the path as given, and of the file that it leads to */
-	bool writing; /* a change has begun and is not saved yet */
+	} places[2];           /* of the path as given, and of the file that it leads to */
+	bool writing;          /* a change has begun and is not saved yet */
+	int64_t doubted_until; /* if no news comes by then, the file really was saved empty */
 	struct gq_error warning;
 } watch;
 
@@ -73,25 +76,45 @@ static enum change changes_read(int fd)
 	return last;
 }
 
+/* A truncation takes effect a while before the kernel tells us of it. */
+static bool looks_truncated(const struct gq_file *file)
+{
+	struct stat st;
+
+	return !file->len || stat(gpuquotad.site.policy, &st) || (size_t)st.st_size != file->len;
+}
+
+/*
+ * The next save may begin as we read, and half a policy or an empty one lifts limits. So the text
+ * is applied only if nothing has happened since. Returns what has.
+ */
+static enum change saved_apply(int fd)
+{
+	struct gq_error error;
+	struct gq_file file;
+	enum change change;
+	bool doubtful;
+	int ret;
+
+	watch_renew();
+	ret = gq_file_read(gpuquotad.site.policy, GQ_POLICY_SIZE_MAX, &file, &error);
+	doubtful = !ret && looks_truncated(&file);
+	change = changes_read(fd);
+
+	watch.doubted_until = doubtful ? gq_now_ms() + DOUBT_MS : 0;
+	if (change == CHANGE_NONE && !doubtful)
+		config_apply(ret ? NULL : &file, &error);
+	else if (!ret)
+		free(file.data);
+	return change;
+}
+
 static int watch_readable(sd_event_source *source, int fd, uint32_t events, void *arg)
 {
 	enum change change = changes_read(fd);
 
-	while (change == CHANGE_SAVED) {
-		struct gq_error error;
-		struct gq_file file;
-		int ret;
-
-		watch_renew();
-		ret = gq_file_read(gpuquotad.site.policy, GQ_POLICY_SIZE_MAX, &file, &error);
-		/* The next save may have emptied the file as we read, and an empty one limits
-		 * nobody. */
-		change = changes_read(fd);
-		if (change == CHANGE_NONE)
-			config_apply(ret ? NULL : &file, &error);
-		else if (!ret)
-			free(file.data);
-	}
+	while (change == CHANGE_SAVED)
+		change = saved_apply(fd);
 	return 0;
 }
 
@@ -142,6 +165,10 @@ void watch_renew(void)
 
 void watch_tick(void)
 {
+	if (watch.doubted_until && gq_now_ms() >= watch.doubted_until && !watch.writing) {
+		watch.doubted_until = 0;
+		config_reload();
+	}
 	if (!watch.source || watch.places[0].wd >= 0)
 		return;
 	watch_renew();

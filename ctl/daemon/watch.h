@@ -5,7 +5,7 @@
 /* Watches the folders where the file's path leads now. Call it before reading the file. */
 void watch_renew(void);
 
-/* Notices a folder that has come (back) into being. */
+/* Notices a folder that has come (back) into being, and a file that has stayed empty. */
 void watch_tick(void);
 
 /* Why saving the file does not apply it, or NULL. */
