@@ -94,8 +94,3 @@ void *gq_driver_fallback(enum gq_entry entry)
 	driver_open(0);
 	return gq_driver[entry];
 }
-
-CUresult gq_driver_absent(void)
-{
-	return atomic_load(&found) ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NO_DEVICE;
-}

@@ -45,7 +45,11 @@ bool gq_driver_find(void);
 void *gq_lookup_past_shim(const char *name);
 
 void *gq_driver_fallback(enum gq_entry entry);
-CUresult gq_driver_absent(void);
+
+static inline CUresult gq_driver_absent(void)
+{
+	return gq_driver[ENTRY_cuInit] ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NO_DEVICE;
+}
 
 /* Calls the driver. Gives an error, never a crash, if there is no driver or no such function. */
 #define DRIVER(name, ...)                                                                     \

@@ -157,17 +157,18 @@ static bool link_ask(enum gq_request_type type, unsigned int device, uint64_t by
 	return false;
 }
 
-static void watch_connection(struct gq_connection seen)
+/* With the lock held, which it lets go while it waits. */
+static void watch_connection(void)
 {
-	struct pollfd watched = { .fd = seen.fd, .events = POLLRDHUP };
+	struct pollfd watched = { .fd = self.connection.fd, .events = POLLRDHUP };
+	ino_t ino = self.connection.ino;
+	bool ended = !gq_connection_is_ours(&self.connection);
 
-	while (gq_connection_is_ours(&seen) && poll(&watched, 1, WATCH_MS) <= 0)
-		continue;
-
-	pthread_mutex_lock(&self.lock);
-	if (self.connection.ino == seen.ino)
-		link_lose();
 	pthread_mutex_unlock(&self.lock);
+	ended = ended || poll(&watched, 1, WATCH_MS) > 0;
+	pthread_mutex_lock(&self.lock);
+	if (ended && self.connection.ino == ino)
+		link_lose();
 }
 
 /* The hello is said without the lock, so that a stalled daemon holds up no request. */
@@ -202,16 +203,11 @@ static void *watch(void *arg)
 {
 	pthread_setname_np(pthread_self(), "gpuquota");
 	for (;;) {
-		struct gq_connection connection;
-
 		pthread_mutex_lock(&self.lock);
-		connection = self.connection;
+		while (self.state == LINK_JOINED)
+			watch_connection();
 		pthread_mutex_unlock(&self.lock);
-
-		if (connection.ino)
-			watch_connection(connection);
-		else
-			watch_for_daemon();
+		watch_for_daemon();
 	}
 	return NULL;
 }

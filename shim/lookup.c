@@ -99,14 +99,18 @@ static struct dlsym_choice choose_past_shim(int entry)
 	return (struct dlsym_choice){ .answer = gq_lookup_past_shim(gq_entry_name(entry)) };
 }
 
-/* We cannot run this look-up on the caller's behalf, and have to foresee its answer. */
+/*
+ * We cannot run this look-up on the caller's behalf, and have to foresee its answer. If the global
+ * scope has nothing after us, the caller is a plugin and the driver is in its private scope.
+ */
 static struct dlsym_choice choose_next(int entry, void *real, void *caller)
 {
+	void *next;
+
 	if (precedes_shim(caller))
 		return real ? choose_real() : choose_past_shim(entry);
-	if (real && gq_real_dlsym()(RTLD_NEXT, gq_entry_name(entry)) == real)
-		return choose_hook(entry);
-	return choose_real();
+	next = gq_real_dlsym()(RTLD_NEXT, gq_entry_name(entry));
+	return real && (!next || next == real) ? choose_hook(entry) : choose_real();
 }
 
 static __attribute__((noinline)) struct dlsym_choice choose_cuda(void *handle, const char *name,
