@@ -50,6 +50,7 @@ need_group() {
 		need libc6-dev-arm64-cross installed libc6-dev-arm64-cross
 		need qemu-user has qemu-aarch64
 		need python3-venv /usr/bin/python3 -c 'import ensurepip'
+		need python3-dev installed python3-dev
 		need g++ has g++
 		;;
 	lint)

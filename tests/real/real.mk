@@ -2,9 +2,9 @@
 # The tests against software that others wrote: NVIDIA's libraries and headers, Python clients of
 # the driver, other C libraries and another processor.
 
-PYTHON ?= /usr/bin/python3
-
 .PHONY: check-real
-check-real: all sim ## download real CUDA software and test against it; needs no GPU
-	@$(PYTHON) tests/real/software.py
-	GQ_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q -rs tests/real
+check-real: ## download real CUDA software and test against it; needs no GPU
+	@tests/packages.sh install build check real
+	@+$(SUBMAKE) all sim
+	@/usr/bin/python3 tests/real/software.py
+	@GQ_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -q -rs tests/real

@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A CUDA program that does as it is told, one command for each argument or, with none, for each
+ * line of stdin. Any driver function is a command. Its arguments are numbers, or '&' for a result:
+ *
+ *   cuMemAlloc_v2 & 4096   ->   0 139637976727552
+ */
+#include "tests/e2e/actor.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define WORDS_MAX 16
+
+static char route[16] = "linked";
+static volatile sig_atomic_t sigchlds;
+
+static void obey(FILE *in);
+
+uint64_t number(const char *word)
+{
+	return word ? strtoull(word, NULL, 0) : 0;
+}
+
+static void *resolve(void *driver, const char *base, int version)
+{
+	typeof(cuGetProcAddress) *first = dlsym(driver, "cuGetProcAddress");
+	typeof(cuGetProcAddress_v2) *second = dlsym(driver, "cuGetProcAddress_v2");
+	void *fn = NULL;
+
+	if (!strcmp(route, "resolver"))
+		first(base, &fn, version, 0);
+	if (!strcmp(route, "itself"))
+		second("cuGetProcAddress", (void **)&second, 12000, 0, NULL);
+	if (!strcmp(route, "itself") || !strcmp(route, "resolver_v2"))
+		second(base, &fn, version, 0, NULL);
+	return fn;
+}
+
+static void *function_find(const char *name)
+{
+#define ROW(base, suffix, version, ...) { #base #suffix, #base, version, base##suffix },
+	static const struct {
+		const char *name, *base;
+		int version;
+		void *linked;
+	} rows[] = { DRIVER_CALLS(ROW){ 0 } }, *row;
+	void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+
+	for (row = rows; row->name && strcmp(row->name, name) != 0; row++)
+		continue;
+	if (!row->name || !strcmp(route, "linked"))
+		return row->linked;
+	if (!strcmp(route, "dlsym"))
+		return dlsym(driver, name);
+	if (!strcmp(route, "default"))
+		return dlsym(RTLD_DEFAULT, name);
+	if (!strcmp(route, "next"))
+		return dlsym(RTLD_NEXT, name);
+	return resolve(driver, row->base, row->version);
+}
+
+/* On both processors that we support, integers and pointers are passed alike. */
+static __attribute__((no_sanitize("undefined"))) void driver_call(char **words)
+{
+	int (*fn)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t) = function_find(words[0]);
+	uint64_t args[WORDS_MAX] = { 0 }, results[WORDS_MAX] = { 0 };
+	int count = 0;
+
+	if (!fn)
+		abort();
+	for (int i = 0; words[i + 1]; i++)
+		args[i] =
+			*words[i + 1] == '&' ? (uintptr_t)&results[count++] : number(words[i + 1]);
+	printf("%d", fn(args[0], args[1], args[2], args[3], args[4]));
+	for (int i = 0; i < count; i++)
+		printf(" %" PRIu64, results[i]);
+	putchar('\n');
+}
+
+static void do_route(char **args)
+{
+	snprintf(route, sizeof(route), "%s", args[0]);
+	puts("0");
+}
+
+/* Makes a GPU's primary context current. */
+static void do_use(char **args)
+{
+	CUcontext ctx;
+
+	printf("%d\n", cuInit(0)                                                    ?:
+			       cuDevicePrimaryCtxRetain(&ctx, (int)number(args[0])) ?:
+			       cuCtxSetCurrent(ctx));
+}
+
+/* The child takes the commands until "exit"; then the parent answers with its status. */
+static void do_fork(char **args)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		printf("%d\n", getpid());
+		fflush(stdout);
+		obey(stdin);
+		_exit(0);
+	}
+	waitpid(child, &status, 0);
+	printf("%d\n", status);
+}
+
+/* Leaves a child that does nothing, for the test to end. */
+static void do_fork_idle(char **args)
+{
+	pid_t child = fork();
+
+	if (!child) {
+		alarm(60);
+		pause();
+	}
+	printf("%d\n", child);
+}
+
+static void do_exit(char **args)
+{
+	exit(0);
+}
+
+static void do_exec(char **args)
+{
+	puts("0");
+	fflush(stdout);
+	execl("/proc/self/exe", "actor", NULL);
+}
+
+/* Closes every descriptor but the standard ones, and puts a file of its own on each that was open.
+ */
+static void do_usurp(char **args)
+{
+	int file = open(args[0], O_RDWR | O_CREAT | O_APPEND, 0600), last = -1;
+
+	for (int fd = 3; fd < 1024; fd++)
+		if (fd != file && fcntl(fd, F_GETFD) >= 0)
+			last = dup2(file, fd);
+	close(file);
+	printf("%d\n", last);
+}
+
+static void do_close(char **args)
+{
+	for (uint64_t fd = number(args[0]); fd <= number(args[1]); fd++)
+		close((int)fd);
+	puts("0");
+}
+
+static void do_name(char **args)
+{
+	char name[16] = "";
+
+	for (int i = 0; args[i] && i < 15; i++)
+		name[i] = (char)number(args[i]);
+	printf("%d\n", prctl(PR_SET_NAME, name));
+}
+
+static void do_chdir(char **args)
+{
+	printf("%d\n", chdir(args[0]));
+}
+
+static void sigchld_count(int sig)
+{
+	sigchlds++;
+}
+
+/* How many SIGCHLDs have come since the first call, and whether there is a child of any kind. */
+static void do_children(char **args)
+{
+	signal(SIGCHLD, sigchld_count);
+	printf("%d %d\n", sigchlds, waitpid(-1, NULL, WNOHANG | __WALL) >= 0);
+}
+
+static const struct command commands[] = {
+	{ "route", do_route },         { "use", do_use },           { "fork", do_fork },
+	{ "fork_idle", do_fork_idle }, { "exit", do_exit },         { "exec", do_exec },
+	{ "usurp", do_usurp },         { "close", do_close },       { "name", do_name },
+	{ "chdir", do_chdir },         { "children", do_children }, { 0 },
+};
+
+static bool command_try(const struct command *command, char **words)
+{
+	while (command->name && strcmp(command->name, words[0]) != 0)
+		command++;
+	if (command->name)
+		command->run(words + 1);
+	return command->name;
+}
+
+static void line_run(char *line)
+{
+	char *words[WORDS_MAX + 1] = { 0 }, *rest;
+
+	for (int i = 0; i < WORDS_MAX; i++)
+		words[i] = strtok_r(i ? NULL : line, " \n", &rest);
+	if (words[0] && !command_try(commands, words) && !command_try(stress_commands, words))
+		driver_call(words);
+	fflush(stdout);
+}
+
+static void obey(FILE *in)
+{
+	char line[512];
+
+	while (fgets(line, sizeof(line), in))
+		line_run(line);
+}
+
+int main(int argc, char **argv)
+{
+	/* No reading ahead: the next line may be for a child, or for the program after an exec. */
+	setvbuf(stdin, NULL, _IONBF, 0);
+	for (int i = 1; i < argc; i++)
+		line_run(argv[i]);
+	if (argc == 1)
+		obey(stdin);
+	return 0;
+}

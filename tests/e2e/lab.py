@@ -1,0 +1,268 @@
+# SPDX-License-Identifier: MIT
+"""A private machine for one test: simulated GPUs, a policy, a daemon and programs to drive."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from simulator import Simulator
+
+M = 1 << 20
+G = 1 << 30
+OUT_OF_MEMORY = 2
+PATIENCE = 60  # seconds after which something counts as hung; no test measures speed
+ONE_GIB = "[default]\nuser_mem = 1G\n"
+
+
+def eventually(condition):
+    """Waits until `condition` gives something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE / 2
+    while True:
+        result = condition()
+        if result:
+            return result
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+
+
+def state_of(pid):
+    """The letter that ps shows, or None for a process that has gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def wait_gone(pid):
+    eventually(lambda: state_of(pid) is None or is_zombie(pid))
+
+
+def is_zombie(pid):
+    with contextlib.suppress(OSError):
+        return state_of(pid) == "Z" and len(os.listdir(f"/proc/{pid}/task")) == 1
+    return False
+
+
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: state_of(pid) == "T")
+
+
+class Actor:
+    """A running tests/e2e/actor.c."""
+
+    def __init__(self, process, log):
+        self.process = process
+        self.pid = process.pid
+        self.log = log
+
+    def send(self, *words):
+        self.process.stdin.write(" ".join(map(str, words)).encode() + b"\n")
+
+    def receive(self):
+        assert select.select([self.process.stdout], [], [], PATIENCE)[0], "the actor hangs"
+        line = self.process.stdout.readline()
+        assert line, f"the actor has died: {self.stderr}"
+        return [int(word) for word in line.split()]
+
+    def __call__(self, *words):
+        self.send(*words)
+        return self.receive()
+
+    def ok(self, *words):
+        """Makes a call that must succeed, and returns its first result."""
+        code, *results = self(*words)
+        assert code == 0, self.stderr
+        return results[0] if results else None
+
+    def alloc(self, size):
+        return self.ok("cuMemAlloc_v2", "&", size)
+
+    def free(self, pointer):
+        self.ok("cuMemFree_v2", pointer)
+
+    def is_refused(self, size):
+        """A request that is granted is kept."""
+        code = self("cuMemAlloc_v2", "&", size)[0]
+        assert code in (0, OUT_OF_MEMORY)
+        return code == OUT_OF_MEMORY
+
+    def has_room(self, size):
+        """Whether exactly `size` more bytes can be had, which are given back."""
+        if not self.is_refused(size + 1):
+            return False
+        if size:
+            self.free(self.alloc(size))
+        return True
+
+    def info(self):
+        code, free, total = self("cuMemGetInfo_v2", "&", "&")
+        assert code == 0
+        return free, total
+
+    @property
+    def stderr(self):
+        return self.log.read_text()
+
+    def finish(self):
+        self.process.stdin.close()
+        return self.process.wait(PATIENCE)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(PATIENCE)
+
+
+class Lab:
+    def __init__(self, build):
+        # Not pytest's folder: a socket's path must be short, and other users must get in.
+        self.dir = Path(tempfile.mkdtemp(prefix="gq-", dir="/tmp"))
+        self.dir.chmod(0o755)
+        self.logs = self.dir / "logs"
+        self.logs.mkdir()
+        self.logs.chmod(0o777)
+        self.sim = Simulator(self.dir / "gpus", gpus=[16 * G, 8 * G, 24 * G])
+        self.policy = self.dir / "policy.ini"
+        self.socket = self.dir / "socket"
+        self.processes = []
+        self.strays = []
+        self.prefix = []
+        self.write_policy(ONE_GIB)
+        reports = f"log_path={self.logs}/sanitizer"
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "GPUQUOTA_POLICY": self.policy,
+            "GPUQUOTA_SOCKET": self.socket,
+            "XDG_STATE_HOME": self.dir / "state",
+            "ASAN_OPTIONS": reports,
+            "UBSAN_OPTIONS": reports,
+            "TSAN_OPTIONS": f"{reports}:atexit_sleep_ms=0",
+        }
+        self.use_build(build)
+
+    def use_build(self, build):
+        self.build = build
+        self.shim = build / "libgpuquota.so"
+        self.gpuquota = build / "gpuquota"
+        self.gpuquotad = build / "gpuquotad"
+        self.actor_path = build / "tests" / "actor"
+        self.env.update(self.sim.env(build))
+
+    def write_policy(self, text):
+        self.policy.write_text(text)
+        self.policy.chmod(0o644)
+
+    def set_policy(self, text):
+        self.write_policy(text)
+        self.tool("reload")
+
+    def environment(self, changes):
+        """The lab's variables with `changes`, in which None removes one."""
+        merged = {**self.env, **changes}
+        return {name: str(value) for name, value in merged.items() if value is not None}
+
+    def spawn(self, *argv, env=(), uid=None, **options):
+        become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"] if uid else []
+        variables = self.environment(dict(env))
+        # Only the program itself gets the preload, not what leads up to it.
+        if (self.prefix or become) and "LD_PRELOAD" in variables:
+            become += ["env", f"LD_PRELOAD={variables.pop('LD_PRELOAD')}"]
+        command = [str(word) for word in (*self.prefix, *become, *argv)]
+        process = subprocess.Popen(command, env=variables, **{"cwd": self.dir, **options})
+        self.processes.append(process)
+        return process
+
+    def run(self, *argv, expect=0, stdin="", **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = self.spawn(*argv, text=True, **pipes, **options)
+        stdout, stderr = process.communicate(stdin, PATIENCE)
+        assert process.returncode == expect, stdout + stderr
+        return subprocess.CompletedProcess(argv, expect, stdout, stderr)
+
+    def tool(self, *args, **options):
+        return self.run(self.gpuquota, *args, **options)
+
+    def status(self, *args, **options):
+        return json.loads(self.tool("status", "--json", *args, **options).stdout)
+
+    def current(self):
+        return sum(gpu["current"] for gpu in self.status()["gpus"])
+
+    def drive(self, *argv, **options):
+        """Starts a command whose stdin and stdout are an actor's."""
+        log = self.logs / f"stderr-{len(self.processes)}"
+        with log.open("w") as stderr:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+            return Actor(self.spawn(*argv, bufsize=0, **{**pipes, **options}), log)
+
+    def actor(self, device=0, env=(), **options):
+        """Starts an actor under the shim, with a context on `device` unless that is None."""
+        actor = self.drive(self.actor_path, env={"LD_PRELOAD": self.shim, **dict(env)}, **options)
+        if device is not None:
+            actor.ok("use", device)
+        return actor
+
+    def connect(self):
+        link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        link.settimeout(PATIENCE)
+        if link.connect_ex(str(self.socket)):
+            link.close()
+            return None
+        return link
+
+    def daemon_pid(self):
+        link = self.connect()
+        if not link:
+            return None
+        with link:
+            peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return struct.unpack("3i", peer)[0]
+
+    def start_daemon(self, *args, **options):
+        with (self.logs / "daemon").open("a") as log:
+            process = self.spawn(self.gpuquotad, *args, stderr=log, **options)
+        eventually(lambda: self.daemon_pid() == process.pid)
+        return process
+
+    def kill_daemon(self, sig=signal.SIGKILL):
+        pid = self.daemon_pid()
+        os.kill(pid, sig)
+        wait_gone(pid)
+
+    def books_are_empty(self):
+        status = self.status()
+        totals = [row["current"] for key in ("gpus", "users", "groups") for row in status[key]]
+        return not (any(totals) or status["processes"] or status["jobs"])
+
+    def close(self):
+        """Ends all that was started. Every scenario must end with every counter at zero."""
+        daemon = self.daemon_pid()
+        try:
+            for pid in self.strays:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            for process in self.processes:
+                if process.stdin:
+                    process.stdin.close()
+                if process.pid != daemon:
+                    process.kill()
+                    process.wait(PATIENCE)
+            if daemon:
+                os.kill(daemon, signal.SIGCONT)
+                eventually(self.books_are_empty)
+                self.kill_daemon(signal.SIGTERM)
+            reports = "".join(report.read_text() for report in self.logs.glob("sanitizer*"))
+            assert not reports, reports
+        finally:
+            if self.daemon_pid():
+                self.kill_daemon()
+            shutil.rmtree(self.dir)

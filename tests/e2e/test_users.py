@@ -1,0 +1,149 @@
+# SPDX-License-Identifier: MIT
+"""Several real uids: their own limits, pooled groups, and the system daemon."""
+
+import os
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+from lab import ONE_GIB, G, M, eventually
+
+ALICE, BOB, CAROL, NAMELESS = 61001, 61002, 61003, 61999
+
+
+@pytest.mark.sanitized
+def test_each_user_has_their_own_limit(server):
+    server.write_policy(
+        ONE_GIB + "[group phd]\nuser_mem = 2G\n[group vision]\nuser_mem = 3G\n"
+        f"[user {CAROL}]\nuser_mem = 512M\n"
+    )
+    server.start_daemon()
+    limits = {ALICE: 3 * G, BOB: 2 * G, CAROL: 512 * M, NAMELESS: G}
+    for uid, limit in limits.items():
+        actor = server.actor(uid=uid, env={"USER": "root"})
+        actor.alloc(limit)
+        assert actor.has_room(0)
+    assert server.sim.held() == sum(limits.values())
+    seen = {row["name"]: row["current"] for row in server.status(uid=BOB)["users"]}
+    assert seen == {"alice": 3 * G, "bob": 2 * G, "carol": 512 * M, str(NAMELESS): G}
+    assert [row["user"] for row in server.status("--user", "bob")["processes"]] == ["bob"]
+
+
+@pytest.mark.sanitized
+def test_every_pooled_group_applies(server):
+    server.write_policy("[group phd]\ngroup_mem = 2G\n[group vision]\ngroup_mem_per_gpu = 1G\n")
+    server.start_daemon()
+    alice, bob, carol = (server.actor(uid=uid) for uid in (ALICE, BOB, CAROL))
+    carol.alloc(700 * M)
+    assert alice.has_room(324 * M)
+    assert "group vision holds 700 MiB of 1.0 GiB (group_mem_per_gpu, policy.ini:4)" in alice.stderr
+    assert f"pid {carol.pid} (actor, carol) 700 MiB" in alice.stderr
+
+    bob.alloc(1900 * M)
+    assert alice.has_room(148 * M)
+    assert carol.has_room(324 * M)
+    groups = {row["name"]: row["current"] for row in server.status()["groups"]}
+    assert groups == {"phd": 1900 * M, "vision": 700 * M}
+
+
+@pytest.mark.sanitized
+def test_a_pool_holds_across_a_new_member_and_a_restart(server):
+    server.write_policy("[group phd]\ngroup_mem = 2G\n")
+    server.start_daemon()
+    bob, carol = server.actor(uid=BOB), server.actor(uid=CAROL)
+    carol.alloc(1500 * M)
+    assert bob.has_room(2 * G)
+
+    (server.etc / "group").write_text("phd:x:61100:carol,carol\n")
+    server.tool("reload", uid=BOB)
+    assert bob.has_room(548 * M)
+    server.kill_daemon()
+    server.start_daemon()
+    assert bob.has_room(548 * M)
+
+
+def test_a_personal_daemon_serves_only_its_user(server):
+    server.tool("status")
+    assert stat.S_IMODE(server.socket.stat().st_mode) == 0o600
+    server.socket.chmod(0o666)
+    alice = server.actor(uid=ALICE)
+    assert alice.has_room(G)
+    assert "it is another user's" in alice.stderr
+    assert "another user's" in server.tool("status", uid=ALICE, expect=1).stderr
+    assert server.status()["processes"] == []
+
+
+def test_a_planted_socket_folder_is_not_trusted(server):
+    folder = Path(f"/tmp/gpuquota-{NAMELESS}")
+    folder.mkdir(exist_ok=True)
+    try:
+        result = server.tool("status", uid=NAMELESS, env={"GPUQUOTA_SOCKET": None}, expect=1)
+    finally:
+        folder.rmdir()
+    assert "is not a private folder of yours" in result.stderr
+
+
+@pytest.fixture
+def system(server):
+    """The server with a system policy, and the shim in its /etc/ld.so.preload."""
+    (server.etc / "gpuquota").mkdir()
+    (server.etc / "gpuquota").chmod(0o755)
+    server.policy = server.etc / "gpuquota/policy.ini"
+    server.write_policy(ONE_GIB)
+    (server.etc / "ld.so.preload").write_text(f"{server.shim}\n")
+    (server.etc / "ld.so.preload").chmod(0o644)
+    server.socket = server.run_dir / "gpuquota/socket"
+    del server.env["GPUQUOTA_POLICY"], server.env["GPUQUOTA_SOCKET"]
+    return server
+
+
+def test_the_system_daemon_governs_whatever_the_environment(system):
+    system.start_daemon(preexec_fn=lambda: os.umask(0o077))
+    bare = system.actor(uid=ALICE, env={"LD_PRELOAD": None, "XDG_STATE_HOME": None})
+    bare.alloc(768 * M)
+
+    (system.dir / "mine.ini").write_text("")
+    own = {"GPUQUOTA_POLICY": system.dir / "mine.ini", "GPUQUOTA_SOCKET": system.logs / "socket"}
+    assert system.actor(uid=ALICE, env=own).has_room(256 * M)
+    assert system.actor(uid=BOB, env=own).has_room(G)
+    assert "the system daemon governs" in system.tool("status", uid=BOB, env=own, expect=1).stderr
+    system.tool("run", "true", uid=BOB, env=own, expect=125)
+    assert not own["GPUQUOTA_SOCKET"].exists()
+
+    command = [system.actor_path, "use 0", "cuMemGetInfo_v2 & &"]
+    result = system.tool("run", "--mem", "512M", *command, uid=ALICE)
+    assert result.stdout == f"0\n0 {256 * M} {512 * M}\n"
+
+
+def test_with_the_system_daemon_down_the_policy_still_binds(system):
+    system.write_policy(ONE_GIB + "[group phd]\nuser_mem = 2G\n")
+    alice = system.actor(uid=ALICE)
+    alice.alloc(G)
+    assert alice.has_room(G)
+    assert system.daemon_pid() is None
+    assert "/run/gpuquota/socket is down" in system.tool("status", expect=1).stderr
+
+    system.policy.chmod(0o600)
+    bob = system.actor(uid=BOB)
+    assert bob.is_refused(1)
+    assert "/etc/gpuquota/policy.ini: Permission denied" in bob.stderr
+
+    system.start_daemon()
+    eventually(lambda: system.current() == G and not bob.is_refused(1))
+
+
+def test_a_setuid_program_reads_no_variable_and_is_charged_to_its_caller(system):
+    # In a setuid program the loader ignores LD_LIBRARY_PATH.
+    (system.etc / "ld.so.conf").write_text(f"include ld.so.conf.d/*.conf\n{system.build}/sim\n")
+    system.run("/sbin/ldconfig", "-X", "-i")
+    system.actor_path = shutil.copy(system.actor_path, system.run_dir / "actor")
+    os.chown(system.actor_path, CAROL, CAROL)
+    os.chmod(system.actor_path, 0o4755)
+    system.actor_path = "/run/actor"
+
+    system.start_daemon()
+    actor = system.actor(uid=ALICE, env={"GPUQUOTA_DEBUG": 1, "LD_PRELOAD": None})
+    actor.alloc(M)
+    assert [row["user"] for row in system.status()["processes"]] == ["alice"]
+    assert actor.stderr == ""

@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: MIT
+# make check: the unit tests and the end-to-end tests, plain and under the sanitizers.
+
+PYTHON ?= $(shell for p in /usr/bin/python3 python3; do \
+	$$p -c 'import pytest, xdist' 2>/dev/null && echo $$p && break; done)
+# The tests mostly wait, so more of them run at once than there are cores.
+TEST_WORKERS ?= 6
+# One make of all builds would be simpler, but each needs its own variables.
+JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
+SUBMAKE = $(MAKE) -s --no-print-directory $(JOBS)
+
+UNITS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+
+.PHONY: check check-built test-programs
+check: ## install what the tests need, then run all that need no GPU and no download
+	@tests/packages.sh install build check
+	@+$(SUBMAKE) check-built
+
+check-built: all test-programs
+	@+$(SUBMAKE) $(GPU_TEST_PROGRAMS) test-programs
+	@+$(SUBMAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined CFLAGS='-O1 -g' all test-programs
+	@+$(SUBMAKE) BUILD=$(BUILD)/tsan SANITIZE=thread CFLAGS='-O1 -g' all test-programs
+	@GQ_BUILD=$(abspath $(BUILD)) CC='$(CC)' $(PYTHON) -m pytest -q -rsf -n $(TEST_WORKERS) \
+		tests --ignore tests/real $(PYTEST_FLAGS)
+
+test-programs: $(UNITS) $(BUILD)/tests/actor sim
+
+$(BUILD)/tests/test_table: $(BUILD)/obj/shim/table.o
+$(UNITS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(CORE)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) $(call libraries,cmocka)
+
+$(BUILD)/tests/actor: $(call objects,tests/e2e/actor*.c) $(BUILD)/sim/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ -pthread -ldl
