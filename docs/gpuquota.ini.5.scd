@@ -1,0 +1,103 @@
+gpuquota.ini(5)
+
+# NAME
+
+gpuquota.ini - the policy: who may hold how much GPU memory
+
+# DESCRIPTION
+
+The policy is _/etc/gpuquota/policy.ini_, or the file that *GPUQUOTA_POLICY*
+names. Saving it applies it to running jobs, once the writer has closed or
+renamed it; an empty file takes a second. An edit from another machine, over
+NFS, needs *gpuquota reload*.
+
+Lowering a limit signals nobody. A process above it keeps what it has and is
+refused more.
+
+A broken file changes nothing: the last good policy stays in force, across
+restarts too, and *gpuquota status* shows the error. If there never was a good
+one, all GPU memory is refused, with the cause.
+
+# SECTIONS
+
+*[global]*
+	Settings of the whole machine.
+
+*[default]*
+	Every user, root too.
+
+*[group* _NAME_*]*
+	The members of a Unix group, primary or supplementary. _NAME_ may be a gid.
+
+*[user* _NAME_*]*
+	One user, by name or uid. A process belongs to its real uid.
+
+For each key, *[user]* comes first, then the most generous of the user's groups
+that set it, then *[default]*. Order in the file never matters, and a repeated
+header continues its section.
+
+# KEYS
+
+*process_mem*, *user_mem*
+	A limit on each process, and on all of a user's processes together, summed
+	over all GPUs.
+
+*group_mem*
+	Only in *[group]*: a limit on all members together. Every group of a user
+	that has one applies.
+
+*process_mem_per_gpu*, *user_mem_per_gpu*, *group_mem_per_gpu*
+	The same on each GPU. Only these take a percentage, of the card's size as
+	nvidia-smi shows it.
+
+*contact*
+	In *[global]*: text that is added to refusals, such as whom to ask for more.
+
+*on_daemon_down*
+	In *[global]*: *local* (the default) or *deny*. See *gpuquotad*(8).
+
+# SIZES
+
+*512M*, *1.5G*, *8 GiB*, *8gb* and *8Gi* are all powers of 1024. There are also
+*4096B*, *25%*, *0* for nothing, and *max* or *unlimited*. Any other bare
+number, a negative, an empty value and an overflow are errors.
+
+# SYNTAX
+
+Section words, keys and keywords ignore letter case; names do not. CRLF, a BOM,
+indentation, quotes round a value or name, "key: value" and spaces inside
+brackets are all accepted. *;* and *#* start a comment anywhere, except inside
+the text of *contact*. The file is UTF-8, of at most 4 MiB, in lines of at most
+8 KiB.
+
+An unknown section or key, and a key that is given twice, are errors:
+
+```
+policy.ini:12: unknown key 'user_mm' (did you mean 'user_mem'?)
+```
+
+An unknown user or group fails *gpuquota check*, and so does a key that is set
+under both a name and its id. The daemon loads such a file, lets the name win,
+and shows a warning in *gpuquota status*.
+
+# EXAMPLE
+
+```
+[global]
+contact = ask in #gpu-help
+
+[default]
+user_mem = 12G
+process_mem_per_gpu = 50%
+
+[group phd]
+user_mem = 24G      ; each member
+group_mem = 120G    ; all members together
+
+[user root]
+user_mem = max
+```
+
+# SEE ALSO
+
+*gpuquota*(1), *gpuquotad*(8)

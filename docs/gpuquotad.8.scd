@@ -1,0 +1,78 @@
+gpuquotad(8)
+
+# NAME
+
+gpuquotad - the daemon that keeps gpuquota's books
+
+# SYNOPSIS
+
+*gpuquotad* [*--policy* _FILE_] [*--socket* _PATH_] [*--state-dir* _DIR_]
+
+# DESCRIPTION
+
+It runs in the foreground and logs to stderr. Started by root it serves every
+user, and otherwise only its own. Once its socket exists, it answers. SIGHUP
+reloads the policy; SIGTERM and SIGINT end it.
+
+# WHICH DAEMON GOVERNS
+
+*The system daemon*, if _/run/gpuquota/socket_ or _/etc/gpuquota/policy.ini_
+exists. To limit every program of the machine, keep the three files in a folder
+that only root can write and everyone can read, and as root:
+
+```
+install -D -m 644 policy.ini /etc/gpuquota/policy.ini
+/opt/gpuquota/gpuquotad &
+echo /opt/gpuquota/libgpuquota.so >> /etc/ld.so.preload
+```
+
+Take that line out before removing the library, or every program will print a
+loader error. The daemon must be in the host's pid namespace.
+
+*A personal daemon* otherwise. The shim starts it if *GPUQUOTA_POLICY* is set,
+and so does the tool. There is one for each user and policy file, unless
+*GPUQUOTA_SOCKET* names another place. It governs only its own user, root too,
+and leaves 10 s after the last job and process. Running processes never start
+one; they rejoin the one that the next program or *gpuquota status* starts.
+
+# WHEN IT IS DOWN
+
+A request waits up to 2 s for a daemon that is silent or unreachable. Then the
+shim says so, once, and until it has rejoined follows *on_daemon_down*:
+
+*local*
+	The process alone is held to each of its limits. *Shared limits can be
+	passed meanwhile.*
+
+*deny*
+	The process can reuse what it frees, and cannot grow.
+
+A process that has never reached a daemon reads the policy itself, so the file
+must be readable by all. If it cannot, it is refused.
+
+A restart, even after SIGKILL, passes no limit and loses no job. The new daemon
+charges live processes what the roster says until they rejoin, and puts off a
+refusal that rests on such a figure for up to 1 s.
+
+# WHEN MEMORY IS RELEASED
+
+When it is freed, when its context ends, and when its process dies. Closing the
+shim's descriptor releases nothing. After an *exec*(3) the charge goes when the
+new program uses CUDA, or else after 2 s.
+
+# FILES
+
+_/run/gpuquota/socket_, _/tmp/gpuquota-UID/HASH_
+	The system's socket, and a personal one. The second is not under
+	XDG_RUNTIME_DIR, which differs between ssh and cron and goes at logout.
+
+_SOCKET.lock_, _SOCKET.roster_
+	The lock that makes one daemon the socket's owner, and the roster.
+
+_/var/lib/gpuquota/_, _~/.local/state/gpuquota/_
+	The state folder, with the last good text of the policy. A personal daemon
+	honours XDG_STATE_HOME.
+
+# SEE ALSO
+
+*gpuquota*(1), *gpuquota.ini*(5)
