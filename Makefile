@@ -31,7 +31,7 @@ SHIM := $(BUILD)/libgpuquota.so
 PROGRAMS := $(SHIM) $(BUILD)/gpuquota $(BUILD)/gpuquotad
 CORE := $(BUILD)/obj/core.a
 
-.PHONY: all clean help prerequisites
+.PHONY: all clean help man prerequisites
 .DELETE_ON_ERROR:
 
 all: $(PROGRAMS)
@@ -67,6 +67,12 @@ $(BUILD)/obj/%.o: %.c Makefile | prerequisites
 $(BUILD)/obj/%.o: %.S Makefile | prerequisites
 	@mkdir -p $(@D)
 	$(COMPILE)
+
+man: $(patsubst docs/%.scd,$(BUILD)/man/%,$(wildcard docs/*.scd)) ## the man pages; needs scdoc
+
+$(BUILD)/man/%: docs/%.scd
+	@mkdir -p $(@D)
+	scdoc <$< >$@
 
 prerequisites:
 	@CC='$(CC)' PKG_CONFIG='$(PKG_CONFIG)' tests/packages.sh name build

@@ -56,32 +56,28 @@ static int entry_lookup(enum gq_section_kind kind, const char *name, uint32_t id
 	return -ret;
 }
 
-/* Returns the number of gids in *@gids, which the caller frees, or -ENOMEM. */
-static int gids_lookup(const struct entry *user, gid_t **gids)
+/* Returns @count gids, which the caller frees, or NULL. */
+static gid_t *gids_lookup(const struct entry *user, int *count)
 {
-	int count = 32;
+	int room = 0;
 
-	for (;;) {
-		int room = count;
+	for (*count = 32; *count > room;) {
+		gid_t *gids = calloc(room = *count, sizeof(*gids));
 
-		*gids = calloc(room, sizeof(**gids));
-		if (!*gids)
-			return -ENOMEM;
-		if (getgrouplist(user->who.name, user->primary_group, *gids, &count) >= 0)
-			return count;
-		free(*gids);
-		if (count <= room)
-			return -ENOMEM;
+		if (!gids || getgrouplist(user->who.name, user->primary_group, gids, count) >= 0)
+			return gids;
+		free(gids);
 	}
+	return NULL;
 }
 
 static int groups_lookup(const struct entry *user, struct gq_identity *identity)
 {
-	gid_t *gids;
-	int count = gids_lookup(user, &gids), ret;
+	int count, ret;
+	gid_t *gids = gids_lookup(user, &count);
 
-	if (count < 0)
-		return count;
+	if (!gids)
+		return -ENOMEM;
 	identity->groups = calloc(count + 1, sizeof(*identity->groups));
 	ret = identity->groups ? 0 : -ENOMEM;
 

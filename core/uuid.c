@@ -13,7 +13,7 @@ int gq_uuid_parse(const char *str, struct gq_uuid *uuid)
 	unsigned int nibble = 0;
 
 	for (size_t i = 0; i < sizeof(layout); i++) {
-		const char *digit = memchr(hex, str[i], 16);
+		const char *digit = str[i] ? strchr(hex, str[i]) : NULL;
 
 		if (layout[i] == 'x' ? !digit : str[i] != layout[i])
 			return -EINVAL;

@@ -68,7 +68,7 @@ static enum result copy_text(char *to, unsigned int size, const char *text)
 {
 	if (strlen(text) >= size)
 		return INSUFFICIENT_SIZE;
-	strcpy(to, text);
+	memcpy(to, text, strlen(text) + 1);
 	return SUCCESS;
 }
 

@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT
+# make lint: formatting, static checks and the man pages, on all that git knows or would add.
+
+LINT_VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpuquota-lint
+RUFF_VERSION := 0.14.10
+sources = $(shell git ls-files --cached --others --exclude-standard $(1))
+
+.PHONY: lint
+lint: ## clang-format, clang-tidy, clang's warnings, ruff, shellcheck and the man pages
+	@tests/packages.sh install build check lint
+	@$(LINT_VENV)/bin/ruff --version 2>/dev/null | grep -q ' $(RUFF_VERSION)$$' || { \
+		echo "Installing ruff $(RUFF_VERSION) into $(LINT_VENV)"; \
+		/usr/bin/python3 -m venv $(LINT_VENV) && \
+		$(LINT_VENV)/bin/pip install -q ruff==$(RUFF_VERSION); }
+	@clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
+	@$(LINT_VENV)/bin/ruff check -q --no-cache .
+	@$(LINT_VENV)/bin/ruff format -q --no-cache --diff .
+	@shellcheck $$(grep -lE '^#!.*sh$$' $(call sources))
+	@+$(SUBMAKE) CC=clang WERROR=1 BUILD=$(BUILD)/clang all man
+	@printf '%s\n' $(call sources,'*.c') | \
+		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(BASE_CPPFLAGS) $(MODULE_CFLAGS) \
+		2>/dev/null
+	@echo "lint: clean"
