@@ -41,7 +41,7 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 	const struct gq_limit *limit = &refusal->limit;
 	char file[128];
 
-	if (refusal->alone || limit->scope == GQ_SCOPE_PROCESS)
+	if (!refusal->name)
 		gq_text_add(text, "this process");
 	else
 		gq_text_add(text, "%s %s", scopes[limit->scope], refusal->name);

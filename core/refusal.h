@@ -21,7 +21,7 @@ struct gq_refusal {
 	unsigned int ordinal; /* as the program counts */
 
 	struct gq_limit limit;
-	const char *name;    /* of the user, group or job */
+	const char *name;    /* of the user, group or job; NULL if @used is the process's own */
 	const char *policy;  /* a path */
 	const char *contact; /* or NULL */
 	bool alone;          /* the daemon is down, and the process is held to @limit by itself */

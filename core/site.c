@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/size.h"
+
 /*
  * Not under XDG_RUNTIME_DIR or TMPDIR. Those differ between ssh, cron and a batch job, and two
  * daemons would each hand out the whole quota. The first also goes away at logout.
@@ -22,13 +24,22 @@ const char *gq_getenv(const char *name)
 	return value && *value ? value : NULL;
 }
 
-/* FNV-1a. Running jobs and stored files depend on these names, so it can never change. */
-static uint64_t path_hash(const char *path)
+uint64_t gq_job_cap(void)
 {
-	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+	const char *cap = gq_getenv(GQ_ENV_JOB_MEM);
+	struct gq_error ignored;
+	struct gq_size size;
 
-	for (; *path; path++)
-		hash = (hash ^ (unsigned char)*path) * UINT64_C(0x100000001b3);
+	return cap && !gq_size_parse(cap, &size, &ignored) ? size.bytes : GQ_UNLIMITED;
+}
+
+/* FNV-1a. Running jobs and stored files depend on these names, so it can never change. */
+#define HASH_START UINT64_C(0xcbf29ce484222325)
+
+static uint64_t hash_add(uint64_t hash, const char *text)
+{
+	for (; *text; text++)
+		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
 	return hash;
 }
 
@@ -60,6 +71,23 @@ int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error
 	return 0;
 }
 
+bool gq_paths_agree(const char *a, const char *b)
+{
+	char(*resolved)[PATH_MAX] = malloc(2 * sizeof(*resolved));
+	struct gq_error ignored;
+	bool agree = resolved && !gq_path_resolve(a, resolved[0], &ignored) &&
+		     !gq_path_resolve(b, resolved[1], &ignored) &&
+		     !strcmp(resolved[0], resolved[1]);
+
+	free(resolved);
+	return agree;
+}
+
+bool gq_site_policy_is(const struct gq_site *site, const char *served)
+{
+	return site->system || !*site->policy || (*served && gq_paths_agree(served, site->policy));
+}
+
 /* Links are left alone: one may be re-pointed later, or be what makes a socket's path fit. */
 static int path_set(char *out, size_t size, const char *path, struct gq_error *error)
 {
@@ -73,19 +101,21 @@ static int path_set(char *out, size_t size, const char *path, struct gq_error *e
 		       size - 1);
 }
 
-/* Every spelling of one policy's path must lead to one daemon. */
-static int socket_set_default(struct gq_site *site, struct gq_error *error)
+/*
+ * What names a policy's daemon and its last good text. It must be the same for every spelling of
+ * the path, and stay the same when the file is a link that is re-pointed or replaced.
+ */
+static uint64_t policy_key(const char *policy)
 {
-	char *resolved = calloc(1, PATH_MAX);
-	int ret;
+	const char *name = basename(policy);
+	char *folder = strndup(policy, name - policy), *resolved = malloc(PATH_MAX);
+	struct gq_error ignored;
+	bool found = *policy && folder && resolved && !gq_path_resolve(folder, resolved, &ignored);
+	uint64_t key = found ? hash_add(hash_add(HASH_START, resolved), "/") : HASH_START;
 
-	if (!resolved)
-		return gq_fail_errno(error, "%s", site->policy);
-	ret = *site->policy ? gq_path_resolve(site->policy, resolved, error) : 0;
-	gq_format(site->socket, sizeof(site->socket), PERSONAL_DIR "/%016" PRIx64, geteuid(),
-		  path_hash(resolved));
 	free(resolved);
-	return ret;
+	free(folder);
+	return hash_add(key, found ? name : policy);
 }
 
 int gq_site_init(struct gq_site *site, const char *policy, const char *socket,
@@ -103,7 +133,9 @@ int gq_site_init(struct gq_site *site, const char *policy, const char *socket,
 		return ret;
 	if (socket)
 		return path_set(site->socket, sizeof(site->socket), socket, error);
-	return socket_set_default(site, error);
+	gq_format(site->socket, sizeof(site->socket), PERSONAL_DIR "/%016" PRIx64, geteuid(),
+		  policy_key(site->policy));
+	return 0;
 }
 
 /* A file that we may not see is there: a folder closed by mistake must not lift the limits. */
@@ -160,7 +192,7 @@ bool gq_site_state_dir(bool system, char out[PATH_MAX])
 bool gq_site_last_good(const struct gq_site *site, const char *state_dir, char out[PATH_MAX])
 {
 	return gq_format(out, PATH_MAX, "%s/last-good-%016" PRIx64 ".ini", state_dir,
-			 path_hash(site->policy));
+			 policy_key(site->policy));
 }
 
 int gq_sibling_find(const char *self, const char *name, char out[PATH_MAX], struct gq_error *error)

@@ -12,7 +12,7 @@
 
 #define GQ_ENV_POLICY "GPUQUOTA_POLICY"
 #define GQ_ENV_SOCKET "GPUQUOTA_SOCKET"
-/* A job's cap. The daemon never looks at it: it serves a process that finds the daemon down. */
+/* A job's cap, for a process that finds the daemon down or its job forgotten. */
 #define GQ_ENV_JOB_MEM "GPUQUOTA_JOB_MEM"
 
 /* What struct sockaddr_un takes, less one byte for the name under which a socket is prepared. */
@@ -29,6 +29,9 @@ struct gq_site {
 /* A variable's value; NULL if it is unset or empty, and in a setuid program. */
 const char *gq_getenv(const char *name);
 
+/* What GQ_ENV_JOB_MEM says, or GQ_UNLIMITED. */
+uint64_t gq_job_cap(void);
+
 /* Follows links as far as @path exists. Returns 0, or -errno and a message. */
 int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error);
 
@@ -42,6 +45,12 @@ int gq_site_find(struct gq_site *site, struct gq_error *error);
 /* The site of @policy and @socket. Either may be NULL: no policy, the user's socket for it. */
 int gq_site_init(struct gq_site *site, const char *policy, const char *socket,
 		 struct gq_error *error);
+
+/* Whether two paths lead to the same place. */
+bool gq_paths_agree(const char *a, const char *b);
+
+/* Whether a daemon that serves the policy @served ("" for none) is what @site asks for. */
+bool gq_site_policy_is(const struct gq_site *site, const char *served);
 
 /* Makes sure that no other user can stand in for a personal daemon. Call before connecting. */
 int gq_site_prepare(const struct gq_site *site, struct gq_error *error);

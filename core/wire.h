@@ -4,7 +4,7 @@
  * machine's byte order. The shim asks and the daemon answers, one request at a time.
  *
  *   HELLO  -> a reply with a new page, as a descriptor
- *   JOIN   -> a reply; the process is now in the books, with the figures that it sent
+ *   JOIN   -> a reply that names the policy; the process is in the books, with the figures sent
  *   CHARGE -> a reply: granted, or refused and why
  *   ROOM   -> a reply: how much more would be granted
  *
@@ -44,7 +44,7 @@ struct gq_request {
 	uint8_t version;
 	uint16_t reserved;
 	uint32_t device; /* a CUDA ordinal; for JOIN, the number of devices */
-	uint64_t bytes;
+	uint64_t bytes;  /* for JOIN, the complement of gq_job_cap(): 0 is no cap */
 };
 
 struct gq_wire_device {

@@ -43,14 +43,9 @@ static void device_read(CUdevice dev, struct gq_wire_device *device)
 	DRIVER(cuDeviceGetName, device->name, sizeof(device->name) - 1, dev);
 }
 
-bool gq_devices_read(void)
+void gq_devices_read(int count)
 {
-	int count;
-
-	if (DRIVER(cuDeviceGetCount, &count) || count <= 0)
-		return false;
 	gq_devices.count = min_u64(count, GQ_DEVICES_MAX);
 	for (unsigned int i = 0; i < gq_devices.count; i++)
 		device_read((CUdevice)i, &gq_devices.list[i]);
-	return true;
 }

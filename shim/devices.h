@@ -11,5 +11,5 @@ struct gq_devices {
 
 extern struct gq_devices gq_devices;
 
-/* Fills gq_devices. Returns false if the driver has none to show, as before cuInit(). */
-bool gq_devices_read(void);
+/* Fills gq_devices, given the driver's @count. */
+void gq_devices_read(int count);

@@ -11,7 +11,10 @@
  * what brings an idle process back into a restarted daemon's books.
  *
  * A join presents absolute figures on a new page, so a grant that was lost with its connection
- * needs no undoing. Lock order: the link, then the books.
+ * needs no undoing.
+ *
+ * Lock order: the link, then the books. Nothing that may take the loader's lock (dlopen(), NSS, a
+ * new thread) runs under any lock of ours: a library's constructor holds it, and can call a hook.
  */
 #include "shim/link.h"
 
@@ -53,7 +56,7 @@ static struct {
 	int64_t lost_at;
 	struct gq_error cause; /* of being DOWN */
 	bool announced;        /* the user knows of this outage */
-	bool watched;          /* the thread runs */
+	atomic_bool watched;   /* the thread runs; needs no lock */
 	struct gq_terms terms;
 	struct gq_join join;
 } self;
@@ -72,8 +75,6 @@ static void link_lose(void)
 static void link_go_down(void)
 {
 	link_lose();
-	if (!self.terms.known || self.terms.no_policy)
-		gq_terms_load(&self.terms, &gq_site);
 	gq_books_unshare(self.terms.deny && !self.terms.no_policy);
 	self.state = LINK_DOWN;
 }
@@ -103,7 +104,8 @@ static int link_join(struct gq_connection *connection, struct gq_page *page, str
 	gq_books_share(page, charged);
 	self.join.request = (struct gq_request){ .type = GQ_REQUEST_JOIN,
 						 .version = GQ_WIRE_VERSION,
-						 .device = gq_devices.count };
+						 .device = gq_devices.count,
+						 .bytes = ~gq_job_cap() };
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		self.join.devices[i] = gq_devices.list[i];
 		self.join.devices[i].charged = charged[i];
@@ -218,6 +220,8 @@ static void watch_start(void)
 	pthread_t thread;
 	sigset_t all, old;
 
+	if (atomic_exchange(&self.watched, true))
+		return;
 	/* The thread inherits the mask, so that it never takes one of the program's signals. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &old);
@@ -250,30 +254,58 @@ static void link_leave(struct gq_guest guest, bool announce)
 			  gq_terms_describe(&self.terms, &gq_site));
 		self.announced = true;
 	}
-	if (!self.watched)
-		watch_start();
 	pthread_mutex_unlock(&self.lock);
 	gq_say(notice);
 	gq_guest_leave(guest);
 }
 
-void gq_link_start(void)
+/* GPUQUOTA_SOCKET can lead to a daemon that was started for another policy, or for none. */
+static void policy_mismatch_say(const char *served)
 {
-	struct gq_guest guest;
+	char text[1024];
+
+	if (gq_site_policy_is(&gq_site, served))
+		return;
+	gq_format(text, sizeof(text), "%s is not in force: the daemon at %s serves %s",
+		  gq_site.policy, gq_site.socket, *served ? served : "no policy");
+	gq_say(text);
+}
+
+void gq_link_start(const struct gq_error *hopeless)
+{
 	struct gq_reply reply;
-	int ret;
 
 	memset(&self, 0, sizeof(self));
 	pthread_mutex_init(&self.lock, NULL);
-	guest = link_enter();
-
-	/* The daemon that cuInit() began with may have left since, if that call was very slow. */
-	ret = gq_summon(&self.cause);
 	self.lost_at = gq_now_ms();
-	if (ret && ret != -ETIMEDOUT)
+	if (hopeless) {
+		self.cause = *hopeless;
 		link_go_down();
+	}
 	gq_debug("%s %s", link_settle(&reply) ? "joined" : "could not join", gq_site.socket);
-	link_leave(guest, false);
+	if (self.state == LINK_JOINED) {
+		gq_terms_read(&self.terms, self.page);
+		policy_mismatch_say(reply.text);
+	}
+}
+
+void gq_link_finish_start(void)
+{
+	struct gq_terms terms;
+	bool known;
+
+	pthread_mutex_lock(&self.lock);
+	known = self.terms.known;
+	pthread_mutex_unlock(&self.lock);
+
+	if (!known) {
+		gq_terms_load(&terms, &gq_site);
+		pthread_mutex_lock(&self.lock);
+		if (!self.terms.known && self.state == LINK_DOWN)
+			self.terms = terms;
+		pthread_mutex_unlock(&self.lock);
+	}
+	watch_start();
 }
 
 int gq_link_charge(struct gq_allocation *charge, uint64_t bytes)

@@ -2,10 +2,18 @@
 /* This process's standing with the daemon. These calls can wait, so none is on the fast path. */
 #pragma once
 
+#include "core/text.h"
 #include "shim/table.h"
 
-/* Joins the daemon, or settles for living without it. Needs gq_devices and empty books. */
-void gq_link_start(void);
+/**
+ * gq_link_start() - join the daemon, or settle for living without it
+ * @hopeless: why there is no use in waiting for one, or NULL
+ *
+ * Needs gq_devices and empty books. Then, with no lock held, call gq_link_finish_start(), in as
+ * many threads as got that far.
+ */
+void gq_link_start(const struct gq_error *hopeless);
+void gq_link_finish_start(void);
 
 /* Adds @bytes to @charge. Returns 0, or -EDQUOT once the user has been told why not. */
 int gq_link_charge(struct gq_allocation *charge, uint64_t bytes);

@@ -12,6 +12,7 @@
 
 atomic_bool gq_started;
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool linked; /* under start_lock */
 
 /*
  * A child holds none of its parent's GPU memory. Everything is set up anew if it ever starts, so
@@ -21,6 +22,7 @@ static void forget_parent(void)
 {
 	atomic_store(&gq_started, false);
 	pthread_mutex_init(&start_lock, NULL);
+	linked = false;
 	gq_link_forget();
 	gq_say_forget();
 }
@@ -33,16 +35,27 @@ static void watch_forks(void)
 static void start_governed(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct gq_error error;
+	int count, ret;
 
+	if (DRIVER(cuDeviceGetCount, &count) || count <= 0)
+		return;
 	pthread_once(&once, watch_forks);
+	/* The daemon that cuInit() began with may have left since, if that call was very slow. */
+	ret = gq_summon(&error);
+
 	pthread_mutex_lock(&start_lock);
-	if (!atomic_load(&gq_started) && gq_devices_read()) {
+	if (!linked) {
+		gq_devices_read(count);
 		gq_books_reset();
 		gq_contexts_reset();
-		gq_link_start();
-		atomic_store(&gq_started, true);
+		gq_link_start(ret && ret != -ETIMEDOUT ? &error : NULL);
+		linked = true;
 	}
 	pthread_mutex_unlock(&start_lock);
+
+	gq_link_finish_start();
+	atomic_store(&gq_started, true);
 }
 
 /* Any hook may be the first: the program can have reached the real cuInit() by another way. */

@@ -17,6 +17,8 @@ void gq_terms_read(struct gq_terms *terms, struct gq_page *page)
 	terms->known = true;
 	terms->deny = flags & GQ_PAGE_DENY;
 	terms->no_policy = flags & GQ_PAGE_NO_POLICY;
+	if (terms->no_policy)
+		gq_fail(&terms->cause, 0, "the daemon had none when it went down");
 	terms->total = gq_page_limit_get(&page->limit);
 	for (unsigned int i = 0; i < gq_devices.count; i++)
 		terms->on[i] = gq_page_limit_get(&page->devices[i].limit);
@@ -42,19 +44,6 @@ static void terms_apply_policy(struct gq_terms *terms, const struct gq_policy *p
 		terms_tighten(terms, gq_quota_of_group(policy, &identity.groups[i]));
 	gq_identity_release(&identity);
 	terms->deny = gq_policy_on_daemon_down(policy) == GQ_DOWN_DENY;
-}
-
-static void terms_apply_job(struct gq_terms *terms)
-{
-	const char *cap = gq_getenv(GQ_ENV_JOB_MEM);
-	struct gq_quota quota = gq_quota_unlimited(GQ_SCOPE_JOB);
-	struct gq_error ignored;
-	struct gq_size size;
-
-	if (!cap || gq_size_parse(cap, &size, &ignored))
-		return;
-	quota.total.max = size.bytes;
-	terms_tighten(terms, quota);
 }
 
 static int last_good_load(const struct gq_site *site, struct gq_policy **policy)
@@ -86,7 +75,7 @@ void gq_terms_load(struct gq_terms *terms, const struct gq_site *site)
 	if (policy)
 		terms_apply_policy(terms, policy);
 	gq_policy_free(policy);
-	terms_apply_job(terms);
+	gq_limit_tighten(&terms->total, (struct gq_limit){ gq_job_cap(), 0, GQ_SCOPE_JOB, false });
 }
 
 uint64_t gq_terms_max(const struct gq_terms *terms, unsigned int device)

@@ -15,7 +15,7 @@ struct gq_terms {
 	bool no_policy; /* a policy is named, and none is usable */
 	struct gq_limit total;
 	struct gq_limit on[GQ_DEVICES_MAX];
-	struct gq_error cause; /* of @no_policy, after gq_terms_load() */
+	struct gq_error cause; /* of @no_policy */
 };
 
 void gq_terms_read(struct gq_terms *terms, struct gq_page *page);

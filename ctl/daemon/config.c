@@ -2,14 +2,12 @@
 #include "ctl/daemon/config.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "core/identity.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/lastgood.h"
 #include "ctl/daemon/user.h"
 #include "ctl/daemon/watch.h"
 #include "ctl/daemon/work.h"
@@ -27,7 +25,6 @@ struct audit {
 static struct {
 	struct gq_policy *policy;
 	struct gq_error error;
-	struct gq_error unkept; /* why there is no copy of the last good text */
 	struct audit running, finished;
 } config;
 
@@ -46,9 +43,9 @@ bool config_is_unusable(void)
 	return *gpuquotad.site.policy && !config.policy;
 }
 
-bool config_is_auditing(void)
+bool config_is_busy(void)
 {
-	return config.running.policy;
+	return config.running.policy || last_good_is_pending();
 }
 
 static void audit_report(void *arg, const char *text)
@@ -86,7 +83,7 @@ static void audit_done(struct work *work)
 static void audit_start(void)
 {
 	config.finished.count = 0;
-	if (config_is_auditing())
+	if (config.running.policy)
 		return;
 	config.running =
 		(struct audit){ .work = { audit_run, audit_done }, .policy = config.policy };
@@ -103,58 +100,6 @@ static void policy_install(struct gq_policy *policy)
 	audit_start();
 }
 
-static bool last_good_path(char path[PATH_MAX])
-{
-	return *gpuquotad.state_dir &&
-	       gq_site_last_good(&gpuquotad.site, gpuquotad.state_dir, path);
-}
-
-static bool file_has_text(const char *path, const struct gq_file *wanted)
-{
-	struct gq_error ignored;
-	struct gq_file file;
-	bool same;
-
-	if (gq_file_read(path, GQ_POLICY_SIZE_MAX, &file, &ignored))
-		return false;
-	same = file.mode == (wanted->mode & 0644) && !strcmp(file.data, wanted->data);
-	free(file.data);
-	return same;
-}
-
-/* The copy is as readable as the original: shims read it when the daemon is down. */
-static int file_replace(const char *path, const struct gq_file *file, struct gq_error *error)
-{
-	char temp[PATH_MAX + 8];
-	int fd, ret = 0;
-
-	gq_format(temp, sizeof(temp), "%s.XXXXXX", path);
-	fd = mkostemp(temp, O_CLOEXEC);
-	if (fd < 0)
-		return gq_fail_errno(error, "%s", path);
-
-	errno = ENOSPC; /* what a short write means */
-	if (write(fd, file->data, file->len) != (ssize_t)file->len ||
-	    fchmod(fd, file->mode & 0644) || fsync(fd) || rename(temp, path)) {
-		ret = gq_fail_errno(error, "%s", path);
-		unlink(temp);
-	}
-	close(fd);
-	return ret;
-}
-
-static int last_good_save(const struct gq_file *file, struct gq_error *error)
-{
-	char path[PATH_MAX];
-
-	if (!last_good_path(path))
-		return gq_fail(error, -ENOENT, "there is no state folder, since HOME is not set");
-	if (file_has_text(path, file))
-		return 0;
-	return dir_make(gpuquotad.state_dir, gpuquotad.serves_all ? 0755 : 0700, error) ?:
-		       file_replace(path, file, error);
-}
-
 void config_apply(struct gq_file *file, const struct gq_error *error)
 {
 	const char *path = gpuquotad.site.policy;
@@ -164,27 +109,30 @@ void config_apply(struct gq_file *file, const struct gq_error *error)
 		config.error = *error;
 	if (!file || gq_policy_parse(path, file->data, file->len, &policy, &config.error)) {
 		log_line("%s", config.error.text);
-	} else {
-		config.error.text[0] = config.unkept.text[0] = '\0';
-		policy_install(policy);
-		last_good_save(file, &config.unkept);
-		log_line("%s is in force", path);
+		free(file ? file->data : NULL);
+		return;
 	}
-	if (file)
-		free(file->data);
+	config.error.text[0] = '\0';
+	policy_install(policy);
+	last_good_keep(*file);
+	log_line("%s is in force", path);
 }
 
 void config_reload(void)
 {
 	struct gq_error error;
 	struct gq_file file;
+	int ret;
 
 	if (!*gpuquotad.site.policy)
 		return;
 	watch_renew();
-	config_apply(gq_file_read(gpuquotad.site.policy, GQ_POLICY_SIZE_MAX, &file, &error) ? NULL :
-											      &file,
-		     &error);
+	if (watch_sees_writer())
+		ret = gq_fail(&error, -EBUSY, "%s is being written, and applies once it is closed",
+			      gpuquotad.site.policy);
+	else
+		ret = gq_file_read(gpuquotad.site.policy, GQ_POLICY_SIZE_MAX, &file, &error);
+	config_apply(ret ? NULL : &file, &error);
 }
 
 static const char *consequence(void)
@@ -195,16 +143,20 @@ static const char *consequence(void)
 
 void config_init(void)
 {
-	struct gq_policy *policy;
-	struct gq_error ignored;
-	char path[PATH_MAX];
+	struct gq_policy *last_good = *gpuquotad.site.policy ? last_good_load() : NULL;
+	struct stat st;
 
-	config_reload();
-	if (!config_is_unusable())
+	if (last_good)
+		policy_install(last_good);
+	/* We were not there to see whether a writer has only begun. */
+	if (last_good && !stat(gpuquotad.site.policy, &st) && S_ISREG(st.st_mode) && !st.st_size) {
+		watch_renew();
+		watch_doubt();
 		return;
-	if (last_good_path(path) && !gq_policy_load(path, &policy, &ignored))
-		policy_install(policy);
-	log_line("%s", consequence());
+	}
+	config_reload();
+	if (config_error())
+		log_line("%s", consequence());
 }
 
 json_t *config_error_with_consequence(void)
@@ -223,9 +175,9 @@ void config_warnings(json_t *list)
 	if (audit->count > AUDIT_LISTED_MAX)
 		json_array_append_new(list, json_sprintf("and %zu more; see 'gpuquota check'",
 							 audit->count - AUDIT_LISTED_MAX));
-	if (*config.unkept.text)
+	if (last_good_error())
 		json_array_append_new(list, json_sprintf("cannot keep a copy of the policy: %s",
-							 config.unkept.text));
+							 last_good_error()));
 	if (watch_warning())
 		json_array_append_new(list, json_string(watch_warning()));
 }

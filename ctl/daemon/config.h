@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The policy in force. A broken file never replaces a good one, and the last good text is kept in
- * the state folder so that a restart cannot lift the limits either.
- */
+/* The policy in force. A broken file never replaces a good one. */
 #pragma once
 
 #include <jansson.h>
@@ -29,7 +26,7 @@ json_t *config_error_with_consequence(void);
 /* A policy is named and none is in force, so all GPU use is refused. */
 bool config_is_unusable(void);
 
-/* Whether the names in the policy are still being looked up. */
-bool config_is_auditing(void);
+/* Whether the policy's names are still being looked up, or its copy written. */
+bool config_is_busy(void);
 
 void config_warnings(json_t *list);

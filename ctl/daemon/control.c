@@ -41,7 +41,7 @@ static bool call_waits_for(struct call *call, bool pending)
 
 static json_t *verb_status(struct call *call)
 {
-	if (call_waits_for(call, !call->user->known || config_is_auditing() || probe_is_pending()))
+	if (call_waits_for(call, !call->user->known || config_is_busy() || probe_is_pending()))
 		return NULL;
 	return status_build(call->user);
 }
@@ -59,7 +59,7 @@ static json_t *verb_reload(struct call *call)
 		control_reload();
 	if (config_error())
 		return json_pack("{so}", "error", config_error_with_consequence());
-	if (call_waits_for(call, users_are_looking() || config_is_auditing()))
+	if (call_waits_for(call, users_are_looking() || config_is_busy()))
 		return NULL;
 	return status_header();
 }
@@ -89,6 +89,8 @@ static json_t *verb_job_start(struct call *call)
 	if (!job)
 		return NULL;
 	reply = status_job(job);
+	json_object_set_new(reply, "policy", status_policy());
+	json_object_set_new(reply, "warnings", json_array());
 	job_put(job);
 	return reply;
 }

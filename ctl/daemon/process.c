@@ -89,6 +89,10 @@ static int accounts_assign(struct process *process, struct user *user)
 		return ret;
 	process->user = user;
 	process->client.self.quota = user->process_quota;
+	/* If the keeper was killed or the roster removed, this much of the job is left. */
+	if (!process->job)
+		gq_limit_tighten(&process->client.self.quota.total,
+				 (struct gq_limit){ process->cap, 0, GQ_SCOPE_JOB, false });
 	return 0;
 }
 
@@ -225,6 +229,7 @@ int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
 	gq_client_init(&process->client);
 	process->client.changed = grant_record;
 	process->job = job_get(job);
+	process->cap = GQ_UNLIMITED;
 	process_disconnect(process);
 	list_add(&processes, &process->node);
 

@@ -15,6 +15,7 @@ struct process {
 	struct life life;
 	struct user *user;
 	struct job *job;       /* the innermost, or NULL */
+	uint64_t cap;          /* of the job that it believes to be in */
 	struct peer *peer;     /* NULL while it is disconnected */
 	int64_t lost_at;       /* when that began */
 	int64_t excused_until; /* and when we next ask whether it still holds anything */

@@ -11,6 +11,7 @@
 #include "core/refusal.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/lastgood.h"
 #include "ctl/daemon/probe.h"
 #include "ctl/daemon/process.h"
 
@@ -41,7 +42,7 @@ static int reply_failure(struct peer *peer, const char *cause)
 static bool is_settling(void)
 {
 	return gq_now_ms() - gpuquotad.started_at < PARK_MS &&
-	       (probe_is_pending() || users_are_looking());
+	       (probe_is_pending() || users_are_looking() || last_good_is_pending());
 }
 
 /* Returns a descriptor. Sealed, or the owner could shrink it and kill us with SIGBUS. */
@@ -97,30 +98,34 @@ static int serve_hello(struct peer *peer, const struct gq_request *request)
 }
 
 /* A process that joins again keeps its job, since its ancestors may be gone. */
-static int process_of(const struct peer *peer, struct process **process)
+static int process_of(const struct peer *peer, uint64_t cap, struct process **process)
 {
 	struct user *user = user_of(peer);
 	pid_t pid = peer->cred.pid;
 	struct task_stat stat;
+	int ret;
 
 	if (!user)
 		return -ENOMEM;
 	task_stat(pid, &stat);
 	*process = process_find(pid, stat.start);
-	if (*process)
-		return process_set_user(*process, user);
-	return process_add(pid, stat.start, user, job_of_pid(pid), process);
+	ret = *process ? 0 : process_add(pid, stat.start, user, job_of_pid(pid), process);
+	if (ret)
+		return ret;
+	(*process)->cap = cap;
+	return process_set_user(*process, user);
 }
 
 static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 {
+	struct gq_reply reply = { .status = GQ_REPLY_OK };
 	unsigned int count = join->request.device;
 	struct process *process;
 	int ret;
 
 	if (count > GQ_DEVICES_MAX || len < gq_join_size(count))
 		return -EPROTO;
-	ret = process_of(peer, &process);
+	ret = process_of(peer, ~join->request.bytes, &process);
 	ret = ret ?: process_set_holdings(process, join->devices, count, peer->page);
 	if (ret)
 		return reply_failure(peer,
@@ -132,7 +137,8 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	peer->process = process;
 	peer->page = NULL;
 	gq_account_observe(&process->user->account);
-	return reply_ok(peer, 0, -1);
+	gq_format(reply.text, sizeof(reply.text), "%s", gpuquotad.site.policy);
+	return reply_send(peer, &reply, -1);
 }
 
 static struct process *member_process(const struct gq_member *member)
@@ -180,7 +186,7 @@ static void refusal_explain(struct gq_refusal *refusal, const struct process *pr
 	const struct gq_member *member;
 
 	refusal->limit = verdict->limit;
-	refusal->name = account_name(verdict);
+	refusal->name = verdict->account == &process->client.self ? NULL : account_name(verdict);
 	refusal->used = verdict->used;
 	refusal->own = gq_client_current(&process->client, gpu);
 

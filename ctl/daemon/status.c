@@ -213,15 +213,21 @@ static void processes_add(json_t *list)
 	}
 }
 
+json_t *status_policy(void)
+{
+	char policy[PATH_MAX];
+
+	gq_text_copy(policy, gpuquotad.site.policy, sizeof(policy));
+	return *policy ? json_string(policy) : json_null();
+}
+
 json_t *status_header(void)
 {
 	const char *others[] = { roster_warning(), probe_warning() };
 	json_t *status = json_object(), *warnings;
-	char policy[PATH_MAX];
 
-	gq_text_copy(policy, gpuquotad.site.policy, sizeof(policy));
 	put_count(status, "version", STATUS_VERSION);
-	put(status, "policy", *policy ? json_string(policy) : json_null());
+	put(status, "policy", status_policy());
 
 	warnings = list_put(status, "warnings");
 	config_warnings(warnings);

@@ -6,6 +6,9 @@
 
 #include "ctl/daemon/job.h"
 
+/* The path of the policy, or null. */
+json_t *status_policy(void);
+
 /* "version", "policy" and "warnings". */
 json_t *status_header(void);
 

@@ -14,6 +14,8 @@
 
 #define SAVED (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE)
 #define DOUBT_MS 1000
+/* Some changes, such as truncate(2), are followed by no close. They must not block a reload. */
+#define WRITER_MS 10000
 
 enum change {
 	CHANGE_NONE,
@@ -27,10 +29,20 @@ static struct {
 		int wd;
 		char name[NAME_MAX + 1];
 	} places[2];           /* of the path as given, and of the file that it leads to */
-	bool writing;          /* a change has begun and is not saved yet */
+	int64_t writing_until; /* a change has begun, and is not saved yet */
 	int64_t doubted_until; /* if no news comes by then, the file really was saved empty */
 	struct gq_error warning;
 } watch;
+
+bool watch_sees_writer(void)
+{
+	return gq_now_ms() < watch.writing_until;
+}
+
+void watch_doubt(void)
+{
+	watch.doubted_until = gq_now_ms() + DOUBT_MS;
+}
 
 static enum change change_of(const struct inotify_event *event)
 {
@@ -52,7 +64,7 @@ static enum change change_of(const struct inotify_event *event)
 	    (event->mask & IN_CREATE && readlink(gpuquotad.site.policy, &target, 1) > 0))
 		return CHANGE_SAVED;
 	if (event->mask & IN_ATTRIB)
-		return config_error() && !watch.writing ? CHANGE_SAVED : CHANGE_NONE;
+		return config_error() && !watch_sees_writer() ? CHANGE_SAVED : CHANGE_NONE;
 	return CHANGE_BEGUN;
 }
 
@@ -70,7 +82,8 @@ static enum change changes_read(int fd)
 			event = (struct inotify_event *)at;
 			last = change_of(event) ?: last;
 			if (last)
-				watch.writing = last == CHANGE_BEGUN;
+				watch.writing_until =
+					last == CHANGE_BEGUN ? gq_now_ms() + WRITER_MS : 0;
 		}
 	}
 	return last;
@@ -101,7 +114,9 @@ static enum change saved_apply(int fd)
 	doubtful = !ret && looks_truncated(&file);
 	change = changes_read(fd);
 
-	watch.doubted_until = doubtful ? gq_now_ms() + DOUBT_MS : 0;
+	watch.doubted_until = 0;
+	if (doubtful)
+		watch_doubt();
 	if (change == CHANGE_NONE && !doubtful)
 		config_apply(ret ? NULL : &file, &error);
 	else if (!ret)
@@ -165,7 +180,7 @@ void watch_renew(void)
 
 void watch_tick(void)
 {
-	if (watch.doubted_until && gq_now_ms() >= watch.doubted_until && !watch.writing) {
+	if (watch.doubted_until && gq_now_ms() >= watch.doubted_until && !watch.writing_until) {
 		watch.doubted_until = 0;
 		config_reload();
 	}

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/lastgood.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/work.h"
+
+/* One write at a time, so that an older text cannot land on a newer one. */
+static struct {
+	struct work work;
+	struct gq_file file;   /* being written */
+	struct gq_error error; /* the thread's */
+	struct gq_file next;
+	struct gq_error last_error;
+} saver;
+
+static bool last_good_path(char path[PATH_MAX])
+{
+	return *gpuquotad.state_dir &&
+	       gq_site_last_good(&gpuquotad.site, gpuquotad.state_dir, path);
+}
+
+static bool file_has_text(const char *path, const struct gq_file *wanted)
+{
+	struct gq_error ignored;
+	struct gq_file file;
+	bool same;
+
+	if (gq_file_read(path, GQ_POLICY_SIZE_MAX, &file, &ignored))
+		return false;
+	same = file.mode == (wanted->mode & 0644) && !strcmp(file.data, wanted->data);
+	free(file.data);
+	return same;
+}
+
+/* The copy is as readable as the original: shims read it when the daemon is down. */
+static int file_replace(const char *path, const struct gq_file *file, struct gq_error *error)
+{
+	char temp[PATH_MAX + 8];
+	int fd, ret = 0;
+
+	gq_format(temp, sizeof(temp), "%s.XXXXXX", path);
+	fd = mkostemp(temp, O_CLOEXEC);
+	if (fd < 0)
+		return gq_fail_errno(error, "%s", path);
+
+	errno = ENOSPC; /* what a short write means */
+	if (write(fd, file->data, file->len) != (ssize_t)file->len ||
+	    fchmod(fd, file->mode & 0644) || fsync(fd) || rename(temp, path)) {
+		ret = gq_fail_errno(error, "%s", path);
+		unlink(temp);
+	}
+	close(fd);
+	return ret;
+}
+
+static int last_good_save(const struct gq_file *file, struct gq_error *error)
+{
+	char path[PATH_MAX];
+
+	if (!last_good_path(path))
+		return gq_fail(error, -ENOENT, "there is no state folder, since HOME is not set");
+	if (file_has_text(path, file))
+		return 0;
+	return dir_make(gpuquotad.state_dir, gpuquotad.serves_all ? 0755 : 0700, error) ?:
+		       file_replace(path, file, error);
+}
+
+struct gq_policy *last_good_load(void)
+{
+	struct gq_policy *policy;
+	struct gq_error ignored;
+	char path[PATH_MAX];
+
+	return last_good_path(path) && !gq_policy_load(path, &policy, &ignored) ? policy : NULL;
+}
+
+static void saver_run(struct work *work)
+{
+	saver.error.text[0] = '\0';
+	last_good_save(&saver.file, &saver.error);
+}
+
+static void saver_done(struct work *work)
+{
+	struct gq_file next = saver.next;
+
+	saver.last_error = saver.error;
+	free(saver.file.data);
+	saver.file.data = saver.next.data = NULL;
+	if (next.data)
+		last_good_keep(next);
+}
+
+void last_good_keep(struct gq_file file)
+{
+	if (last_good_is_pending()) {
+		free(saver.next.data);
+		saver.next = file;
+		return;
+	}
+	saver.file = file;
+	saver.work = (struct work){ saver_run, saver_done };
+	if (!work_start(&saver.work))
+		return;
+	gq_fail(&saver.last_error, 0, "out of memory or threads");
+	free(file.data);
+	saver.file.data = NULL;
+}
+
+bool last_good_is_pending(void)
+{
+	return saver.file.data;
+}
+
+const char *last_good_error(void)
+{
+	return *saver.last_error.text ? saver.last_error.text : NULL;
+}
