@@ -57,7 +57,7 @@ const char *gq_key_name(enum gq_key key)
 
 /* Returns the index of @word among @count @names. @what is "key" or "section". */
 static int word_find(const char *word, const char *const *names, int count, const char *what,
-		     struct gq_error *error)
+		     const char *advice, struct gq_error *error)
 {
 	unsigned int nearest = 1 + max_u64(2, strlen(word) / 3);
 	const char *guess = NULL;
@@ -77,12 +77,13 @@ static int word_find(const char *word, const char *const *names, int count, cons
 	if (guess)
 		return gq_fail(error, -EINVAL, "unknown %s '%.64s' (did you mean '%s'?)", what,
 			       word, guess);
-	return gq_fail(error, -EINVAL, "unknown %s '%.64s' (see gpuquota.ini(5))", what, word);
+	return gq_fail(error, -EINVAL, "unknown %s '%.64s' (%s)", what, word, advice);
 }
 
 int gq_section_kind_parse(const char *word, struct gq_error *error)
 {
-	return word_find(word, section_words, GQ_SECTION_KINDS, "section", error);
+	return word_find(word, section_words, GQ_SECTION_KINDS, "section",
+			 "write [user NAME], [group NAME], [default] or [global]", error);
 }
 
 int gq_key_parse(const char *word, enum gq_section_kind kind, struct gq_error *error)
@@ -94,7 +95,7 @@ int gq_key_parse(const char *word, enum gq_section_kind kind, struct gq_error *e
 
 	for (key = 0; key < GQ_KEYS; key++)
 		names[key] = keys[key].name;
-	key = word_find(word, names, GQ_KEYS, "key", error);
+	key = word_find(word, names, GQ_KEYS, "key", "see gpuquota.ini(5)", error);
 	if (key < 0 || keys[key].sections & 1 << kind)
 		return key;
 

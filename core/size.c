@@ -77,7 +77,7 @@ static const char *size_from(struct decimal number, const char *unit, struct gq_
 	if (!*unit)
 		return number.digits ? "has no unit; write 512M, 8G or 4096B" : NULL;
 	if (shift < 0)
-		return "has an unknown unit; use B, K, M, G, T or %";
+		return "has an unknown unit; write 512M, 8G or 4096B";
 	if (!shift && fraction)
 		return "is not a whole number of bytes";
 	if (whole > (uint64_t)INT64_MAX >> shift)

@@ -79,6 +79,7 @@ index. Fields and values may be added, but are never removed or changed.
   "stopped".
 - "max" is the summed limit. "limits" lists each limit in force as {"key",
   "max", "percent", "line"}. Of two entries for one key, the larger holds.
+- "refusals" counts those to members, whichever limit refused.
 - A user's "peak" and "refusals" count from the daemon's start. The peak of one
   process is exact. That of a user or job is never too low, and can be too high
   if its processes peak at different moments without asking the daemon.
@@ -91,14 +92,16 @@ The first two are ignored where the system daemon governs; the tool then fails
 if they name something else. A setuid program reads none.
 
 *GPUQUOTA_POLICY*
-	The policy for a personal daemon.
+	The policy for a personal daemon. Give an absolute path: each program reads
+	it from its own folder.
 
 *GPUQUOTA_SOCKET*
 	The daemon's socket. With neither variable and no system daemon, the shim
 	passes everything through, silently.
 
 *GPUQUOTA_JOB_MEM*
-	Set by *run*: the cap, for a process that finds the daemon down.
+	Set by *run*: the cap, which holds each process alone if the daemon is down
+	or has lost the job.
 
 *GPUQUOTA_DEBUG*
 	If 1, the shim tells which hooks it hands out and which daemon it joins.

@@ -96,6 +96,7 @@ group_mem = 120G    ; all members together
 
 [user root]
 user_mem = max
+process_mem_per_gpu = max
 ```
 
 # SEE ALSO

@@ -26,8 +26,9 @@ install -D -m 644 policy.ini /etc/gpuquota/policy.ini
 echo /opt/gpuquota/libgpuquota.so >> /etc/ld.so.preload
 ```
 
-Take that line out before removing the library, or every program will print a
-loader error. The daemon must be in the host's pid namespace.
+Have the machine start the daemon at boot as well. Take the last line out
+before removing the library, or every program will print a loader error. The
+daemon must be in the host's pid namespace.
 
 *A personal daemon* otherwise. The shim starts it if *GPUQUOTA_POLICY* is set,
 and so does the tool. There is one for each user and policy file, unless
@@ -48,11 +49,15 @@ shim says so, once, and until it has rejoined follows *on_daemon_down*:
 	The process can reuse what it frees, and cannot grow.
 
 A process that has never reached a daemon reads the policy itself, so the file
-must be readable by all. If it cannot, it is refused.
+must be readable by all. If it cannot, it is refused. *gpuquota run* starts no
+job while the system daemon is down.
 
 A restart, even after SIGKILL, passes no limit and loses no job. The new daemon
 charges live processes what the roster says until they rejoin, and puts off a
 refusal that rests on such a figure for up to 1 s.
+
+A user whose name takes over a second to look up gets *[default]*, and is in no
+pooled group, until the answer comes.
 
 # WHEN MEMORY IS RELEASED
 

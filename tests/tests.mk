@@ -20,7 +20,7 @@ check-built: all test-programs
 	@+$(SUBMAKE) $(GPU_TEST_PROGRAMS) test-programs
 	@+$(SUBMAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined CFLAGS='-O1 -g' all test-programs
 	@+$(SUBMAKE) BUILD=$(BUILD)/tsan SANITIZE=thread CFLAGS='-O1 -g' all test-programs
-	@GQ_BUILD=$(abspath $(BUILD)) CC='$(CC)' $(PYTHON) -m pytest -q -rsf -n $(TEST_WORKERS) \
+	@GQ_BUILD=$(abspath $(BUILD)) CC='$(CC)' $(PYTHON) -m pytest -q -rsfE -n $(TEST_WORKERS) \
 		tests --ignore tests/real $(PYTEST_FLAGS)
 
 test-programs: $(UNITS) $(BUILD)/tests/actor sim

@@ -72,9 +72,9 @@ const struct verb verb_check = {
 	.summary = "check a policy and print it in normal form",
 	.help = "Usage: gpuquota check [FILE]\n"
 		"\n"
-		"Checks a policy, and that its users and groups exist. Prints it in normal form, or\n"
-		"says on stderr which line is wrong and exits with 1. FILE may be '-'; the default\n"
-		"is the system's policy or $GPUQUOTA_POLICY.\n"
+		"Checks a policy, and that its users and groups exist. Prints it in normal form,\n"
+		"or says on stderr which line is wrong and exits with 1. FILE may be '-'; the\n"
+		"default is the system's policy or $GPUQUOTA_POLICY.\n"
 		"\n"
 		"Example:\n"
 		"  gpuquota check new.ini && sudo cp new.ini " GQ_SYSTEM_POLICY "\n",

@@ -45,6 +45,7 @@ json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, stru
 
 /* Adds to a reply's "warnings" if its daemon serves another policy than @site names. */
 void policy_mismatch_warn(const struct gq_site *site, json_t *reply);
+void warnings_complain(const json_t *reply);
 
 static inline const char *field_text(const json_t *object, const char *key)
 {

@@ -14,20 +14,11 @@
 #define REPLY_MS (2 * GQ_PATIENCE_MS)
 #define RETRY_MS 20
 
-static bool paths_differ(const char *a, const char *b)
-{
-	char resolved_a[PATH_MAX], resolved_b[PATH_MAX];
-	struct gq_error ignored;
-
-	return gq_path_resolve(a, resolved_a, &ignored) ||
-	       gq_path_resolve(b, resolved_b, &ignored) || strcmp(resolved_a, resolved_b) != 0;
-}
-
 static int variable_check(const char *name, const char *system_path, struct gq_error *error)
 {
 	const char *value = gq_getenv(name);
 
-	if (!value || !paths_differ(value, system_path))
+	if (!value || gq_paths_agree(value, system_path))
 		return 0;
 	return gq_fail(error, -EPERM,
 		       "%s names %s, but the system daemon governs this machine, with %s; unset it",
@@ -49,11 +40,20 @@ void policy_mismatch_warn(const struct gq_site *site, json_t *reply)
 	const char *served = field_text(reply, "policy");
 	struct gq_error warning;
 
-	if (site->system || !*site->policy || (served && !paths_differ(served, site->policy)))
+	if (gq_site_policy_is(site, served ?: ""))
 		return;
 	gq_fail(&warning, 0, "%s is not in force: the daemon at %s serves %s", site->policy,
 		site->socket, served ?: "no policy");
 	json_array_insert_new(json_object_get(reply, "warnings"), 0, json_string(warning.text));
+}
+
+void warnings_complain(const json_t *reply)
+{
+	json_t *warning;
+	size_t i;
+
+	json_array_foreach(json_object_get(reply, "warnings"), i, warning)
+		complain(0, "warning: %s", json_string_value(warning) ?: "");
 }
 
 static int exchange(const char *socket, const char *request, json_t **reply)
@@ -101,8 +101,9 @@ static int exchange_patiently(const struct gq_site *site, const char *request, b
 			return gq_fail(error, ret, "the daemon at %s is not answering",
 				       site->socket);
 		if (!transient || gq_now_ms() >= deadline)
-			return gq_fail(error, ret, "the daemon at %s is down: %s", site->socket,
-				       strerror(-ret));
+			return gq_fail(error, ret, "the daemon at %s is down: %s%s", site->socket,
+				       strerror(-ret),
+				       site->system ? "; root must start gpuquotad" : "");
 
 		if (!start || site->system || !is_absent(ret)) {
 			poll(NULL, 0, RETRY_MS);

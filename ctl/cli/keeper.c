@@ -23,6 +23,7 @@
 
 struct outcome {
 	int status;
+	int signal;
 	int alone;
 };
 
@@ -63,7 +64,8 @@ static bool descendants_reap(int channel, pid_t *command)
 	while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
 		if (pid != *command)
 			continue;
-		outcome.status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+		outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+		outcome.status = outcome.signal ? 128 + outcome.signal : WEXITSTATUS(status);
 		*command = 0;
 	}
 	outcome.alone = pid < 0;
@@ -152,8 +154,8 @@ static bool signal_is_for_command(const struct signalfd_siginfo *info)
 	return info->ssi_signo == SIGALRM;
 }
 
-/* The shell watches us, not the command, so we have to stop when it does. */
-static void stop_as(int sig)
+/* The shell watches us, not the command, so we have to stop or die as it does. */
+static void signal_take(int sig)
 {
 	sigset_t one;
 
@@ -165,7 +167,7 @@ static void stop_as(int sig)
 }
 
 /* A signal that came before the command existed has not reached it by any way. */
-static void signals_pass_on(const struct keeper *keeper, bool early)
+static void signals_pass_on(struct keeper *keeper, bool early)
 {
 	struct signalfd_siginfo info;
 
@@ -175,7 +177,8 @@ static void signals_pass_on(const struct keeper *keeper, bool early)
 		if (signal_is_for_command(&info) || (early && sig != SIGCHLD))
 			gq_send(keeper->channel, &sig, sizeof(sig), -1);
 		if (sig == SIGTSTP || sig == SIGTTIN || sig == SIGTTOU)
-			stop_as(sig);
+			signal_take(sig);
+		keeper->interrupted |= sig == SIGINT && info.ssi_code == SI_KERNEL;
 	}
 }
 
@@ -195,6 +198,8 @@ int keeper_run(struct keeper *keeper)
 
 	if (read(keeper->channel, &outcome, sizeof(outcome)) != sizeof(outcome))
 		return complain(EXIT_RUN_FAILED, "the job's keeper (pid %d) has died", keeper->pid);
+	signals_pass_on(keeper, false);
+	keeper->signal = outcome.signal;
 	keeper->alone = outcome.alone;
 	return outcome.status;
 }
@@ -204,4 +209,7 @@ void keeper_release(struct keeper *keeper)
 	close(keeper->channel);
 	if (keeper->alone)
 		waitpid(keeper->pid, NULL, 0);
+	/* A shell on our terminal leaves a loop only if its child died of the interrupt. */
+	if (keeper->interrupted && keeper->signal == SIGINT && getsid(0) != getpid())
+		signal_take(SIGINT);
 }

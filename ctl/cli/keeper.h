@@ -20,8 +20,10 @@
 struct keeper {
 	pid_t pid;
 	int channel;
-	int signals; /* a signalfd */
-	bool alone;  /* the command left nothing behind */
+	int signals;      /* a signalfd */
+	int signal;       /* that ended the command, or 0 */
+	bool interrupted; /* by the terminal's Ctrl-C */
+	bool alone;       /* the command left nothing behind */
 };
 
 /* Forks the keeper, which holds the command back. From here on, signals wait to be passed on. */
@@ -30,5 +32,8 @@ int keeper_start(struct keeper *keeper, char **argv, struct gq_error *error);
 /* Lets the command run, passes signals on to it, and returns its status as a shell would. */
 int keeper_run(struct keeper *keeper);
 
-/* Until this is called the keeper stays, and so does the daemon's record of the job. */
+/*
+ * Until this is called the keeper stays, and so does the daemon's record of the job. It does not
+ * return if Ctrl-C ended the command.
+ */
 void keeper_release(struct keeper *keeper);

@@ -94,6 +94,9 @@ static int dispatch(int argc, char **argv)
 {
 	const char *word = argc > 1 ? argv[1] : "-";
 
+	for (size_t i = 0; argc > 2 && !strcmp(word, "help") && i < ARRAY_SIZE(verbs); i++)
+		if (!strcmp(argv[2], verbs[i]->name))
+			return fputs(verbs[i]->help, stdout) < 0;
 	if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help"))
 		return help();
 	if (!strcmp(word, "--version") || !strcmp(word, "-V"))

@@ -9,9 +9,8 @@ static int reload_main(int argc, char **argv)
 	static const struct option options[] = { OPTIONS_END };
 	struct gq_error error;
 	struct gq_site site;
-	json_t *reply, *warning;
+	json_t *reply;
 	bool has_policy;
-	size_t i;
 
 	option_next(&verb_reload, argc, argv, ":h", options);
 	if (optind < argc)
@@ -23,8 +22,7 @@ static int reload_main(int argc, char **argv)
 		return complain(EXIT_FAILURE, "%s", error.text);
 
 	policy_mismatch_warn(&site, reply);
-	json_array_foreach(json_object_get(reply, "warnings"), i, warning)
-		complain(0, "warning: %s", json_string_value(warning) ?: "");
+	warnings_complain(reply);
 	has_policy = field_text(reply, "policy");
 	json_decref(reply);
 	return has_policy ?
@@ -38,8 +36,8 @@ const struct verb verb_reload = {
 	.help = "Usage: gpuquota reload\n"
 		"\n"
 		"Has the daemon re-read the policy, the users' groups and the list of GPUs, and\n"
-		"returns once the new limits hold for running jobs. Nobody is signalled: a job above\n"
-		"a lowered limit keeps what it has. A broken file changes nothing, and exits with 1.\n"
+		"returns once the new limits hold for running jobs. A job above a lowered limit\n"
+		"keeps what it has. A broken file changes nothing, and the exit status is 1.\n"
 		"\n"
 		"Example:\n"
 		"  sudo usermod -aG phd alice && gpuquota reload\n",

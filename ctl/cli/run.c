@@ -22,10 +22,10 @@ static int mem_parse(const char *word, uint64_t *mem)
 	struct gq_error error;
 	struct gq_size size;
 
-	if (gq_size_parse(word, &size, &error))
-		return complain_usage(&verb_run, "--mem: %s", error.text);
 	if (strchr(word, '%'))
 		return complain_usage(&verb_run, "--mem takes a size such as 8G, not a percentage");
+	if (gq_size_parse(word, &size, &error))
+		return complain_usage(&verb_run, "--mem: %s", error.text);
 	*mem = size.bytes;
 	return 0;
 }
@@ -73,21 +73,11 @@ static int preload_export(struct gq_error *error)
 	return ret;
 }
 
-/* The lowest cap of this job and of those round it. */
-static uint64_t cap_inherit(uint64_t mem)
-{
-	const char *outer = gq_getenv(GQ_ENV_JOB_MEM);
-	struct gq_error ignored;
-	struct gq_size size;
-
-	return outer && !gq_size_parse(outer, &size, &ignored) ? min_u64(mem, size.bytes) : mem;
-}
-
 /* Absolute paths, so that the job finds the daemon that knows it wherever it moves. */
 static int environment_export(const struct run *run, struct gq_error *error)
 {
 	const struct gq_site *site = &run->site;
-	struct gq_size cap = { .bytes = cap_inherit(run->mem) };
+	struct gq_size cap = { .bytes = min_u64(run->mem, gq_job_cap()) };
 	int ret = setenv(GQ_ENV_JOB_MEM, gq_size_exact(cap).str, true);
 
 	if (!ret && !site->system)
@@ -101,25 +91,36 @@ static json_t *job_start(const struct run *run, pid_t keeper, struct gq_error *e
 {
 	json_t *mem = run->mem == GQ_UNLIMITED ? json_null() : json_integer((json_int_t)run->mem);
 	json_t *request = json_pack("{sssiso}", "verb", "job_start", "keeper", keeper, "mem", mem);
+	json_t *job = daemon_ask(&run->site, request, true, error);
 
-	return daemon_ask(&run->site, request, true, error);
+	if (job)
+		policy_mismatch_warn(&run->site, job);
+	warnings_complain(job);
+	return job;
 }
 
-static void job_report(const struct run *run, const char *id)
+static void job_report(const struct run *run, const char *id, int sig)
 {
 	json_t *request = json_pack("{ssss}", "verb", "job_show", "id", id);
 	struct gq_error error;
 	json_t *job = daemon_ask(&run->site, request, true, &error);
 	json_int_t refusals = field_number(job, "refusals");
-	bool capped = run->mem != GQ_UNLIMITED;
+	char line[sizeof(error) + 128];
+	struct gq_text text = gq_text_on(line, sizeof(line));
 
-	if (job)
-		complain(0, "job %s: peak %s%s%s, %" JSON_INTEGER_FORMAT " refusal%s", id,
-			 gq_size_human(field_number(job, "peak")).str, capped ? " of " : "",
-			 capped ? gq_size_human(run->mem).str : "", refusals,
-			 refusals == 1 ? "" : "s");
-	else
-		complain(0, "job %s: peak and refusals are unknown: %s", id, error.text);
+	if (job) {
+		gq_text_add(&text, "peak %s", gq_size_human(field_number(job, "peak")).str);
+		if (run->mem != GQ_UNLIMITED)
+			gq_text_add(&text, " of %s", gq_size_human(run->mem).str);
+		gq_text_add(&text, ", %" JSON_INTEGER_FORMAT " refusal%s", refusals,
+			    refusals == 1 ? "" : "s");
+	} else {
+		gq_text_add(&text, "peak and refusals are unknown: %s", error.text);
+	}
+	/* The shell would have said so, but sees only our exit status. */
+	if (sig)
+		gq_text_add(&text, "; ended by signal %d (%s)", sig, strsignal(sig));
+	complain(0, "job %s: %s", id, line);
 	json_decref(job);
 }
 
@@ -140,7 +141,7 @@ static int run_main(int argc, char **argv)
 	job = job_start(&run, keeper.pid, &error);
 	status = job ? keeper_run(&keeper) : complain(EXIT_RUN_FAILED, "%s", error.text);
 	if (job && !run.quiet)
-		job_report(&run, field_text(job, "id") ?: "?");
+		job_report(&run, field_text(job, "id") ?: "?", keeper.signal);
 	keeper_release(&keeper);
 	json_decref(job);
 	return status;
@@ -151,17 +152,17 @@ const struct verb verb_run = {
 	.summary = "run a command and its descendants as one job, with a cap",
 	.help = "Usage: gpuquota run [OPTION...] [--] COMMAND [ARGUMENT...]\n"
 		"\n"
-		"Runs COMMAND under the shim. It and all its descendants are one job, held to the\n"
-		"policy and to the job's own cap. Programs see the cap as the size of the card.\n"
+		"Runs COMMAND under the shim. It and all its descendants are one job, held to\n"
+		"the policy and to the job's own cap. Programs see the cap as the card's size.\n"
 		"\n"
 		"  -m, --mem SIZE  the most that the job may hold, such as 512M or 7.5G\n"
 		"  -q, --quiet     no closing line with the peak and the refusals\n"
 		"\n"
-		"Exit status: COMMAND's, or 128 + its signal; 125 if run itself fails, 126 if COMMAND\n"
-		"cannot be run, 127 if it is not found.\n"
+		"Exit status: COMMAND's, or 128 + its signal; 125 if run itself fails, 126 if\n"
+		"COMMAND cannot be run, 127 if it is not found.\n"
 		"\n"
 		"Examples:\n"
 		"  gpuquota run --mem 8G -- python train.py\n"
-		"  gpuquota run --mem 20G -- bash       a shell in which everything shares 20 GiB\n",
+		"  gpuquota run --mem 20G -- bash    a shell in which everything shares 20 GiB\n",
 	.main = run_main,
 };

@@ -108,11 +108,6 @@ static int listener_readable(sd_event_source *s, int fd, uint32_t events, void *
 	return 0;
 }
 
-void listener_tick(void)
-{
-	sd_event_source_set_enabled(source, SD_EVENT_ON);
-}
-
 static int place_check(const char *path, struct gq_error *error)
 {
 	struct stat st;
@@ -137,12 +132,24 @@ int listener_open(struct gq_error *error)
 	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (fd < 0)
 		return gq_fail_errno(error, "cannot listen at %s", path);
+	source = sd_event_source_unref(source);
 	errno = -source_add(&source, fd, listener_readable, NULL);
 	if (errno || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
 	    chmod(temp, gpuquotad.serves_all ? 0666 : 0600) || listen(fd, SOMAXCONN) ||
 	    rename(temp, path))
 		return gq_fail_errno(error, "cannot listen at %s", path);
 	return 0;
+}
+
+void listener_tick(void)
+{
+	struct gq_error error;
+
+	/* While we hold the lock, no other daemon can replace a socket that was removed. */
+	if (access(gpuquotad.site.socket, F_OK) && errno == ENOENT && lock_is_current() == 1)
+		listener_open(&error);
+	if (source)
+		sd_event_source_set_enabled(source, SD_EVENT_ON);
 }
 
 void listener_close(bool for_good)

@@ -119,6 +119,9 @@ static void lookup_done(struct work *work)
 
 	if (lookup->ret) {
 		log_line("cannot look up uid %u: %s", lookup->uid, strerror(-lookup->ret));
+	} else if (user->identity.user.name && !lookup->identity.user.name) {
+		/* A directory that is down says this too, and [default] may be more generous. */
+		log_line("uid %u has no entry any more, and stays %s", lookup->uid, user->name);
 	} else {
 		gq_identity_release(&user->identity);
 		user->identity = lookup->identity;

@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import pwd
 import select
 import shutil
 import signal
@@ -21,6 +22,10 @@ G = 1 << 30
 OUT_OF_MEMORY = 2
 PATIENCE = 60  # seconds after which something counts as hung; no test measures speed
 ONE_GIB = "[default]\nuser_mem = 1G\n"
+try:
+    USER = pwd.getpwuid(os.getuid()).pw_name
+except KeyError:
+    USER = str(os.getuid())
 
 
 def eventually(condition):

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from lab import G
+from lab import G, stop
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADERS = "#define _GNU_SOURCE\n#include <dlfcn.h>\n#include <stdio.h>\n#include <stdlib.h>\n"
@@ -165,6 +165,30 @@ def test_a_plugin_that_links_the_driver_is_limited(lab, cc, handle, scope):
         }}""",
     )
     assert (lab.run(host).stdout, preloaded(lab, host).stdout) == ("0", "2")
+
+
+def test_a_constructor_may_call_cuinit_while_another_thread_waits_in_it(lab, cc):
+    """The constructor holds the loader's lock, which the other thread needs for NSS."""
+    driver = lab.build / "sim/libcuda.so.1"
+    source = "int cuInit(int); __attribute__((constructor)) void early(void) { cuInit(0); }"
+    plugin = cc("libplugin.so", source, driver)
+    host = cc(
+        "host",
+        f"""#include <pthread.h>
+        #include <unistd.h>
+        int cuInit(int);
+        void *first(void *arg) {{ cuInit(0); return 0; }}
+        int main(void) {{
+            pthread_t thread;
+            pthread_create(&thread, 0, first, 0);
+            usleep(500000);
+            return !dlopen("{plugin}", RTLD_NOW) || pthread_join(thread, 0);
+        }}""",
+        driver,
+        "-pthread",
+    )
+    stop(lab.start_daemon().pid)
+    assert preloaded(lab, host).returncode == 0
 
 
 @pytest.mark.parametrize("route", ["linked", "dlsym", "resolver_v2"])

@@ -74,6 +74,7 @@ def test_nvml_speaks_for_a_process_that_cannot_reconnect(lab):
     actor = lab.actor()
     actor.alloc(600 * M)
     lab.socket.rename(lab.dir / "moved")
+    lab.socket.mkdir()
     lab.socket = lab.env["GPUQUOTA_SOCKET"] = lab.dir / "moved"
     actor.ok("close", 3, 1023)
     time.sleep(4.5)
@@ -174,12 +175,16 @@ def test_with_no_policy_everything_passes_silently(lab):
 
 def test_one_daemon_for_every_spelling_of_a_policy_and_it_leaves_when_idle(lab):
     del lab.env["GPUQUOTA_SOCKET"]
-    (lab.dir / "link.ini").symlink_to(lab.policy)
+    (lab.dir / "link").symlink_to(lab.dir)
     first = lab.actor(env={"GPUQUOTA_DEBUG": 1})
     lab.socket = Path(first.stderr.split("debug: joined ")[1].strip())
     assert lab.socket.parent.stat().st_mode & 0o777 == 0o700
     first.alloc(768 * M)
-    second = lab.actor(env={"GPUQUOTA_POLICY": "logs/../link.ini", "XDG_RUNTIME_DIR": lab.logs})
+    lab.policy.rename(lab.dir / "target.ini")
+    lab.policy.symlink_to("target.ini")
+    second = lab.actor(
+        env={"GPUQUOTA_POLICY": "logs/../link/./policy.ini", "XDG_RUNTIME_DIR": lab.logs}
+    )
     assert second.has_room(256 * M)
 
     daemon = lab.daemon_pid()

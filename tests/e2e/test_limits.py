@@ -1,15 +1,13 @@
 # SPDX-License-Identifier: MIT
 """One user's limits: each key, each route, each GPU, and what a refusal says."""
 
-import getpass
 import signal
 import time
 
 import pytest
-from lab import OUT_OF_MEMORY, G, M
+from lab import OUT_OF_MEMORY, USER, G, M
 
 pytestmark = pytest.mark.sanitized
-USER = getpass.getuser()
 
 
 def test_two_jobs_share_a_quota(lab):

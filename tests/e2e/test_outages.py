@@ -157,3 +157,9 @@ def test_a_daemon_whose_files_were_removed_gives_way(lab):
     for path in lab.dir.glob("socket*"):
         path.unlink()
     eventually(lambda: lab.current() == 600 * M)
+
+
+def test_a_socket_that_was_removed_comes_back(lab):
+    lab.actor().alloc(600 * M)
+    lab.socket.unlink()
+    assert lab.actor().has_room(424 * M)

@@ -132,6 +132,19 @@ def test_a_typo_never_lifts_a_limit(lab):
     assert first_line.endswith("the last good policy stays in force")
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_typo_that_is_written_slowly_lifts_no_limit(lab, restart):
+    lab.tool("status")
+    with lab.policy.open("w") as writer:
+        if restart:
+            lab.kill_daemon()
+            lab.start_daemon("--policy", "./policy.ini")
+        else:
+            assert "is being written" in lab.tool("reload", expect=1).stderr
+        writer.write(TYPO)
+    assert lab.actor().has_room(G)
+
+
 BREAKAGES = {
     TYPO_MESSAGE: lambda path: path.write_text(TYPO),
     "policy.ini: No such file or directory": lambda path: None,

@@ -54,6 +54,8 @@ def test_churn_over_the_limit_never_passes_it(lab):
 @pytest.mark.sanitized
 def test_churn_that_just_fits_is_never_refused(lab):
     actors = [lab.actor() for _ in range(5)]
+    for actor in actors:
+        actor.free(actor.alloc(G))
     # Its refusals keep draining the others.
     actors[0].send("churn", 1, 3000, 2 * G)
     assert together(actors[1:], "churn", 4, 5000, 64 * M) == [[20000, 0, 0]] * 4

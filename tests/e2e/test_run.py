@@ -135,7 +135,7 @@ def test_processes_that_take_turns_do_not_add_up_to_a_peak(lab):
     ("words", "status", "message"),
     [
         (["sh", "-c", "exit 7"], 7, "peak 0 B"),
-        (["sh", "-c", "kill -SEGV $$"], 139, "peak 0 B"),
+        (["sh", "-c", "kill -SEGV $$"], 139, "0 refusals; ended by signal 11 (Segmentation fault)"),
         (["no-such-command"], 127, "cannot run 'no-such-command': No such file"),
         (["./policy.ini"], 126, "cannot run './policy.ini': Permission denied"),
         ([], 2, "run needs a command"),
@@ -216,6 +216,23 @@ def test_the_terminal_interrupts_once_and_hangs_up(lab):
     other.until("started")
     os.close(other.fd)
     assert other.process.wait(PATIENCE) == 128 + signal.SIGHUP
+
+
+def test_ctrl_c_ends_a_loop_of_runs(lab):
+    step = f"{lab.gpuquota} run sh -c 'echo started; exec sleep 600'"
+    terminal = Terminal(lab, "bash", "-c", f"{step}; exit 0")
+    terminal.until("started")
+    terminal.type("\x03")
+    assert terminal.process.wait(PATIENCE) == -signal.SIGINT
+
+
+def test_a_process_whose_job_is_forgotten_keeps_its_cap(lab):
+    actor = job(lab, "--mem", "100M", script='echo $PPID; "$0"')
+    os.kill(*actor.receive(), signal.SIGKILL)
+    assert actor.process.wait(PATIENCE) == 125
+    actor.ok("use", 0)
+    assert actor.has_room(100 * M)
+    assert "this process holds 0 B of 100 MiB (gpuquota run --mem)" in actor.stderr
 
 
 def test_job_control_in_a_shell(lab):

@@ -1,17 +1,15 @@
 # SPDX-License-Identifier: MIT
 """gpuquota status, and the tool's command line."""
 
-import getpass
 import os
 import re
 import time
 from datetime import datetime
 
 import pytest
-from lab import G, M
+from lab import USER, G, M
 
 pytestmark = pytest.mark.sanitized
-USER = getpass.getuser()
 
 
 def test_json(lab):
@@ -102,11 +100,16 @@ def test_a_daemon_with_another_policy_is_pointed_out(lab):
     lab.start_daemon()
     warning = lab.status(env={"GPUQUOTA_POLICY": "other.ini"})["warnings"][0]
     assert f"other.ini is not in force: the daemon at {lab.socket} serves {lab.policy}" in warning
+    assert warning in lab.actor(env={"GPUQUOTA_POLICY": "other.ini"}).stderr
+    assert warning in lab.tool("run", "true", env={"GPUQUOTA_POLICY": "other.ini"}).stderr
 
 
 def test_help_version_and_wrong_usage(lab):
     for verb in ([], ["status"], ["run"], ["check"], ["reload"]):
-        assert re.match(r"Usage: gpuquota.*\nExamples?:\n", lab.tool(*verb, "--help").stdout, re.S)
+        text = lab.tool(*verb, "--help").stdout
+        assert re.match(r"Usage: gpuquota.*\nExamples?:\n", text, re.S)
+        assert max(map(len, text.splitlines())) <= 80
+        assert lab.tool("help", *verb).stdout == text
     assert re.fullmatch(r"gpuquota \d+\.\d+\.\d+\n", lab.tool("--version").stdout)
     assert "did you mean 'status'?" in lab.tool("stats", expect=2).stderr
     for words in (["--bogus"], ["status", "extra"], ["check", "a", "b"], ["reload", "-x"]):

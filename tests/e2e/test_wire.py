@@ -49,7 +49,7 @@ def test_version_1_of_the_messages_and_the_page(lab):
             os.ftruncate(fd, 0)
         page = mmap.mmap(fd, 4096)
         page[512:520] = struct.pack("Q", CLOSED)
-        assert ask(link, join(lab, 100 * M)) == (OK, 0, "")
+        assert ask(link, join(lab, 100 * M)) == (OK, 0, str(lab.policy))
         assert struct.unpack("QIHH", page[16:32]) == (G, 2, 2, 0)
         assert ask(link, request(ROOM)) == (OK, 924 * M, "")
 
