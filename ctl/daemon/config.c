@@ -120,19 +120,19 @@ void config_apply(struct gq_file *file, const struct gq_error *error)
 
 void config_reload(void)
 {
+	const char *path = gpuquotad.site.policy;
 	struct gq_error error;
 	struct gq_file file;
-	int ret;
+	bool read = false;
 
-	if (!*gpuquotad.site.policy)
+	if (!*path)
 		return;
 	watch_renew();
 	if (watch_sees_writer())
-		ret = gq_fail(&error, -EBUSY, "%s is being written, and applies once it is closed",
-			      gpuquotad.site.policy);
+		gq_fail(&error, 0, "%s is being written, and applies once it is closed", path);
 	else
-		ret = gq_file_read(gpuquotad.site.policy, GQ_POLICY_SIZE_MAX, &file, &error);
-	config_apply(ret ? NULL : &file, &error);
+		read = !gq_file_read(path, GQ_POLICY_SIZE_MAX, &file, &error);
+	config_apply(read ? &file : NULL, &error);
 }
 
 static const char *consequence(void)
