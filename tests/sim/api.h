@@ -73,6 +73,7 @@
 	X(cuCtxPopCurrent, _v2, 4000, CUcontext *ctx) \
 	X(cuCtxGetDevice, , 2000, CUdevice *dev) \
 	X(cuCtxGetDevice, _v2, 13000, CUdevice *dev, CUcontext ctx) \
+	X(cuCtxSetLimit, , 3010, unsigned int limit, size_t bytes) \
 	X(cuCtxSynchronize, , 2000, void) \
 	X(cuCtxSynchronize, _v2, 13000, CUcontext ctx) \
 	X(cuMemAlloc, , 2000, unsigned int *ptr, unsigned int size) \

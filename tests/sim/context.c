@@ -4,6 +4,8 @@
  * its last release or a reset, and begins again at the next retain. Any other takes the lowest free
  * handle, so the handle of a destroyed context comes back at once.
  */
+#include <string.h>
+
 #include "driver.h"
 
 #define CONTEXTS 1024
@@ -70,6 +72,8 @@ static CUresult context_begin(struct context *ctx, CUdevice dev)
 	if (state_change(ctx->gpu, (struct sim_usage){ .held = ctx->cost, .contexts = 1 }))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	ctx->active = true;
+	memset(ctx->limits, 0, sizeof(ctx->limits));
+	driver_linger(sim->settings.context_delay_ms);
 	return CUDA_SUCCESS;
 }
 
@@ -80,6 +84,7 @@ static void context_end(struct context *ctx)
 	memory_drop_context(ctx);
 	state_change(ctx->gpu, (struct sim_usage){ .held = -ctx->cost, .contexts = -1 });
 	ctx->active = false;
+	driver_linger(sim->settings.context_delay_ms);
 }
 
 static void context_destroy(struct context *ctx)
@@ -301,6 +306,27 @@ CUresult cuCtxGetDevice_v2(CUdevice *dev, CUcontext ctx)
 CUresult cuCtxGetDevice(CUdevice *dev)
 {
 	return cuCtxGetDevice_v2(dev, NULL);
+}
+
+/* Whatever the limit, its value is simply bytes that the context holds. */
+CUresult cuCtxSetLimit(unsigned int limit, size_t bytes)
+{
+	struct context *ctx;
+	int64_t change;
+	CUresult res;
+
+	DRIVER_ENTER();
+	res = context_current(&ctx);
+	if (res)
+		return res;
+	if (limit >= CONTEXT_LIMITS || bytes > INT64_MAX)
+		return CUDA_ERROR_INVALID_VALUE;
+	change = (int64_t)bytes - ctx->limits[limit];
+	if (state_change(ctx->gpu, (struct sim_usage){ .held = change }))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	ctx->limits[limit] = bytes;
+	ctx->cost += change;
+	return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext ctx)

@@ -8,6 +8,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static CUresult init_result;
 static _Atomic bool ready, forked;
+static __thread uint64_t linger_ms;
 
 bool driver_ready(void)
 {
@@ -22,6 +23,13 @@ int driver_lock(void)
 void driver_unlock(int *unused)
 {
 	pthread_mutex_unlock(&lock);
+	sleep_ms(linger_ms);
+	linger_ms = 0;
+}
+
+void driver_linger(uint64_t ms)
+{
+	linger_ms = ms;
 }
 
 /* The child never gets as far as the lock, so it does not matter who held it. */

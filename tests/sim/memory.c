@@ -73,6 +73,8 @@ static CUresult take(CUdeviceptr *ptr, size_t size, enum kind kind)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (setting_take(&sim->settings.fail_allocs) || size > sim->gpus[ctx->gpu].size)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (kind != MANAGED)
+		change.held = round_up(size, sim->settings.alloc_rounding);
 	entry = entry_get();
 	if (!entry)
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -87,7 +89,8 @@ static CUresult take(CUdeviceptr *ptr, size_t size, enum kind kind)
 
 static void let_go(struct allocation *entry)
 {
-	state_change(entry->ctx->gpu, (struct sim_usage){ -entry->held, -entry->managed, 0 });
+	state_change(entry->ctx->gpu,
+		     (struct sim_usage){ .held = -entry->held, .managed = -entry->managed });
 	entry_put(entry);
 }
 

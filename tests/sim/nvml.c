@@ -2,11 +2,16 @@
 /* The simulated NVML: every GPU whatever CUDA_VISIBLE_DEVICES says, and the processes on each. */
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "state.h"
 
 #define NO_MIG_INSTANCE 0xffffffff
 #define HANG_POLL_MS 10
+#define NO_FIGURE (~0ULL)
+#define PID_SHIFT (1 << 22) /* No kernel hands out a pid this high. */
+#define GROWTHS 3
+#define MEMORY_V2 0x02000028
 
 #define EXPORT(name, ...)                                                     \
 	__attribute__((visibility("default"))) enum result name(__VA_ARGS__); \
@@ -17,12 +22,30 @@ enum result {
 	UNINITIALIZED = 1,
 	INVALID_ARGUMENT = 2,
 	NOT_SUPPORTED = 3,
+	NO_PERMISSION = 4,
 	INSUFFICIENT_SIZE = 7,
 	DRIVER_NOT_LOADED = 9,
+	GPU_IS_LOST = 15,
+	VERSION_MISMATCH = 25,
+};
+
+enum list {
+	COMPUTE,
+	GRAPHICS,
+	MPS
 };
 
 struct memory {
 	unsigned long long total, free, used;
+};
+
+struct memory_v2 {
+	unsigned int version;
+	unsigned long long total, reserved, free, used;
+};
+
+struct utilization {
+	unsigned int gpu, memory;
 };
 
 struct process_info {
@@ -33,6 +56,7 @@ struct process_info {
 
 static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int users;
+static void *presence; /* Under open_lock: what Simulator.nvml_clients() sees. */
 
 /* A hang lasts as long as the setting does. */
 static void hang_if_told(void)
@@ -51,6 +75,11 @@ static enum result enter(bool arguments_valid)
 	return arguments_valid ? SUCCESS : INVALID_ARGUMENT;
 }
 
+static bool is_in(uint64_t mask, const struct sim_gpu *gpu)
+{
+	return mask >> (gpu - sim->gpus) & 1;
+}
+
 /* A handle is the address of the GPU in the shared state. */
 static enum result enter_gpu(const struct sim_gpu *gpu, bool arguments_valid)
 {
@@ -60,7 +89,7 @@ static enum result enter_gpu(const struct sim_gpu *gpu, bool arguments_valid)
 		return res;
 	for (uint64_t i = 0; i < sim->gpu_count; i++)
 		if (gpu == &sim->gpus[i])
-			return SUCCESS;
+			return is_in(sim->settings.lost_gpus, gpu) ? GPU_IS_LOST : SUCCESS;
 	return INVALID_ARGUMENT;
 }
 
@@ -84,16 +113,32 @@ EXPORT(nvmlInit_v2, void)
 	hang_if_told();
 	if (sim->settings.nvml == SIM_NVML_ABSENT)
 		return DRIVER_NOT_LOADED;
-	users++;
+	pthread_mutex_lock(&open_lock);
+	if (!users++)
+		presence = state_lock(SIM_NVML_LOCKS + getpid());
+	pthread_mutex_unlock(&open_lock);
 	return SUCCESS;
+}
+
+EXPORT(nvmlInitWithFlags, unsigned int flags)
+{
+	return nvmlInit_v2();
 }
 
 EXPORT(nvmlShutdown, void)
 {
 	if (users <= 0)
 		return UNINITIALIZED;
-	users--;
+	pthread_mutex_lock(&open_lock);
+	if (!--users && presence)
+		state_unlock(presence);
+	pthread_mutex_unlock(&open_lock);
 	return SUCCESS;
+}
+
+EXPORT(nvmlSystemGetDriverVersion, char *version, unsigned int size)
+{
+	return enter(version) ?: copy_text(version, size, "595.45.04");
 }
 
 EXPORT(nvmlDeviceGetCount_v2, unsigned int *count)
@@ -113,8 +158,19 @@ EXPORT(nvmlDeviceGetHandleByIndex_v2, unsigned int index, const struct sim_gpu *
 		return res;
 	if (index >= sim->gpu_count)
 		return INVALID_ARGUMENT;
+	if (is_in(sim->settings.lost_gpus, &sim->gpus[index]))
+		return GPU_IS_LOST;
 	*gpu = &sim->gpus[index];
 	return SUCCESS;
+}
+
+EXPORT(nvmlDeviceGetIndex, const struct sim_gpu *gpu, unsigned int *index)
+{
+	enum result res = enter_gpu(gpu, index);
+
+	if (!res)
+		*index = gpu - sim->gpus;
+	return res;
 }
 
 EXPORT(nvmlDeviceGetName, const struct sim_gpu *gpu, char *name, unsigned int size)
@@ -145,8 +201,81 @@ EXPORT(nvmlDeviceGetMemoryInfo, const struct sim_gpu *gpu, struct memory *memory
 	return SUCCESS;
 }
 
-EXPORT(nvmlDeviceGetComputeRunningProcesses_v2, const struct sim_gpu *gpu, unsigned int *count,
-       struct process_info *list)
+EXPORT(nvmlDeviceGetMemoryInfo_v2, const struct sim_gpu *gpu, struct memory_v2 *memory)
+{
+	struct memory plain;
+	enum result res = nvmlDeviceGetMemoryInfo(gpu, memory ? &plain : NULL);
+
+	if (res || !memory)
+		return res;
+	if (memory->version != MEMORY_V2)
+		return VERSION_MISMATCH;
+	*memory = (struct memory_v2){ MEMORY_V2, plain.total, 0, plain.free, plain.used };
+	return SUCCESS;
+}
+
+EXPORT(nvmlDeviceGetUtilizationRates, const struct sim_gpu *gpu, struct utilization *rates)
+{
+	enum result res = enter_gpu(gpu, rates);
+
+	if (res)
+		return res;
+	if (is_in(sim->settings.mig_gpus, gpu))
+		return NOT_SUPPORTED;
+	rates->gpu = rates->memory = sim->settings.utilization;
+	return SUCCESS;
+}
+
+EXPORT(nvmlDeviceGetMigMode, const struct sim_gpu *gpu, unsigned int *current,
+       unsigned int *pending)
+{
+	enum result res = enter_gpu(gpu, current && pending);
+
+	if (!res)
+		*current = *pending = is_in(sim->settings.mig_gpus, gpu);
+	return res;
+}
+
+static struct process_info process_describe(const struct sim_process *process)
+{
+	struct process_info info = { process->pid, process->usage.held, NO_MIG_INSTANCE,
+				     NO_MIG_INSTANCE };
+
+	if (!sim->settings.nvml_shows_managed)
+		info.used -= process->usage.managed;
+	if (sim->settings.nvml_shows_imports)
+		info.used += process->usage.imported;
+	if (sim->settings.nvml == SIM_NVML_NO_FIGURE)
+		info.used = NO_FIGURE;
+	if (sim->settings.nvml == SIM_NVML_FOREIGN_PIDS)
+		info.pid += PID_SHIFT;
+	return info;
+}
+
+static unsigned int list_snapshot(int gpu, enum list kind, struct sim_process *found)
+{
+	enum list home = sim->settings.nvml == SIM_NVML_MPS ? MPS : COMPUTE;
+	uint64_t delay = sim->settings.nvml_delay_ms;
+	unsigned int count;
+
+	if (kind == GRAPHICS ? !sim->settings.graphics_too : kind != home)
+		return 0;
+	sleep_ms(delay / 2);
+	count = state_processes(gpu, found);
+	sleep_ms(delay - delay / 2);
+	return count;
+}
+
+/* Whatever room the caller brings is too little, GROWTHS times before each answer. */
+static bool list_outgrows(enum list kind)
+{
+	static _Atomic unsigned int calls;
+
+	return kind == COMPUTE && sim->settings.nvml == SIM_NVML_GROWING && ++calls % (GROWTHS + 1);
+}
+
+static enum result list_fill(const struct sim_gpu *gpu, enum list kind, unsigned int *count,
+			     struct process_info *list)
 {
 	struct sim_process found[SIM_PROCESSES];
 	enum result res = enter_gpu(gpu, count && (list || !*count));
@@ -154,20 +283,44 @@ EXPORT(nvmlDeviceGetComputeRunningProcesses_v2, const struct sim_gpu *gpu, unsig
 
 	if (res)
 		return res;
+	sim->nvml_lists += kind == COMPUTE;
+	if (is_in(sim->settings.mig_gpus, gpu))
+		return NO_PERMISSION;
 	room = *count;
-	*count = state_processes(gpu - sim->gpus, found);
+	*count = list_snapshot(gpu - sim->gpus, kind, found);
+	if (*count <= room && list_outgrows(kind))
+		*count = room + 1;
 	if (*count > room)
 		return INSUFFICIENT_SIZE;
-	for (unsigned int i = 0; i < *count; i++) {
-		list[i].pid = found[i].pid;
-		list[i].used = found[i].usage.held - found[i].usage.managed;
-		list[i].gpu_instance = list[i].compute_instance = NO_MIG_INSTANCE;
-	}
+	for (unsigned int i = 0; i < *count; i++)
+		list[i] = process_describe(&found[i]);
 	return SUCCESS;
 }
 
-EXPORT(nvmlDeviceGetComputeRunningProcesses_v3, const struct sim_gpu *gpu, unsigned int *count,
-       struct process_info *list)
-{
-	return nvmlDeviceGetComputeRunningProcesses_v2(gpu, count, list);
-}
+#define LIST(name, kind)                                                                        \
+	EXPORT(name, const struct sim_gpu *gpu, unsigned int *count, struct process_info *list) \
+	{                                                                                       \
+		return list_fill(gpu, kind, count, list);                                       \
+	}
+LIST(nvmlDeviceGetComputeRunningProcesses_v2, COMPUTE)
+LIST(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, MPS)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS)
+
+/* The rest of what monitors such as gpustat ask. */
+#define UNSUPPORTED(name)                                     \
+	EXPORT(name, const struct sim_gpu *gpu)               \
+	{                                                     \
+		return enter_gpu(gpu, true) ?: NOT_SUPPORTED; \
+	}
+UNSUPPORTED(nvmlDeviceGetClockInfo)
+UNSUPPORTED(nvmlDeviceGetDecoderUtilization)
+UNSUPPORTED(nvmlDeviceGetEncoderUtilization)
+UNSUPPORTED(nvmlDeviceGetEnforcedPowerLimit)
+UNSUPPORTED(nvmlDeviceGetFanSpeed)
+UNSUPPORTED(nvmlDeviceGetMaxClockInfo)
+UNSUPPORTED(nvmlDeviceGetPowerUsage)
+UNSUPPORTED(nvmlDeviceGetTemperature)
+UNSUPPORTED(nvmlDeviceGetTemperatureV)

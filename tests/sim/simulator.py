@@ -20,18 +20,40 @@ MAGIC = int.from_bytes(b"GPUSIM01", "little")
 GPUS = 16
 PROCESSES = 1024
 PAUSES = 256
-NVML_MODES = ("ok", "absent", "hang", "no_memory_info")
-SETTINGS = (
-    "alloc_delay_ms",
-    "free_delay_ms",
-    "init_delay_ms",
-    "pitch_alignment",
-    "context_cost",
-    "fail_allocs",
-    "fail_frees",
-    "fail_retains",
-    "nvml",
+NVML_MODES = (
+    "ok",
+    "absent",
+    "hang",
+    "no_memory_info",
+    "no_figure",
+    "foreign_pids",
+    "growing",
+    "mps",
 )
+NVML_LOCKS = 1 << 40
+PID_LIMIT = 1 << 22
+# Each with its default, in the order of struct sim_settings.
+SETTINGS = {
+    "alloc_delay_ms": 0,
+    "free_delay_ms": 0,
+    "init_delay_ms": 0,
+    "pitch_alignment": 512,
+    "context_cost": 0,
+    "fail_allocs": 0,  # so many of the next allocations return 2
+    "fail_frees": 0,  # so many frees return 999 and keep their memory
+    "fail_retains": 0,  # so many retains return 2
+    "context_delay_ms": 0,  # after a context has taken its memory, and after it has let go
+    "alloc_rounding": 1,  # plain and pitched allocations take a multiple of it
+    "nvml": "ok",  # one of NVML_MODES; a hang lasts until the mode changes
+    "nvml_delay_ms": 0,  # half before a process list's snapshot, and half after
+    "nvml_shows_managed": False,
+    "nvml_shows_imports": False,
+    "lost_gpus": 0,  # a bit for each GPU
+    "mig_gpus": 0,  # likewise
+    "graphics_too": False,  # every process is in the graphics list as well
+    "utilization": 0,
+}
+DIVISORS = ("_alignment", "_rounding", "_step")
 FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -53,7 +75,7 @@ class _Gpu(Structure):
 
 
 class _Usage(Structure):
-    _fields_ = [("held", c_int64), ("managed", c_int64), ("contexts", c_int64)]
+    _fields_ = [(name, c_int64) for name in ("held", "managed", "contexts", "imported")]
 
 
 class _Record(Structure):
@@ -72,6 +94,7 @@ class _State(Structure):
     _fields_ = [
         *_words("magic", "gpu_count", "root", "tickets", "slots_used", "pauses", "peak_epoch"),
         ("peak_floor", c_int64 * (GPUS + 1)),
+        *_words("nvml_lists", "synchronizes"),
         ("settings", _Settings),
         ("gpus", _Gpu * GPUS),
         ("slots", _Slot * PROCESSES),
@@ -108,7 +131,7 @@ class Simulator:
         for index, size in enumerate(gpus):
             _describe_gpu(self._state.gpus[index], index, size)
         self._state.gpu_count = len(gpus)
-        self.set(pitch_alignment=512)
+        self.set(**SETTINGS)
         self._state.magic = MAGIC
 
     def env(self, build_dir):
@@ -123,16 +146,12 @@ class Simulator:
         return self._state.gpus[gpu].name.decode()
 
     def set(self, **settings):
-        """Changes settings, for running processes too.
-
-        The next `fail_allocs` allocations and `fail_retains` retains return 2, and the next
-        `fail_frees` frees return 999 and keep their memory. NVML hangs until `nvml` changes.
-        """
+        """Changes SETTINGS, for running processes too."""
         for name, value in settings.items():
             if name not in SETTINGS:
                 raise TypeError(f"no setting {name!r}; there are {', '.join(SETTINGS)}")
             number = NVML_MODES.index(value) if name == "nvml" else value
-            if number < (1 if name == "pitch_alignment" else 0):
+            if number < (1 if name.endswith(DIVISORS) else 0):
                 raise ValueError(f"{name} cannot be {value}")
             setattr(self._state.settings, name, number)
 
@@ -158,6 +177,20 @@ class Simulator:
         records = self._living_records()
         held = [sum(record.usage[gpu].held for record in records) for gpu in range(GPUS)]
         self._state.peak_floor[:] = [*held, sum(held)]
+
+    def nvml_clients(self):
+        """A list of the pids of the living processes that have NVML initialised now."""
+        with open(self.path, "rb") as file:
+            locked = _locked_bytes(file, NVML_LOCKS, NVML_LOCKS + PID_LIMIT)
+        return [byte - NVML_LOCKS for byte in locked]
+
+    def nvml_lists(self):
+        """How often NVML has been asked for a GPU's compute processes."""
+        return self._state.nvml_lists
+
+    def synchronizes(self):
+        """How often a stream, an event or a context has been synchronised."""
+        return self._state.synchronizes
 
     def _record(self, root):
         return self._state.slots[(root >> 1) % PROCESSES].records[root & 1]
@@ -188,9 +221,18 @@ class Simulator:
         return records
 
 
+def _locked_bytes(file, start, end):
+    if start >= end:
+        return []
+    question = FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, end - start, 0)
+    kind, _, byte, _, _ = FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))
+    if kind == fcntl.F_UNLCK:
+        return []
+    return [*_locked_bytes(file, start, byte), byte, *_locked_bytes(file, byte + 1, end)]
+
+
 def _alive(file, ticket):
-    answer = fcntl.fcntl(file, fcntl.F_GETLK, FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, ticket, 1, 0))
-    return FLOCK.unpack(answer)[0] != fcntl.F_UNLCK
+    return bool(_locked_bytes(file, ticket, ticket + 1))
 
 
 def _size(text):

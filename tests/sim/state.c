@@ -65,21 +65,28 @@ static struct flock ticket_lock(uint64_t ticket)
 }
 
 /* A fork by another thread during these few calls would keep the ticket alive in the child. */
-static int ticket_hold(uint64_t ticket)
+void *state_lock(uint64_t byte)
 {
-	struct flock lock = ticket_lock(ticket);
+	struct flock lock = ticket_lock(byte);
 	int fd = open(path, O_RDWR | O_CLOEXEC);
 	void *anchor;
-	int err = 0;
 
 	if (fd < 0)
-		return -errno;
+		return NULL;
 	anchor = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
-	if (anchor == MAP_FAILED || madvise(anchor, 1, MADV_DONTFORK) ||
-	    fcntl(fd, F_OFD_SETLK, &lock))
-		err = -errno;
+	if (anchor == MAP_FAILED) {
+		anchor = NULL;
+	} else if (madvise(anchor, 1, MADV_DONTFORK) || fcntl(fd, F_OFD_SETLK, &lock)) {
+		state_unlock(anchor);
+		anchor = NULL;
+	}
 	close(fd);
-	return err;
+	return anchor;
+}
+
+void state_unlock(void *anchor)
+{
+	munmap(anchor, 1);
 }
 
 /* Frees the slots of the dead. Sums only fall by it, so it needs no place in the root's order. */
@@ -109,13 +116,10 @@ static void raise_to(_Atomic uint64_t *word, uint64_t value)
 
 int state_join(void)
 {
-	int err;
-
 	own.ticket = ++sim->tickets;
 	own.pid = getpid();
-	err = ticket_hold(own.ticket);
-	if (err)
-		return err;
+	if (!state_lock(own.ticket))
+		return -ENOLCK;
 	reap();
 	for (uint64_t i = 0; i < SIM_PROCESSES; i++) {
 		uint64_t nobody = 0;
@@ -220,6 +224,7 @@ int state_change(int gpu, struct sim_usage change)
 	next.usage[gpu].held += change.held;
 	next.usage[gpu].managed += change.managed;
 	next.usage[gpu].contexts += change.contexts;
+	next.usage[gpu].imported += change.imported;
 	for (;;) {
 		int64_t totals[SIM_GPUS + 1] = { 0 };
 		uint64_t root = read_begin();

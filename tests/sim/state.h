@@ -11,12 +11,18 @@
 #define SIM_MAGIC 0x31304d4953555047 /* "GPUSIM01" */
 #define SIM_GPUS 16
 #define SIM_PROCESSES 1024
+/* A user of NVML locks this byte of the file plus its pid. */
+#define SIM_NVML_LOCKS (1ULL << 40)
 
 enum sim_nvml_mode {
 	SIM_NVML_OK,
 	SIM_NVML_ABSENT,
 	SIM_NVML_HANG,
-	SIM_NVML_NO_MEMORY_INFO
+	SIM_NVML_NO_MEMORY_INFO,
+	SIM_NVML_NO_FIGURE,
+	SIM_NVML_FOREIGN_PIDS,
+	SIM_NVML_GROWING,
+	SIM_NVML_MPS,
 };
 
 /* Written by simulator.py at any time, so each is read at the moment it is needed. */
@@ -24,7 +30,9 @@ struct sim_settings {
 	_Atomic uint64_t alloc_delay_ms, free_delay_ms, init_delay_ms;
 	_Atomic uint64_t pitch_alignment, context_cost;
 	_Atomic uint64_t fail_allocs, fail_frees, fail_retains;
-	_Atomic uint64_t nvml;
+	_Atomic uint64_t context_delay_ms, alloc_rounding;
+	_Atomic uint64_t nvml, nvml_delay_ms, nvml_shows_managed, nvml_shows_imports;
+	_Atomic uint64_t lost_gpus, mig_gpus, graphics_too, utilization;
 };
 
 struct sim_gpu {
@@ -40,6 +48,7 @@ struct sim_usage {
 	int64_t held; /* Includes managed memory and the cost of contexts. */
 	int64_t managed;
 	int64_t contexts;
+	int64_t imported; /* Mapped here but held by another process. */
 };
 
 /* A process's figures after its latest change, and the whole machine's peaks at that moment. */
@@ -66,6 +75,7 @@ struct sim_state {
 	_Atomic uint64_t pauses;     /* How simulator.py gets a read in between fast changes. */
 	_Atomic uint64_t peak_epoch; /* Raised to void the peaks in all records. */
 	int64_t peak_floor[SIM_GPUS + 1]; /* What was held then. Only simulator.py uses it. */
+	_Atomic uint64_t nvml_lists, synchronizes;
 	struct sim_settings settings;
 	struct sim_gpu gpus[SIM_GPUS];
 	struct sim_slot slots[SIM_PROCESSES];
@@ -84,6 +94,10 @@ int state_open(void);
 int state_join(void);
 /* Adds @change to this process's figures, or returns -ENOMEM if the card has no room for it. */
 int state_change(int gpu, struct sim_usage change);
+
+/* Locks a byte of the file until state_unlock() or the end of this process. NULL on failure. */
+void *state_lock(uint64_t byte);
+void state_unlock(void *anchor);
 
 /* The living processes on @gpu at one instant. @list has room for SIM_PROCESSES. */
 unsigned int state_processes(int gpu, struct sim_process *list);

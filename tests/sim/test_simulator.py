@@ -236,6 +236,26 @@ def test_nvml_hangs_until_told_otherwise(sim, start):
     assert client.stdout.readline() == "0\n"
 
 
+def test_nvml_knows_its_clients(sim, start):
+    leaving, dying = start(), start()
+    leaving("listed(0)")
+    dying("listed(0)")
+    assert sim.nvml_clients() == sorted([leaving.pid, dying.pid])
+    leaving("nv.nvmlShutdown()")
+    dying.kill()
+    dying.wait()
+    assert (sim.nvml_clients(), sim.nvml_lists()) == ([], 2)
+
+
+def test_memory_that_no_allocation_asks_for(sim, start):
+    sim.set(alloc_rounding=2 * M)
+    client = start()
+    client(f"alloc(1), [cu.cuCtxSetLimit(0, c_size_t(size)) for size in ({G}, {M})]")
+    assert client("listed(0)") == {client.pid: 3 * M}
+    client("cu.cuDevicePrimaryCtxReset_v2(0)")
+    assert sim.held() == 0
+
+
 @pytest.mark.parametrize(
     "visible, result, gpus",
     [

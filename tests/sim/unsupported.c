@@ -14,7 +14,7 @@
 	X(cuArrayGetDescriptor_v2) X(cuCtxDisablePeerAccess) X(cuCtxEnablePeerAccess) \
 	X(cuCtxFromGreenCtx) X(cuCtxGetApiVersion) X(cuCtxGetCacheConfig) X(cuCtxGetLimit) \
 	X(cuCtxGetSharedMemConfig) X(cuCtxGetStreamPriorityRange) X(cuCtxSetCacheConfig) \
-	X(cuCtxSetLimit) X(cuCtxSetSharedMemConfig) X(cuDevResourceGenerateDesc) \
+	X(cuCtxSetSharedMemConfig) X(cuDevResourceGenerateDesc) \
 	X(cuDeviceCanAccessPeer) X(cuDeviceGetByPCIBusId) X(cuDeviceGetMemPool) X(cuEventCreate) \
 	X(cuEventDestroy_v2) X(cuEventElapsedTime_v2) X(cuEventQuery) X(cuEventRecord) \
 	X(cuEventSynchronize) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuFuncSetBlockShape) \
