@@ -35,6 +35,12 @@ def libcuda(installed):
 
 
 @pytest.fixture(scope="session")
+def include(installed):
+    """The compiler's option for NVIDIA's newest headers."""
+    return f"-I{installed('toolkit')}/nvidia/cu13/include"
+
+
+@pytest.fixture(scope="session")
 def lookups(tmp_path_factory):
     return compile_program("lookups.c", tmp_path_factory.mktemp("lookups") / "lookups")
 

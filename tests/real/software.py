@@ -162,6 +162,7 @@ PACKAGES = {
             "cuda-bindings==13.5.1 numba-cuda==0.30.4 cuda-core==1.3.1 cuda-pathfinder==1.10.2 "
             "numba==0.68.1 numpy==2.4.6",
         ),
+        Package("nvitop", from_pypi, "nvitop==1.7.2 nvidia-ml-py==13.615.71 psutil==7.2.2"),
         Package("pycuda", compiled_pycuda, "pycuda==2026.1 pytools==2026.1.1 numpy==2.4.6"),
         # Whichever release the distribution has. Ubuntu's usual sources have none for arm64.
         Package("inih-arm64", from_apt_for_arm64, "libinih-dev:arm64", optional=True),

@@ -15,6 +15,9 @@ PROGRAMS = HERE / "programs"
 M = 1 << 20
 G = 1 << 30
 
+# NVIDIA's header, told to declare old versions too, each under its exported name.
+CUDA_H = "#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n"
+
 
 def run(*command, env=None, text=None):
     """Runs a command that must succeed, with none of the caller's variables but PATH."""
@@ -42,6 +45,11 @@ def make(build, *arguments):
 
 def preprocess(source, *flags):
     return run("gcc", "-E", "-P", *flags, "-xc", "-", text=source).stdout
+
+
+def declared(source, result, include):
+    """{name: parameters} of the functions in a header that return `result`."""
+    return dict(re.findall(rf"\b{result}\s+(\w+)\s*\(([^;]*)\)\s*;", preprocess(source, include)))
 
 
 def rows(header, macro):

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 
 import pytest
-from support import ROOT, base_name, hooks, preprocess, rows, run
+from support import CUDA_H, ROOT, base_name, declared, hooks, preprocess, rows, run
 
 POINTER_CLASS = 5  # of __builtin_classify_type
 
@@ -27,7 +27,7 @@ CUDA = Api(
     "shim/cuda.h",
     ["CUDA_HOOKS", "CUDA_CALLS"],
     "CUresult",
-    "#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n#include <cudaTypedefs.h>\n",
+    CUDA_H + "#include <cudaTypedefs.h>\n",
 )
 NVML = Api(
     "ctl/daemon/nvml.h",
@@ -36,11 +36,6 @@ NVML = Api(
     "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <nvml.h>\n",
 )
 both_apis = pytest.mark.parametrize("api", [CUDA, NVML], ids=["cuda", "nvml"])
-
-
-@pytest.fixture
-def include(installed):
-    return f"-I{installed('toolkit')}/nvidia/cu13/include"
 
 
 def compile_checks(api, include, checks):
@@ -63,6 +58,7 @@ def prototypes(api):
 def parameter_checks(name, ours, theirs):
     """Our void * stands for any pointer."""
     assert ours.count(",") == theirs.count(","), f"{name} takes ({theirs})"
+    assert (ours.strip() == "void") == (theirs.strip() == "void"), f"{name} takes ({theirs})"
     for mine, other in zip(ours.split(","), theirs.split(","), strict=True):
         about = f"{name}: {mine.strip()}"
         if re.fullmatch(r"\s*(const )?void \*\w+", mine):
@@ -74,12 +70,11 @@ def parameter_checks(name, ours, theirs):
 
 @both_apis
 def test_prototypes(api, include):
-    text = preprocess(api.theirs, include)
-    declared = dict(re.findall(rf"\b{api.result}\s+(\w+)\s*\(([^;]*)\)\s*;", text))
+    theirs = declared(api.theirs, api.result, include)
     checks = []
     for name, parameters in prototypes(api).items():
-        assert name in declared, f"NVIDIA declares no {name} that returns {api.result}"
-        checks += parameter_checks(name, parameters, declared[name])
+        assert name in theirs, f"NVIDIA declares no {name} that returns {api.result}"
+        checks += parameter_checks(name, parameters, theirs[name])
     compile_checks(api, include, checks)
 
 
@@ -105,8 +100,8 @@ def test_the_header_has_no_version_of_a_hooked_function_that_is_not_hooked(inclu
     """The newest header is ahead of the drivers that can be installed."""
     hooked = hooks()
     bases = {base_name(name) for name in hooked}
-    declared = re.findall(r"\bCUresult\s+(cu\w+)\s*\(", preprocess(CUDA.theirs, include))
-    assert {name for name in declared if base_name(name) in bases} == hooked
+    theirs = declared(CUDA.theirs, CUDA.result, include)
+    assert {name for name in theirs if base_name(name) in bases} == hooked
 
 
 def enum_checks(name, body):
@@ -117,10 +112,14 @@ def enum_checks(name, body):
 
 
 def struct_checks(name, body):
+    """A field's type is NVIDIA's of that name, which has checks of its own. `unused` is padding."""
     ours = f"struct ours_{name}"
     yield f"{ours} {{{body}}};"
     yield holds(f"sizeof({ours}) == sizeof({name})", f"size of {name}")
+    yield holds(f"_Alignof({ours}) == _Alignof({name})", f"alignment of {name}")
     for field in re.findall(r"(\w+)(?:\[[^]]*\])?\s*[;,]", body):
+        if field == "unused":
+            continue
         about = f"{name}.{field}"
         yield holds(f"offsetof({ours}, {field}) == offsetof({name}, {field})", about)
         yield same_type(f"typeof((({ours} *)0)->{field})", f"typeof((({name} *)0)->{field})", about)
