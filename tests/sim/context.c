@@ -45,17 +45,25 @@ static void push(struct context *ctx)
 	stack[depth++] = (struct binding){ ctx, ctx->generation };
 }
 
-CUresult context_current(struct context **ctx)
+CUresult context_current_handle(struct context **ctx)
 {
 	*ctx = top();
 	if (!*ctx)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	if (!(*ctx)->active || (*ctx)->generation != stack[depth - 1].generation)
+	if (!(*ctx)->active || !context_owner(*ctx)->active ||
+	    (*ctx)->generation != stack[depth - 1].generation)
 		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 	return CUDA_SUCCESS;
 }
 
-static CUresult context_given_or_current(struct context **ctx)
+CUresult context_current(struct context **ctx)
+{
+	TRY(context_current_handle(ctx));
+	*ctx = context_owner(*ctx);
+	return CUDA_SUCCESS;
+}
+
+CUresult context_given_or_current(struct context **ctx)
 {
 	if (!*ctx)
 		return context_current(ctx);
@@ -64,11 +72,13 @@ static CUresult context_given_or_current(struct context **ctx)
 	return (*ctx)->active ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
-static CUresult context_begin(struct context *ctx, CUdevice dev)
+static CUresult context_begin(struct context *ctx, CUdevice dev, int64_t cost)
 {
 	ctx->dev = dev;
 	ctx->gpu = device_gpu(dev);
-	ctx->cost = sim->settings.context_cost;
+	ctx->cost = cost;
+	ctx->green = NULL;
+	ctx->primary = NULL;
 	if (state_change(ctx->gpu, (struct sim_usage){ .held = ctx->cost, .contexts = 1 }))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	ctx->active = true;
@@ -81,13 +91,30 @@ static void context_end(struct context *ctx)
 {
 	if (!ctx->active)
 		return;
+	streams_drop_context(ctx);
 	memory_drop_context(ctx);
+	arrays_drop_context(ctx);
+	if (is_primary(ctx) && sim->settings.reset_frees_pools)
+		memory_drop_device(ctx->dev);
 	state_change(ctx->gpu, (struct sim_usage){ .held = -ctx->cost, .contexts = -1 });
 	ctx->active = false;
 	driver_linger(sim->settings.context_delay_ms);
 }
 
-static void context_destroy(struct context *ctx)
+CUresult context_new(struct context **ctx, CUdevice dev, int64_t cost)
+{
+	struct context *fresh = contexts + SIM_GPUS;
+
+	while (fresh < contexts + CONTEXTS && fresh->active)
+		fresh++;
+	if (fresh == contexts + CONTEXTS || context_begin(fresh, dev, cost))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	fresh->users = 1;
+	*ctx = fresh;
+	return CUDA_SUCCESS;
+}
+
+void context_destroy(struct context *ctx)
 {
 	context_end(ctx);
 	ctx->generation++;
@@ -95,25 +122,21 @@ static void context_destroy(struct context *ctx)
 		depth--;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
+CUresult primary_retain(struct context **ctx, CUdevice dev)
 {
-	DRIVER_ENTER();
-	if (!ctx)
-		return CUDA_ERROR_INVALID_VALUE;
 	if (device_gpu(dev) < 0)
 		return CUDA_ERROR_INVALID_DEVICE;
 	if (setting_take(&sim->settings.fail_retains))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	if (!contexts[dev].active && context_begin(&contexts[dev], dev))
+	if (!contexts[dev].active && context_begin(&contexts[dev], dev, sim->settings.context_cost))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	contexts[dev].users++;
 	*ctx = &contexts[dev];
 	return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice dev)
+CUresult primary_release(CUdevice dev)
 {
-	DRIVER_ENTER();
 	if (device_gpu(dev) < 0)
 		return CUDA_ERROR_INVALID_DEVICE;
 	if (!contexts[dev].users)
@@ -121,6 +144,19 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice dev)
 	if (!--contexts[dev].users)
 		context_end(&contexts[dev]);
 	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
+{
+	DRIVER_ENTER();
+	REQUIRE(ctx);
+	return primary_retain(ctx, dev);
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice dev)
+{
+	DRIVER_ENTER();
+	return primary_release(dev);
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
@@ -157,20 +193,15 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned int *flags, int *acti
 
 CUresult cuCtxCreate_v2(CUcontext *ctx, unsigned int flags, CUdevice dev)
 {
-	struct context *fresh = contexts + SIM_GPUS;
-
 	DRIVER_ENTER();
 	if (!ctx)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (device_gpu(dev) < 0)
 		return CUDA_ERROR_INVALID_DEVICE;
-	while (fresh < contexts + CONTEXTS && fresh->active)
-		fresh++;
-	if (fresh == contexts + CONTEXTS || depth == STACK_DEPTH || context_begin(fresh, dev))
+	if (depth == STACK_DEPTH)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	fresh->users = 1;
-	push(fresh);
-	*ctx = fresh;
+	TRY(context_new(ctx, dev, sim->settings.context_cost));
+	push(*ctx);
 	return CUDA_SUCCESS;
 }
 
@@ -194,7 +225,7 @@ CUresult cuCtxDestroy_v2(CUcontext ctx)
 	DRIVER_ENTER();
 	if (!ctx)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (!is_handle(ctx) || is_primary(ctx))
+	if (!is_handle(ctx) || is_primary(ctx) || ctx->green)
 		return CUDA_ERROR_INVALID_CONTEXT;
 	context_destroy(ctx);
 	return CUDA_SUCCESS;
@@ -329,24 +360,17 @@ CUresult cuCtxSetLimit(unsigned int limit, size_t bytes)
 	return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize_v2(CUcontext ctx)
-{
-	DRIVER_ENTER();
-	return context_given_or_current(&ctx);
-}
-
-CUresult cuCtxSynchronize(void)
-{
-	return cuCtxSynchronize_v2(NULL);
-}
-
 /* Nothing runs, so a launch only needs a context. */
 CUresult cuLaunchKernel(LAUNCH_PARAMETERS)
 {
-	return cuCtxSynchronize();
+	CUdevice dev;
+
+	return cuCtxGetDevice(&dev);
 }
 
 CUresult cuLaunchKernel_ptsz(LAUNCH_PARAMETERS)
 {
-	return cuCtxSynchronize();
+	CUdevice dev;
+
+	return cuCtxGetDevice(&dev);
 }

@@ -15,6 +15,10 @@ enum attribute {
 	ATTRIBUTE_CAPABILITY_MAJOR = 75,
 	ATTRIBUTE_CAPABILITY_MINOR = 76,
 	ATTRIBUTE_MANAGED_MEMORY = 83,
+	ATTRIBUTE_VMM = 102,
+	ATTRIBUTE_DESCRIPTORS = 103,
+	ATTRIBUTE_POOLS = 115,
+	ATTRIBUTE_POOL_HANDLE_TYPES = 119,
 };
 
 /* Fixed by cuInit. */
@@ -80,6 +84,30 @@ CUresult devices_select(void)
 int device_gpu(CUdevice dev)
 {
 	return dev >= 0 && dev < visible_count ? visible[dev] : -1;
+}
+
+CUresult gpu_device(int gpu, CUdevice *dev)
+{
+	for (*dev = ON_HOST; *dev < visible_count; ++*dev)
+		if (device_gpu(*dev) == gpu)
+			return CUDA_SUCCESS;
+	return CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult location_device(struct cu_location location, CUdevice *dev)
+{
+	REQUIRE(location.place >= CU_ON_DEVICE && location.place <= CU_ON_HOST_NODE);
+	if (location.place == CU_ON_DEVICE && device_gpu(location.id) < 0)
+		return CUDA_ERROR_INVALID_DEVICE;
+	*dev = location.place == CU_ON_DEVICE ? location.id : ON_HOST;
+	return CUDA_SUCCESS;
+}
+
+CUresult device_change(CUdevice dev, struct sim_usage change)
+{
+	if (dev == ON_HOST || !(change.held || change.imported))
+		return CUDA_SUCCESS;
+	return state_change(device_gpu(dev), change) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
 /* The checks that every query starts with. */
@@ -162,6 +190,10 @@ static int attribute_value(const struct sim_gpu *gpu, int attribute)
 		return CAPABILITY_MINOR;
 	case ATTRIBUTE_UNIFIED_ADDRESSING:
 	case ATTRIBUTE_MANAGED_MEMORY:
+	case ATTRIBUTE_VMM:
+	case ATTRIBUTE_DESCRIPTORS:
+	case ATTRIBUTE_POOLS:
+	case ATTRIBUTE_POOL_HANDLE_TYPES:
 		return 1;
 	default:
 		return 0;

@@ -32,6 +32,22 @@ void driver_linger(uint64_t ms)
 	linger_ms = ms;
 }
 
+void driver_delay_free(void)
+{
+	if (driver_ready())
+		sleep_ms(sim->settings.free_delay_ms);
+}
+
+unsigned int thread_id(void)
+{
+	static _Atomic unsigned int threads;
+	static __thread unsigned int id;
+
+	if (!id)
+		id = ++threads;
+	return id;
+}
+
 /* The child never gets as far as the lock, so it does not matter who held it. */
 static void disown(void)
 {

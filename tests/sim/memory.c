@@ -1,113 +1,45 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Plain, pitched and managed memory. No bytes stand behind an address: it only numbers an entry of
- * the table, and the entry freed last is used next, whatever the size or GPU.
- *
- * A slow allocation takes its memory first and a slow free lets go last, which is the worst case
- * for anybody who keeps count from outside.
- */
+/* Plain, pitched and managed memory, which ends with its context. address.c frees it. */
 #include "driver.h"
 
-#define ALLOCATIONS ((1 << 18) - 1)
-/* Wide addresses do not overlap below 256 GiB. Narrow ones must fit 32 bits, so they may. */
-#define WIDE_STRIDE ((1ULL << 38) + 512)
-#define NARROW_STRIDE (1ULL << 14)
-
-enum kind {
-	PLAIN,
-	NARROW,
-	MANAGED
-};
 enum managed_flag {
 	ATTACH_GLOBAL = 1,
 	ATTACH_HOST = 2
 };
 
-struct allocation {
-	CUdeviceptr address; /* 0 while the entry is free. */
-	const struct context *ctx;
-	int64_t held, managed;
-	struct allocation *next_free;
-};
-
-/* Entry 0 stays unused, since its address would be null. */
-static struct allocation table[ALLOCATIONS + 1];
-static struct allocation *free_list;
-static size_t entries_used;
-
-static struct allocation *entry_get(void)
+static CUresult take(CUdevice dev, struct sim_usage usage)
 {
-	struct allocation *entry = free_list;
-
-	if (!entry)
-		return entries_used < ALLOCATIONS ? &table[++entries_used] : NULL;
-	free_list = entry->next_free;
-	return entry;
-}
-
-static void entry_put(struct allocation *entry)
-{
-	*entry = (struct allocation){ .next_free = free_list };
-	free_list = entry;
-}
-
-static struct allocation *entry_find(CUdeviceptr address)
-{
-	uint64_t index = address / (address > UINT_MAX ? WIDE_STRIDE : NARROW_STRIDE);
-
-	return index <= entries_used && table[index].address == address ? &table[index] : NULL;
-}
-
-static CUresult take(CUdeviceptr *ptr, size_t size, enum kind kind)
-{
-	struct sim_usage change = { .held = size, .managed = kind == MANAGED ? size : 0 };
-	struct allocation *entry;
-	struct context *ctx;
-	CUresult res;
-
-	DRIVER_ENTER();
-	res = context_current(&ctx);
-	if (res)
-		return res;
-	if (!ptr || !size)
-		return CUDA_ERROR_INVALID_VALUE;
-	if (setting_take(&sim->settings.fail_allocs) || size > sim->gpus[ctx->gpu].size)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	if (kind != MANAGED)
-		change.held = round_up(size, sim->settings.alloc_rounding);
-	entry = entry_get();
-	if (!entry)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	if (state_change(ctx->gpu, change)) {
-		entry_put(entry);
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
-	*ptr = (entry - table) * (kind == NARROW ? NARROW_STRIDE : WIDE_STRIDE);
-	*entry = (struct allocation){ *ptr, ctx, change.held, change.managed, NULL };
-	return CUDA_SUCCESS;
-}
-
-static void let_go(struct allocation *entry)
-{
-	state_change(entry->ctx->gpu,
-		     (struct sim_usage){ .held = -entry->held, .managed = -entry->managed });
-	entry_put(entry);
-}
-
-void memory_drop_context(const struct context *ctx)
-{
-	for (size_t i = 1; i <= entries_used; i++)
-		if (table[i].ctx == ctx)
-			let_go(&table[i]);
+	if (!device_change(dev, usage))
+		return CUDA_SUCCESS;
+	if (sim->settings.pools_yield)
+		pools_trim(dev);
+	return device_change(dev, usage);
 }
 
 static CUresult allocate(CUdeviceptr *ptr, size_t size, enum kind kind)
 {
-	CUresult res = take(ptr, size, kind);
+	struct sim_usage usage = { .held = size, .managed = size };
+	struct allocation *entry;
+	struct context *ctx;
 
-	if (!res)
-		sleep_ms(sim->settings.alloc_delay_ms);
-	return res;
+	DRIVER_ENTER();
+	TRY(context_current(&ctx));
+	REQUIRE(ptr && size);
+	TRY(capture_check_unsafe());
+	if (setting_take(&sim->settings.fail_allocs) || size > SIZE_LIMIT)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (kind != MANAGED)
+		usage = (struct sim_usage){ .held = round_up(size, sim->settings.alloc_rounding) };
+	TRY(allocation_new(&entry, kind, ctx->dev, size));
+	if (take(ctx->dev, usage)) {
+		allocation_end(entry);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	entry->ctx = ctx;
+	entry->usage = usage;
+	*ptr = entry->address;
+	driver_linger(sim->settings.alloc_delay_ms);
+	return CUDA_SUCCESS;
 }
 
 static CUresult allocate_rows(CUdeviceptr *ptr, size_t *pitch, size_t width, size_t height,
@@ -172,30 +104,6 @@ CUresult cuMemAllocPitch(unsigned int *ptr, unsigned int *pitch, unsigned int wi
 		*pitch = row;
 	}
 	return res;
-}
-
-/* An address says which context it belongs to, so none has to be current. */
-CUresult cuMemFree_v2(CUdeviceptr ptr)
-{
-	struct allocation *entry;
-
-	if (driver_ready())
-		sleep_ms(sim->settings.free_delay_ms);
-	DRIVER_ENTER();
-	if (!ptr)
-		return CUDA_SUCCESS;
-	entry = entry_find(ptr);
-	if (!entry)
-		return CUDA_ERROR_INVALID_VALUE;
-	if (setting_take(&sim->settings.fail_frees))
-		return CUDA_ERROR_UNKNOWN;
-	let_go(entry);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuMemFree(unsigned int ptr)
-{
-	return cuMemFree_v2(ptr);
 }
 
 CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)

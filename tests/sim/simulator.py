@@ -52,6 +52,16 @@ SETTINGS = {
     "mig_gpus": 0,  # likewise
     "graphics_too": False,  # every process is in the graphics list as well
     "utilization": 0,
+    "pool_step": 32 << 20,
+    "pool_frees_pend": False,  # a pool cannot give back what cuMemFreeAsync frees until a sync
+    "pool_fragments": False,  # freed blocks never merge, so they cannot serve a larger request
+    "pools_yield": False,  # a plain allocation on a full card trims its process's pools
+    "plain_frees_pend": False,  # cuMemFreeAsync on plain memory takes effect at a synchronise
+    "reset_frees_pools": False,  # pool and graph memory ends with the primary context
+    "queries_are_unsafe": True,  # pool and graph-memory attributes and trims spoil captures
+    "array_rounding": 1,
+    "graph_step": 32 << 20,
+    "green_cost": 0,
 }
 DIVISORS = ("_alignment", "_rounding", "_step")
 FLOCK = struct.Struct("hhqqi4x")
@@ -94,7 +104,7 @@ class _State(Structure):
     _fields_ = [
         *_words("magic", "gpu_count", "root", "tickets", "slots_used", "pauses", "peak_epoch"),
         ("peak_floor", c_int64 * (GPUS + 1)),
-        *_words("nvml_lists", "synchronizes"),
+        *_words("nvml_lists", "synchronizes", "graph_launches"),
         ("settings", _Settings),
         ("gpus", _Gpu * GPUS),
         ("slots", _Slot * PROCESSES),
@@ -191,6 +201,10 @@ class Simulator:
     def synchronizes(self):
         """How often a stream, an event or a context has been synchronised."""
         return self._state.synchronizes
+
+    def graph_launches(self):
+        """How many graphs have really run."""
+        return self._state.graph_launches
 
     def _record(self, root):
         return self._state.slots[(root >> 1) % PROCESSES].records[root & 1]

@@ -33,6 +33,9 @@ struct sim_settings {
 	_Atomic uint64_t context_delay_ms, alloc_rounding;
 	_Atomic uint64_t nvml, nvml_delay_ms, nvml_shows_managed, nvml_shows_imports;
 	_Atomic uint64_t lost_gpus, mig_gpus, graphics_too, utilization;
+	_Atomic uint64_t pool_step, pool_frees_pend, pool_fragments, pools_yield;
+	_Atomic uint64_t plain_frees_pend, reset_frees_pools, queries_are_unsafe;
+	_Atomic uint64_t array_rounding, graph_step, green_cost;
 };
 
 struct sim_gpu {
@@ -75,7 +78,7 @@ struct sim_state {
 	_Atomic uint64_t pauses;     /* How simulator.py gets a read in between fast changes. */
 	_Atomic uint64_t peak_epoch; /* Raised to void the peaks in all records. */
 	int64_t peak_floor[SIM_GPUS + 1]; /* What was held then. Only simulator.py uses it. */
-	_Atomic uint64_t nvml_lists, synchronizes;
+	_Atomic uint64_t nvml_lists, synchronizes, graph_launches;
 	struct sim_settings settings;
 	struct sim_gpu gpus[SIM_GPUS];
 	struct sim_slot slots[SIM_PROCESSES];

@@ -10,31 +10,21 @@
 
 /* clang-format off */
 #define UNSUPPORTED_CALLS(X) \
-	X(cuArray3DCreate_v2) X(cuArray3DGetDescriptor_v2) X(cuArrayCreate_v2) X(cuArrayDestroy) \
-	X(cuArrayGetDescriptor_v2) X(cuCtxDisablePeerAccess) X(cuCtxEnablePeerAccess) \
-	X(cuCtxFromGreenCtx) X(cuCtxGetApiVersion) X(cuCtxGetCacheConfig) X(cuCtxGetLimit) \
+	X(cuArray3DGetDescriptor_v2) X(cuArrayGetDescriptor_v2) X(cuCtxDisablePeerAccess) \
+	X(cuCtxEnablePeerAccess) X(cuCtxGetApiVersion) X(cuCtxGetCacheConfig) X(cuCtxGetLimit) \
 	X(cuCtxGetSharedMemConfig) X(cuCtxGetStreamPriorityRange) X(cuCtxSetCacheConfig) \
-	X(cuCtxSetSharedMemConfig) X(cuDevResourceGenerateDesc) \
-	X(cuDeviceCanAccessPeer) X(cuDeviceGetByPCIBusId) X(cuDeviceGetMemPool) X(cuEventCreate) \
-	X(cuEventDestroy_v2) X(cuEventElapsedTime_v2) X(cuEventQuery) X(cuEventRecord) \
-	X(cuEventSynchronize) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuFuncSetBlockShape) \
-	X(cuFuncSetCacheConfig) X(cuFuncSetSharedSize) X(cuGraphChildGraphNodeGetGraph) \
-	X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphExecUpdate_v2) \
-	X(cuGraphInstantiateWithParams) X(cuGraphNodeFindInClone) X(cuGraphNodeSetParams) \
-	X(cuGraphReleaseUserObject) X(cuGraphRetainUserObject) X(cuGraphicsUnmapResources) \
-	X(cuGraphicsUnregisterResource) X(cuGreenCtxCreate) X(cuGreenCtxDestroy) \
-	X(cuGreenCtxStreamCreate) X(cuIpcCloseMemHandle) X(cuIpcGetEventHandle) \
-	X(cuIpcGetMemHandle) X(cuIpcOpenEventHandle) X(cuIpcOpenMemHandle_v2) X(cuLaunch) \
-	X(cuLaunchGrid) X(cuLaunchGridAsync) X(cuLaunchHostFunc_v2) X(cuLibraryGetKernel) \
-	X(cuLibraryLoadData) X(cuLibraryLoadFromFile) X(cuLibraryUnload) X(cuLinkAddData_v2) \
-	X(cuLinkAddFile_v2) X(cuLinkComplete) X(cuLinkCreate_v2) X(cuLinkDestroy) \
-	X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemAllocAsync) X(cuMemAllocFromPoolAsync) \
-	X(cuMemAllocHost_v2) X(cuMemCreate) X(cuMemFreeAsync) X(cuMemFreeHost) \
+	X(cuCtxSetSharedMemConfig) X(cuDevResourceGenerateDesc) X(cuDeviceCanAccessPeer) \
+	X(cuDeviceGetByPCIBusId) X(cuEventElapsedTime_v2) X(cuFuncGetAttribute) \
+	X(cuFuncSetAttribute) X(cuFuncSetBlockShape) X(cuFuncSetCacheConfig) \
+	X(cuFuncSetSharedSize) X(cuGraphExecUpdate_v2) X(cuGraphNodeFindInClone) \
+	X(cuGraphNodeSetParams) X(cuGraphReleaseUserObject) X(cuGraphRetainUserObject) \
+	X(cuGraphicsUnmapResources) X(cuGraphicsUnregisterResource) X(cuIpcGetEventHandle) \
+	X(cuIpcOpenEventHandle) X(cuLaunch) X(cuLaunchGrid) X(cuLaunchGridAsync) \
+	X(cuLaunchHostFunc_v2) X(cuLibraryGetKernel) X(cuLibraryLoadData) X(cuLibraryLoadFromFile) \
+	X(cuLibraryUnload) X(cuLinkAddData_v2) X(cuLinkAddFile_v2) X(cuLinkComplete) \
+	X(cuLinkCreate_v2) X(cuLinkDestroy) X(cuMemAllocHost_v2) X(cuMemFreeHost) \
 	X(cuMemGetAddressRange_v2) X(cuMemHostAlloc) X(cuMemHostGetDevicePointer_v2) \
-	X(cuMemHostGetFlags) X(cuMemHostRegister_v2) X(cuMemHostUnregister) \
-	X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemPoolCreate) X(cuMemPoolDestroy) \
-	X(cuMemPoolImportFromShareableHandle) X(cuMemPoolImportPointer) X(cuMemPoolSetAccess) \
-	X(cuMemRelease) X(cuMemSetAccess) X(cuMemUnmap) X(cuMemcpy2DAsync_v2) \
+	X(cuMemHostGetFlags) X(cuMemHostRegister_v2) X(cuMemHostUnregister) X(cuMemcpy2DAsync_v2) \
 	X(cuMemcpy2DUnaligned_v2) X(cuMemcpy2D_v2) X(cuMemcpy3DAsync_v2) X(cuMemcpy3DPeer) \
 	X(cuMemcpy3DPeerAsync) X(cuMemcpy3D_v2) X(cuMemcpyAtoA_v2) X(cuMemcpyAtoD_v2) \
 	X(cuMemcpyAtoH_v2) X(cuMemcpyDtoA_v2) X(cuMemcpyDtoDAsync_v2) X(cuMemcpyDtoD_v2) \
@@ -42,21 +32,18 @@
 	X(cuMemcpyHtoD_v2) X(cuMemcpyPeer) X(cuMemcpyPeerAsync) X(cuMemsetD16Async) \
 	X(cuMemsetD16_v2) X(cuMemsetD2D16Async) X(cuMemsetD2D16_v2) X(cuMemsetD2D32Async) \
 	X(cuMemsetD2D32_v2) X(cuMemsetD2D8Async) X(cuMemsetD2D8_v2) X(cuMemsetD32Async) \
-	X(cuMemsetD32_v2) X(cuMemsetD8Async) X(cuMemsetD8_v2) X(cuMipmappedArrayCreate) \
-	X(cuMipmappedArrayDestroy) X(cuMipmappedArrayGetLevel) X(cuModuleGetFunction) \
-	X(cuModuleGetGlobal_v2) X(cuModuleGetSurfRef) X(cuModuleGetTexRef) X(cuModuleLoad) \
-	X(cuModuleLoadData) X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuParamSetSize) \
-	X(cuParamSetTexRef) X(cuParamSetf) X(cuParamSeti) X(cuParamSetv) X(cuProfilerInitialize) \
-	X(cuProfilerStart) X(cuProfilerStop) X(cuStreamAttachMemAsync) X(cuStreamCreate) \
-	X(cuStreamCreateWithPriority) X(cuStreamDestroy_v2) X(cuStreamGetCtx_v2) \
-	X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
-	X(cuSurfObjectCreate) X(cuSurfObjectDestroy) X(cuSurfRefGetArray) X(cuSurfRefSetArray) \
-	X(cuTexObjectCreate) X(cuTexObjectDestroy) X(cuTexRefCreate) X(cuTexRefDestroy) \
-	X(cuTexRefGetAddressMode) X(cuTexRefGetAddress_v2) X(cuTexRefGetArray) \
+	X(cuMemsetD32_v2) X(cuMemsetD8Async) X(cuMemsetD8_v2) X(cuMipmappedArrayGetLevel) \
+	X(cuModuleGetFunction) X(cuModuleGetGlobal_v2) X(cuModuleGetSurfRef) X(cuModuleGetTexRef) \
+	X(cuModuleLoad) X(cuModuleLoadData) X(cuModuleLoadDataEx) X(cuModuleUnload) \
+	X(cuParamSetSize) X(cuParamSetTexRef) X(cuParamSetf) X(cuParamSeti) X(cuParamSetv) \
+	X(cuProfilerInitialize) X(cuProfilerStart) X(cuProfilerStop) X(cuStreamAttachMemAsync) \
+	X(cuStreamWaitEvent) X(cuSurfObjectCreate) X(cuSurfObjectDestroy) X(cuSurfRefGetArray) \
+	X(cuSurfRefSetArray) X(cuTexObjectCreate) X(cuTexObjectDestroy) X(cuTexRefCreate) \
+	X(cuTexRefDestroy) X(cuTexRefGetAddressMode) X(cuTexRefGetAddress_v2) X(cuTexRefGetArray) \
 	X(cuTexRefGetFilterMode) X(cuTexRefGetFlags) X(cuTexRefGetFormat) \
 	X(cuTexRefSetAddress2D_v3) X(cuTexRefSetAddressMode) X(cuTexRefSetAddress_v2) \
 	X(cuTexRefSetArray) X(cuTexRefSetFilterMode) X(cuTexRefSetFlags) X(cuTexRefSetFormat) \
-	X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) X(cuUserObjectRelease)
+	X(cuUserObjectCreate) X(cuUserObjectRelease)
 /* clang-format on */
 
 #define DEFINE(name)                                                                           \
