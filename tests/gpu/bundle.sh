@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # Packs programs, the libraries that they need and the tests for a real card into a new folder.
 #
-#   bundle.sh FOLDER PROGRAM...
+#   bundle.sh FOLDER SIMULATOR_FOLDER PROGRAM...
 #
 # glibc stays behind. The shim lives in the host's programs and the daemon loads the host's NVML,
 # so both must use the host's glibc. The bundle records the oldest one that will do.
@@ -12,7 +12,8 @@ export LC_ALL=C
 LIMIT_KB=29296 # 30 MB
 here=$(dirname "$0")
 bundle=$1
-shift
+simulator=$2
+shift 2
 
 fail() {
 	echo "gpu-bundle: $1" >&2
@@ -32,17 +33,19 @@ copy_libraries() {
 
 newest_glibc_needed() {
 	# Packed relocations are a requirement that carries no number; they came with 2.36.
-	readelf --version-info --wide "$bundle"/*gpu* "$bundle"/lib/* |
+	readelf --version-info --wide "$bundle"/*gpu* "$bundle"/lib/* "$bundle"/sim/* |
 		sed -n 's/GLIBC_ABI_DT_RELR/GLIBC_2.36/; s/.*Name: GLIBC_\([0-9.]*\) .*/\1/p' |
 		sort -V | tail -n 1
 }
 
 rm -rf "$bundle"
-mkdir -p "$bundle/lib" "$bundle/tests"
+mkdir -p "$bundle/lib" "$bundle/sim" "$bundle/tests/gpu" "$bundle/tests/sim"
 cp "$@" "$here/run" "$here/../../LICENSE" "$bundle"
-for module in check personal rig scenarios torch_job; do
-	cp "$here/$module.py" "$bundle/tests"
+cp "$simulator"/*.so.1 "$bundle/sim"
+for part in gpu sim; do
+	cp "$here/../$part"/*.py "$bundle/tests/$part"
 done
+rm "$bundle"/tests/*/test_*.py "$bundle/tests/gpu/stand_in_smi.py"
 copy_libraries "$@"
 
 glibc=$(newest_glibc_needed)

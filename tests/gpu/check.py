@@ -7,14 +7,16 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
+import differences
 import personal
-from rig import Failed, Program, Rig, Skipped, expect, info_parse, output, smi
-from scenarios import FOR_EVERY_PROGRAM, FOR_THE_DRIVER_API, USER_MEM
+import programs
+from rig import Failed, Rig, Skipped, expect, info_parse, output, plain_environment, smi
+from scenarios import USER_MEM
 
-HERE = Path(__file__).resolve().parent
-ROOM = 3 * USER_MEM  # for the quota and for the contexts of two programs
+ROOM = USER_MEM + 512  # so that it is never the card that refuses
 
 outcomes = Counter()
 
@@ -34,7 +36,8 @@ def reported(name):
 
 def answers(program, *steps):
     """Runs a program without gpuquota, whose faults can therefore never pass for a skip."""
-    lines = output(*program.command, given="".join(f"{step}\n" for step in steps)).splitlines()
+    env, given = {**plain_environment(), **program.env}, "".join(f"{step}\n" for step in steps)
+    lines = output(*program.command, env=env, given=given).splitlines()
     expect(len(lines) == len(steps), f"{program.name} answered {lines}")
     return [line.partition(": ")[2] for line in lines]
 
@@ -47,7 +50,7 @@ def smi_lists_a_gpu():
 
 
 def find_card(driver):
-    """The UUID of cuda:0."""
+    """The UUID of cuda:0, and its size in MiB."""
     obstacle = personal.obstacle()
     expect(not obstacle, obstacle)
     try:
@@ -57,41 +60,50 @@ def find_card(driver):
         raise Skipped(f"there is no GPU here ({reason})") from None
     print(f"cuda:0 is {name} ({uuid}), with {info}; user_mem is {USER_MEM} MiB")
     expect(info_parse(info)[0] >= ROOM, f"{ROOM} MiB must be free; see CUDA_VISIBLE_DEVICES")
-    return uuid
+    return uuid, info_parse(info)[1]
 
 
-def find_pytorch(pytorch):
+def find_optional(program):
+    if not Path(program.command[0]).exists():
+        raise Skipped(f"there was no {program.name} where the tests were built")
     try:
-        version, trained = answers(pytorch, "version", pytorch.work)
-        expect(trained == "ok", f"PyTorch fails without gpuquota: {trained}")
+        version, worked = answers(program, "version", program.work)
+        expect(worked == "ok", f"it fails without gpuquota: {worked}")
     except Failed as reason:
         raise Skipped(str(reason).splitlines()[-1]) from None
-    print(f"{sys.executable} has {version}")
+    print(f"{program.name} is {version}")
 
 
-def run_scenarios(args, program, uuid, scenarios):
-    for scenario in scenarios:
-        name = f"{program.name}: {scenario.__name__.replace('_', ' ')}"
-        if args.only not in name:
-            continue
-        print(name)
-        with reported(name):
-            with Rig(args.build, program, uuid, USER_MEM, args.patience) as rig:
-                scenario(rig)
-            outcomes["passed"] += 1
-            print("    passed")
+def run_test(name, test):
+    print(name)
+    with reported(name):
+        test()
+        outcomes["passed"] += 1
+        print("    passed")
+
+
+def run_scenario(args, program, uuid, scenario):
+    with Rig(args.build, program, uuid, USER_MEM, args.patience) as rig:
+        scenario(rig)
+
+
+def run_program(args, program, uuid, optional):
+    tests = {f"{program.name}: {s.__name__.replace('_', ' ')}": s for s in program.scenarios}
+    chosen = [name for name in tests if args.only in name]
+    if chosen and optional:
+        find_optional(program)
+    for name in chosen:
+        run_test(name, partial(run_scenario, args, program, uuid, tests[name]))
 
 
 def run_all(args):
-    driver = Program("driver API", [args.build / "gpu-job"], "CUDA_ERROR_OUT_OF_MEMORY", "info")
-    script = [sys.executable, HERE / "torch_job.py"]
-    pytorch = Program("PyTorch", script, "torch.cuda.OutOfMemoryError", "train")
-
-    uuid = find_card(driver)
-    run_scenarios(args, driver, uuid, FOR_EVERY_PROGRAM + FOR_THE_DRIVER_API)
-    with reported(pytorch.name):
-        find_pytorch(pytorch)
-        run_scenarios(args, pytorch, uuid, FOR_EVERY_PROGRAM)
+    driver = programs.driver_api(args.build)
+    uuid, size = find_card(driver)
+    if args.only in "conformance":
+        run_test("conformance", partial(differences.compare, args.build, size))
+    for program in (driver, *programs.optional(args.build)):
+        with reported(program.name):
+            run_program(args, program, uuid, optional=program is not driver)
 
 
 def main():

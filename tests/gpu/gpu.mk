@@ -1,26 +1,37 @@
 # SPDX-License-Identifier: MIT
 # The tests for a real card, and the folder that carries them to another machine.
 
-# The one on PATH, since PyTorch usually lives in a virtual environment.
+# The one on PATH, since the frameworks usually live in a virtual environment.
 GPU_PYTHON ?= python3
+NVCC ?= nvcc
+NVCCFLAGS ?= -O2 -arch=all-major
 
 GPU_JOB := $(BUILD)/gpu-job
-GPU_TEST_PROGRAMS := $(PROGRAMS) $(GPU_JOB) sim
+GPU_CONFORMANCE := $(BUILD)/gpu-conformance
+GPU_RUNTIME_JOB := $(if $(shell command -v $(NVCC)),$(BUILD)/gpu-runtime-job)
+GPU_TEST_PROGRAMS := $(PROGRAMS) $(GPU_JOB) $(GPU_CONFORMANCE) sim
 
-$(GPU_JOB): $(call objects,tests/gpu/job.c) $(CORE)
-	$(CC) $(BASE_CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ -ldl
+$(GPU_JOB): $(call objects,tests/gpu/job.c)
+$(GPU_CONFORMANCE): $(call objects,tests/gpu/conformance/*.c)
+$(GPU_JOB) $(GPU_CONFORMANCE): $(call objects,tests/gpu/driver.c) $(CORE)
+	$(CC) $(BASE_CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(CORE) -pthread -ldl
+
+$(BUILD)/gpu-runtime-job: tests/gpu/runtime_job.cu
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCCFLAGS) -Xcompiler -static-libstdc++,-static-libgcc -o $@ $<
 
 .PHONY: check-gpu gpu-bundle
-check-gpu: all $(GPU_JOB) ## test with PyTorch and the driver API on a real GPU; skips without one
+check-gpu: $(GPU_TEST_PROGRAMS) $(GPU_RUNTIME_JOB) ## test on a real GPU; skips without one
 	@$(GPU_PYTHON) -B tests/gpu/check.py $(BUILD)
 
 # The bundle's tool and daemon find their libraries by themselves: LD_LIBRARY_PATH would force them
 # on PyTorch too. It takes the old tag, DT_RPATH, to cover what those libraries need in turn.
 GPU_BUNDLE_LDFLAGS := -Wl,--disable-new-dtags,-rpath,\$$$$ORIGIN/lib
 GPU_BUNDLE_LINKED := $(addprefix $(BUILD)/gpu-bundle-build/,gpuquota gpuquotad)
+GPU_BUNDLE_COPIED := $(SHIM) $(GPU_JOB) $(GPU_CONFORMANCE) $(GPU_RUNTIME_JOB)
 
-gpu-bundle: $(SHIM) $(GPU_JOB) ## pack check-gpu into a folder that runs on another machine
+gpu-bundle: $(GPU_BUNDLE_COPIED) sim ## pack check-gpu into a folder that runs on another machine
 	$(if $(SANITIZE),$(error a bundle cannot be built with SANITIZE))
 	@$(MAKE) -s --no-print-directory BUILD=$(BUILD)/gpu-bundle-build \
 		LDFLAGS='$(LDFLAGS) $(GPU_BUNDLE_LDFLAGS)' $(GPU_BUNDLE_LINKED)
-	@tests/gpu/bundle.sh $(BUILD)/gpu-bundle $^ $(GPU_BUNDLE_LINKED)
+	@tests/gpu/bundle.sh $(BUILD)/gpu-bundle $(BUILD)/sim $(GPU_BUNDLE_COPIED) $(GPU_BUNDLE_LINKED)

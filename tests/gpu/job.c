@@ -5,9 +5,8 @@
  *   gpu-job [STEP...]        such as: gpu-job info alloc=768M sleep=60
  *
  * With no arguments it reads a step from each line of its input. Each step is answered with one
- * line, "STEP: RESULT". It opens the driver at run time, so building it needs no toolkit.
+ * line, "STEP: RESULT". Each route of driver.c is a step that takes a size, as alloc is.
  */
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,32 +15,19 @@
 #include "core/macro.h"
 #include "core/size.h"
 #include "core/uuid.h"
-#include "tests/sim/api.h"
+#include "tests/gpu/driver.h"
 
 #define EXIT_USAGE 2
 #define EXIT_NO_GPU 3
 
-#define ATTACH_GLOBAL 1
-#define ROW_BYTES 4096
 #define BLOCKS_MAX 256
+#define TIMED_PAIRS 200
 
-/* clang-format off */
-#define CALLS(X) \
-	X(cuInit) X(cuGetErrorName) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetUuid) \
-	X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) X(cuDevicePrimaryCtxReset_v2) \
-	X(cuCtxCreate_v2) X(cuCtxDestroy_v2) X(cuCtxSetCurrent) X(cuMemGetInfo_v2) \
-	X(cuMemAlloc_v2) X(cuMemAllocManaged) X(cuMemAllocPitch_v2) X(cuMemFree_v2)
-/* clang-format on */
-
-static struct {
-#define X(name) typeof(name) *(name);
-	CALLS(X)
-#undef X
-} cuda;
-
-static CUdevice device;
+static struct held {
+	const struct route *route;
+	struct block block;
+} blocks[BLOCKS_MAX];
 static CUcontext created;
-static CUdeviceptr blocks[BLOCKS_MAX];
 static size_t block_count;
 static char answer[256]; /* what a step that succeeds has to say */
 
@@ -49,13 +35,6 @@ static void __attribute__((noreturn)) die(int status, const char *what, const ch
 {
 	fprintf(stderr, "gpu-job: %s: %s\n", what, why);
 	exit(status);
-}
-
-static const char *result_name(CUresult res)
-{
-	const char *name;
-
-	return cuda.cuGetErrorName(res, &name) ? "an unknown error" : name;
 }
 
 static size_t size_parse(const char *word)
@@ -68,45 +47,44 @@ static size_t size_parse(const char *word)
 	return size.bytes;
 }
 
-static CUdeviceptr *block_next(void)
+static CUresult block_take(const struct route *route, size_t size)
 {
+	struct held *held = &blocks[block_count];
+	CUresult res;
+
 	if (block_count == BLOCKS_MAX)
 		die(EXIT_USAGE, "too many blocks", "free some first");
-	return &blocks[block_count];
-}
-
-static CUresult block_keep(CUresult res)
-{
+	*held = (struct held){ route, { .size = size } };
+	res = route->take(&held->block);
 	block_count += !res;
 	return res;
 }
 
-static CUresult step_alloc(const char *arg)
-{
-	return block_keep(cuda.cuMemAlloc_v2(block_next(), size_parse(arg)));
-}
-
-static CUresult step_managed(const char *arg)
-{
-	return block_keep(cuda.cuMemAllocManaged(block_next(), size_parse(arg), ATTACH_GLOBAL));
-}
-
-static CUresult step_pitched(const char *arg)
-{
-	size_t pitch, rows = size_parse(arg) / ROW_BYTES;
-
-	return block_keep(cuda.cuMemAllocPitch_v2(block_next(), &pitch, ROW_BYTES, rows, 4));
-}
-
 static CUresult step_free(const char *arg)
 {
-	return block_count ? cuda.cuMemFree_v2(blocks[--block_count]) : CUDA_ERROR_INVALID_VALUE;
+	if (!block_count)
+		return CUDA_ERROR_INVALID_VALUE;
+	block_count--;
+	return blocks[block_count].route->give_back(&blocks[block_count].block);
+}
+
+static CUresult step_time(const char *arg)
+{
+	double start = microseconds();
+	CUresult res = CUDA_SUCCESS;
+	CUdeviceptr ptr;
+
+	for (int i = 0; i < TIMED_PAIRS && !res; i++)
+		res = CU(cuMemAlloc_v2, &ptr, 2 * MIB) ?: CU(cuMemFree_v2, ptr);
+	snprintf(answer, sizeof(answer), "%.1f us to allocate and free",
+		 (microseconds() - start) / TIMED_PAIRS);
+	return res;
 }
 
 static CUresult step_info(const char *arg)
 {
 	size_t avail = 0, total = 0;
-	CUresult res = cuda.cuMemGetInfo_v2(&avail, &total);
+	CUresult res = CU(cuMemGetInfo_v2, &avail, &total);
 
 	snprintf(answer, sizeof(answer), "%zu MiB free of %zu MiB", avail >> 20, total >> 20);
 	return res;
@@ -114,13 +92,13 @@ static CUresult step_info(const char *arg)
 
 static CUresult step_name(const char *arg)
 {
-	return cuda.cuDeviceGetName(answer, sizeof(answer), device);
+	return CU(cuDeviceGetName, answer, sizeof(answer), DEVICE);
 }
 
 static CUresult step_uuid(const char *arg)
 {
 	struct gq_uuid uuid = { 0 };
-	CUresult res = cuda.cuDeviceGetUuid(&uuid, device);
+	CUresult res = CU(cuDeviceGetUuid, (CUuuid *)&uuid, DEVICE);
 
 	gq_uuid_format(&uuid, answer);
 	return res;
@@ -128,29 +106,27 @@ static CUresult step_uuid(const char *arg)
 
 static CUresult step_retain(const char *arg)
 {
-	CUcontext primary;
-
-	return cuda.cuDevicePrimaryCtxRetain(&primary, device) ?: cuda.cuCtxSetCurrent(primary);
+	return primary_enter();
 }
 
 static CUresult step_release(const char *arg)
 {
-	return cuda.cuDevicePrimaryCtxRelease_v2(device);
+	return CU(cuDevicePrimaryCtxRelease_v2, DEVICE);
 }
 
 static CUresult step_reset(const char *arg)
 {
-	return cuda.cuDevicePrimaryCtxReset_v2(device);
+	return CU(cuDevicePrimaryCtxReset_v2, DEVICE);
 }
 
 static CUresult step_create(const char *arg)
 {
-	return cuda.cuCtxCreate_v2(&created, 0, device);
+	return CU(cuCtxCreate_v2, &created, 0, DEVICE);
 }
 
 static CUresult step_destroy(const char *arg)
 {
-	return cuda.cuCtxDestroy_v2(created);
+	return CU(cuCtxDestroy_v2, created);
 }
 
 static CUresult step_sleep(const char *arg)
@@ -163,11 +139,10 @@ static const struct step {
 	const char *name; /* ends in '=' if it takes a value */
 	CUresult (*take)(const char *arg);
 } steps[] = {
-	{ "alloc=", step_alloc }, { "managed=", step_managed }, { "pitched=", step_pitched },
-	{ "free", step_free },    { "info", step_info },        { "name", step_name },
-	{ "uuid", step_uuid },    { "retain", step_retain },    { "release", step_release },
-	{ "reset", step_reset },  { "create", step_create },    { "destroy", step_destroy },
-	{ "sleep=", step_sleep },
+	{ "time", step_time },       { "free", step_free },    { "info", step_info },
+	{ "name", step_name },       { "uuid", step_uuid },    { "retain", step_retain },
+	{ "release", step_release }, { "reset", step_reset },  { "create", step_create },
+	{ "destroy", step_destroy }, { "sleep=", step_sleep },
 };
 
 static const struct step *step_find(const char *word)
@@ -183,36 +158,26 @@ static const struct step *step_find(const char *word)
 
 static CUresult step_take(const char *word)
 {
-	const struct step *step = step_find(word);
+	size_t len = strcspn(word, "=");
+	const struct route *route = word[len] ? route_find(word, len) : NULL;
+	const char *arg = word + len + !!word[len];
 	CUresult res;
 
 	strcpy(answer, "ok");
-	res = step->take(word + strlen(step->name));
+	res = route ? block_take(route, size_parse(arg)) : step_find(word)->take(arg);
 	printf("%s: %s\n", word, res ? result_name(res) : answer);
 	fflush(stdout);
 	return res;
 }
 
-static void *symbol_find(void *driver, const char *name)
-{
-	void *symbol = dlsym(driver, name);
-
-	if (!symbol)
-		die(EXIT_NO_GPU, "the driver lacks a call", name);
-	return symbol;
-}
-
 static void gpu_open(void)
 {
-	void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+	const char *obstacle = driver_load();
 	CUresult res;
 
-	if (!driver)
-		die(EXIT_NO_GPU, "no NVIDIA driver", dlerror());
-#define X(name) cuda.name = symbol_find(driver, #name);
-	CALLS(X)
-#undef X
-	res = cuda.cuInit(0) ?: cuda.cuDeviceGet(&device, 0) ?: step_retain(NULL);
+	if (obstacle)
+		die(EXIT_NO_GPU, "no NVIDIA driver", obstacle);
+	res = CU(cuInit, 0) ?: primary_enter();
 	if (res)
 		die(EXIT_NO_GPU, "cannot use cuda:0", result_name(res));
 }

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import personal
@@ -18,8 +18,10 @@ import personal
 MIB = 1 << 20
 ANSWER_SECONDS = 180  # The first import of PyTorch from a slow disk takes minutes.
 
-# The caller's own quota, and PyTorch's allocators other than the default one.
-FOREIGN = re.compile(r"GPUQUOTA_.*|LD_PRELOAD|PYTORCH_.*")
+# The caller's own quota, and settings that choose a framework's allocator.
+FOREIGN = re.compile(
+    r"GPUQUOTA_.*|LD_PRELOAD|PYTORCH_.*|XLA_PYTHON_CLIENT_.*|XLA_CLIENT_.*|CUPY_GPU_.*"
+)
 
 
 class Failed(Exception):
@@ -39,7 +41,7 @@ def plain_environment():
     return {name: value for name, value in os.environ.items() if not FOREIGN.fullmatch(name)}
 
 
-def output(*command, env=None, given=""):
+def output(*command, env=None, given="", seconds=ANSWER_SECONDS):
     """What a command that must succeed prints."""
     done = subprocess.run(
         command,
@@ -47,7 +49,7 @@ def output(*command, env=None, given=""):
         input=given,
         capture_output=True,
         text=True,
-        timeout=ANSWER_SECONDS,
+        timeout=seconds,
     )
     complaint = (done.stderr or done.stdout).strip()
     expect(done.returncode == 0, complaint or f"{command[0]} ended with {done.returncode}")
@@ -97,7 +99,9 @@ class Program:
     name: str
     command: list
     out_of_memory: str  # its answer to a refused allocation
-    work: str  # a step that shows it to be in working order
+    scenarios: tuple
+    work: str = "work"  # a step that shows it to be in working order
+    env: dict = field(default_factory=dict)
 
 
 class Job:
@@ -157,6 +161,7 @@ class Rig:
         policy.write_text(f"[default]\nuser_mem = {user_mem}M\n")
         self.env = {
             **plain_environment(),
+            **program.env,
             "GPUQUOTA_POLICY": str(policy),
             "GPUQUOTA_SOCKET": str(self.folder / "socket"),
             "XDG_STATE_HOME": str(self.folder),
@@ -176,26 +181,31 @@ class Rig:
         finally:
             shutil.rmtree(self.folder)
 
-    def start(self, mem=None):
-        """A job that has done some work: preloaded, or under `gpuquota run --mem`."""
-        if mem:
-            prefix, env = [self.build / "gpuquota", "run", f"--mem={mem}M", "--"], self.env
-        else:
-            prefix, env = [], {**self.env, "LD_PRELOAD": str(self.build / "libgpuquota.so")}
-        job = Job(prefix + self.program.command, env, self.folder / f"log{len(self.jobs)}")
-        self.jobs.append(job)
+    def launch(self, mem=None, shim=True):
+        """A job that is preloaded, or under `gpuquota run --mem`, or has no shim."""
+        prefix = [self.build / "gpuquota", "run", f"--mem={mem}M", "--"] if mem else []
+        preload = {"LD_PRELOAD": str(self.build / "libgpuquota.so")} if shim and not mem else {}
+        log = self.folder / f"log{len(self.jobs)}"
+        self.jobs.append(Job(prefix + self.program.command, {**self.env, **preload}, log))
+        return self.jobs[-1]
+
+    def start(self, **how):
+        """A job that has done some work, and so has its context."""
+        job = self.launch(**how)
         job.do(self.program.work)
         return job
 
     def status(self):
         return json.loads(output(self.build / "gpuquota", "status", "--json", env=self.env))
 
-    def charged(self, job=None):
-        """What gpuquota charges to one process, or to the user."""
-        status = self.status()
-        rows = [row for row in status["processes"] if job and row["pid"] == job.pid]
-        users = [row for row in status["users"] if row["uid"] == os.getuid()]
-        return sum(row["current"] for row in (rows if job else users)) / MIB
+    def rows(self, job):
+        return [row for row in self.status()["processes"] if row["pid"] == job.pid]
+
+    def charged(self, job=None, account="users"):
+        """What gpuquota charges to one process, or else to the user or the one `run` job."""
+        rows = self.rows(job) if job else self.status()[account]
+        uid = os.getuid()
+        return sum(row["current"] for row in rows if row.get("uid", uid) == uid) / MIB
 
     def settled(self, read, is_right):
         """The first right reading, or the last one: memory goes back a little after an exit."""

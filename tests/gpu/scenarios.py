@@ -1,31 +1,44 @@
 # SPDX-License-Identifier: MIT
 """What must hold on a real card. Every size is in MiB.
 
-Figures are compared by their growth from a job that already has its context. Blocks are multiples
-of 2 MiB, which the driver does not round.
+The quota has room for the contexts of two programs, which take 100 to 600 MiB each and more with a
+framework's kernels. Blocks are multiples of 2 MiB, which the driver does not round.
 """
 
-from rig import MIB, Meter, expect, smi
+from rig import MIB, Meter, Skipped, expect, smi
 
-USER_MEM = 1024
+USER_MEM = 3072
+JOB_MEM = 2048
 BLOCK = 128
 SMALL = 16  # Managed memory beyond what is free can hang a card.
-SLACK = 16  # nvidia-smi also counts page tables and code that is loaded late.
+SLACK = 16  # Page tables, and code that is loaded late.
+POOL_STEP = 32  # A pool asks for up to this much more than a block.
+ROUTES = ("alloc", "pitched", "managed", "pooled", "mapped", "array", "graph")
 
 
 def note(text):
     print(f"    {text}")
 
 
-def fill(rig, job, total=USER_MEM):
-    """Takes blocks until one is refused, which must be the first that does not fit."""
+def take_until_refused(rig, job, total):
+    """Returns what the program saw as free beforehand."""
     free, seen = job.info()
     expect(seen == total, f"the program sees a total of {seen} MiB, not {total}")
-    job.do(*[f"alloc={BLOCK}M"] * (free // BLOCK))
-    refuse(rig, job, f"alloc={BLOCK}M")
-    charged = rig.charged()
+    for _ in range(total // BLOCK + 1):
+        answer = job.ask(f"alloc={BLOCK}M")
+        if answer != "ok":
+            break
+    expect(answer == rig.program.out_of_memory, f"a block past the limit: {answer}")
+    return free
+
+
+def fill(rig, job, total=USER_MEM, account="users"):
+    """Takes blocks until one is refused, which must be the first that does not fit."""
+    free = take_until_refused(rig, job, total)
+    charged = rig.charged(account=account)
     note(f"saw {free} of {total} MiB free; refused {BLOCK} MiB at {charged:g} MiB")
-    expect(total - BLOCK < charged <= total, "the refusal did not come at the limit")
+    expect(charged > total - BLOCK - POOL_STEP, "the refusal came before the limit")
+    expect(charged <= total + SLACK, "the refusal came after the limit")
 
 
 def refuse(rig, job, step):
@@ -40,68 +53,104 @@ def expect_told(job, rule):
     expect("daemon" not in said and "gpuquotad" not in said, "the job had no daemon")
 
 
+class Comparison:
+    """gpuquota's figure for a job, held against nvidia-smi's to within 1% or SLACK.
+
+    Where nvidia-smi lists other pids, gpuquota cannot see the job's overhead, and only the growth
+    of the two is compared.
+    """
+
+    def __init__(self, rig, job):
+        self.rig, self.job, self.meter = rig, job, Meter(rig.uuid, job.pid)
+        self.offset = 0 if self.meter.by_pid else self.meter.read() - rig.charged(job)
+
+    def check(self, when):
+        """Returns gpuquota's figure."""
+
+        def agree(figures):
+            return abs(figures[0] - figures[1]) <= max(SLACK, figures[1] / 100)
+
+        ours, theirs = self.rig.settled(
+            lambda: (self.rig.charged(self.job), self.meter.read() - self.offset), agree
+        )
+        note(f"{when}: gpuquota {ours:g} MiB, {self.meter.name} {theirs:g} MiB")
+        expect(agree((ours, theirs)), f"{self.meter.name} disagrees")
+        return ours
+
+
 def is_stopped_at_the_limit_and_recovers(rig):
     job = rig.start()
     fill(rig, job)
     expect_told(job, "user_mem")
-    job.do("free", rig.program.work, "free", f"alloc={BLOCK}M")
+    job.do("free", "free", rig.program.work, f"alloc={BLOCK}M")
     expect(job.finish() == 0, "the program did not exit cleanly")
 
 
+def sizes_itself_to_the_quota(rig):
+    """For a program that takes three quarters of the total at once, and keeps them."""
+    job = rig.start()
+    comparison = Comparison(rig, job)
+    expect(comparison.check("at the start") > USER_MEM / 2, "it took less than half of the quota")
+    take_until_refused(rig, job, USER_MEM)
+    expect(comparison.check("when full") <= USER_MEM + SLACK, "it passed the limit")
+    job.do("free", "free", rig.program.work, f"alloc={BLOCK}M")
+
+
+def device_properties_show_the_quota(rig):
+    total = rig.start().ask("properties")
+    expect(total == f"{USER_MEM} MiB", f"they show {total}")
+
+
 def is_capped_by_gpuquota_run(rig):
-    job = rig.start(mem=USER_MEM // 2)
-    fill(rig, job, USER_MEM // 2)
+    job = rig.start(mem=JOB_MEM)
+    fill(rig, job, JOB_MEM, "jobs")
     expect_told(job, "gpuquota run --mem")
     expect(job.finish() == 0, "the job did not exit cleanly")
 
 
 def two_processes_share_user_mem(rig):
     first, second = rig.start(), rig.start()
-    first.do(f"alloc={USER_MEM // 2}M")
+    first.do(f"alloc={4 * BLOCK}M")
     fill(rig, second)
-    refuse(rig, first, f"alloc={BLOCK}M")
+    refuse(rig, first, f"alloc={2 * BLOCK}M")
     note(f"they hold {rig.charged(first):g} and {rig.charged(second):g} MiB")
     expect_told(second, f"pid {first.pid}")
     first.do("free")
-    second.do(f"alloc={USER_MEM // 2}M")
+    second.do(f"alloc={3 * BLOCK}M")
 
 
-def growth_matches_nvidia_smi(rig):
+def status_matches_nvidia_smi(rig):
     job = rig.start()
-    meter = Meter(rig.uuid, job.pid)
-    base, measured_base = rig.charged(job), meter.read()
-    note(f"at the start: gpuquota {base:g} MiB, {meter.name} {measured_base} MiB")
+    comparison = Comparison(rig, job)
+    base = comparison.check("at the start")
+    note(f"of which overhead: {sum(row['overhead'] for row in rig.rows(job)) / MIB:g} MiB")
 
-    def compare(step, wanted):
-        charged = rig.charged(job) - base
-        measured = rig.settled(
-            lambda: meter.read() - measured_base, lambda growth: abs(growth - wanted) <= SLACK
-        )
-        note(f"after {step}: gpuquota {charged:+g} MiB, {meter.name} {measured:+} MiB")
-        expect(charged == wanted, f"gpuquota should show {wanted:+} MiB")
-        expect(abs(measured - wanted) <= SLACK, f"{meter.name} should show {wanted:+} MiB")
+    def compare(when, wanted):
+        growth = comparison.check(when) - base
+        expect(abs(growth - wanted) <= POOL_STEP + SLACK, f"it should have grown by {wanted} MiB")
 
     job.do(f"alloc={BLOCK}M")
-    compare("one block", BLOCK)
+    compare("after one block", BLOCK)
     job.do(f"alloc={4 * BLOCK}M")
-    compare("a larger one", 5 * BLOCK)
-    refuse(rig, job, f"alloc={4 * BLOCK}M")
-    compare("a refusal", 5 * BLOCK)
+    compare("after a larger one", 5 * BLOCK)
+    refuse(rig, job, f"alloc={USER_MEM - 4 * BLOCK}M")
+    compare("after a refusal", 5 * BLOCK)
     job.do("free")
-    compare("a free", BLOCK)
+    compare("after a free", BLOCK)
 
 
-def expect_release(rig, job, end):
-    """Whatever `job` holds must leave the books and the card when `end` is called."""
+def expect_release(rig, job, end, wanted=0):
+    """When `end` is called, a block must leave the card, and the job's charge fall to `wanted`."""
     size = 4 * BLOCK
     job.do(f"alloc={size}M")
     meter = Meter(rig.uuid, job.pid)
-    held, measured = rig.charged(), meter.read()
+    held, measured = rig.charged(job), meter.read()
     end()
-    left = rig.settled(rig.charged, lambda charged: charged == 0)
+    most = wanted and wanted + SLACK
+    left = rig.settled(lambda: rig.charged(job), lambda charged: charged <= most)
     fall = rig.settled(lambda: measured - meter.read(), lambda fall: fall >= size - SLACK)
     note(f"gpuquota went from {held:g} to {left:g} MiB; {meter.name} fell by {fall} MiB")
-    expect(left == 0, "gpuquota still charges for it")
+    expect(left <= most, "gpuquota still charges for it")
     expect(fall >= size - SLACK, f"{meter.name} still shows it")
 
 
@@ -114,33 +163,82 @@ def memory_goes_at_exit(rig):
 
 def memory_goes_with_its_context(rig):
     job = rig.start()
+    bare = rig.charged(job)
     job.do("create")
-    expect_release(rig, job, lambda: job.do("destroy"))
-    expect_release(rig, job, lambda: job.do("release", "retain"))
-    expect_release(rig, job, lambda: job.do("reset", "retain"))
+    expect_release(rig, job, lambda: job.do("destroy"), bare)
+    expect_release(rig, job, lambda: job.do("release", "retain"), bare)
+    expect_release(rig, job, lambda: job.do("reset", "retain"), bare)
     fill(rig, job)
 
 
-def pitched_and_managed_memory_count(rig):
+def every_route_counts(rig):
     job = rig.start()
-    steps = [f"{kind}={SMALL}M" for kind in ("pitched", "managed")]
-    for step in steps:
-        before = rig.charged(job)
-        job.do(step)
-        growth = rig.charged(job) - before
-        note(f"{step}: gpuquota {growth:+g} MiB")
-        expect(growth == SMALL, f"gpuquota should show {SMALL:+} MiB")
+    comparison = Comparison(rig, job)
+    base = rig.charged(job)
+    for route in ROUTES:
+        # NVML leaves managed memory out of a process's figure.
+        managed = route == "managed"
+        size, extra = (SMALL, 0) if managed else (BLOCK, POOL_STEP)
+        job.do(f"{route}={size}M")
+        growth = (rig.charged(job) if managed else comparison.check(route)) - base
+        expect(size - 2 <= growth <= size + extra + SLACK, f"{route}: {growth:+g} MiB for {size}")
         job.do("free")
+        left = rig.charged(job)
+        expect(left <= base + SLACK, f"{route}: {left - base:g} MiB are still charged")
+        base = left
+    job.do(f"alloc={(job.info()[0] - SMALL // 2) // 2 * 2}M")
+    for route in ROUTES:
+        refuse(rig, job, f"{route}={SMALL}M")
+
+
+def need_own_figure(rig, job):
+    if not Meter(rig.uuid, job.pid).by_pid:
+        raise Skipped("nvidia-smi gives no figure under the process's own pid")
+
+
+def a_context_that_does_not_fit_is_refused(rig):
+    first = rig.start()
+    need_own_figure(rig, first)
+    cost = rig.charged(first)
+    if cost < 2 * SLACK:
+        raise Skipped(f"a context takes only {cost:g} MiB here")
+    first.do(f"alloc={(first.info()[0] - SLACK) // 2 * 2}M")
+    second = rig.launch()
+    second.finish()
+    expect(rig.program.out_of_memory in second.errors(), "a second process got its context")
+    expect_told(second, "user_mem")
+    note(f"a context of {cost:g} MiB was refused at {rig.charged():g} MiB")
+    first.do("free")
+    rig.start()
+
+
+def a_process_without_the_shim_is_charged(rig):
+    stranger = rig.start(shim=False)
+    stranger.do(f"alloc={4 * BLOCK}M")
+    need_own_figure(rig, stranger)
+    job = rig.start()
+    Comparison(rig, stranger).check("without the shim")
+    expect([row["tracked"] for row in rig.rows(stranger)] == [False], "it is not shown untracked")
     fill(rig, job)
-    for step in steps:
-        refuse(rig, job, step)
+    expect(rig.charged(job) <= USER_MEM - 4 * BLOCK, "it left the whole quota to another process")
+
+
+def takes_this_long(rig):
+    """Only prints. Each side runs twice, in turn, so that noise can be told from a cost."""
+    for shim in (False, True, False, True):
+        job = rig.start(shim=shim)
+        answer = job.ask("time")
+        job.finish()
+        expect(" us " in answer, f"time: {answer}")
+        note(f"{'with' if shim else 'without'} the shim: {answer}")
 
 
 def status_lists_the_gpus_as_nvidia_smi_does(rig):
     job = rig.start()
     job.do(f"alloc={BLOCK}M")
     theirs, status = smi("gpu", "index", "uuid", "name", "memory.total"), rig.status()
-    expect(not status["warnings"], f"status warns: {status['warnings']}")
+    warnings = status["warnings"] if Meter(rig.uuid, job.pid).by_pid else []
+    expect(not warnings, f"status warns: {warnings}")
     ours = {gpu["index"]: gpu for gpu in status["gpus"]}
     expect(sorted(ours) == sorted(row[0] for row in theirs), f"gpuquota has GPUs {sorted(ours)}")
     for index, uuid, name, total in theirs:
@@ -152,17 +250,3 @@ def status_lists_the_gpus_as_nvidia_smi_does(rig):
         expect(isinstance(total, str) or abs(size - total) <= 1, f"GPU {index} has another size")
     used = [ours[row["gpu"]]["uuid"] for row in status["processes"] if row["pid"] == job.pid]
     expect(used == [rig.uuid], f"the job is on {rig.uuid}, but is listed on {used}")
-
-
-FOR_EVERY_PROGRAM = (
-    is_stopped_at_the_limit_and_recovers,
-    is_capped_by_gpuquota_run,
-    two_processes_share_user_mem,
-    growth_matches_nvidia_smi,
-    memory_goes_at_exit,
-)
-FOR_THE_DRIVER_API = (
-    memory_goes_with_its_context,
-    pitched_and_managed_memory_count,
-    status_lists_the_gpus_as_nvidia_smi_does,
-)

@@ -16,6 +16,7 @@ BUILD = Path(os.environ.get("GQ_BUILD", HERE.parents[1] / "build")).resolve()
 Simulator = runpy.run_path(str(HERE.parent / "sim" / "simulator.py"))["Simulator"]
 OBSTACLE = runpy.run_path(str(HERE / "personal.py"))["obstacle"]()
 G = 1 << 30
+MATCHES = "API: status matches"
 
 pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")
 
@@ -27,12 +28,13 @@ def suite(tmp_path):
     command = shlex.join([sys.executable, "-IS", str(HERE / "stand_in_smi.py")])
     smi.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     smi.chmod(0o755)
-    # The CUDA runtime cannot run on the simulator, so an installed PyTorch is hidden.
-    (tmp_path / "torch.py").write_text("raise ImportError('hidden')\n")
+    # The CUDA runtime cannot run on the simulator, so installed frameworks are hidden.
+    for framework in ("torch", "jax", "cupy"):
+        (tmp_path / f"{framework}.py").write_text("raise ImportError('hidden')\n")
 
-    def run(*options, quirks="", gpus=(8 * G, 16 * G), visible="1", build=BUILD):
+    def run(*options, quirks="", gpus=(8 * G, 16 * G), visible="1", build=BUILD, context=300):
         machine = Simulator(tmp_path / "machine", gpus)
-        machine.set(context_cost=300 << 20)
+        machine.set(context_cost=context << 20)
         env = {
             **os.environ,
             **machine.env(BUILD),
@@ -51,30 +53,51 @@ def suite(tmp_path):
     return run
 
 
-def assert_outcome(result, passed, failed, saying):
+def assert_outcome(result, passed, failed, saying, skipped=0):
     status, printed = result
-    assert printed.endswith(f"\n{passed} passed, {failed} failed, 1 skipped\n"), printed
+    assert printed.endswith(f"\n{passed} passed, {failed} failed, {skipped} skipped\n"), printed
     assert saying in printed
     assert status == (1 if failed else 0)
 
 
 def test_every_scenario_passes(suite):
-    result = suite()
-    assert_outcome(result, 8, 0, "gpuquota +640 MiB, nvidia-smi (process) +640 MiB")
-    assert "skipped PyTorch: PyTorch is not installed" in result[1]
+    result = suite("--only=driver API")
+    assert_outcome(result, 11, 0, "gpuquota 940 MiB, nvidia-smi (process) 940 MiB")
+    assert "a context of 300 MiB was refused" in result[1]
+    assert "with the shim: " in result[1]
+
+
+@pytest.mark.parametrize("context", [0, 600])
+def test_the_cost_of_a_context_does_not_matter(suite, context):
+    assert_outcome(suite("--only=API: is", context=context), 2, 0, "refused 128 MiB")
+
+
+def test_conformance_shows_differences_and_passes(suite):
+    result = suite("--only=conformance")
+    assert_outcome(result, 1, 0, "DIFFERS  cost of a context")
+    assert "the primary one +307200 KiB" in result[1]
+    assert "same     pitch for a width: 4 becomes 512" in result[1]
+    assert "stopped by a signal" not in result[1]
+
+
+def test_what_is_missing_is_skipped_by_name(suite):
+    status, printed = suite("--only=recovers")
+    assert printed.endswith("\n1 passed, 0 failed, 8 skipped\n") and status == 0, printed
+    for name in ("nvcc: ", "PyTorch (native): torch is not", "JAX (on demand): jax", "CuPy: cupy"):
+        assert f"skipped {name}" in printed
 
 
 @pytest.mark.parametrize("quirk", ["no_pids", "foreign_pids", "no_figures"])
 def test_the_card_is_measured_where_the_process_cannot_be(suite, quirk):
-    assert_outcome(suite("--only=growth", quirks=quirk), 1, 0, "(whole card) +640 MiB")
+    assert_outcome(suite(f"--only={MATCHES}", quirks=quirk), 1, 0, "(whole card) 940 MiB")
 
 
 @pytest.mark.parametrize(
     ("quirks", "scenario", "complaint"),
     [
-        ("double_use", "growth", "nvidia-smi (process) should show +128 MiB"),
-        ("double_use no_pids", "growth", "nvidia-smi (whole card) should show +128 MiB"),
-        ("frozen_use no_pids", "at exit", "still shows it"),
+        ("double_use", MATCHES, "nvidia-smi (process) disagrees"),
+        ("double_use no_pids", MATCHES, "nvidia-smi (whole card) disagrees"),
+        ("frozen_use no_pids", "API: memory goes at exit", "still shows it"),
         ("frozen_use no_pids", "its context", "still shows it"),
         ("swap_indices", "lists the gpus", "GPU 1 is another card"),
         ("wrong_name", "lists the gpus", "GPU 0 is another card"),
@@ -90,11 +113,12 @@ def test_a_shim_that_does_nothing_fails_it(suite, tmp_path):
     build.mkdir()
     shutil.copy(BUILD / "gpu-job", build)
     shutil.copy(BUILD / "sim" / "libnvidia-ml.so.1", build / "libgpuquota.so")
-    assert_outcome(suite("--only=recovers", build=build), 0, 1, "a total of 16384 MiB, not 1024")
+    result = suite("--only=API: is stopped", build=build)
+    assert_outcome(result, 0, 1, "a total of 16384 MiB, not 3072")
 
 
 def test_without_a_card_it_skips(suite):
-    assert_outcome(suite(gpus=()), 0, 0, "there is no GPU here")
+    assert_outcome(suite(gpus=()), 0, 0, "there is no GPU here", skipped=1)
 
 
 def test_a_card_that_cannot_be_used_is_no_skip(suite):

@@ -1,70 +1,111 @@
 # SPDX-License-Identifier: MIT
-"""A PyTorch program that reads steps from its input and answers them as job.c does."""
+"""A PyTorch job. With the argument `graphs` it allocates and trains inside CUDA graphs, and with
+`workers` its batches come from processes that are forked after CUDA has started.
+"""
 
+import functools
 import sys
 
-try:
-    import torch
-except ImportError as error:
-    sys.exit(f"PyTorch is not installed for {sys.executable} ({error})")
+import steps
 
-blocks = []
+torch = steps.framework("torch")
+GRAPHS, WORKERS = ("graphs" in sys.argv[1:]), ("workers" in sys.argv[1:])
+BATCH, INPUTS, OUTPUTS = 1024, 64, 8
+
+
+def filled(size):
+    return torch.full((size,), steps.MARK, dtype=torch.uint8, device="cuda")
+
+
+def captured(function):
+    """A graph of what `function` does, and what it returned."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = function()
+    return graph, result
 
 
 def alloc(size):
-    """`size` is in MiB, written as 128M. The block is written to and read back."""
-    block = torch.full((int(size.rstrip("M")) << 20,), 7, dtype=torch.uint8, device="cuda")
-    blocks.append(block)
-    return "ok" if block[-1].item() == 7 else "wrong contents"
-
-
-def free():
-    blocks.pop()
-    return "ok"
+    make = functools.partial(filled, steps.size_parse(size))
+    graph, block = captured(make) if GRAPHS else (None, make())
+    if graph:
+        graph.replay()
+    return steps.keep((graph, block), block[-1].item())
 
 
 def info():
-    available, total = torch.cuda.mem_get_info()
-    return f"{available >> 20} MiB free of {total >> 20} MiB"
+    return steps.info_format(*torch.cuda.mem_get_info())
 
 
-def train():
-    """Fits a linear map, which takes cuBLAS and the thread of the backward pass."""
-    torch.manual_seed(0)
-    inputs = torch.randn(1024, 64, device="cuda")
-    wanted = inputs @ torch.randn(64, 8, device="cuda")
-    weights = torch.zeros(64, 8, device="cuda", requires_grad=True)
-    for _ in range(50):
-        loss = (inputs @ weights - wanted).square().mean()
+@functools.lru_cache(maxsize=None)
+def loader():
+    """Kept, so that the workers are alive while the figures are compared."""
+    forked = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
+    samples = torch.utils.data.TensorDataset(torch.randn(10 * BATCH, INPUTS))
+    options = forked if WORKERS else {}
+    return torch.utils.data.DataLoader(samples, BATCH, pin_memory=WORKERS, **options)
+
+
+def trainer(inputs):
+    """A step that fits a linear map, which takes cuBLAS and the thread of the backward pass."""
+    truth = torch.randn(INPUTS, OUTPUTS, device="cuda")
+    weights = torch.zeros(INPUTS, OUTPUTS, device="cuda", requires_grad=True)
+
+    def step():
+        loss = (inputs @ weights - inputs @ truth).square().mean()
         (gradient,) = torch.autograd.grad(loss, weights)
         with torch.no_grad():
-            weights -= 2 * gradient
-    return "ok" if loss.item() < 0.01 else f"the loss stayed at {loss.item()}"
+            weights.sub_(2 * gradient)
+        return loss.detach()
+
+    return replayed(step) if GRAPHS else step
+
+
+def replayed(step):
+    # cuBLAS cannot start during a capture, which must not involve the default stream either.
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph, loss = captured(step)
+
+    # The graph reads the tensors of `step`, which must therefore stay alive.
+    def replay(_step=step):
+        graph.replay()
+        return loss
+
+    return replay
+
+
+def work():
+    torch.manual_seed(0)
+    inputs = torch.randn(BATCH, INPUTS, device="cuda")
+    step = trainer(inputs)
+    for _ in range(5):
+        for (batch,) in loader():
+            inputs.copy_(batch)
+            loss = step().item()
+    # The kernel that fills a block is loaded on first use, which would show as growth.
+    filled(1 << 20)[-1].item()
+    return "ok" if loss < 0.01 else f"the loss stayed at {loss}"
+
+
+def time():
+    step = trainer(torch.randn(BATCH, INPUTS, device="cuda"))
+    return steps.timed(lambda: step().item())
 
 
 def version():
     return f"PyTorch {torch.__version__} for CUDA {torch.version.cuda}"
 
 
-STEPS = {step.__name__: step for step in (alloc, free, info, train, version)}
-
-
-def main():
+if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit(f"{version()} finds no GPU")
-    # The kernel that fills a block is loaded on first use, which would show as growth.
-    alloc("2M")
-    free()
-    for word in map(str.strip, sys.stdin):
-        name, *arguments = word.split("=")
-        try:
-            answer = STEPS[name](*arguments)
-        except torch.cuda.OutOfMemoryError:
-            answer = "torch.cuda.OutOfMemoryError"
-        # A refusal empties the cache too, which must not show as a change in what is held.
-        torch.cuda.empty_cache()
-        print(f"{word}: {answer}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    steps.serve(
+        (alloc, info, work, time, version),
+        lambda error: isinstance(error, torch.cuda.OutOfMemoryError),
+        torch.cuda.empty_cache,
+    )

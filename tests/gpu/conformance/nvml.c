@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: MIT */
+/* What NVML's figures and lists mean, what they cost, and what kind of machine this is. */
+#include <glob.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/gpu/conformance/probe.h"
+
+#define MEMORY_V2 (2U << 24 | sizeof(nvmlMemory_v2_t))
+#define ENTRIES 256
+#define UNWRITTEN 0xa5
+#define TIMED_LISTS 10
+
+static const char *yes_no(bool truth)
+{
+	return truth ? "yes" : "no";
+}
+
+static void say_listed(const char *kind, const char *list)
+{
+	say("%s %s", kind, yes_no(nvml_has(list) && listed_kib(list, getpid()) >= 0));
+}
+
+static void lists(void)
+{
+	gpu_open();
+	block_take("alloc", 2 * MIB);
+	say_listed("compute", "nvmlDeviceGetComputeRunningProcesses_v2");
+	say_listed("graphics", "nvmlDeviceGetGraphicsRunningProcesses_v2");
+	say_listed("MPS clients", "nvmlDeviceGetMPSComputeRunningProcesses_v2");
+}
+
+static void reservation(void)
+{
+	nvmlMemory_v2_t memory = { .version = MEMORY_V2 };
+
+	if (NVML(nvmlDeviceGetMemoryInfo_v2, nvml_card(), &memory))
+		give_up("NVML", "it has no second version of the card's figures");
+	say("%llu KiB reserved", memory.reserved / KIB);
+	say("part of 'used' %s", yes_no(memory.used + memory.free == memory.total));
+	say("the first version's 'used' %+lld KiB", card_kib() - (long long)(memory.used / KIB));
+}
+
+static void entry_size(void)
+{
+	static nvmlProcessInfo_v2_t entries[2 * ENTRIES];
+	const unsigned char *bytes = (unsigned char *)entries;
+	size_t written = sizeof(entries);
+	unsigned int count = ENTRIES;
+
+	gpu_open();
+	block_take("alloc", 2 * MIB);
+	memset(entries, UNWRITTEN, sizeof(entries));
+	if (NVML(nvmlDeviceGetComputeRunningProcesses_v2, nvml_card(), &count, entries) || !count)
+		give_up("NVML", "it lists nobody");
+	while (written && bytes[written - 1] == UNWRITTEN)
+		written--;
+	say("%zu bytes", (written + count - 1) / count);
+}
+
+static void list_cost(void)
+{
+	double start;
+
+	gpu_open();
+	nvml_card();
+	start = microseconds();
+	for (int i = 0; i < TIMED_LISTS; i++)
+		process_kib(getpid());
+	say("%.0f ms", (microseconds() - start) / TIMED_LISTS / 1e3);
+}
+
+static int devices_open(void)
+{
+	char target[sizeof("/dev/nvidia") - 1];
+	int count = 0;
+	glob_t links;
+
+	if (glob("/proc/self/fd/*", 0, NULL, &links))
+		give_up("/proc", "it cannot be read");
+	for (size_t i = 0; i < links.gl_pathc; i++)
+		count += readlink(links.gl_pathv[i], target, sizeof(target)) == sizeof(target) &&
+			 !memcmp(target, "/dev/nvidia", sizeof(target));
+	globfree(&links);
+	return count;
+}
+
+static void letting_go(void)
+{
+	process_kib(getpid());
+	say("in use %d", devices_open());
+	NVML(nvmlShutdown);
+	say("shut down %d", devices_open());
+}
+
+static void machine(void)
+{
+	nvmlMemory_t memory;
+	int integrated;
+
+	MUST(cuInit, 0);
+	MUST(cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, DEVICE);
+	say("integrated %s", yes_no(integrated));
+	if (NVML(nvmlDeviceGetMemoryInfo, nvml_card(), &memory))
+		say("NVML has no total");
+	else
+		say("NVML's total %+lld KiB", (long long)(memory.total - card_total()) / 1024);
+}
+
+static void extras(void)
+{
+	say("limits for a cgroup %s", yes_no(nvml_has("nvmlDeviceSetMemoryLimits_v1")));
+	say("checkpoints %s", yes_no(driver_has("cuCheckpointProcessCheckpoint")));
+}
+
+const struct probe nvml_probes[] = {
+	{ "NVML's lists that hold a CUDA process", .run = lists },
+	{ "what the driver keeps for itself", .run = reservation },
+	{ "size of an entry in the list of processes", .run = entry_size },
+	{ "time to read that list", .run = list_cost },
+	{ "an MPS server against its clients", .obstacle = "it takes a server on the card" },
+	{ "device files that NVML holds open", .run = letting_go },
+	{ "whether idle NVML blocks a reset", .obstacle = "it takes a reset" },
+	{ "this GPU against CUDA's view of it", .run = machine },
+	{ "what else the driver offers", .run = extras },
+	{ "how its limits and checkpoints behave", .obstacle = "it takes root and new settings" },
+	{ 0 },
+};

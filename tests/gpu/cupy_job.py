@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: MIT
+"""A CuPy job."""
+
+import steps
+
+cupy = steps.framework("cupy")
+
+
+def alloc(size):
+    block = cupy.full(steps.size_parse(size), steps.MARK, dtype=cupy.uint8)
+    return steps.keep(block, int(block[-1]))
+
+
+def info():
+    return steps.info_format(*cupy.cuda.runtime.memGetInfo())
+
+
+def work():
+    """Takes cuBLAS, and kernels that are compiled on the spot."""
+    ones = cupy.ones((64, 64), dtype=cupy.float32)
+    total = float((ones @ ones).sum())
+    return "ok" if total == 64**3 else f"the sum is {total}"
+
+
+def version():
+    return f"CuPy {cupy.__version__} for CUDA {cupy.cuda.runtime.runtimeGetVersion()}"
+
+
+if __name__ == "__main__":
+    steps.serve(
+        (alloc, info, work, version),
+        lambda error: isinstance(error, cupy.cuda.memory.OutOfMemoryError),
+        cupy.get_default_memory_pool().free_all_blocks,
+    )
