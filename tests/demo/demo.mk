@@ -5,5 +5,5 @@
 demo: ## two jobs share a quota, on a real GPU or on the simulator; installs what it needs
 	@CC='$(CC)' PKG_CONFIG='$(PKG_CONFIG)' tests/packages.sh install build demo
 	@$(MAKE) -s --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) \
-		$(GPU_TEST_PROGRAMS)
+		$(PROGRAMS) $(GPU_JOB) sim
 	@tests/demo/demo.sh $(BUILD)

@@ -10,6 +10,8 @@ set -eu
 build=$(realpath "$1")
 tests=$(realpath "$(dirname "$0")/..")
 holder=
+context=0 # what one costs, in MiB
+already=0 # what the user's other programs hold, such as a desktop
 
 fail() {
 	printf '\nThe demo failed: %s\n' "$1" >&2
@@ -65,9 +67,29 @@ holder_start() {
 	tee output <held
 }
 
+# Under a cap, all that is not free is the job's context, as gpuquota counts it.
+measure_context() {
+	build/gpuquota run -q --mem 1G -- build/gpu-job info >output 2>&1 ||
+		fail "a job under 'gpuquota run' said: $(cat output)"
+	context=$(awk '$1 == "info:" { print $6 - $2 }' output)
+	already=$(build/gpuquota status --json --user "$(id -u)" | python3 -c 'import json, sys
+print(sum(user["current"] for user in json.load(sys.stdin)["users"]) >> 20)')
+	# That daemon has no policy.
+	personal stop "$GPUQUOTA_SOCKET"
+	[ "$context" = 0 ] ||
+		echo "A process's context takes $context MiB here, so the limits below allow for it."
+	[ "$already" = 0 ] || echo "Your other programs hold $already MiB, which the quota allows for."
+}
+
+# size MIB: as a person would write it.
+size() {
+	if [ $(($1 % 1024)) = 0 ]; then echo "$(($1 / 1024))G"; else echo "$1M"; fi
+}
+
 choose_gpu() {
 	if build/gpu-job name alloc=768M >output 2>&1; then
 		echo "This demo runs on this machine's GPU: $(sed -n 's/^name: //p' output)."
+		measure_context
 		return
 	fi
 	echo "This demo runs on a simulated GPU, since no real one works here."
@@ -78,8 +100,9 @@ choose_gpu() {
 }
 
 share_a_quota() {
-	tell "A policy is an INI file. This one gives each user 1 GiB, over all their processes."
-	show 0 "printf '[default]\\nuser_mem = 1G\\n' > policy.ini"
+	quota=$(size $((1024 + 2 * context + already)))
+	tell "A policy is an INI file. This one gives each user $quota, over all their processes."
+	show 0 "printf '[default]\\nuser_mem = $quota\\n' > policy.ini"
 	show 0 'export GPUQUOTA_POLICY=$PWD/policy.ini LD_PRELOAD=$PWD/build/libgpuquota.so'
 
 	tell "gpu-job is an ordinary CUDA program. The first one takes 768 MiB and keeps it."
@@ -92,7 +115,8 @@ share_a_quota() {
 
 	tell "Who holds what?"
 	show 0 'build/gpuquota status'
-	printed "$holder" gpu-job '768 MiB'
+	printed "$holder" gpu-job
+	[ "$context" != 0 ] || printed '768 MiB'
 
 	tell "Once the first job has gone, the same request fits."
 	prompt "kill $holder"
@@ -102,8 +126,9 @@ share_a_quota() {
 
 cap_one_job() {
 	tell "'gpuquota run' caps one job, with or without a policy. The job sees a card of that size."
-	show 1 'build/gpuquota run --mem 256M -- build/gpu-job info alloc=192M alloc=128M'
-	printed 'free of 256 MiB' 'alloc=192M: ok' 'gpuquota run --mem' CUDA_ERROR_OUT_OF_MEMORY
+	cap=$((256 + context))
+	show 1 "build/gpuquota run --mem ${cap}M -- build/gpu-job info alloc=192M alloc=128M"
+	printed "free of $cap MiB" 'alloc=192M: ok' 'gpuquota run --mem' CUDA_ERROR_OUT_OF_MEMORY
 }
 
 obstacle=$(personal possible 2>&1) || {
