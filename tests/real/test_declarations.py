@@ -35,7 +35,11 @@ NVML = Api(
     "nvmlReturn_t",
     "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <nvml.h>\n",
 )
-both_apis = pytest.mark.parametrize("api", [CUDA, NVML], ids=["cuda", "nvml"])
+# What the programs for a real card declare besides.
+CUDA_TESTS = Api("tests/gpu/api.h", ["CUDA_TEST_CALLS"], CUDA.result, CUDA.theirs + NVML.theirs)
+NVML_TESTS = Api("tests/gpu/api.h", ["NVML_TEST_CALLS"], NVML.result, CUDA_TESTS.theirs)
+APIS = {"cuda": CUDA, "nvml": NVML, "cuda in tests": CUDA_TESTS, "nvml in tests": NVML_TESTS}
+every_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 
 
 def compile_checks(api, include, checks):
@@ -68,7 +72,7 @@ def parameter_checks(name, ours, theirs):
             yield same_type(f"void({mine})", f"void({other})", about)
 
 
-@both_apis
+@every_api
 def test_prototypes(api, include):
     theirs = declared(api.theirs, api.result, include)
     checks = []
@@ -135,7 +139,7 @@ def typedef_checks(declaration):
     return [same_type(*match.groups(), match[2])]
 
 
-@both_apis
+@every_api
 def test_types_and_constants(api, include):
     source = re.sub(r"#(include|pragma).*", "", (ROOT / api.header).read_text())
     declarations = re.findall(r"\s*((?:[^{;]|\{[^}]*\})+;)", preprocess(source))
