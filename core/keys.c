@@ -12,14 +12,23 @@ enum value_type {
 	VALUE_BYTES,
 	VALUE_BYTES_OR_SHARE,
 	VALUE_WORD,
+	VALUE_INTERVAL,
 	VALUE_TEXT,
 };
+
+/* Polling NVML much faster stalls other programs on the driver's lock. */
+#define INTERVAL_MIN_MS 100
 
 #define IN_GLOBAL (1 << GQ_SECTION_GLOBAL)
 #define IN_GROUP (1 << GQ_SECTION_GROUP)
 #define IN_PEOPLE (1 << GQ_SECTION_DEFAULT | IN_GROUP | 1 << GQ_SECTION_USER)
 
 static const char *const down_words[] = { [GQ_DOWN_LOCAL] = "local", [GQ_DOWN_DENY] = "deny", 0 };
+
+static const char *const unified_words[] = { [GQ_UNIFIED_DENY] = "deny",
+					     [GQ_UNIFIED_CHARGE] = "charge",
+					     [GQ_UNIFIED_IGNORE] = "ignore",
+					     0 };
 
 static const struct key {
 	const char *name;
@@ -34,8 +43,10 @@ static const struct key {
 	[GQ_KEY_USER_MEM_PER_GPU] = { "user_mem_per_gpu", VALUE_BYTES_OR_SHARE, IN_PEOPLE, NULL },
 	[GQ_KEY_GROUP_MEM] = { "group_mem", VALUE_BYTES, IN_GROUP, NULL },
 	[GQ_KEY_GROUP_MEM_PER_GPU] = { "group_mem_per_gpu", VALUE_BYTES_OR_SHARE, IN_GROUP, NULL },
+	[GQ_KEY_UNIFIED_MEMORY] = { "unified_memory", VALUE_WORD, IN_PEOPLE, unified_words },
 	[GQ_KEY_CONTACT] = { "contact", VALUE_TEXT, IN_GLOBAL, NULL },
 	[GQ_KEY_ON_DAEMON_DOWN] = { "on_daemon_down", VALUE_WORD, IN_GLOBAL, down_words },
+	[GQ_KEY_POLL] = { "poll", VALUE_INTERVAL, IN_GLOBAL, NULL },
 };
 
 static const char *const section_words[GQ_SECTION_KINDS] = {
@@ -121,6 +132,19 @@ static int size_parse(const struct key *key, const char *value, struct gq_size *
 	return 0;
 }
 
+static int interval_parse(const struct key *key, const char *value, int64_t *ms,
+			  struct gq_error *error)
+{
+	struct gq_error cause;
+
+	if (gq_time_parse(value, ms, &cause))
+		return gq_fail(error, -EINVAL, "%s: %s", key->name, cause.text);
+	if (*ms < INTERVAL_MIN_MS)
+		return gq_fail(error, -EINVAL, "%s must be %dms or more", key->name,
+			       INTERVAL_MIN_MS);
+	return 0;
+}
+
 static int word_parse(const struct key *key, const char *value, unsigned int *word,
 		      struct gq_error *error)
 {
@@ -154,6 +178,8 @@ int gq_setting_parse(enum gq_key key, char *value, struct gq_setting *setting,
 	value = gq_ini_unquote(gq_ini_uncomment(value));
 	if (keys[key].type == VALUE_WORD)
 		return word_parse(&keys[key], value, &setting->word, error);
+	if (keys[key].type == VALUE_INTERVAL)
+		return interval_parse(&keys[key], value, &setting->ms, error);
 	return size_parse(&keys[key], value, &setting->size, error);
 }
 
@@ -170,7 +196,8 @@ void gq_setting_print(enum gq_key key, const struct gq_setting *setting, FILE *o
 	} else if (keys[key].type == VALUE_WORD) {
 		value = keys[key].words[setting->word];
 	} else {
-		size = gq_size_exact(setting->size);
+		size = keys[key].type == VALUE_INTERVAL ? gq_time_exact(setting->ms) :
+							  gq_size_exact(setting->size);
 		value = size.str;
 	}
 	fprintf(out, "%s = %s%s%s\n", keys[key].name, quote, value, quote);

@@ -27,7 +27,8 @@ uint64_t gq_holding_current(const struct gq_client *client, unsigned int device)
 {
 	uint64_t stock = client->page ? gq_stock_read(&client->page->devices[device]) : 0;
 
-	return sub_floor(client->holdings[device].granted, stock);
+	return sub_floor(client->holdings[device].granted, stock) +
+	       client->holdings[device].overhead;
 }
 
 uint64_t gq_client_current(const struct gq_client *client, const struct gq_gpu *gpu)
@@ -35,8 +36,18 @@ uint64_t gq_client_current(const struct gq_client *client, const struct gq_gpu *
 	uint64_t sum = 0;
 
 	for (unsigned int i = 0; i < client->device_count; i++)
-		if (client->holdings[i].granted && (!gpu || client->holdings[i].gpu == gpu))
+		if (!gpu || client->holdings[i].gpu == gpu)
 			sum += gq_holding_current(client, i);
+	return sum;
+}
+
+uint64_t gq_client_overhead(const struct gq_client *client, const struct gq_gpu *gpu)
+{
+	uint64_t sum = 0;
+
+	for (unsigned int i = 0; i < client->device_count; i++)
+		if (!gpu || client->holdings[i].gpu == gpu)
+			sum += client->holdings[i].overhead;
 	return sum;
 }
 
@@ -64,19 +75,32 @@ static void holdings_post(struct gq_client *client, int sign)
 {
 	for (unsigned int i = 0; i < client->device_count; i++)
 		accounts_add(client, client->holdings[i].gpu,
-			     sign * (int64_t)client->holdings[i].granted);
+			     sign * (int64_t)(client->holdings[i].granted +
+					      client->holdings[i].overhead));
 	client->most_granted = max_u64(client->most_granted, client->self.granted);
 }
 
-static void holding_add(struct gq_client *client, unsigned int device, int64_t delta)
+/* @part is the holding's grant or its overhead. */
+static void holding_change(struct gq_client *client, unsigned int device, uint64_t *part,
+			   int64_t delta)
 {
 	if (!delta)
 		return;
-	client->holdings[device].granted += delta;
+	*part += delta;
 	accounts_add(client, client->holdings[device].gpu, delta);
 	client->most_granted = max_u64(client->most_granted, client->self.granted);
 	if (client->changed)
 		client->changed(client, device);
+}
+
+static void holding_add(struct gq_client *client, unsigned int device, int64_t delta)
+{
+	holding_change(client, device, &client->holdings[device].granted, delta);
+}
+
+static uint64_t client_headroom(const struct gq_client *client)
+{
+	return GQ_CLIENT_BYTES_MAX - client->self.granted;
 }
 
 /* Takes the stock back and leaves the word closed. A wild word gives back the grant, no more. */
@@ -152,14 +176,11 @@ struct gq_verdict gq_client_room(const struct gq_client *client, unsigned int de
 			  gq_account_current);
 }
 
-int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t bytes,
-		     struct gq_verdict *verdict)
+/* Whether @bytes more would fit, once all stock that is in the way has been taken back. */
+static int client_admit(struct gq_client *client, unsigned int device, uint64_t bytes,
+			struct gq_verdict *verdict)
 {
 	const struct gq_gpu *gpu = client->holdings[device].gpu;
-	uint64_t headroom, batch;
-
-	/* The word was too low or closed. What it has is better counted as room. */
-	holding_reclaim(client, device);
 
 	/* Grants only fall from here on, so an account that is still short has been drained. */
 	for (size_t i = 0; i < client->member_count; i++)
@@ -168,15 +189,53 @@ int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t byt
 	*verdict = verdict_of(client->members, client->member_count, gpu, account_granted);
 	if (verdict->room < bytes)
 		return -EDQUOT;
+	return client_headroom(client) < bytes ? -EOVERFLOW : 0;
+}
 
-	headroom = GQ_CLIENT_BYTES_MAX - client->self.granted;
-	if (headroom < bytes)
+int gq_client_force(struct gq_client *client, unsigned int device, uint64_t bytes)
+{
+	if (client_headroom(client) < bytes)
 		return -EOVERFLOW;
+	holding_add(client, device, (int64_t)bytes);
+	return 0;
+}
+
+void gq_client_set_overhead(struct gq_client *client, unsigned int device, uint64_t bytes)
+{
+	uint64_t *overhead = &client->holdings[device].overhead;
+
+	bytes = min_u64(bytes, *overhead + client_headroom(client));
+	holding_change(client, device, overhead, (int64_t)(bytes - *overhead));
+	if (client->page)
+		gq_poke(client->page->devices[device].overhead, bytes);
+}
+
+int gq_client_charge_overhead(struct gq_client *client, unsigned int device, uint64_t bytes,
+			      struct gq_verdict *verdict)
+{
+	int ret = client_admit(client, device, bytes, verdict);
+
+	if (!ret)
+		gq_client_set_overhead(client, device, client->holdings[device].overhead + bytes);
+	return ret;
+}
+
+int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t bytes,
+		     struct gq_verdict *verdict)
+{
+	uint64_t batch;
+	int ret;
+
+	/* The word was too low or closed. What it has is better counted as room. */
+	holding_reclaim(client, device);
+	ret = client_admit(client, device, bytes, verdict);
+	if (ret)
+		return ret;
 
 	/* At most half of what is left, so that neighbours near a limit do not drain in turns. */
 	batch = (client->holdings[device].granted + bytes) / 4;
 	batch = min_u64(max_u64(batch, BATCH_MIN), BATCH_MAX);
-	batch = min_u64(batch, (min_u64(verdict->room, headroom) - bytes) / 2);
+	batch = min_u64(batch, (min_u64(verdict->room, client_headroom(client)) - bytes) / 2);
 
 	/* @bytes bypass the word, where the next drain could take them before the owner does. */
 	holding_add(client, device, (int64_t)(bytes + batch));
@@ -221,6 +280,7 @@ static void limits_publish(struct gq_client *client)
 			gq_limit_tighten(&limit, gq_quota_on_gpu(&client->members[i].account->quota,
 								 capacity));
 		gq_page_limit_set(&client->page->devices[device].limit, limit);
+		gq_poke(client->page->devices[device].overhead, client->holdings[device].overhead);
 	}
 }
 
@@ -238,14 +298,15 @@ static uint64_t client_take_crest(struct gq_client *client)
 {
 	struct gq_page *page = client->page;
 	uint64_t crest = client->held, held = client->self.granted;
+	uint64_t overhead = gq_client_overhead(client, GQ_ALL_GPUS);
 
 	if (!page)
-		return 0;
+		return overhead;
 	if (gq_peek(page->crest))
-		crest = max_u64(crest, atomic_exchange(&page->crest, 0));
+		crest = max_u64(crest, add_ceil(atomic_exchange(&page->crest, 0), overhead));
 	crest = min_u64(crest, client->most_granted);
 
-	client->held = min_u64(atomic_load(&page->held), held);
+	client->held = min_u64(add_ceil(atomic_load(&page->held), overhead), held);
 	client->most_granted = held;
 	return max_u64(crest, client->held);
 }
@@ -310,7 +371,7 @@ void gq_client_set_holdings(struct gq_client *client, const struct gq_holding *h
 			    unsigned int count, struct gq_page *page)
 {
 	holdings_post(client, -1);
-	memcpy(client->holdings, holdings, count * sizeof(*holdings));
+	memmove(client->holdings, holdings, count * sizeof(*holdings));
 	client->device_count = count;
 	client->page = page;
 	client->held = 0;

@@ -3,7 +3,7 @@
  * The books. A client is one process. It is charged to a list of accounts: its own, its jobs', its
  * user's and those of the user's pooled groups. A charge passes all of them or none.
  *
- * Accounts count bytes *granted*, which is bytes in use plus the stock in the members' pages.
+ * Accounts count bytes *granted*, which is allocations, overhead, and the stock in members' pages.
  * Every account's figures are the sums of its members', and a word is open only while all of its
  * owner's accounts are within their limits.
  *
@@ -46,7 +46,8 @@ struct gq_member {
 /* What a client has on one of its devices. */
 struct gq_holding {
 	const struct gq_gpu *gpu;
-	uint64_t granted;
+	uint64_t granted;  /* its allocations and its stock */
+	uint64_t overhead; /* measured, not asked for; see core/overhead.h */
 };
 
 struct gq_client {
@@ -55,11 +56,11 @@ struct gq_client {
 	size_t member_count;
 	struct gq_holding holdings[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 	unsigned int device_count;
-	struct gq_page *page;  /* NULL for a client known only from the roster */
+	struct gq_page *page;  /* NULL for a client known only from the roster or from NVML */
 	uint64_t held;         /* at the last observation */
 	uint64_t most_granted; /* since then */
 
-	/* If set, called after each change of a holding's @granted. */
+	/* If set, called after each change of a holding. */
 	void (*changed)(struct gq_client *client, unsigned int device);
 };
 
@@ -123,6 +124,19 @@ bool gq_client_is_over(const struct gq_client *client);
  */
 int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t bytes,
 		     struct gq_verdict *verdict);
+
+/* The same for overhead that is about to arise, which needs no stock. */
+int gq_client_charge_overhead(struct gq_client *client, unsigned int device, uint64_t bytes,
+			      struct gq_verdict *verdict);
+
+/*
+ * These two book what is held already, whatever the limits, so gq_client_enforce() must follow.
+ * The first returns 0 or -EOVERFLOW; the second clamps.
+ */
+int gq_client_force(struct gq_client *client, unsigned int device, uint64_t bytes);
+void gq_client_set_overhead(struct gq_client *client, unsigned int device, uint64_t bytes);
+
+uint64_t gq_client_overhead(const struct gq_client *client, const struct gq_gpu *gpu);
 
 /* How much more @client could use on @device right now. */
 struct gq_verdict gq_client_room(const struct gq_client *client, unsigned int device);

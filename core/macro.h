@@ -40,3 +40,11 @@ static inline uint64_t add_ceil(uint64_t a, uint64_t b)
 {
 	return a + b < a ? UINT64_MAX : a + b;
 }
+
+/* a * b, or UINT64_MAX if that does not fit. */
+static inline uint64_t mul_ceil(uint64_t a, uint64_t b)
+{
+	uint64_t product;
+
+	return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}

@@ -16,7 +16,7 @@
 
 #include "core/quota.h"
 
-#define GQ_PAGE_SIZE 4096
+#define GQ_PAGE_SIZE 8192
 #define GQ_DEVICES_MAX 56 /* eight cards of seven MIG instances */
 #define GQ_STOCK_CLOSED (UINT64_C(1) << 63)
 
@@ -34,12 +34,23 @@ struct gq_page_device {
 	_Atomic uint64_t peak;        /* owner: the most it has held here at once */
 	_Atomic uint64_t allocations; /* owner: how many it has made here */
 	struct gq_page_limit limit;   /* daemon: the lowest per-GPU limit on the process */
-	uint64_t reserved[3];
+	_Atomic uint64_t overhead;    /* daemon: what it is charged here beyond its allocations */
+
+	/*
+	 * Owner: bounds on how much of NVML's figure its allocations explain; see core/overhead.h.
+	 * Each mark is the most extreme value that its bound has left since the daemon reset it.
+	 */
+	_Atomic uint64_t low, low_mark;
+	_Atomic uint64_t high, high_mark;
+	_Atomic uint64_t unsized; /* calls under way that may take more than @high says */
+	uint64_t reserved[5];
 };
 
 enum gq_page_flags {
 	GQ_PAGE_DENY = 1 << 0,      /* on_daemon_down = deny */
 	GQ_PAGE_NO_POLICY = 1 << 1, /* the policy is broken and none was ever good */
+	GQ_PAGE_UNIFIED_IGNORE = 1 << 2,
+	GQ_PAGE_UNIFIED_DENY = 1 << 3,
 };
 
 struct gq_page {
@@ -47,12 +58,12 @@ struct gq_page {
 	_Atomic uint64_t crest; /* owner: the highest @held since the daemon last cleared this */
 	struct gq_page_limit limit; /* daemon: the lowest summed limit on the process */
 	_Atomic uint64_t flags;     /* daemon */
-	uint64_t reserved[59];
+	uint64_t reserved[123];
 	struct gq_page_device devices[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 };
 
 static_assert(sizeof(struct gq_page) == GQ_PAGE_SIZE, "the page is wire format");
-static_assert(offsetof(struct gq_page, devices) == 512, "the page is wire format");
+static_assert(offsetof(struct gq_page, devices) == 1024, "the page is wire format");
 
 /* For figures that order nothing else. */
 #define gq_peek(field) atomic_load_explicit(&(field), memory_order_relaxed)
@@ -95,6 +106,24 @@ static inline void gq_stock_open(struct gq_page_device *device, uint64_t batch)
 {
 	gq_stock_add(device, batch);
 	atomic_fetch_and(&device->stock, ~GQ_STOCK_CLOSED);
+}
+
+/*
+ * A mark takes a value as the bound moves away from it, and is written first. The daemon reads the
+ * bound first. So it misses no value, and neither side needs a locked instruction.
+ */
+static inline void gq_low_set(struct gq_page_device *device, uint64_t old, uint64_t low)
+{
+	if (old < gq_peek(device->low_mark))
+		gq_poke(device->low_mark, old);
+	atomic_store_explicit(&device->low, low, memory_order_release);
+}
+
+static inline void gq_high_set(struct gq_page_device *device, uint64_t old, uint64_t high)
+{
+	if (old > gq_peek(device->high_mark))
+		gq_poke(device->high_mark, old);
+	atomic_store_explicit(&device->high, high, memory_order_release);
 }
 
 static inline void gq_page_limit_set(struct gq_page_limit *shared, struct gq_limit limit)

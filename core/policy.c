@@ -238,3 +238,10 @@ enum gq_down gq_policy_on_daemon_down(const struct gq_policy *policy)
 
 	return setting ? setting->word : GQ_DOWN_LOCAL;
 }
+
+int64_t gq_policy_poll_ms(const struct gq_policy *policy)
+{
+	const struct gq_setting *setting = global_setting(policy, GQ_KEY_POLL);
+
+	return setting ? setting->ms : 1000;
+}

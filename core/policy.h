@@ -26,8 +26,10 @@ enum gq_key {
 	GQ_KEY_USER_MEM_PER_GPU,
 	GQ_KEY_GROUP_MEM,
 	GQ_KEY_GROUP_MEM_PER_GPU,
+	GQ_KEY_UNIFIED_MEMORY,
 	GQ_KEY_CONTACT,
 	GQ_KEY_ON_DAEMON_DOWN,
+	GQ_KEY_POLL,
 	GQ_KEYS,
 };
 
@@ -37,11 +39,19 @@ enum gq_down {
 	GQ_DOWN_DENY = 1,
 };
 
+/* The values of unified_memory, from the strictest up. */
+enum gq_unified {
+	GQ_UNIFIED_DENY,
+	GQ_UNIFIED_CHARGE,
+	GQ_UNIFIED_IGNORE,
+};
+
 struct gq_setting {
 	unsigned int line; /* 0 if the key is not set */
 	union {
 		struct gq_size size;
 		unsigned int word;
+		int64_t ms;
 		char *text;
 	};
 };
@@ -83,6 +93,7 @@ const struct gq_setting *gq_section_setting(const struct gq_section *section, en
 
 const char *gq_policy_contact(const struct gq_policy *policy);
 enum gq_down gq_policy_on_daemon_down(const struct gq_policy *policy);
+int64_t gq_policy_poll_ms(const struct gq_policy *policy);
 
 /* Whether the section names a uid or a gid rather than a user or a group. */
 bool gq_section_is_numeric(const struct gq_section *section);

@@ -7,8 +7,10 @@ static const enum gq_key scope_keys[][2] = {
 	[GQ_SCOPE_GROUP] = { GQ_KEY_GROUP_MEM, GQ_KEY_GROUP_MEM_PER_GPU },
 };
 
-/* The largest size and the largest share among some settings of one key. */
+/* The largest size and the largest share, or the most generous word, among settings of one key. */
 struct choice {
+	enum gq_key key;
+	const struct gq_setting *word;
 	const struct gq_setting *bytes;
 	const struct gq_setting *share;
 };
@@ -17,7 +19,10 @@ static void choice_offer(struct choice *choice, const struct gq_setting *setting
 {
 	if (!setting)
 		return;
-	if (setting->size.ppm) {
+	if (choice->key == GQ_KEY_UNIFIED_MEMORY) {
+		if (!choice->word || setting->word > choice->word->word)
+			choice->word = setting;
+	} else if (setting->size.ppm) {
 		if (!choice->share || setting->size.ppm > choice->share->size.ppm)
 			choice->share = setting;
 	} else if (!choice->bytes || setting->size.bytes > choice->bytes->size.bytes) {
@@ -27,7 +32,7 @@ static void choice_offer(struct choice *choice, const struct gq_setting *setting
 
 static bool choice_made(const struct choice *choice)
 {
-	return choice->bytes || choice->share;
+	return choice->word || choice->bytes || choice->share;
 }
 
 /* The section under the name counts before the one under the id. */
@@ -47,7 +52,7 @@ static const struct gq_setting *setting_of(const struct gq_policy *policy,
 static struct choice choose(const struct gq_policy *policy, const struct gq_identity *identity,
 			    enum gq_key key)
 {
-	struct choice choice = { 0 };
+	struct choice choice = { .key = key };
 
 	choice_offer(&choice, setting_of(policy, GQ_SECTION_USER, &identity->user, key));
 	if (choice_made(&choice))
@@ -66,7 +71,7 @@ static struct choice choose(const struct gq_policy *policy, const struct gq_iden
 
 static void limit_set(struct gq_limit *limit, const struct choice *choice)
 {
-	if (!choice_made(choice))
+	if (!choice->bytes && !choice->share)
 		return;
 	limit->max = choice->bytes ? choice->bytes->size.bytes : 0;
 	limit->line = (choice->bytes ?: choice->share)->line;
@@ -108,6 +113,15 @@ struct gq_quota gq_quota_of_group(const struct gq_policy *policy, const struct g
 	choice_offer(&per_gpu,
 		     setting_of(policy, GQ_SECTION_GROUP, group, GQ_KEY_GROUP_MEM_PER_GPU));
 	return quota_from(GQ_SCOPE_GROUP, total, per_gpu);
+}
+
+enum gq_unified gq_unified_of_user(const struct gq_policy *policy,
+				   const struct gq_identity *identity, unsigned int *line)
+{
+	const struct gq_setting *setting = choose(policy, identity, GQ_KEY_UNIFIED_MEMORY).word;
+
+	*line = setting ? setting->line : 0;
+	return setting ? setting->word : GQ_UNIFIED_CHARGE;
 }
 
 struct gq_limit gq_quota_on_gpu(const struct gq_quota *quota, uint64_t capacity)

@@ -40,6 +40,10 @@ struct gq_quota gq_quota_of_user(const struct gq_policy *policy, const struct gq
 /* What all members of @group may hold together. */
 struct gq_quota gq_quota_of_group(const struct gq_policy *policy, const struct gq_principal *group);
 
+/* By the same precedence. @line gets the line that says so, or 0. */
+enum gq_unified gq_unified_of_user(const struct gq_policy *policy,
+				   const struct gq_identity *identity, unsigned int *line);
+
 struct gq_limit gq_quota_on_gpu(const struct gq_quota *quota, uint64_t capacity);
 bool gq_quota_is_unlimited(const struct gq_quota *quota);
 

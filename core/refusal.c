@@ -22,13 +22,31 @@ void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *te
 	 */
 	uint64_t requested = min_u64(refusal->requested, GQ_UNLIMITED - 1);
 
-	gq_text_add(text, "refused %s on ", gq_size_human(requested).str);
+	gq_text_add(text, "refused %s%s on ", gq_size_human(requested).str,
+		    refusal->for_context ? " for a new context" : "");
 	if (refusal->index < 0)
 		gq_text_add(text, "cuda:%u: ", refusal->ordinal);
 	else if ((unsigned int)refusal->index == refusal->ordinal)
 		gq_text_add(text, "GPU %d: ", refusal->index);
 	else
 		gq_text_add(text, "GPU %d (cuda:%u): ", refusal->index, refusal->ordinal);
+}
+
+static void source_print(const struct gq_refusal *refusal, const char *key, struct gq_text *text)
+{
+	char file[128];
+
+	gq_text_copy(file, basename(refusal->policy), sizeof(file));
+	gq_text_add(text, "(%s, %s", key, *file ? file : "policy");
+	if (refusal->limit.line)
+		gq_text_add(text, ":%u", refusal->limit.line);
+	gq_text_add(text, ")\n");
+}
+
+static void contact_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	if (refusal->contact)
+		gq_text_add(text, "  for more: %s\n", refusal->contact);
 }
 
 static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
@@ -39,7 +57,6 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 		[GQ_SCOPE_GROUP] = "group",
 	};
 	const struct gq_limit *limit = &refusal->limit;
-	char file[128];
 
 	if (!refusal->name)
 		gq_text_add(text, "this process");
@@ -48,12 +65,10 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 	gq_text_add(text, " holds %s of %s ", gq_size_human(refusal->used).str,
 		    gq_size_human(limit->max).str);
 
-	gq_text_copy(file, basename(refusal->policy), sizeof(file));
 	if (limit->scope == GQ_SCOPE_JOB)
 		gq_text_add(text, "(gpuquota run --mem)\n");
 	else
-		gq_text_add(text, "(%s, %s:%u)\n", gq_limit_name(limit), *file ? file : "policy",
-			    limit->line);
+		source_print(refusal, gq_limit_name(limit), text);
 }
 
 static void holders_print(const struct gq_refusal *refusal, struct gq_text *text)
@@ -61,6 +76,9 @@ static void holders_print(const struct gq_refusal *refusal, struct gq_text *text
 	size_t listed = min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS);
 
 	gq_text_add(text, "  this process %s", gq_size_human(refusal->own).str);
+	if (refusal->overhead)
+		gq_text_add(text, " (%s of it context and code)",
+			    gq_size_human(refusal->overhead).str);
 	for (size_t i = 0; i < listed; i++) {
 		const struct gq_holder *holder = &refusal->holders[i];
 
@@ -77,7 +95,7 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	gq_refusal_print_start(refusal, text);
 	limit_print(refusal, text);
-	if (refusal->holder_count)
+	if (refusal->holder_count || refusal->overhead)
 		holders_print(refusal, text);
 
 	if (refusal->requested > refusal->limit.max)
@@ -87,8 +105,17 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
 			    refusal->alone ? "" : ", or see 'gpuquota status'");
 
 	/* Users choose a job's limit themselves. */
-	if (refusal->contact && refusal->limit.scope != GQ_SCOPE_JOB)
-		gq_text_add(text, "  for more: %s\n", refusal->contact);
+	if (refusal->limit.scope != GQ_SCOPE_JOB)
+		contact_print(refusal, text);
+}
+
+void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	gq_refusal_print_start(refusal, text);
+	gq_text_add(text, "managed memory is not allowed for %s ", refusal->name ?: "you");
+	source_print(refusal, "unified_memory = deny", text);
+	gq_text_add(text, "  a smaller batch will not help; allocate plain device memory\n");
+	contact_print(refusal, text);
 }
 
 void gq_refusal_print_no_policy(const struct gq_refusal *refusal, const char *cause,

@@ -17,6 +17,7 @@ struct gq_holder {
 /* All strings are already clean. */
 struct gq_refusal {
 	uint64_t requested;
+	bool for_context;     /* @requested is what a context is known to cost */
 	int index;            /* as nvidia-smi counts, or -1 if that is not known */
 	unsigned int ordinal; /* as the program counts */
 
@@ -28,6 +29,7 @@ struct gq_refusal {
 
 	uint64_t used;                                /* of @limit */
 	uint64_t own;                                 /* the caller's part of @used */
+	uint64_t overhead;                            /* the part of @own that it did not ask for */
 	struct gq_holder holders[GQ_REFUSAL_HOLDERS]; /* the largest first */
 	size_t holder_count;                          /* of all, listed or not */
 };
@@ -38,6 +40,9 @@ struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t byt
 /* "refused 2.5 GiB on GPU 0: ", for a cause that is not a limit. */
 void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *text);
 void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text);
+
+/* A refusal by unified_memory = deny. Of the limit, only the line counts. */
+void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *text);
 
 /* A refusal because there is no usable policy. */
 void gq_refusal_print_no_policy(const struct gq_refusal *refusal, const char *cause,

@@ -24,6 +24,11 @@ const char *gq_getenv(const char *name)
 	return value && *value ? value : NULL;
 }
 
+bool gq_is_mps_server(const char *command)
+{
+	return !strncmp(command, "nvidia-cuda-mps", strlen("nvidia-cuda-mps"));
+}
+
 uint64_t gq_job_cap(void)
 {
 	const char *cap = gq_getenv(GQ_ENV_JOB_MEM);

@@ -29,6 +29,9 @@ struct gq_site {
 /* A variable's value; NULL if it is unset or empty, and in a setuid program. */
 const char *gq_getenv(const char *name);
 
+/* By a command's name, which may be cut to the kernel's 15 bytes. */
+bool gq_is_mps_server(const char *command);
+
 /* What GQ_ENV_JOB_MEM says, or GQ_UNLIMITED. */
 uint64_t gq_job_cap(void);
 

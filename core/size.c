@@ -9,6 +9,7 @@
 
 #define WHOLE_PPM 1000000
 #define PERCENT_PPM (WHOLE_PPM / 100)
+#define TIME_MAX_MS (INT64_C(100) * 365 * 86400000)
 
 static const char units[] = "BKMGTP";
 
@@ -168,5 +169,41 @@ struct gq_size_text gq_size_exact(struct gq_size size)
 			size.bytes /= 1024;
 		gq_text_add(&text, "%" PRIu64 "%c", size.bytes, units[unit]);
 	}
+	return out;
+}
+
+static const struct {
+	char name[4];
+	int64_t ms;
+} time_units[] = {
+	{ "d", 86400000 }, { "h", 3600000 }, { "min", 60000 }, { "s", 1000 }, { "ms", 1 }
+};
+
+int gq_time_parse(const char *str, int64_t *ms, struct gq_error *error)
+{
+	struct decimal number;
+	const char *end = decimal_parse(str, &number), *unit = end + strspn(end, " \t");
+
+	for (size_t i = 0; end != str && i < ARRAY_SIZE(time_units); i++) {
+		if (strcasecmp(unit, time_units[i].name) != 0)
+			continue;
+		if (number.digits / number.scale > (uint64_t)(TIME_MAX_MS / time_units[i].ms))
+			return gq_fail(error, -EINVAL, "'%.64s' is too long", str);
+		*ms = (int64_t)(number.digits * time_units[i].ms / number.scale);
+		return 0;
+	}
+	return gq_fail(error, -EINVAL, "'%.64s' is not a time; write 500ms, 1.5s, 5min, 2h or 1d",
+		       str);
+}
+
+struct gq_size_text gq_time_exact(int64_t ms)
+{
+	struct gq_size_text out;
+	size_t i = 0;
+
+	while (ms % time_units[i].ms)
+		i++;
+	gq_format(out.str, sizeof(out.str), "%" PRId64 "%s", ms / time_units[i].ms,
+		  time_units[i].name);
 	return out;
 }

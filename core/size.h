@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sizes as people write and read them. Every unit is a power of 1024. */
+/* Sizes and times as people write and read them. Every unit of size is a power of 1024. */
 #pragma once
 
 #include "core/text.h"
@@ -32,3 +32,7 @@ struct gq_size_text gq_size_human(uint64_t bytes);
 
 /* For the policy, exact: gq_size_parse() gives the same size back. */
 struct gq_size_text gq_size_exact(struct gq_size size);
+
+/* The same two for a length of time: "250ms", "1.5s", "90min", "2h", "400d". */
+int gq_time_parse(const char *str, int64_t *ms, struct gq_error *error);
+struct gq_size_text gq_time_exact(int64_t ms);

@@ -7,6 +7,14 @@
  *   JOIN   -> a reply that names the policy; the process is in the books, with the figures sent
  *   CHARGE -> a reply: granted, or refused and why
  *   ROOM   -> a reply: how much more would be granted
+ *   MANAGED -> a reply: whether the user may have managed memory at all
+ *
+ * and round the life of a context, whose size only NVML can tell:
+ *
+ *   CONTEXT_BEGIN  -> a reply: refused, or the bytes charged for it in advance
+ *   CONTEXT_MADE   -> a reply, once it has been measured
+ *   CONTEXT_FAILED -> a reply; the bytes that BEGIN gave are taken back
+ *   CONTEXT_GONE   -> a reply; its share of the overhead is dropped
  *
  * Jobs outlive upgrades. So a field never moves or changes meaning, new fields go at the end and
  * read as 0 where a packet is too short for them, and a daemon serves every earlier version.
@@ -30,11 +38,23 @@ enum gq_request_type {
 	GQ_REQUEST_JOIN = 2,
 	GQ_REQUEST_CHARGE = 3,
 	GQ_REQUEST_ROOM = 4,
+	GQ_REQUEST_MANAGED = 5,
+	GQ_REQUEST_CONTEXT_BEGIN = 6,
+	GQ_REQUEST_CONTEXT_MADE = 7,
+	GQ_REQUEST_CONTEXT_FAILED = 8,
+	GQ_REQUEST_CONTEXT_GONE = 9,
+};
+
+/* How to ask for memory. */
+enum gq_manner {
+	GQ_ASK = 0,
+	GQ_ASK_QUIETLY = 1, /* the shim has something else to try: a "no" is not yet a refusal */
+	GQ_TELL = 2,        /* the memory is held already, and cannot be given back */
 };
 
 enum gq_reply_status {
 	GQ_REPLY_OK = 0,
-	GQ_REPLY_REFUSED = 1, /* an ordinary answer to CHARGE */
+	GQ_REPLY_REFUSED = 1, /* an ordinary answer */
 	GQ_REPLY_FAILED = 2,  /* the daemon cannot serve this process */
 };
 
@@ -42,7 +62,7 @@ enum gq_reply_status {
 struct gq_request {
 	uint8_t type;
 	uint8_t version;
-	uint16_t reserved;
+	uint16_t manner;
 	uint32_t device; /* a CUDA ordinal; for JOIN, the number of devices */
 	uint64_t bytes;  /* for JOIN, the complement of gq_job_cap(): 0 is no cap */
 };
@@ -52,8 +72,10 @@ struct gq_wire_device {
 	uint64_t capacity;
 	uint64_t charged;
 	int32_t index; /* the shim's guess at nvidia-smi's index, or -1 */
-	uint32_t reserved;
+	uint32_t contexts;
 	char name[GQ_GPU_NAME_SIZE];
+	uint64_t overhead; /* as a daemon last published it */
+	uint64_t reserved[2];
 };
 
 struct gq_join {
@@ -64,12 +86,12 @@ struct gq_join {
 struct gq_reply {
 	uint32_t status;
 	uint32_t reserved;
-	uint64_t bytes;  /* for ROOM */
+	uint64_t bytes;  /* for ROOM and CONTEXT_BEGIN */
 	char text[1024]; /* lines for the user; sent only as far as they go */
 };
 
 static_assert(sizeof(struct gq_request) == 16, "wire format");
-static_assert(sizeof(struct gq_wire_device) == 104, "wire format");
+static_assert(sizeof(struct gq_wire_device) == 128, "wire format");
 static_assert(offsetof(struct gq_reply, text) == 16, "wire format");
 
 static inline size_t gq_join_size(unsigned int devices)

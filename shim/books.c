@@ -6,69 +6,126 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "shim/devices.h"
+
 static struct {
 	pthread_mutex_t lock;
-	struct gq_table table;
-	struct gq_page *page; /* the daemon's, or @private_page */
+	struct gq_table tables[2]; /* by device pointer, and by handle */
+	struct gq_page *page;      /* the daemon's, or @private_page */
 	uint64_t serial;
 	uint64_t held_total;
-	uint64_t held[GQ_DEVICES_MAX];    /* in the table */
-	uint64_t charged[GQ_DEVICES_MAX]; /* in the table or in a charge */
+	struct figures {
+		uint64_t held;               /* charged, and known to be allocated */
+		uint64_t charged;            /* that, and what is on its way in or out */
+		uint64_t low, high, unsized; /* as in the page */
+	} on[GQ_DEVICES_MAX];
 	struct gq_page private_page;
 } books;
 
-static void charge_add(struct gq_allocation *charge, uint64_t bytes)
+static struct gq_table *table_of(unsigned int kind)
 {
-	books.charged[charge->device] += bytes;
-	charge->bytes += bytes;
+	return &books.tables[!!(kind & GQ_BY_HANDLE)];
+}
+
+/* Here and below, @delta may be negative. */
+static void charge_add(struct gq_allocation *charge, uint64_t delta)
+{
+	struct figures *on = &books.on[charge->device];
+
+	charge->bytes += delta;
+	if (charge->kind & GQ_CHARGED)
+		on->charged += delta;
+	if (charge->kind & GQ_IN_HIGH) {
+		gq_high_set(&books.page->devices[charge->device], on->high, on->high + delta);
+		on->high += delta;
+	}
 }
 
 static bool charge_add_stock(struct gq_allocation *charge, uint64_t bytes)
 {
-	if (!gq_stock_take(&books.page->devices[charge->device], bytes))
+	if (charge->kind & GQ_CHARGED &&
+	    !gq_stock_take(&books.page->devices[charge->device], bytes))
 		return false;
 	charge_add(charge, bytes);
 	return true;
 }
 
-static void uncharge(unsigned int device, uint64_t bytes)
+static void charge_return(struct gq_allocation *charge, uint64_t bytes)
 {
-	books.charged[device] -= bytes;
-	gq_stock_add(&books.page->devices[device], bytes);
+	charge_add(charge, -bytes);
+	if (charge->kind & GQ_CHARGED)
+		gq_stock_add(&books.page->devices[charge->device], bytes);
 }
 
-static void charge_end(const struct gq_allocation *charge)
+static void charge_end(struct gq_allocation *charge)
 {
-	uncharge(charge->device, charge->bytes);
-	gq_table_unreserve(&books.table);
+	charge_return(charge, charge->bytes);
+	gq_table_unreserve(table_of(charge->kind));
 }
 
-/* @delta may be negative. */
-static void held_add(unsigned int device, uint64_t delta)
+static void unsized_add(unsigned int device, uint64_t delta, bool unseen_growth)
 {
-	books.held[device] += delta;
-	books.held_total += delta;
-	gq_poke(books.page->held, books.held_total);
+	struct gq_page_device *shared = &books.page->devices[device];
+
+	if (unseen_growth)
+		gq_poke(shared->high_mark, UINT64_MAX);
+	books.on[device].unsized += delta;
+	atomic_store_explicit(&shared->unsized, books.on[device].unsized, memory_order_release);
+}
+
+static void unsized_end(struct gq_allocation *charge, bool unseen_growth)
+{
+	if (likely(!(charge->kind & GQ_UNSIZED)))
+		return;
+	charge->kind &= ~GQ_UNSIZED;
+	unsized_add(charge->device, -1, unseen_growth);
+}
+
+static void held_add(const struct gq_allocation *charge, uint64_t delta)
+{
+	struct figures *on = &books.on[charge->device];
+
+	if (charge->kind & GQ_IN_LOW) {
+		gq_low_set(&books.page->devices[charge->device], on->low, on->low + delta);
+		on->low += delta;
+	}
+	if (charge->kind & GQ_CHARGED) {
+		on->held += delta;
+		books.held_total += delta;
+		gq_poke(books.page->held, books.held_total);
+	}
+}
+
+static void peaks_update(unsigned int device)
+{
+	struct gq_page_device *shared = &books.page->devices[device];
+	uint64_t level = books.on[device].held + gq_peek(shared->overhead);
+
+	if (level > gq_peek(shared->peak))
+		gq_poke(shared->peak, level);
+	/* If the daemon clears the crest just now, it reads @held afterwards and loses nothing. */
+	if (books.held_total > gq_peek(books.page->crest))
+		gq_poke(books.page->crest, books.held_total);
 }
 
 static void entry_put(const struct gq_allocation *charge)
 {
-	struct gq_allocation *place = gq_table_place(&books.table, charge->address);
+	struct gq_allocation *place = gq_table_place(table_of(charge->kind), charge->address);
 
 	/* The driver has handed the address out again, so what was there has ended. */
 	if (unlikely(place->address)) {
-		held_add(place->device, -place->bytes);
+		held_add(place, -place->bytes);
 		charge_end(place);
 	}
 	*place = *charge;
-	held_add(charge->device, charge->bytes);
+	held_add(charge, charge->bytes);
 }
 
 static void entry_take(struct gq_allocation *place, struct gq_allocation *charge)
 {
 	*charge = *place;
-	gq_table_remove(&books.table, place);
-	held_add(charge->device, -charge->bytes);
+	gq_table_remove(table_of(charge->kind), place);
+	held_add(charge, -charge->bytes);
 }
 
 int gq_books_begin(struct gq_allocation *charge, uint64_t bytes)
@@ -76,7 +133,9 @@ int gq_books_begin(struct gq_allocation *charge, uint64_t bytes)
 	int ret;
 
 	pthread_mutex_lock(&books.lock);
-	ret = gq_table_reserve(&books.table);
+	ret = gq_table_reserve(table_of(charge->kind));
+	if (!ret && charge->kind & GQ_UNSIZED)
+		unsized_add(charge->device, 1, false);
 	if (!ret && !charge_add_stock(charge, bytes))
 		ret = -EAGAIN;
 	pthread_mutex_unlock(&books.lock);
@@ -106,44 +165,64 @@ void gq_books_grant(struct gq_allocation *charge, uint64_t bytes)
 void gq_books_shrink(struct gq_allocation *charge, uint64_t bytes)
 {
 	pthread_mutex_lock(&books.lock);
-	uncharge(charge->device, charge->bytes - bytes);
-	charge->bytes = bytes;
+	charge_return(charge, charge->bytes - bytes);
 	pthread_mutex_unlock(&books.lock);
 }
 
 void gq_books_commit(struct gq_allocation *charge, uint64_t address)
 {
-	struct gq_page_device *device;
+	struct gq_page_device *shared;
 
 	pthread_mutex_lock(&books.lock);
 	charge->address = address;
 	charge->serial = books.serial++;
+	unsized_end(charge, false);
 	entry_put(charge);
 
-	device = &books.page->devices[charge->device];
-	gq_poke(device->allocations, gq_peek(device->allocations) + 1);
-	if (books.held[charge->device] > gq_peek(device->peak))
-		gq_poke(device->peak, books.held[charge->device]);
-	/* If the daemon clears the crest just now, it reads @held afterwards and loses nothing. */
-	if (books.held_total > gq_peek(books.page->crest))
-		gq_poke(books.page->crest, books.held_total);
+	shared = &books.page->devices[charge->device];
+	gq_poke(shared->allocations, gq_peek(shared->allocations) + 1);
+	peaks_update(charge->device);
 	pthread_mutex_unlock(&books.lock);
 }
 
-void gq_books_cancel(const struct gq_allocation *charge)
+void gq_books_cancel(struct gq_allocation *charge)
 {
 	pthread_mutex_lock(&books.lock);
+	unsized_end(charge, true);
 	charge_end(charge);
 	pthread_mutex_unlock(&books.lock);
 }
 
-bool gq_books_detach(uint64_t address, struct gq_allocation *charge)
+void gq_books_hold(const struct gq_allocation *charge, int64_t delta)
 {
+	pthread_mutex_lock(&books.lock);
+	held_add(charge, delta);
+	peaks_update(charge->device);
+	pthread_mutex_unlock(&books.lock);
+}
+
+void gq_books_unsized_begin(unsigned int device)
+{
+	pthread_mutex_lock(&books.lock);
+	unsized_add(device, 1, false);
+	pthread_mutex_unlock(&books.lock);
+}
+
+void gq_books_unsized_end(unsigned int device, bool unseen_growth)
+{
+	pthread_mutex_lock(&books.lock);
+	unsized_add(device, -1, unseen_growth);
+	pthread_mutex_unlock(&books.lock);
+}
+
+bool gq_books_detach(unsigned int kind, uint64_t address, struct gq_allocation *charge)
+{
+	struct gq_table *table = table_of(kind);
 	struct gq_allocation *place;
 	bool known;
 
 	pthread_mutex_lock(&books.lock);
-	place = books.table.size ? gq_table_place(&books.table, address) : NULL;
+	place = table->size ? gq_table_place(table, address) : NULL;
 	known = place && place->address;
 	if (known)
 		entry_take(place, charge);
@@ -172,21 +251,29 @@ void gq_books_sweep(bool (*ended)(const struct gq_allocation *allocation, const 
 		    const void *arg)
 {
 	pthread_mutex_lock(&books.lock);
-	for (size_t i = 0; i < books.table.size; i++) {
-		struct gq_allocation *place = &books.table.places[i], charge;
+	for (struct gq_table *table = books.tables; table < books.tables + 2; table++) {
+		for (size_t i = 0; i < table->size; i++) {
+			struct gq_allocation *place = &table->places[i], charge;
 
-		while (place->address && ended(place, arg)) {
-			entry_take(place, &charge);
-			charge_end(&charge);
+			while (place->address && place->kind & GQ_OF_CONTEXT && ended(place, arg)) {
+				entry_take(place, &charge);
+				charge_end(&charge);
+			}
 		}
 	}
 	pthread_mutex_unlock(&books.lock);
 }
 
+static void charged_copy(uint64_t charged[GQ_DEVICES_MAX])
+{
+	for (int i = 0; i < GQ_DEVICES_MAX; i++)
+		charged[i] = books.on[i].charged;
+}
+
 void gq_books_read(uint64_t charged[GQ_DEVICES_MAX])
 {
 	pthread_mutex_lock(&books.lock);
-	memcpy(charged, books.charged, sizeof(books.charged));
+	charged_copy(charged);
 	pthread_mutex_unlock(&books.lock);
 }
 
@@ -194,8 +281,11 @@ static void page_switch(struct gq_page *page, uint64_t word)
 {
 	struct gq_page *old = books.page;
 
-	for (int i = 0; i < GQ_DEVICES_MAX; i++) {
+	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		gq_poke(page->devices[i].stock, word);
+		gq_poke(page->devices[i].low, books.on[i].low);
+		gq_poke(page->devices[i].high, books.on[i].high);
+		gq_poke(page->devices[i].unsized, books.on[i].unsized);
 		gq_poke(page->devices[i].peak, gq_peek(old->devices[i].peak));
 		gq_poke(page->devices[i].allocations, gq_peek(old->devices[i].allocations));
 	}
@@ -211,7 +301,7 @@ void gq_books_share(struct gq_page *page, uint64_t charged[GQ_DEVICES_MAX])
 {
 	pthread_mutex_lock(&books.lock);
 	page_switch(page, GQ_STOCK_CLOSED);
-	memcpy(charged, books.charged, sizeof(books.charged));
+	charged_copy(charged);
 	pthread_mutex_unlock(&books.lock);
 }
 

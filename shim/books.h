@@ -3,7 +3,8 @@
  * This process's own books: its allocations, what it is charged on each device, and its page.
  *
  * A struct gq_allocation outside the table is a *charge*. It owns its bytes and a reserved place,
- * and ends in exactly one gq_books_commit() or gq_books_cancel().
+ * and ends in exactly one gq_books_commit() or gq_books_cancel(). A pool's charge has no place, and
+ * is only ever extended, shrunk and held.
  *
  * One lock covers all of it, and is never held across a call to the driver or the daemon.
  */
@@ -27,22 +28,29 @@ void gq_books_grant(struct gq_allocation *charge, uint64_t bytes);
 void gq_books_shrink(struct gq_allocation *charge, uint64_t bytes);
 
 void gq_books_commit(struct gq_allocation *charge, uint64_t address);
-void gq_books_cancel(const struct gq_allocation *charge);
+void gq_books_cancel(struct gq_allocation *charge);
+
+/* For a charge with no place: @delta more of it is known to be allocated. */
+void gq_books_hold(const struct gq_allocation *charge, int64_t delta);
+
+/* What GQ_UNSIZED does. @unseen_growth: the call may have held more than was ever charged. */
+void gq_books_unsized_begin(unsigned int device);
+void gq_books_unsized_end(unsigned int device, bool unseen_growth);
 
 /**
  * gq_books_detach() - turn the allocation at @address back into a charge, ahead of freeing it
  *
  * The moment the driver lets go, another thread can be given the same address, so the entry must
  * be gone by then. The bytes must not: until then the memory is still held.
- * Returns false for an address that we do not know.
+ * Of @kind, only GQ_BY_HANDLE matters. Returns false for an address that we do not know.
  */
-bool gq_books_detach(uint64_t address, struct gq_allocation *charge);
+bool gq_books_detach(unsigned int kind, uint64_t address, struct gq_allocation *charge);
 void gq_books_reattach(const struct gq_allocation *charge);
 
 /* The serial of the next allocation. */
 uint64_t gq_books_serial(void);
 
-/* Drops the allocations that @ended picks. It is called with the lock held. */
+/* Drops the allocations of contexts that @ended picks. It is called with the lock held. */
 void gq_books_sweep(bool (*ended)(const struct gq_allocation *allocation, const void *arg),
 		    const void *arg);
 

@@ -4,51 +4,97 @@
 #include <errno.h>
 
 #include "shim/books.h"
-#include "shim/devices.h"
 #include "shim/driver.h"
 #include "shim/link.h"
+#include "shim/reclaim.h"
 #include "shim/say.h"
 #include "shim/start.h"
 
-int gq_try_charge(struct gq_allocation *charge, uint64_t bytes)
+static int charge_extend(struct gq_allocation *charge, uint64_t bytes)
 {
-	CUcontext context;
-	CUdevice dev;
-	int ret;
+	enum gq_manner manner;
 
-	*charge = (struct gq_allocation){ 0 };
-	if (!bytes || !gq_active() || DRIVER(cuCtxGetCurrent, &context) || !context ||
-	    DRIVER(cuCtxGetDevice, &dev))
+	return GQ_WITH_RECLAIM(manner, gq_link_charge(charge, bytes, manner));
+}
+
+static int device_check(int device)
+{
+	if (likely((unsigned int)device < gq_devices.count))
 		return 0;
-	if (unlikely((unsigned int)dev >= gq_devices.count)) {
-		gq_say_refusal("refused: too many GPUs are visible; narrow CUDA_VISIBLE_DEVICES\n");
+	/* An ordinal that does not exist is the driver's to reject. */
+	if (gq_devices.count < GQ_DEVICES_MAX)
 		return -ENODEV;
-	}
+	gq_say_refusal("refused: too many GPUs are visible; narrow CUDA_VISIBLE_DEVICES\n");
+	return -EDQUOT;
+}
 
-	charge->context = context;
-	charge->device = dev;
+static int charge_begin(struct gq_allocation *charge, unsigned int kind, int device, uint64_t bytes)
+{
+	int ret = device_check(device);
+
+	if (ret)
+		return ret == -ENODEV ? 0 : ret;
+	charge->kind = kind;
+	charge->device = device;
 	ret = gq_books_begin(charge, bytes);
 	if (unlikely(ret == -EAGAIN)) {
-		ret = gq_link_charge(charge, bytes);
+		ret = charge_extend(charge, bytes);
 		if (ret)
 			gq_books_cancel(charge);
 	}
 	return ret;
 }
 
+/* Makes @charge inert, and returns the current context's device, or -1 if there is none. */
+static int charge_locate(struct gq_allocation *charge, uint64_t bytes)
+{
+	CUcontext context;
+	CUdevice dev;
+
+	*charge = (struct gq_allocation){ 0 };
+	if (!bytes || !gq_active() || DRIVER(cuCtxGetCurrent, &context) || !context ||
+	    DRIVER(cuCtxGetDevice, &dev))
+		return -1;
+	charge->owner = context;
+	return dev;
+}
+
+int gq_try_charge(struct gq_allocation *charge, unsigned int kind, uint64_t bytes)
+{
+	int device = charge_locate(charge, bytes);
+
+	return device < 0 ? 0 : charge_begin(charge, kind, device, bytes);
+}
+
+int gq_try_charge_managed(struct gq_allocation *charge, uint64_t bytes)
+{
+	int device = charge_locate(charge, bytes), kind;
+
+	if (device < 0)
+		return 0;
+	kind = gq_active_on(device) ? gq_link_managed(device, bytes) : 0;
+	return kind < 0 ? kind : charge_begin(charge, kind | GQ_OF_CONTEXT, device, bytes);
+}
+
+int gq_try_charge_on(struct gq_allocation *charge, unsigned int kind, int device, uint64_t bytes)
+{
+	*charge = (struct gq_allocation){ 0 };
+	return device < 0 || !gq_active() ? 0 : charge_begin(charge, kind, device, bytes);
+}
+
 int gq_try_recharge(struct gq_allocation *charge, uint64_t bytes)
 {
-	if (!charge->context || bytes == charge->bytes)
+	if (!charge->kind || bytes == charge->bytes)
 		return 0;
 	if (bytes > charge->bytes)
-		return gq_link_charge(charge, bytes - charge->bytes);
+		return charge_extend(charge, bytes - charge->bytes);
 	gq_books_shrink(charge, bytes);
 	return 0;
 }
 
 CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
 {
-	if (!charge->context)
+	if (!charge->kind)
 		return res;
 	if (res == CUDA_SUCCESS && address)
 		gq_books_commit(charge, address);
@@ -57,21 +103,33 @@ CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
 	return res;
 }
 
-void gq_free_begin(struct gq_allocation *charge, uint64_t address)
+void gq_free_begin(struct gq_allocation *charge, unsigned int kind, uint64_t address)
 {
 	/* Before the start there is nothing to find, so a free is no reason to start. */
 	if (!atomic_load_explicit(&gq_started, memory_order_acquire) ||
-	    !gq_books_detach(address, charge))
-		charge->context = NULL;
+	    !gq_books_detach(kind, address, charge))
+		*charge = (struct gq_allocation){ 0 };
 }
 
-CUresult gq_free_end(const struct gq_allocation *charge, CUresult res)
+CUresult gq_free_end(struct gq_allocation *charge, CUresult res)
 {
-	if (!charge->context)
+	uint64_t bytes = charge->bytes;
+
+	if (!charge->kind)
 		return res;
-	if (res == CUDA_SUCCESS)
-		gq_books_cancel(charge);
-	else
+	if (res != CUDA_SUCCESS) {
 		gq_books_reattach(charge);
+		return res;
+	}
+	gq_books_cancel(charge);
+	if (charge->kind & GQ_OF_POOL)
+		gq_pool_freed(charge->owner, bytes);
 	return res;
+}
+
+int gq_location_device(const CUmemLocation *location)
+{
+	if (location->type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)
+		return *(const unsigned char *)&location->id;
+	return location->type == CU_MEM_LOCATION_TYPE_DEVICE ? location->id : -1;
 }

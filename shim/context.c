@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Hooks for the life of contexts, because the end of one frees its memory with no call to free.
+ * Hooks for the life of contexts, because one costs memory, and its end frees all that was
+ * allocated in it with no call to free.
  *
  * We keep a list of the contexts that the program created. Any other one is, or stands for, the
- * primary context of its device.
+ * primary context of its device. A green context is a user of the primary one.
  *
- * Lock order: a primary context, the list, the books.
+ * Lock order: a primary context, the list, the books. The list is never held across a request.
  */
 #include "shim/context.h"
 
@@ -16,11 +17,14 @@
 #include "shim/books.h"
 #include "shim/devices.h"
 #include "shim/driver.h"
+#include "shim/link.h"
+#include "shim/reclaim.h"
 #include "shim/start.h"
 
 struct context {
 	struct list node;
-	CUcontext handle;
+	void *handle;
+	CUdevice dev;
 	unsigned int users; /* the creator, and each attach */
 };
 
@@ -32,6 +36,7 @@ struct context {
 struct primary {
 	pthread_mutex_t lock;
 	unsigned int retains; /* that we saw; for a driver that cannot tell us the state */
+	bool was_active;      /* when the lock was taken */
 };
 
 /* A call that may end a created context. */
@@ -41,7 +46,7 @@ struct ending {
 };
 
 static pthread_mutex_t created_lock;
-static struct list created; /* oldest first */
+static struct list created, greens; /* oldest first */
 static struct primary primaries[GQ_DEVICES_MAX];
 
 void gq_contexts_reset(void)
@@ -50,6 +55,7 @@ void gq_contexts_reset(void)
 
 	pthread_mutex_init(&created_lock, NULL);
 	list_init(&created);
+	list_init(&greens);
 
 	pthread_mutexattr_init(&recursive);
 	pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
@@ -60,36 +66,86 @@ void gq_contexts_reset(void)
 	pthread_mutexattr_destroy(&recursive);
 }
 
-static struct context *created_find(CUcontext handle)
+static struct context *context_find(struct list *list, const void *handle)
 {
 	struct context *context;
 
-	list_for_each(context, &created, node)
+	list_for_each(context, list, node)
 		if (context->handle == handle)
 			break;
 	return context;
 }
 
-/* Takes over @context, which was allocated before the call so that nothing can fail after it. */
-static CUresult create_end(struct context *context, CUresult res, const CUcontext *handle)
+static void context_add(struct list *list, struct context *context, void *handle, CUdevice dev)
 {
-	if (res || !handle || !gq_active()) {
-		free(context);
-		return res;
-	}
-	context->handle = *handle;
-	context->users = 1;
+	*context = (struct context){ .handle = handle, .dev = dev, .users = 1 };
 	pthread_mutex_lock(&created_lock);
-	list_add(&created, &context->node);
+	list_add(list, &context->node);
 	pthread_mutex_unlock(&created_lock);
+}
+
+/* A call that creates a context. */
+struct birth {
+	bool counted;
+	CUdevice dev;
+	uint64_t advance;
+};
+
+static int birth_begin(struct birth *birth, CUdevice dev)
+{
+	enum gq_manner manner;
+	int ret;
+
+	*birth = (struct birth){ .dev = dev };
+	if (!gq_active_on(dev))
+		return 0;
+	ret = GQ_WITH_RECLAIM(manner, gq_link_context_begin(dev, &birth->advance, manner));
+	birth->counted = !ret;
+	return ret;
+}
+
+static void birth_end(const struct birth *birth, CUresult res)
+{
+	if (birth->counted)
+		gq_link_context_end(birth->dev, res == CUDA_SUCCESS, birth->advance);
+}
+
+/* The end of a context synchronises, and nobody documents what else a reset lets go of. */
+static void death_report(CUdevice dev)
+{
+	gq_link_context_gone(dev);
+	gq_pools_refresh();
+	gq_graphs_refresh();
+}
+
+/* Returns an entry for the list, allocated first so that nothing can fail after the call. */
+static struct context *create_begin(struct birth *birth, CUdevice dev)
+{
+	struct context *context = malloc(sizeof(*context));
+
+	if (context && !birth_begin(birth, dev))
+		return context;
+	free(context);
+	return NULL;
+}
+
+static CUresult create_end(const struct birth *birth, struct context *context, CUresult res,
+			   const CUcontext *handle)
+{
+	if (!res && handle && birth->counted)
+		context_add(&created, context, *handle, birth->dev);
+	else
+		free(context);
+	birth_end(birth, res);
 	return res;
 }
 
-#define CREATE(name, ctx, ...)                                                         \
-	({                                                                             \
-		struct context *context_ = malloc(sizeof(*context_));                  \
-		context_ ? create_end(context_, DRIVER(name, ctx, __VA_ARGS__), ctx) : \
-			   CUDA_ERROR_OUT_OF_MEMORY;                                   \
+#define CREATE(name, ctx, ...)                                                                  \
+	({                                                                                      \
+		struct birth birth_;                                                            \
+		struct context *context_ = create_begin(&birth_, dev);                          \
+		context_ ? create_end(&birth_, context_, DRIVER(name, ctx, __VA_ARGS__), ctx) : \
+			   CUDA_ERROR_OUT_OF_MEMORY;                                            \
 	})
 
 CUresult cuCtxCreate(CUcontext *ctx, unsigned int flags, CUdevice dev)
@@ -120,7 +176,7 @@ CUresult cuCtxAttach(CUcontext *ctx, unsigned int flags)
 	if (res || !ctx || !gq_active())
 		return res;
 	pthread_mutex_lock(&created_lock);
-	context = created_find(*ctx);
+	context = context_find(&created, *ctx);
 	if (context)
 		context->users++;
 	pthread_mutex_unlock(&created_lock);
@@ -136,25 +192,30 @@ static bool ended_with_context(const struct gq_allocation *allocation, const voi
 {
 	const struct ending *ending = arg;
 
-	return allocation->context == ending->handle && allocation->serial < ending->serial;
+	return allocation->owner == ending->handle && allocation->serial < ending->serial;
 }
 
 /* @for_all: the call ends the context however many are attached to it. */
 static CUresult ending_end(struct ending ending, CUresult res, bool for_all)
 {
 	struct context *context;
+	bool ended;
 
 	if (res || !ending.handle)
 		return res;
 	pthread_mutex_lock(&created_lock);
-	context = created_find(ending.handle);
-	if (for_all || (context && !--context->users)) {
+	context = context_find(&created, ending.handle);
+	ended = for_all || (context && !--context->users);
+	if (ended)
 		gq_books_sweep(ended_with_context, &ending);
-		if (context)
-			list_del(&context->node);
+	if (ended && context)
+		list_del(&context->node);
+	pthread_mutex_unlock(&created_lock);
+
+	if (ended && context) {
+		death_report(context->dev);
 		free(context);
 	}
-	pthread_mutex_unlock(&created_lock);
 	return res;
 }
 
@@ -179,16 +240,7 @@ CUresult cuCtxDetach(CUcontext ctx)
 	return ending_end(ending, DRIVER(cuCtxDetach, ctx), false);
 }
 
-/* Returns NULL, with nothing locked, if we need not care. */
-static struct primary *primary_lock(CUdevice dev)
-{
-	if (!gq_active() || (unsigned int)dev >= gq_devices.count)
-		return NULL;
-	pthread_mutex_lock(&primaries[dev].lock);
-	return &primaries[dev];
-}
-
-/* Counting is the second choice: green contexts retain and release out of our sight. */
+/* Counting is the second choice: a library can retain and release out of our sight. */
 static bool primary_is_active(const struct primary *primary)
 {
 	unsigned int flags;
@@ -199,11 +251,23 @@ static bool primary_is_active(const struct primary *primary)
 	return active;
 }
 
-static bool ended_with_primary(const struct gq_allocation *allocation, const void *primary)
+/* Returns NULL, with nothing locked, if we need not care. */
+static struct primary *primary_lock(CUdevice dev)
 {
-	return primary == &primaries[allocation->device] && !created_find(allocation->context);
+	if (!gq_active_on(dev))
+		return NULL;
+	pthread_mutex_lock(&primaries[dev].lock);
+	primaries[dev].was_active = primary_is_active(&primaries[dev]);
+	return &primaries[dev];
 }
 
+static bool ended_with_primary(const struct gq_allocation *allocation, const void *primary)
+{
+	return primary == &primaries[allocation->device] &&
+	       !context_find(&created, allocation->owner);
+}
+
+/* After a call that releases or resets. */
 static CUresult primary_unlock(struct primary *primary, CUresult res, bool reset)
 {
 	if (!primary)
@@ -214,7 +278,26 @@ static CUresult primary_unlock(struct primary *primary, CUresult res, bool reset
 		pthread_mutex_lock(&created_lock);
 		gq_books_sweep(ended_with_primary, primary);
 		pthread_mutex_unlock(&created_lock);
+		if (primary->was_active)
+			death_report((CUdevice)(primary - primaries));
 	}
+	pthread_mutex_unlock(&primary->lock);
+	return res;
+}
+
+/* Round a call that retains, which creates the context if it is not active. */
+static int retain_begin(struct primary *primary, struct birth *birth, CUdevice dev)
+{
+	*birth = (struct birth){ 0 };
+	return primary && !primary->was_active ? birth_begin(birth, dev) : 0;
+}
+
+static CUresult retain_end(struct primary *primary, const struct birth *birth, CUresult res)
+{
+	if (!primary)
+		return res;
+	primary->retains += !res;
+	birth_end(birth, res);
 	pthread_mutex_unlock(&primary->lock);
 	return res;
 }
@@ -222,13 +305,49 @@ static CUresult primary_unlock(struct primary *primary, CUresult res, bool reset
 CUresult cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
 {
 	struct primary *primary = primary_lock(dev);
-	CUresult res = DRIVER(cuDevicePrimaryCtxRetain, ctx, dev);
+	struct birth birth;
 
-	if (primary) {
-		primary->retains += !res;
-		pthread_mutex_unlock(&primary->lock);
+	if (retain_begin(primary, &birth, dev))
+		return retain_end(primary, &birth, CUDA_ERROR_OUT_OF_MEMORY);
+	return retain_end(primary, &birth, DRIVER(cuDevicePrimaryCtxRetain, ctx, dev));
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx *green, void *resources, CUdevice dev, unsigned int flags)
+{
+	struct context *context = malloc(sizeof(*context));
+	struct primary *primary = primary_lock(dev);
+	CUresult res = CUDA_ERROR_OUT_OF_MEMORY;
+	struct birth birth;
+
+	if (!retain_begin(primary, &birth, dev) && context)
+		res = DRIVER(cuGreenCtxCreate, green, resources, dev, flags);
+	if (!res && primary && green)
+		context_add(&greens, context, *green, dev);
+	else
+		free(context);
+	return retain_end(primary, &birth, res);
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green)
+{
+	struct context *context = NULL;
+	struct primary *primary;
+	CUresult res;
+
+	if (gq_active()) {
+		pthread_mutex_lock(&created_lock);
+		context = context_find(&greens, green);
+		if (context)
+			list_del(&context->node);
+		pthread_mutex_unlock(&created_lock);
 	}
-	return res;
+	primary = context ? primary_lock(context->dev) : NULL;
+	res = DRIVER(cuGreenCtxDestroy, green);
+	if (res && context)
+		context_add(&greens, context, green, context->dev);
+	else
+		free(context);
+	return primary_unlock(primary, res, false);
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)

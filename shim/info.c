@@ -7,6 +7,7 @@
 #include "shim/devices.h"
 #include "shim/driver.h"
 #include "shim/link.h"
+#include "shim/pool.h"
 #include "shim/start.h"
 
 struct caps {
@@ -20,7 +21,9 @@ static struct caps device_caps(CUdevice dev, bool with_avail)
 {
 	struct caps caps = uncapped;
 
-	if (gq_active() && (unsigned int)dev < gq_devices.count)
+	if (with_avail && gq_pools_may_shrink())
+		gq_pools_refresh();
+	if (gq_active_on(dev))
 		caps.total = gq_link_limit(dev, with_avail ? &caps.avail : NULL);
 	/* The two are read at different moments, and a reload can come between. */
 	caps.avail = min_u64(caps.avail, caps.total);

@@ -5,33 +5,30 @@
  */
 #include "shim/charge.h"
 #include "shim/driver.h"
+#include "shim/pool.h"
+#include "shim/stream.h"
 
 /* What cards are seen to round a row to. It is an estimate, corrected after the call. */
 #define USUAL_PITCH 512
 
-/* *@ptr means something only after a success, and is read only after the call. */
-#define SETTLE(charge, call, ptr)                                     \
-	({                                                            \
-		CUresult res_ = (call);                               \
-		gq_settle(charge, res_, res_ || !(ptr) ? 0 : *(ptr)); \
-	})
+#define PLAIN (GQ_DEVICE_MEMORY | GQ_OF_CONTEXT)
 
 CUresult cuMemAlloc(CUdeviceptr_v1 *ptr, unsigned int size)
 {
 	struct gq_allocation charge;
 
-	if (gq_try_charge(&charge, ptr ? size : 0))
+	if (gq_try_charge(&charge, PLAIN, ptr ? size : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return SETTLE(&charge, DRIVER(cuMemAlloc, ptr, size), ptr);
+	return GQ_SETTLE(&charge, DRIVER(cuMemAlloc, ptr, size), ptr);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
 {
 	struct gq_allocation charge;
 
-	if (gq_try_charge(&charge, ptr ? size : 0))
+	if (gq_try_charge(&charge, PLAIN, ptr ? size : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return SETTLE(&charge, DRIVER(cuMemAlloc_v2, ptr, size), ptr);
+	return GQ_SETTLE(&charge, DRIVER(cuMemAlloc_v2, ptr, size), ptr);
 }
 
 /* Charged in full: its pages can move to the GPU at any time, with no call that we could refuse. */
@@ -39,21 +36,14 @@ CUresult cuMemAllocManaged(CUdeviceptr *ptr, size_t size, unsigned int flags)
 {
 	struct gq_allocation charge;
 
-	if (gq_try_charge(&charge, ptr ? size : 0))
+	if (gq_try_charge_managed(&charge, ptr ? size : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return SETTLE(&charge, DRIVER(cuMemAllocManaged, ptr, size, flags), ptr);
-}
-
-static uint64_t area(uint64_t pitch, uint64_t height)
-{
-	uint64_t bytes;
-
-	return __builtin_mul_overflow(pitch, height, &bytes) ? UINT64_MAX : bytes;
+	return GQ_SETTLE(&charge, DRIVER(cuMemAllocManaged, ptr, size, flags), ptr);
 }
 
 static uint64_t area_estimate(uint64_t width, uint64_t height)
 {
-	return area(add_ceil(width, USUAL_PITCH - 1) / USUAL_PITCH * USUAL_PITCH, height);
+	return mul_ceil(add_ceil(width, USUAL_PITCH - 1) / USUAL_PITCH * USUAL_PITCH, height);
 }
 
 CUresult cuMemAllocPitch(CUdeviceptr_v1 *ptr, unsigned int *pitch, unsigned int width,
@@ -62,15 +52,16 @@ CUresult cuMemAllocPitch(CUdeviceptr_v1 *ptr, unsigned int *pitch, unsigned int 
 	struct gq_allocation charge;
 	CUresult res;
 
-	if (gq_try_charge(&charge, ptr && pitch ? area_estimate(width, height) : 0))
+	if (gq_try_charge(&charge, PLAIN | GQ_UNSIZED,
+			  ptr && pitch ? area_estimate(width, height) : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	res = DRIVER(cuMemAllocPitch, ptr, pitch, width, height, element);
-	if (!res && ptr && pitch && gq_try_recharge(&charge, area(*pitch, height))) {
-		DRIVER(cuMemFree, *ptr);
+	if (!res && ptr && pitch && gq_try_recharge(&charge, mul_ceil(*pitch, height))) {
+		RELAXED(DRIVER(cuMemFree, *ptr));
 		*ptr = 0;
 		res = CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	return SETTLE(&charge, res, ptr);
+	return GQ_SETTLE(&charge, res, ptr);
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *ptr, size_t *pitch, size_t width, size_t height,
@@ -79,29 +70,39 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *ptr, size_t *pitch, size_t width, size_
 	struct gq_allocation charge;
 	CUresult res;
 
-	if (gq_try_charge(&charge, ptr && pitch ? area_estimate(width, height) : 0))
+	if (gq_try_charge(&charge, PLAIN | GQ_UNSIZED,
+			  ptr && pitch ? area_estimate(width, height) : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	res = DRIVER(cuMemAllocPitch_v2, ptr, pitch, width, height, element);
-	if (!res && ptr && pitch && gq_try_recharge(&charge, area(*pitch, height))) {
-		DRIVER(cuMemFree_v2, *ptr);
+	if (!res && ptr && pitch && gq_try_recharge(&charge, mul_ceil(*pitch, height))) {
+		RELAXED(DRIVER(cuMemFree_v2, *ptr));
 		*ptr = 0;
 		res = CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	return SETTLE(&charge, res, ptr);
+	return GQ_SETTLE(&charge, res, ptr);
+}
+
+/* The call may have synchronised, which is when pools give memory back. */
+static CUresult free_end(struct gq_allocation *charge, CUresult res)
+{
+	gq_free_end(charge, res);
+	if (unlikely(gq_pools_may_shrink()))
+		gq_pools_refresh();
+	return res;
 }
 
 CUresult cuMemFree(CUdeviceptr_v1 ptr)
 {
 	struct gq_allocation charge;
 
-	gq_free_begin(&charge, ptr);
-	return gq_free_end(&charge, DRIVER(cuMemFree, ptr));
+	gq_free_begin(&charge, 0, ptr);
+	return free_end(&charge, DRIVER(cuMemFree, ptr));
 }
 
 CUresult cuMemFree_v2(CUdeviceptr ptr)
 {
 	struct gq_allocation charge;
 
-	gq_free_begin(&charge, ptr);
-	return gq_free_end(&charge, DRIVER(cuMemFree_v2, ptr));
+	gq_free_begin(&charge, 0, ptr);
+	return free_end(&charge, DRIVER(cuMemFree_v2, ptr));
 }

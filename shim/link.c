@@ -26,6 +26,7 @@
 #include <sys/mman.h>
 
 #include "core/host.h"
+#include "core/overhead.h"
 #include "shim/books.h"
 #include "shim/connection.h"
 #include "shim/devices.h"
@@ -58,6 +59,7 @@ static struct {
 	bool announced;        /* the user knows of this outage */
 	atomic_bool watched;   /* the thread runs; needs no lock */
 	struct gq_terms terms;
+	unsigned int contexts[GQ_DEVICES_MAX];
 	struct gq_join join;
 } self;
 
@@ -109,6 +111,8 @@ static int link_join(struct gq_connection *connection, struct gq_page *page, str
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		self.join.devices[i] = gq_devices.list[i];
 		self.join.devices[i].charged = charged[i];
+		self.join.devices[i].contexts = self.contexts[i];
+		self.join.devices[i].overhead = self.terms.overhead[i];
 	}
 
 	ret = gq_connection_call(connection, &self.join, gq_join_size(gq_devices.count), reply);
@@ -144,10 +148,10 @@ static bool link_settle(struct gq_reply *reply)
 }
 
 /* Returns whether the daemon answered; if not, the link is DOWN. */
-static bool link_ask(enum gq_request_type type, unsigned int device, uint64_t bytes,
-		     struct gq_reply *reply)
+static bool link_ask(enum gq_request_type type, enum gq_manner manner, unsigned int device,
+		     uint64_t bytes, struct gq_reply *reply)
 {
-	struct gq_request request = { type, GQ_WIRE_VERSION, 0, device, bytes };
+	struct gq_request request = { type, GQ_WIRE_VERSION, manner, device, bytes };
 
 	for (int tries = 1; link_settle(reply); tries++) {
 		int ret = gq_connection_call(&self.connection, &request, sizeof(request), reply);
@@ -308,10 +312,23 @@ void gq_link_finish_start(void)
 	watch_start();
 }
 
-int gq_link_charge(struct gq_allocation *charge, uint64_t bytes)
+/* Returns @ret. */
+static int link_leave_with(struct gq_guest guest, int ret, enum gq_manner manner,
+			   const struct gq_reply *reply)
+{
+	link_leave(guest, true);
+	if (ret && manner == GQ_ASK && *reply->text)
+		gq_say_refusal(reply->text);
+	return ret;
+}
+
+/* A grant enters the books under our lock, so that no join can present figures without it. */
+int gq_link_charge(struct gq_allocation *charge, uint64_t bytes, enum gq_manner manner)
 {
 	struct gq_guest guest = link_enter();
 	struct gq_reply reply;
+	struct gq_text text;
+	bool answered;
 	int ret = 0;
 
 	/* The thread that we waited for may have fetched enough for us both. */
@@ -320,29 +337,88 @@ int gq_link_charge(struct gq_allocation *charge, uint64_t bytes)
 		return 0;
 	}
 
-	/* A grant enters the books under our lock, so that no join can present figures without it.
-	 */
-	if (!link_ask(GQ_REQUEST_CHARGE, charge->device, bytes, &reply)) {
-		struct gq_text text = gq_text_on(reply.text, sizeof(reply.text));
-
-		ret = gq_terms_charge(&self.terms, &gq_site, charge, bytes, &text);
-	} else if (reply.status == GQ_REPLY_OK) {
+	answered = link_ask(GQ_REQUEST_CHARGE, manner, charge->device, bytes, &reply);
+	if (answered ? reply.status == GQ_REPLY_OK : manner == GQ_TELL) {
 		gq_books_grant(charge, bytes);
-	} else {
+	} else if (answered) {
 		ret = -EDQUOT;
+	} else {
+		text = gq_text_on(reply.text, sizeof(reply.text));
+		ret = gq_terms_charge(&self.terms, &gq_site, charge, bytes, &text);
 	}
-	link_leave(guest, true);
+	return link_leave_with(guest, ret, manner, &reply);
+}
 
-	if (ret && *reply.text)
-		gq_say_refusal(reply.text);
-	return ret;
+int gq_link_managed(unsigned int device, uint64_t bytes)
+{
+	struct gq_guest guest = link_enter();
+	struct gq_reply reply;
+	struct gq_text text;
+	int ret;
+
+	if (link_settle(&reply))
+		gq_terms_read(&self.terms, self.page);
+	ret = self.terms.unified == GQ_UNIFIED_IGNORE ? GQ_IN_HIGH : GQ_IN_HIGH | GQ_CHARGED;
+	if (self.terms.unified != GQ_UNIFIED_DENY) {
+		link_leave(guest, false);
+		return ret;
+	}
+
+	/* We know the answer, but the daemon has the words for it and keeps the count. */
+	if (!link_ask(GQ_REQUEST_MANAGED, GQ_ASK, device, bytes, &reply)) {
+		text = gq_text_on(reply.text, sizeof(reply.text));
+		gq_terms_refuse_managed(&gq_site, device, bytes, &text);
+	} else if (reply.status == GQ_REPLY_OK) {
+		link_leave(guest, false);
+		return ret;
+	}
+	return link_leave_with(guest, -EDQUOT, GQ_ASK, &reply);
+}
+
+/* Without a daemon nobody knows what a context costs, and it is let through. */
+int gq_link_context_begin(unsigned int device, uint64_t *advance, enum gq_manner manner)
+{
+	struct gq_guest guest = link_enter();
+	struct gq_reply reply;
+	bool answered = link_ask(GQ_REQUEST_CONTEXT_BEGIN, manner, device, 0, &reply);
+
+	*advance = answered ? reply.bytes : 0;
+	if (answered && reply.status != GQ_REPLY_OK)
+		return link_leave_with(guest, -EDQUOT, manner, &reply);
+	link_leave(guest, false);
+	return 0;
+}
+
+/* The counts change after the request, or a join on the way would present the change as well. */
+void gq_link_context_end(unsigned int device, bool made, uint64_t advance)
+{
+	struct gq_guest guest = link_enter();
+	struct gq_reply reply;
+
+	link_ask(made ? GQ_REQUEST_CONTEXT_MADE : GQ_REQUEST_CONTEXT_FAILED, GQ_ASK, device,
+		 advance, &reply);
+	self.contexts[device] += made;
+	link_leave(guest, false);
+}
+
+void gq_link_context_gone(unsigned int device)
+{
+	struct gq_guest guest = link_enter();
+	unsigned int *count = &self.contexts[device];
+	struct gq_reply reply;
+
+	if (!link_ask(GQ_REQUEST_CONTEXT_GONE, GQ_ASK, device, 0, &reply))
+		self.terms.overhead[device] =
+			gq_overhead_without_one(self.terms.overhead[device], *count);
+	*count -= !!*count;
+	link_leave(guest, false);
 }
 
 static uint64_t link_room(unsigned int device, struct gq_reply *reply)
 {
 	if (!self.terms.no_policy && gq_terms_max(&self.terms, device) == GQ_UNLIMITED)
 		return GQ_UNLIMITED;
-	if (link_ask(GQ_REQUEST_ROOM, device, 0, reply))
+	if (link_ask(GQ_REQUEST_ROOM, GQ_ASK, device, 0, reply))
 		return reply->bytes;
 	return gq_terms_room(&self.terms, device);
 }

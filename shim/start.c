@@ -5,10 +5,13 @@
 #include "shim/context.h"
 #include "shim/devices.h"
 #include "shim/driver.h"
+#include "shim/graph.h"
 #include "shim/guest.h"
 #include "shim/link.h"
+#include "shim/pool.h"
 #include "shim/say.h"
 #include "shim/summon.h"
+#include "shim/vmm.h"
 
 atomic_bool gq_started;
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -23,6 +26,8 @@ static void forget_parent(void)
 	atomic_store(&gq_started, false);
 	pthread_mutex_init(&start_lock, NULL);
 	linked = false;
+	gq_pools_reset();
+	gq_graphs_reset();
 	gq_link_forget();
 	gq_say_forget();
 }
@@ -49,6 +54,7 @@ static void start_governed(void)
 		gq_devices_read(count);
 		gq_books_reset();
 		gq_contexts_reset();
+		gq_vmm_reset();
 		gq_link_start(ret && ret != -ETIMEDOUT ? &error : NULL);
 		linked = true;
 	}

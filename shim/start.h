@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "core/macro.h"
+#include "shim/devices.h"
 
 extern atomic_bool gq_started;
 
@@ -15,4 +15,10 @@ bool gq_start(void);
 static inline bool gq_active(void)
 {
 	return likely(atomic_load_explicit(&gq_started, memory_order_acquire)) || gq_start();
+}
+
+/* The same, for a device that we keep books on. */
+static inline bool gq_active_on(int device)
+{
+	return gq_active() && (unsigned int)device < gq_devices.count;
 }

@@ -18,7 +18,9 @@ static int site_ret;
 
 static void site_find(void)
 {
-	site_ret = gq_site_find(&gq_site, &site_error);
+	/* An MPS server's memory is its clients', who are charged for it. */
+	if (!gq_is_mps_server(program_invocation_short_name))
+		site_ret = gq_site_find(&gq_site, &site_error);
 }
 
 bool gq_governed(void)

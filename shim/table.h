@@ -12,12 +12,27 @@
 
 #include "core/macro.h"
 
+/* How an allocation counts. With none of these it is inert, and every step ignores it. */
+enum gq_kind {
+	GQ_CHARGED = 1 << 0,    /* against the limits */
+	GQ_IN_LOW = 1 << 1,     /* NVML surely shows it; see core/overhead.h */
+	GQ_IN_HIGH = 1 << 2,    /* NVML may show it */
+	GQ_UNSIZED = 1 << 3,    /* the call that makes it may take more than is charged */
+	GQ_OF_CONTEXT = 1 << 4, /* it ends with its owner, a context */
+	GQ_OF_POOL = 1 << 5,    /* its owner is a pool, which carries the charge */
+	GQ_BY_HANDLE = 1 << 6,  /* its address is a handle, which may equal a device pointer */
+
+	GQ_DEVICE_MEMORY = GQ_CHARGED | GQ_IN_LOW | GQ_IN_HIGH,
+};
+
 struct gq_allocation {
 	uint64_t address; /* 0 marks an empty place */
 	uint64_t bytes;
-	void *context;
-	uint64_t serial : 56; /* the order of allocation */
-	uint64_t device : 8;
+	void *owner;
+	uint64_t serial;   /* the order of allocation */
+	uint32_t reopened; /* an IPC import's opens beyond the first */
+	uint8_t kind;
+	uint8_t device;
 };
 
 struct gq_table {

@@ -19,9 +19,15 @@ void gq_terms_read(struct gq_terms *terms, struct gq_page *page)
 	terms->no_policy = flags & GQ_PAGE_NO_POLICY;
 	if (terms->no_policy)
 		gq_fail(&terms->cause, 0, "the daemon had none when it went down");
+	terms->unified = flags & GQ_PAGE_UNIFIED_IGNORE ? GQ_UNIFIED_IGNORE : GQ_UNIFIED_CHARGE;
+	if (flags & GQ_PAGE_UNIFIED_DENY)
+		terms->unified = GQ_UNIFIED_DENY;
+
 	terms->total = gq_page_limit_get(&page->limit);
-	for (unsigned int i = 0; i < gq_devices.count; i++)
+	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		terms->on[i] = gq_page_limit_get(&page->devices[i].limit);
+		terms->overhead[i] = gq_peek(page->devices[i].overhead);
+	}
 }
 
 static void terms_tighten(struct gq_terms *terms, struct gq_quota quota)
@@ -35,6 +41,7 @@ static void terms_tighten(struct gq_terms *terms, struct gq_quota quota)
 static void terms_apply_policy(struct gq_terms *terms, const struct gq_policy *policy)
 {
 	struct gq_identity identity;
+	unsigned int line;
 
 	/* On failure this leaves a bare uid, which gets [default]. */
 	gq_identity_lookup(getuid(), &identity);
@@ -42,6 +49,7 @@ static void terms_apply_policy(struct gq_terms *terms, const struct gq_policy *p
 	terms_tighten(terms, gq_quota_of_user(policy, &identity, GQ_SCOPE_USER));
 	for (size_t i = 0; i < identity.group_count; i++)
 		terms_tighten(terms, gq_quota_of_group(policy, &identity.groups[i]));
+	terms->unified = gq_unified_of_user(policy, &identity, &line);
 	gq_identity_release(&identity);
 	terms->deny = gq_policy_on_daemon_down(policy) == GQ_DOWN_DENY;
 }
@@ -64,8 +72,7 @@ void gq_terms_load(struct gq_terms *terms, const struct gq_site *site)
 {
 	struct gq_policy *policy = NULL;
 
-	terms->known = true;
-	terms->deny = false;
+	*terms = (struct gq_terms){ .known = true, .unified = GQ_UNIFIED_CHARGE };
 	terms->total = (struct gq_limit){ .max = GQ_UNLIMITED };
 	for (unsigned int i = 0; i < gq_devices.count; i++)
 		terms->on[i] = terms->total;
@@ -90,8 +97,10 @@ static uint64_t terms_tightest(const struct gq_terms *terms, struct gq_refusal *
 	uint64_t charged[GQ_DEVICES_MAX], total = 0;
 
 	gq_books_read(charged);
-	for (unsigned int i = 0; i < gq_devices.count; i++)
+	for (unsigned int i = 0; i < gq_devices.count; i++) {
+		charged[i] += terms->overhead[i];
 		total += charged[i];
+	}
 
 	refusal->limit = terms->total;
 	refusal->used = total;
@@ -110,16 +119,29 @@ uint64_t gq_terms_room(const struct gq_terms *terms, unsigned int device)
 	return terms->no_policy ? 0 : terms_tightest(terms, &refusal);
 }
 
-int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
-		    struct gq_allocation *charge, uint64_t bytes, struct gq_text *text)
+static struct gq_refusal refusal_of(const struct gq_site *site, unsigned int device, uint64_t bytes)
 {
-	struct gq_refusal refusal = {
+	return (struct gq_refusal){
 		.requested = bytes,
-		.index = gq_devices.list[charge->device].index,
-		.ordinal = charge->device,
+		.index = gq_devices.list[device].index,
+		.ordinal = device,
 		.policy = site->policy,
 		.alone = true,
 	};
+}
+
+void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, uint64_t bytes,
+			     struct gq_text *text)
+{
+	struct gq_refusal refusal = refusal_of(site, device, bytes);
+
+	gq_refusal_print_managed(&refusal, text);
+}
+
+int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
+		    struct gq_allocation *charge, uint64_t bytes, struct gq_text *text)
+{
+	struct gq_refusal refusal = refusal_of(site, charge->device, bytes);
 
 	if (terms->no_policy) {
 		gq_refusal_print_no_policy(&refusal, terms->cause.text, text);

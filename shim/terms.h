@@ -13,9 +13,11 @@ struct gq_terms {
 	bool known;
 	bool deny;      /* on_daemon_down = deny */
 	bool no_policy; /* a policy is named, and none is usable */
+	enum gq_unified unified;
 	struct gq_limit total;
 	struct gq_limit on[GQ_DEVICES_MAX];
-	struct gq_error cause; /* of @no_policy */
+	uint64_t overhead[GQ_DEVICES_MAX]; /* as last measured */
+	struct gq_error cause;             /* of @no_policy */
 };
 
 void gq_terms_read(struct gq_terms *terms, struct gq_page *page);
@@ -30,6 +32,10 @@ uint64_t gq_terms_room(const struct gq_terms *terms, unsigned int device);
 /* Adds @bytes to @charge and returns 0, or returns -EDQUOT and says why in @text. */
 int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
 		    struct gq_allocation *charge, uint64_t bytes, struct gq_text *text);
+
+/* Says in @text that managed memory is not allowed. */
+void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, uint64_t bytes,
+			     struct gq_text *text);
 
 /* What a user can expect from now on, as the end of a sentence. */
 const char *gq_terms_describe(const struct gq_terms *terms, const struct gq_site *site);

@@ -7,6 +7,7 @@
 
 typedef enum {
 	NVML_SUCCESS = 0,
+	NVML_ERROR_NOT_SUPPORTED = 3,
 	NVML_ERROR_INSUFFICIENT_SIZE = 7,
 } nvmlReturn_t;
 
@@ -25,6 +26,13 @@ typedef struct {
 	unsigned int computeInstanceId;
 } nvmlProcessInfo_v2_t;
 
+typedef struct {
+	unsigned int gpu;
+	unsigned int memory;
+} nvmlUtilization_t;
+
+#define NVML_DEVICE_MIG_ENABLE 1
+
 /* clang-format off */
 #define NVML_CALLS(X) \
 	X(nvmlInit_v2, void) \
@@ -34,8 +42,18 @@ typedef struct {
 	X(nvmlDeviceGetName, nvmlDevice_t dev, char *name, unsigned int size) \
 	X(nvmlDeviceGetUUID, nvmlDevice_t dev, char *uuid, unsigned int size) \
 	X(nvmlDeviceGetMemoryInfo, nvmlDevice_t dev, nvmlMemory_t *memory) \
+	X(nvmlDeviceGetUtilizationRates, nvmlDevice_t dev, nvmlUtilization_t *rates) \
+	X(nvmlDeviceGetMigMode, nvmlDevice_t dev, unsigned int *current, unsigned int *pending) \
 	X(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDevice_t dev, unsigned int *count, \
 	  nvmlProcessInfo_v2_t *list) \
 	X(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDevice_t dev, unsigned int *count, \
+	  nvmlProcessInfo_v2_t *list) \
+	X(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDevice_t dev, unsigned int *count, \
+	  nvmlProcessInfo_v2_t *list) \
+	X(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlDevice_t dev, unsigned int *count, \
+	  nvmlProcessInfo_v2_t *list) \
+	X(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDevice_t dev, unsigned int *count, \
+	  nvmlProcessInfo_v2_t *list) \
+	X(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDevice_t dev, unsigned int *count, \
 	  nvmlProcessInfo_v2_t *list)
 /* clang-format on */

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* The memory that the driver keeps on each device for graphs with allocation nodes. */
+#pragma once
+
+#include <stdbool.h>
+
+bool gq_graphs_have_memory(void);
+
+/* Read its size again; trim it and read its size. */
+void gq_graphs_refresh(void);
+void gq_graphs_trim(void);
+
+/* For a forked child. */
+void gq_graphs_reset(void);

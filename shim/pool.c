@@ -1,0 +1,280 @@
+/* SPDX-License-Identifier: MIT */
+/* The list of pools, and the hooks on a pool's life. Allocating from one is in async.c. */
+#include "shim/pool.h"
+
+#include <stdlib.h>
+
+#include "shim/charge.h"
+#include "shim/start.h"
+#include "shim/stream.h"
+
+atomic_uint gq_pools_spare, gq_pools_shrinkable;
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER; /* for adding */
+static struct gq_pool *_Atomic pools;
+
+void gq_pools_reset(void)
+{
+	pthread_mutex_init(&list_lock, NULL);
+	pools = NULL;
+	gq_pools_spare = gq_pools_shrinkable = 0;
+}
+
+static void count_update(atomic_uint *count, bool *counted, bool counts)
+{
+	if (*counted != counts)
+		atomic_fetch_add(count, counts ? 1 : -1);
+	*counted = counts;
+}
+
+void gq_pool_unlock(struct gq_pool *pool)
+{
+	bool spare = gq_peek(pool->handle) && pool->reserve.held > pool->used;
+
+	count_update(&gq_pools_spare, &pool->counted_spare, spare);
+	count_update(&gq_pools_shrinkable, &pool->counted_shrinkable,
+		     spare && pool->reserve.held > pool->threshold);
+	pthread_mutex_unlock(&pool->lock);
+}
+
+struct gq_pool *gq_pool_lock(CUmemoryPool handle)
+{
+	for (struct gq_pool *pool = pools; handle && pool; pool = pool->next) {
+		if (gq_peek(pool->handle) != handle)
+			continue;
+		pthread_mutex_lock(&pool->lock);
+		if (gq_peek(pool->handle) == handle)
+			return pool;
+		pthread_mutex_unlock(&pool->lock);
+	}
+	return NULL;
+}
+
+/* With the list's lock held. Returns it locked. */
+static struct gq_pool *pool_vacant(void)
+{
+	struct gq_pool *pool;
+
+	for (pool = pools; pool; pool = pool->next) {
+		if (gq_peek(pool->handle))
+			continue;
+		pthread_mutex_lock(&pool->lock);
+		if (!pool->used)
+			return pool;
+		pthread_mutex_unlock(&pool->lock);
+	}
+	pool = calloc(1, sizeof(*pool));
+	if (!pool)
+		return NULL;
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_mutex_lock(&pool->lock);
+	pool->next = pools;
+	pools = pool;
+	return pool;
+}
+
+/* No real handle points into our own memory. */
+static CUmemoryPool blind_handle(int device)
+{
+	return (CUmemoryPool)&gq_devices.list[device];
+}
+
+static uint64_t pool_attribute(const struct gq_pool *pool, CUmemPool_attribute attribute,
+			       uint64_t fallback)
+{
+	uint64_t value;
+
+	if (pool->blind ||
+	    RELAXED(DRIVER(cuMemPoolGetAttribute, gq_peek(pool->handle), attribute, &value)))
+		return fallback;
+	return value;
+}
+
+static void pool_init(struct gq_pool *pool, CUmemoryPool handle, int device, bool managed)
+{
+	gq_poke(pool->handle, handle);
+	pool->device = gq_active_on(device) ? device : -1;
+	pool->managed = managed;
+	pool->blind = pool->device >= 0 && handle == blind_handle(device);
+	pool->reserve = (struct gq_reserve){ .charge.kind = GQ_CHARGED | GQ_IN_HIGH,
+					     .charge.device = pool->device < 0 ? 0 : device };
+	pool->threshold = pool_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0);
+	pool->debt = 0;
+}
+
+struct gq_pool *gq_pool_learn(CUmemoryPool handle, int device, bool managed)
+{
+	struct gq_pool *pool = gq_pool_lock(handle);
+
+	if (likely(pool) || !handle)
+		return pool;
+	pthread_mutex_lock(&list_lock);
+	pool = gq_pool_lock(handle);
+	if (!pool && (pool = pool_vacant()))
+		pool_init(pool, handle, device, managed);
+	pthread_mutex_unlock(&list_lock);
+	return pool;
+}
+
+struct gq_pool *gq_pool_current(int device)
+{
+	CUmemoryPool handle;
+
+	if (!gq_active_on(device))
+		return NULL;
+	if (DRIVER(cuDeviceGetMemPool, &handle, device))
+		handle = blind_handle(device);
+	return gq_pool_learn(handle, device, false);
+}
+
+uint64_t gq_pool_read(const struct gq_pool *pool)
+{
+	return pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, pool->used);
+}
+
+static void pool_book(struct gq_pool *pool, uint64_t held)
+{
+	pool->debt = sub_floor(pool->debt, sub_floor(pool->reserve.held, held));
+	gq_reserve_settle(&pool->reserve, held, GQ_TELL);
+}
+
+void gq_pool_trim(struct gq_pool *pool, uint64_t keep)
+{
+	if (!pool->blind)
+		RELAXED(DRIVER(cuMemPoolTrimTo, gq_peek(pool->handle), keep));
+	pool_book(pool, gq_pool_read(pool));
+}
+
+static void pools_visit(bool trim)
+{
+	for (struct gq_pool *pool = pools; pool; pool = pool->next) {
+		pthread_mutex_lock(&pool->lock);
+		if (trim && pool->counted_spare)
+			gq_pool_trim(pool, 0);
+		else if (pool->counted_shrinkable)
+			pool_book(pool, gq_pool_read(pool));
+		gq_pool_unlock(pool);
+	}
+}
+
+void gq_pools_refresh(void)
+{
+	pools_visit(false);
+}
+
+void gq_pools_trim(void)
+{
+	pools_visit(true);
+}
+
+/* A destroyed pool cannot be asked. Its memory goes with its last allocation. */
+static void pool_unlock_or_end(struct gq_pool *pool)
+{
+	if (!gq_peek(pool->handle) && !pool->used)
+		pool_book(pool, 0);
+	gq_pool_unlock(pool);
+}
+
+void gq_pool_freed(struct gq_pool *pool, uint64_t bytes)
+{
+	pthread_mutex_lock(&pool->lock);
+	pool->used -= bytes;
+	pool_unlock_or_end(pool);
+}
+
+/* After a call that gave the program a pool's handle: only now can we tell where the pool is. */
+static CUresult pool_met(CUresult res, const CUmemoryPool *handle, int device,
+			 CUmemAllocationType type)
+{
+	struct gq_pool *pool;
+
+	if (res || !handle || !gq_active())
+		return res;
+	pool = gq_pool_learn(*handle, device, type == CU_MEM_ALLOCATION_TYPE_MANAGED);
+	if (pool)
+		gq_pool_unlock(pool);
+	return res;
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *props)
+{
+	CUresult res = DRIVER(cuMemPoolCreate, pool, props);
+
+	return res ?: pool_met(res, pool, gq_location_device(&props->location), props->allocType);
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice dev)
+{
+	return pool_met(DRIVER(cuDeviceGetDefaultMemPool, pool, dev), pool, dev,
+			CU_MEM_ALLOCATION_TYPE_PINNED);
+}
+
+CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice dev)
+{
+	return pool_met(DRIVER(cuDeviceGetMemPool, pool, dev), pool, dev,
+			CU_MEM_ALLOCATION_TYPE_PINNED);
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
+				CUmemAllocationType type)
+{
+	CUresult res = DRIVER(cuMemGetDefaultMemPool, pool, location, type);
+
+	return res ?: pool_met(res, pool, gq_location_device(location), type);
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+{
+	CUresult res = DRIVER(cuMemGetMemPool, pool, location, type);
+
+	return res ?: pool_met(res, pool, gq_location_device(location), type);
+}
+
+CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *shared,
+					    CUmemAllocationHandleType type,
+					    unsigned long long flags)
+{
+	return pool_met(DRIVER(cuMemPoolImportFromShareableHandle, pool, shared, type, flags), pool,
+			-1, CU_MEM_ALLOCATION_TYPE_PINNED);
+}
+
+/* The lock is held across the call: a new pool with the same handle waits, then finds us gone. */
+CUresult cuMemPoolDestroy(CUmemoryPool handle)
+{
+	struct gq_pool *pool = gq_pool_lock(handle);
+	CUresult res;
+
+	/* Our last chance to know how much stays behind for the live allocations. */
+	if (pool && pool->used && pool->counted_spare)
+		gq_pool_trim(pool, 0);
+	res = DRIVER(cuMemPoolDestroy, handle);
+	if (pool && !res)
+		gq_poke(pool->handle, NULL);
+	if (pool)
+		pool_unlock_or_end(pool);
+	return res;
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep)
+{
+	CUresult res = DRIVER(cuMemPoolTrimTo, handle, keep);
+	struct gq_pool *pool = gq_pool_lock(handle);
+
+	if (pool && pool->counted_spare)
+		pool_book(pool, gq_pool_read(pool));
+	if (pool)
+		gq_pool_unlock(pool);
+	return res;
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void *value)
+{
+	CUresult res = DRIVER(cuMemPoolSetAttribute, handle, attribute, value);
+	struct gq_pool *pool;
+
+	if (res || attribute != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD || !(pool = gq_pool_lock(handle)))
+		return res;
+	pool->threshold = pool_attribute(pool, attribute, 0);
+	gq_pool_unlock(pool);
+	return res;
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+#include "shim/reserve.h"
+
+#include "shim/books.h"
+#include "shim/link.h"
+
+int gq_reserve_expect(struct gq_reserve *reserve, uint64_t bytes, enum gq_manner manner)
+{
+	if (!bytes || gq_books_extend(&reserve->charge, bytes))
+		return 0;
+	return gq_link_charge(&reserve->charge, bytes, manner);
+}
+
+int gq_reserve_settle(struct gq_reserve *reserve, uint64_t held, enum gq_manner manner)
+{
+	int ret = gq_reserve_expect(reserve, sub_floor(held, reserve->charge.bytes), manner);
+
+	if (ret)
+		return ret;
+	if (held != reserve->held)
+		gq_books_hold(&reserve->charge, (int64_t)(held - reserve->held));
+	if (held != reserve->charge.bytes)
+		gq_books_shrink(&reserve->charge, held);
+	reserve->held = held;
+	return 0;
+}
