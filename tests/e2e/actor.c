@@ -4,6 +4,9 @@
  * line of stdin. Any driver function is a command. Its arguments are numbers, or '&' for a result:
  *
  *   cuMemAlloc_v2 & 4096   ->   0 139637976727552
+ *
+ * 'x' and hexadecimal bytes is a pointer to a structure that starts so and is otherwise zero. With
+ * '&x', those bytes come back as results too, eight in each.
  */
 #include "tests/e2e/actor.h"
 
@@ -20,6 +23,7 @@
 #include <unistd.h>
 
 #define WORDS_MAX 16
+#define PER_THREAD_FORM 2 /* a flag of the resolver */
 
 static char route[16] = "linked";
 static volatile sig_atomic_t sigchlds;
@@ -31,22 +35,22 @@ uint64_t number(const char *word)
 	return word ? strtoull(word, NULL, 0) : 0;
 }
 
-static void *resolve(void *driver, const char *base, int version)
+static void *resolve(void *driver, const char *base, int version, uint64_t flags)
 {
 	typeof(cuGetProcAddress) *first = dlsym(driver, "cuGetProcAddress");
 	typeof(cuGetProcAddress_v2) *second = dlsym(driver, "cuGetProcAddress_v2");
 	void *fn = NULL;
 
 	if (!strcmp(route, "resolver"))
-		first(base, &fn, version, 0);
+		first(base, &fn, version, flags);
 	if (!strcmp(route, "itself"))
 		second("cuGetProcAddress", (void **)&second, 12000, 0, NULL);
 	if (!strcmp(route, "itself") || !strcmp(route, "resolver_v2"))
-		second(base, &fn, version, 0, NULL);
+		second(base, &fn, version, flags, NULL);
 	return fn;
 }
 
-static void *function_find(const char *name)
+void *function_find(const char *name)
 {
 #define ROW(base, suffix, version, ...) { #base #suffix, #base, version, base##suffix },
 	static const struct {
@@ -66,24 +70,52 @@ static void *function_find(const char *name)
 		return dlsym(RTLD_DEFAULT, name);
 	if (!strcmp(route, "next"))
 		return dlsym(RTLD_NEXT, name);
-	return resolve(driver, row->base, row->version);
+	return resolve(driver, row->base, row->version,
+		       strstr(name, "_ptsz") ? PER_THREAD_FORM : 0);
+}
+
+size_t structure_read(const char *word, void *structure, size_t room)
+{
+	unsigned char *bytes = structure;
+	size_t size = 0;
+
+	for (word++; size < room && word[0] && word[1]; word += 2)
+		bytes[size++] = strtoul((char[]){ word[0], word[1], 0 }, NULL, 16);
+	return size;
+}
+
+struct argument {
+	uint64_t value;
+	uint64_t pointee[32];
+	size_t results; /* how much of @pointee to print */
+};
+
+static void argument_read(const char *word, struct argument *arg)
+{
+	bool result = *word == '&';
+	size_t size = sizeof(uint64_t);
+
+	word += result;
+	if (*word == 'x')
+		size = structure_read(word, arg->pointee, sizeof(arg->pointee));
+	arg->value = result || *word == 'x' ? (uintptr_t)arg->pointee : number(word);
+	arg->results = result ? size / sizeof(uint64_t) : 0;
 }
 
 /* On both processors that we support, integers and pointers are passed alike. */
 static __attribute__((no_sanitize("undefined"))) void driver_call(char **words)
 {
 	int (*fn)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t) = function_find(words[0]);
-	uint64_t args[WORDS_MAX] = { 0 }, results[WORDS_MAX] = { 0 };
-	int count = 0;
+	struct argument args[WORDS_MAX] = { 0 };
 
 	if (!fn)
 		abort();
 	for (int i = 0; words[i + 1]; i++)
-		args[i] =
-			*words[i + 1] == '&' ? (uintptr_t)&results[count++] : number(words[i + 1]);
-	printf("%d", fn(args[0], args[1], args[2], args[3], args[4]));
-	for (int i = 0; i < count; i++)
-		printf(" %" PRIu64, results[i]);
+		argument_read(words[i + 1], &args[i]);
+	printf("%d", fn(args[0].value, args[1].value, args[2].value, args[3].value, args[4].value));
+	for (const struct argument *arg = args; arg < args + WORDS_MAX; arg++)
+		for (size_t i = 0; i < arg->results; i++)
+			printf(" %" PRIu64, arg->pointee[i]);
 	putchar('\n');
 }
 
@@ -205,14 +237,21 @@ static bool command_try(const struct command *command, char **words)
 	return command->name;
 }
 
+void command_run(char **words)
+{
+	if (!command_try(commands, words) && !command_try(stress_commands, words) &&
+	    !command_try(route_commands, words) && !command_try(random_commands, words))
+		driver_call(words);
+}
+
 static void line_run(char *line)
 {
 	char *words[WORDS_MAX + 1] = { 0 }, *rest;
 
 	for (int i = 0; i < WORDS_MAX; i++)
 		words[i] = strtok_r(i ? NULL : line, " \n", &rest);
-	if (words[0] && !command_try(commands, words) && !command_try(stress_commands, words))
-		driver_call(words);
+	if (words[0])
+		command_run(words);
 	fflush(stdout);
 }
 

@@ -11,7 +11,15 @@ struct command {
 	void (*run)(char **args);
 };
 
-/* Those of actor_stress.c, up to one with no name. */
-extern const struct command stress_commands[];
+/* Those of the other files, each up to one with no name. */
+extern const struct command stress_commands[], route_commands[], random_commands[];
+
+void command_run(char **words);
 
 uint64_t number(const char *word);
+
+/* Reads a word of 'x' and hexadecimal bytes, and returns how many there were. */
+size_t structure_read(const char *word, void *structure, size_t room);
+
+/* A driver function, looked up in the way that "route" has chosen. */
+void *function_find(const char *name);

@@ -149,7 +149,9 @@ CUresult cuMemImportFromShareableHandle(CUmemHandle *handle, void *shared, int t
 	REQUIRE(handle && type == CU_HANDLE_DESCRIPTOR);
 	TRY(descriptor_read(shared, &props.location, &size));
 	REQUIRE(size);
-	return physical_new(handle, &props, size, (struct sim_usage){ .imported = size });
+	TRY(physical_new(handle, &props, size, (struct sim_usage){ .imported = size }));
+	driver_linger(sim->settings.alloc_delay_ms);
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr hint,
