@@ -377,3 +377,8 @@ void gq_client_set_holdings(struct gq_client *client, const struct gq_holding *h
 	client->held = 0;
 	holdings_post(client, 1);
 }
+
+void gq_client_add_holding(struct gq_client *client, const struct gq_gpu *gpu)
+{
+	client->holdings[client->device_count++] = (struct gq_holding){ .gpu = gpu };
+}

@@ -107,6 +107,9 @@ int gq_client_set_accounts(struct gq_client *client, struct gq_account *const *a
 void gq_client_set_holdings(struct gq_client *client, const struct gq_holding *holdings,
 			    unsigned int count, struct gq_page *page);
 
+/* One more device, on which nothing is held yet. There must be room for it. */
+void gq_client_add_holding(struct gq_client *client, const struct gq_gpu *gpu);
+
 /* Takes @client out of all accounts. */
 void gq_client_release(struct gq_client *client);
 

@@ -37,13 +37,21 @@ static void show_size(struct gq_text *cell, const json_t *row, const char *key)
 	gq_text_add(cell, "%s", gq_size_human(bytes).str);
 }
 
-static void show_words(struct gq_text *cell, const json_t *row, const char *key)
+static void show_percent(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (json_is_integer(json_object_get(row, key)))
+		gq_text_add(cell, "%" JSON_INTEGER_FORMAT "%%", field_number(row, key));
+}
+
+static void show_state(struct gq_text *cell, const json_t *row, const char *key)
 {
 	json_t *word;
 	size_t i;
 
+	if (json_is_false(json_object_get(row, "tracked")))
+		gq_text_add(cell, "untracked");
 	json_array_foreach(json_object_get(row, key), i, word)
-		gq_text_add(cell, "%s%s", i ? "," : "", json_string_value(word) ?: "?");
+		gq_text_add(cell, "%s%s", cell->len ? "," : "", json_string_value(word) ?: "?");
 }
 
 /* The limits that the LIMIT column does not show, one on each line. */
@@ -81,6 +89,7 @@ static const struct table {
 		{ "NAME", "name", show_text, SCOLS_FL_TRUNC },
 		{ "CURRENT", "current", show_size, SCOLS_FL_RIGHT },
 		{ "CAPACITY", "capacity", show_size, SCOLS_FL_RIGHT },
+		{ "BUSY", "utilization", show_percent, SCOLS_FL_RIGHT },
 	} },
 	{ "users", {
 		{ "USER", "name", show_text, 0 },
@@ -113,7 +122,7 @@ static const struct table {
 		{ "CURRENT", "current", show_size, SCOLS_FL_RIGHT },
 		{ "PEAK", "peak", show_size, SCOLS_FL_RIGHT },
 		{ "COMMAND", "command", show_text, SCOLS_FL_TRUNC },
-		{ "STATE", "flags", show_words, 0 },
+		{ "STATE", "flags", show_state, 0 },
 	} },
 	/* clang-format on */
 };

@@ -14,8 +14,8 @@
 
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
-#include "ctl/daemon/probe.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/sampler.h"
 #include "ctl/daemon/status.h"
 
 /* For look-ups that hang, after which the reply goes out with what is known. */
@@ -41,7 +41,9 @@ static bool call_waits_for(struct call *call, bool pending)
 
 static json_t *verb_status(struct call *call)
 {
-	if (call_waits_for(call, !call->user->known || config_is_busy() || probe_is_pending()))
+	bool stale = peer_awaits_sample(call->peer, sampler_period_ms() / 10, WAIT_MS);
+
+	if (call_waits_for(call, stale || users_are_unnamed() || config_is_busy()))
 		return NULL;
 	return status_build(call->user);
 }
@@ -50,7 +52,7 @@ void control_reload(void)
 {
 	config_reload();
 	users_look_up();
-	probe_start();
+	sampler_restart();
 }
 
 static json_t *verb_reload(struct call *call)

@@ -40,6 +40,25 @@ int source_add(sd_event_source **source, int fd, sd_event_io_handler_t handler, 
 	return 0;
 }
 
+int timer_add(sd_event_source **timer, sd_event_time_handler_t handler)
+{
+	int ret =
+		sd_event_add_time(gpuquotad.event, timer, CLOCK_MONOTONIC, 0, 1000, handler, NULL);
+
+	return ret < 0 ? ret : sd_event_source_set_enabled(*timer, SD_EVENT_OFF);
+}
+
+void timer_advance(sd_event_source *timer, int64_t when_ms)
+{
+	uint64_t usec = UINT64_C(1000) * when_ms, old;
+
+	if (sd_event_source_get_enabled(timer, NULL) > 0 &&
+	    sd_event_source_get_time(timer, &old) >= 0 && old <= usec)
+		return;
+	sd_event_source_set_time(timer, usec);
+	sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT);
+}
+
 int dir_make(const char *path, mode_t mode, struct gq_error *error)
 {
 	char part[PATH_MAX];

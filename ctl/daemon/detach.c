@@ -51,6 +51,7 @@ void detach_begin(void)
 	sigaddset(&handled, SIGTERM);
 	sigaddset(&handled, SIGINT);
 	sigaddset(&handled, SIGHUP);
+	sigaddset(&handled, SIGUSR1);
 	sigprocmask(SIG_SETMASK, &handled, NULL);
 
 	/* Each process costs two descriptors. */

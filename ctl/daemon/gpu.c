@@ -44,6 +44,7 @@ static struct gpu *gpu_find_or_add(const struct gq_wire_device *device)
 		return NULL;
 
 	*gpu = (struct gpu){ .books.id = gpu - gpus, .uuid = device->uuid, .index = device->index };
+	gpu->used = gpu->utilization = SAMPLE_NO_FIGURE;
 	index_settle(gpu);
 	return gpu;
 }
@@ -66,24 +67,43 @@ void gpu_put(struct gpu *gpu)
 	gpu->users--;
 }
 
-void gpus_update(const struct gq_wire_device *devices, unsigned int count)
+void gpus_outdate(void)
 {
+	for (unsigned int i = 0; i < gpu_count; i++) {
+		gpus[i].listed = false;
+		gpus[i].used = gpus[i].utilization = SAMPLE_NO_FIGURE;
+	}
+}
+
+bool gpus_update(const struct sample *sample)
+{
+	bool resized = false;
+
+	gpus_outdate();
 	for (unsigned int i = 0; i < gpu_count; i++)
 		gpus[i].from_nvml = false;
 
-	for (unsigned int i = 0; i < count; i++) {
-		struct gpu *gpu = gpu_find_or_add(&devices[i]);
+	for (unsigned int i = 0; i < sample->gpu_count; i++) {
+		const struct sample_gpu *seen = &sample->gpus[i];
+		struct gpu *gpu = seen->described ? gpu_find_or_add(&seen->device) : NULL;
+		uint64_t capacity;
 
 		if (!gpu)
 			continue;
-		gpu_describe(gpu, &devices[i]);
-		gpu->index = devices[i].index;
+		capacity = gpu->books.capacity;
+		gpu_describe(gpu, &seen->device);
+		resized |= gpu->books.capacity != capacity;
+		gpu->index = seen->device.index;
 		gpu->from_nvml = true;
+		gpu->listed = !seen->mig && !seen->fault;
+		gpu->used = seen->used;
+		gpu->utilization = seen->utilization;
 	}
 
 	for (unsigned int i = 0; i < gpu_count; i++)
 		if (!gpus[i].from_nvml)
 			index_settle(&gpus[i]);
+	return resized;
 }
 
 unsigned int gpus_list(struct gpu *sorted[GQ_GPUS_MAX])

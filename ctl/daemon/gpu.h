@@ -2,8 +2,7 @@
 /* The GPUs that the daemon knows, by UUID. What NVML says of one overrides what a shim says. */
 #pragma once
 
-#include "core/ledger.h"
-#include "core/wire.h"
+#include "ctl/daemon/sample.h"
 
 struct gpu {
 	struct gq_gpu books;
@@ -12,6 +11,13 @@ struct gpu {
 	char name[GQ_GPU_NAME_SIZE];
 	bool from_nvml;
 	unsigned int users;
+
+	/* By the last sample: */
+	bool listed;                /* it has this GPU's processes */
+	uint64_t used, utilization; /* or SAMPLE_NO_FIGURE */
+
+	bool context_known;
+	uint64_t context_cost; /* the lowest that was measured */
 };
 
 static inline struct gpu *gpu_of(const struct gq_holding *holding)
@@ -23,8 +29,11 @@ static inline struct gpu *gpu_of(const struct gq_holding *holding)
 struct gpu *gpu_get(const struct gq_wire_device *device);
 void gpu_put(struct gpu *gpu);
 
-/* Takes over NVML's list. */
-void gpus_update(const struct gq_wire_device *devices, unsigned int count);
+/* Takes over what NVML says. Returns whether a GPU's size has changed. */
+bool gpus_update(const struct sample *sample);
+
+/* Forgets the figures that are only good while they are fresh. */
+void gpus_outdate(void);
 
 /* Fills @sorted, by index, and returns how many there are. */
 unsigned int gpus_list(struct gpu *sorted[GQ_GPUS_MAX]);

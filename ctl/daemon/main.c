@@ -12,10 +12,10 @@
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/detach.h"
 #include "ctl/daemon/listener.h"
-#include "ctl/daemon/probe.h"
+
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/restore.h"
-#include "ctl/daemon/sample.h"
+#include "ctl/daemon/sampler.h"
 #include "ctl/daemon/watch.h"
 #include "ctl/daemon/work.h"
 
@@ -33,7 +33,8 @@ static const char help[] =
 	"  --state-dir DIR  default: ~/.local/state/gpuquota, or " GQ_SYSTEM_STATE "\n"
 	"  -h, --help       -V, --version\n"
 	"\n"
-	"SIGHUP reloads the policy. Example:\n"
+	"SIGHUP reloads the policy. SIGUSR1 lets go of the GPUs for a minute, so that\n"
+	"one can be reset. Example:\n"
 	"  sudo gpuquotad --policy /etc/gpuquota/policy.ini\n";
 
 struct options {
@@ -108,7 +109,7 @@ static int site_choose(struct options options, struct gq_error *error)
 
 static bool is_idle(void)
 {
-	if (peers_were_seen() || !list_empty(&processes) || jobs_are_running())
+	if (peers_were_seen() || processes_are_tracked() || jobs_are_running())
 		busy_at = gq_now_ms();
 	return gq_now_ms() - busy_at >= IDLE_MS;
 }
@@ -118,7 +119,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	lives_tick();
 	processes_tick();
 	jobs_tick();
-	probe_tick();
+	sampler_tick();
 	watch_tick();
 	listener_tick();
 	peers_wake();
@@ -136,15 +137,18 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 
 static int signalled(sd_event_source *source, const struct signalfd_siginfo *info, void *arg)
 {
-	if (info->ssi_signo != SIGHUP)
+	if (info->ssi_signo == SIGHUP)
+		control_reload();
+	else if (info->ssi_signo == SIGUSR1)
+		sampler_pause();
+	else
 		return sd_event_exit(gpuquotad.event, EXIT_SUCCESS);
-	control_reload();
 	return 0;
 }
 
 static int loop_init(struct gq_error *error)
 {
-	static const int signals[] = { SIGTERM, SIGINT, SIGHUP };
+	static const int signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR1 };
 	int ret = sd_event_default(&gpuquotad.event);
 
 	for (size_t i = 0; ret >= 0 && i < ARRAY_SIZE(signals); i++)
@@ -153,7 +157,7 @@ static int loop_init(struct gq_error *error)
 		ret = sd_event_add_time(gpuquotad.event, NULL, CLOCK_MONOTONIC, 0, 10000, tick,
 					NULL);
 	if (ret >= 0)
-		ret = peers_init() ?: works_init();
+		ret = peers_init() ?: works_init() ?: sampler_init();
 	return ret ? gq_fail(error, ret, "cannot set up the event loop: %s", strerror(-ret)) : 0;
 }
 
@@ -168,7 +172,7 @@ static int start(const struct options *options, struct gq_error *error)
 	detach_folder();
 
 	busy_at = gpuquotad.started_at = gq_now_ms();
-	probe_start();
+	sampler_restart();
 	config_init();
 	roster_open(restore);
 	ret = listener_open(error);
@@ -182,7 +186,7 @@ static int start(const struct options *options, struct gq_error *error)
 /* Processes that are still running keep their records, for the next daemon. */
 static void stop(void)
 {
-	bool for_good = gpuquotad.personal && list_empty(&processes) && list_empty(&jobs);
+	bool for_good = gpuquotad.personal && !processes_are_tracked() && list_empty(&jobs);
 
 	jobs_tick();
 	if (for_good && !listener_is_superseded())

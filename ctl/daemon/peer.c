@@ -10,15 +10,17 @@
 #include "ctl/daemon/control.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/sampler.h"
 #include "ctl/daemon/serve.h"
 
 static struct list parked = LIST_INIT(parked);
-static sd_event_source *waker;
+static sd_event_source *waker, *alarm_clock;
 static size_t peer_count;
 static bool peer_left;
 
 static void peer_unpark(struct peer *peer)
 {
+	peer->ticket = 0;
 	if (!peer->parked)
 		return;
 	list_del(&peer->parked_node);
@@ -106,6 +108,17 @@ int64_t peer_waited_ms(const struct peer *peer)
 	return peer->parked ? gq_now_ms() - peer->parked_at : -1;
 }
 
+bool peer_awaits_sample(struct peer *peer, int64_t gap_ms, int64_t patience_ms)
+{
+	int64_t left = patience_ms - (peer->parked ? peer_waited_ms(peer) : 0);
+
+	peer->ticket = peer->ticket ?: sampler_want(gap_ms);
+	if (left <= 0 || !sampler_is_coming(peer->ticket))
+		return false;
+	timer_advance(alarm_clock, gq_now_ms() + left);
+	return true;
+}
+
 bool peer_is_served(const struct peer *peer)
 {
 	return gpuquotad.serves_all || peer->cred.uid == geteuid();
@@ -128,11 +141,16 @@ static int parked_retry(sd_event_source *source, void *arg)
 	return 0;
 }
 
+static int alarm_rang(sd_event_source *source, uint64_t usec, void *arg)
+{
+	return parked_retry(source, arg);
+}
+
 int peers_init(void)
 {
 	int ret = sd_event_add_defer(gpuquotad.event, &waker, parked_retry, NULL);
 
-	return ret < 0 ? ret : 0;
+	return ret < 0 ? ret : timer_add(&alarm_clock, alarm_rang);
 }
 
 bool peers_were_seen(void)

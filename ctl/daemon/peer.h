@@ -27,6 +27,7 @@ struct peer {
 	union packet *parked; /* the request that is put off */
 	size_t parked_len;
 	int64_t parked_at;
+	uint64_t ticket; /* of the sample that it waits for */
 };
 
 /* What a handler of requests returns, besides -errno, which also closes the connection. */
@@ -43,6 +44,13 @@ int peer_send(struct peer *peer, const void *buf, size_t len, int passed_fd);
 
 /* For how long the request being handled has been put off; -1 the first time round. */
 int64_t peer_waited_ms(const struct peer *peer);
+
+/**
+ * peer_awaits_sample() - whether to park the request being handled until NVML has been asked anew
+ * @gap_ms: as for sampler_want()
+ * @patience_ms: the longest that the request is put off for this, to the millisecond
+ */
+bool peer_awaits_sample(struct peer *peer, int64_t gap_ms, int64_t patience_ms);
 
 bool peer_is_served(const struct peer *peer);
 

@@ -5,80 +5,68 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "ctl/daemon/daemon.h"
-#include "ctl/daemon/gpu.h"
-#include "ctl/daemon/peer.h"
-#include "ctl/daemon/process.h"
-#include "ctl/daemon/sample.h"
 
-/* Nobody waits for longer. But without persistence mode, waking eight GPUs honestly takes more. */
-#define SLOW_MS 2000
-#define HUNG_MS 60000
+/* One that is stuck in the driver survives SIGKILL. With this many, another would do no better. */
+#define CHILDREN_MAX 4
+#define FAREWELL_MS 1000
+
+struct child {
+	sd_event_source *source; /* on its socket, for as long as it lives */
+	pid_t pid;
+	int64_t kill_at; /* once it is sent away */
+};
 
 static struct {
-	sd_event_source *source; /* on the child's stdout, for as long as the child lives */
-	pid_t child;
-	int64_t begun_at;
+	struct child children[CHILDREN_MAX], *current;
+	void (*done)(const struct sample *sample); /* while an answer is owed */
 	size_t received;
-	struct sample incoming, last;
-	struct gq_error warning;
+	struct sample sample;
 } probe;
 
-static void probe_failed(const char *cause)
+static void answer_deliver(void)
 {
-	bool news = !*probe.warning.text;
+	void (*done)(const struct sample *sample) = probe.done;
 
-	probe.last.pid_count = 0;
-	gq_fail(&probe.warning, 0,
-		"NVML is not available, so GPUs are listed as programs report them: %s", cause);
-	if (news)
-		log_line("%s", probe.warning.text);
-	peers_wake();
+	probe.done = NULL;
+	if (done)
+		done(&probe.sample);
 }
 
-static void sample_accept(void)
+static void child_ended(struct child *child)
 {
-	if (*probe.incoming.error.text) {
-		probe_failed(probe.incoming.error.text);
+	child->source = sd_event_source_unref(child->source);
+	if (child != probe.current)
 		return;
-	}
-	probe.last = probe.incoming;
-	probe.warning.text[0] = '\0';
-	gpus_update(probe.last.gpus, probe.last.gpu_count);
-	/* A percentage may now be of another size. */
-	processes_apply_policy(NULL);
-	peers_wake();
+	probe.current = NULL;
+	gq_fail(&probe.sample.error, 0, "it crashed");
+	answer_deliver();
 }
 
-static bool sample_is_whole(void)
+static int child_readable(sd_event_source *source, int fd, uint32_t events, void *arg)
 {
-	return probe.received == sizeof(probe.incoming);
-}
-
-static int probe_readable(sd_event_source *source, int fd, uint32_t events, void *arg)
-{
-	size_t room = sizeof(probe.incoming) - probe.received;
-	char extra;
-	ssize_t len = room ? read(fd, (char *)&probe.incoming + probe.received, room) :
-			     read(fd, &extra, 1);
+	char unwanted[4096];
+	bool wanted = arg == probe.current && probe.done;
+	ssize_t len = wanted ? read(fd, (char *)&probe.sample + probe.received,
+				    sizeof(probe.sample) - probe.received) :
+			       read(fd, unwanted, sizeof(unwanted));
 
 	if (len <= 0) {
-		probe.source = sd_event_source_unref(source);
-		if (room)
-			probe_failed("it crashed or hung");
-	} else if (room) {
+		child_ended(arg);
+	} else if (wanted) {
+		/* Until the new count has come the old one stands, and no size is that small. */
 		probe.received += len;
-		if (sample_is_whole())
-			sample_accept();
+		if (probe.received >= sample_size(&probe.sample))
+			answer_deliver();
 	}
 	return 0;
 }
 
 /* SIGCHLD is ignored, so the child needs no reaping. */
-static int child_spawn(int out)
+static int child_spawn(pid_t *pid, int socket)
 {
 	char *argv[] = { program_invocation_name, (char *)SAMPLE_OPTION, NULL };
 	posix_spawn_file_actions_t actions;
@@ -92,73 +80,65 @@ static int child_spawn(int out)
 	posix_spawnattr_setflags(&attr, POSIX_SPAWN_SETSIGMASK);
 	posix_spawn_file_actions_init(&actions);
 
-	ret = posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
+	ret = posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
 	/* A personal daemon's stderr is a pipe, whose end its starter is waiting for. */
 	if (!ret && gpuquotad.personal)
 		ret = posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null",
 						       O_WRONLY, 0);
 	/* Not our path, where an upgrade may have put a binary with another struct sample. */
-	ret = ret ?: posix_spawn(&probe.child, "/proc/self/exe", &actions, &attr, argv, environ);
+	ret = ret ?: posix_spawn(pid, "/proc/self/exe", &actions, &attr, argv, environ);
 
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attr);
 	return -ret;
 }
 
-void probe_start(void)
+static int child_start(void)
 {
+	struct child *child = probe.children;
 	int ends[2], ret;
 
-	if (probe.source)
-		return;
-	probe.begun_at = gq_now_ms();
-	probe.received = 0;
-	if (pipe2(ends, O_CLOEXEC)) {
-		probe_failed(strerror(errno));
-		return;
-	}
-	ret = source_add(&probe.source, ends[0], probe_readable, NULL) ?: child_spawn(ends[1]);
+	while (child->source)
+		if (++child == probe.children + CHILDREN_MAX)
+			return -EBUSY;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return -errno;
+	ret = source_add(&child->source, ends[0], child_readable, child);
+	ret = ret ?: child_spawn(&child->pid, ends[1]);
 	close(ends[1]);
-	if (ret) {
-		probe.source = sd_event_source_unref(probe.source);
-		probe_failed(strerror(-ret));
-	}
+	if (ret)
+		child->source = sd_event_source_unref(child->source);
+	else
+		probe.current = child;
+	return ret;
 }
 
-static bool probe_is_unanswered(void)
+int probe_ask(void (*done)(const struct sample *sample))
 {
-	return probe.source && !sample_is_whole();
+	int ret = probe.current ? 0 : child_start();
+
+	ret = ret ?: gq_send(sd_event_source_get_io_fd(probe.current->source), "?", 1, -1);
+	if (ret)
+		return ret;
+	probe.received = 0;
+	probe.done = done;
+	return 0;
 }
 
-bool probe_is_pending(void)
+void probe_release(void)
 {
-	return probe_is_unanswered() && gq_now_ms() - probe.begun_at < SLOW_MS;
-}
-
-enum probe_answer probe_lists(pid_t pid, int64_t since)
-{
-	if (probe.begun_at < since)
-		probe_start();
-	if (probe.source && gq_now_ms() - probe.begun_at < SLOW_MS)
-		return PROBE_PENDING;
-
-	/* If NVML is slow, its last list is the best that we have. */
-	for (unsigned int i = 0; i < probe.last.pid_count; i++)
-		if (probe.last.pids[i] == pid)
-			return PROBE_LISTED;
-	return PROBE_UNLISTED;
-}
-
-const char *probe_warning(void)
-{
-	if (probe_is_unanswered() && !probe_is_pending())
-		return "NVML is not answering, so GPUs are listed as last known";
-	return *probe.warning.text ? probe.warning.text : NULL;
+	if (!probe.current)
+		return;
+	shutdown(sd_event_source_get_io_fd(probe.current->source), SHUT_WR);
+	probe.current->kill_at = gq_now_ms() + FAREWELL_MS;
+	probe.current = NULL;
+	probe.done = NULL;
 }
 
 void probe_tick(void)
 {
-	/* Its end of the pipe is open, so the pid is still the child's. */
-	if (probe.source && gq_now_ms() - probe.begun_at >= HUNG_MS)
-		kill(probe.child, SIGKILL);
+	/* Its end of the socket is open, so the pid is still the child's. */
+	for (struct child *child = probe.children; child < probe.children + CHILDREN_MAX; child++)
+		if (child->source && child != probe.current && gq_now_ms() >= child->kill_at)
+			kill(child->pid, SIGKILL);
 }

@@ -10,12 +10,10 @@
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/peer.h"
-#include "ctl/daemon/probe.h"
+#include "ctl/daemon/sampler.h"
 
 /* A live shim is back well within this. */
 #define REJOIN_MS 2000
-/* How often NVML is asked about a process that it lists and that stays away. */
-#define RECHECK_MS 10000
 
 struct list processes = LIST_INIT(processes);
 static void *by_life; /* a tsearch() tree of their struct life */
@@ -51,13 +49,14 @@ static void grant_record(struct gq_client *client, unsigned int device)
 {
 	struct process *process = container_of(client, struct process, client);
 	const struct gq_holding *holding = &client->holdings[device];
+	uint64_t bytes = holding->granted + holding->overhead;
 	struct roster_record record;
 
 	if (process->grant_cells[device]) {
-		roster_at(process->grant_cells[device])->bytes = holding->granted;
-	} else if (holding->granted) {
+		roster_at(process->grant_cells[device])->bytes = bytes;
+	} else if (bytes && process->tracked) {
 		record = record_of(process, ROSTER_GRANT);
-		record.bytes = holding->granted;
+		record.bytes = bytes;
 		record.gpu_uuid = gpu_of(holding)->uuid;
 		record.gpu_index = gpu_of(holding)->index;
 		record.gpu_capacity = holding->gpu->capacity;
@@ -113,6 +112,10 @@ static void process_enforce(struct process *process)
 		flags |= GQ_PAGE_DENY;
 	if (config_is_unusable())
 		flags |= GQ_PAGE_NO_POLICY;
+	if (process->user->unified == GQ_UNIFIED_IGNORE)
+		flags |= GQ_PAGE_UNIFIED_IGNORE;
+	if (process->user->unified == GQ_UNIFIED_DENY)
+		flags |= GQ_PAGE_UNIFIED_DENY;
 	if (process->client.page)
 		gq_poke(process->client.page->flags, flags);
 	gq_client_enforce(&process->client);
@@ -142,7 +145,7 @@ static int holdings_make(struct gq_holding *holdings, const struct gq_wire_devic
 	uint64_t total = 0;
 
 	for (unsigned int i = 0; i < count; i++)
-		total = add_ceil(total, devices[i].charged);
+		total = add_ceil(total, add_ceil(devices[i].charged, devices[i].overhead));
 	if (total > GQ_CLIENT_BYTES_MAX)
 		return -ERANGE;
 
@@ -153,7 +156,8 @@ static int holdings_make(struct gq_holding *holdings, const struct gq_wire_devic
 			gpus_put(holdings, i);
 			return -ENOSPC;
 		}
-		holdings[i] = (struct gq_holding){ &gpu->books, devices[i].charged };
+		holdings[i] =
+			(struct gq_holding){ &gpu->books, devices[i].charged, devices[i].overhead };
 	}
 	return 0;
 }
@@ -192,11 +196,28 @@ int process_set_holdings(struct process *process, const struct gq_wire_device *d
 	if (ret)
 		return ret;
 	holdings_replace(process, holdings, count, page);
+	meter_reset(&process->meter, devices, count);
 	process_enforce(process);
 	return 0;
 }
 
-static void process_end(struct process *process)
+/* A program can draw on a GPU that CUDA does not show it. The shim never names such a holding. */
+int process_holding_on(struct process *process, const struct gq_wire_device *device)
+{
+	struct gq_client *client = &process->client;
+	struct gpu *gpu;
+
+	for (unsigned int i = 0; i < client->device_count; i++)
+		if (gq_uuid_equal(&gpu_of(&client->holdings[i])->uuid, &device->uuid))
+			return (int)i;
+	gpu = client->device_count < GQ_DEVICES_MAX ? gpu_get(device) : NULL;
+	if (!gpu)
+		return -ENOSPC;
+	gq_client_add_holding(client, &gpu->books);
+	return (int)client->device_count - 1;
+}
+
+void process_end(struct process *process)
 {
 	static const struct gq_holding none;
 
@@ -221,7 +242,6 @@ int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
 		struct process **added)
 {
 	struct process *process = calloc(1, sizeof(*process));
-	struct roster_record record;
 	int ret;
 
 	if (!process)
@@ -241,10 +261,17 @@ int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
 		process_end(process);
 		return ret;
 	}
-	record = record_of(process, ROSTER_PROCESS);
-	process->cell = roster_add(&record);
 	*added = process;
 	return 0;
+}
+
+void process_track(struct process *process)
+{
+	struct roster_record record = record_of(process, ROSTER_PROCESS);
+
+	if (!process->tracked)
+		process->cell = roster_add(&record);
+	process->tracked = true;
 }
 
 void process_disconnect(struct process *process)
@@ -256,26 +283,23 @@ void process_disconnect(struct process *process)
 
 bool process_is_unconfirmed(const struct process *process)
 {
-	return !process->peer && gq_now_ms() - process->lost_at < REJOIN_MS + 2 * PARK_MS;
+	return process->tracked && !process->peer &&
+	       gq_now_ms() - process->lost_at < REJOIN_MS + 2 * PARK_MS;
 }
 
-/* Whether a disconnected process has to be taken for one that no longer uses a GPU. */
-static bool process_has_left(struct process *process, int64_t now)
+bool process_is_overdue(const struct process *process, int64_t when)
 {
-	struct task_stat stat;
-	enum probe_answer answer;
+	return process->tracked && !process->peer && when >= process->excused_until;
+}
 
-	/* A stopped process cannot rejoin, and NVML may not be there to speak for it. */
-	task_stat(process->life.pid, &stat);
-	if (task_is_stopped(&stat))
-		process->excused_until = now + REJOIN_MS;
-	if (now < process->excused_until)
-		return false;
+bool processes_are_tracked(void)
+{
+	struct process *process;
 
-	answer = probe_lists(process->life.pid, process->excused_until);
-	if (answer == PROBE_LISTED)
-		process->excused_until = now + RECHECK_MS;
-	return answer == PROBE_UNLISTED;
+	list_for_each(process, &processes, node)
+		if (process->tracked)
+			break;
+	return process;
 }
 
 void processes_tick(void)
@@ -283,7 +307,18 @@ void processes_tick(void)
 	struct process *process, *next;
 	int64_t now = gq_now_ms();
 
-	list_for_each_safe(process, next, &processes, node)
-		if (!process->peer && process_has_left(process, now))
+	list_for_each_safe(process, next, &processes, node) {
+		struct task_stat stat;
+
+		if (!process->tracked || process->peer)
+			continue;
+		/* A stopped process cannot rejoin, and NVML may not be there to speak for it. */
+		task_stat(process->life.pid, &stat);
+		if (task_is_stopped(&stat))
+			process->excused_until = now + REJOIN_MS;
+
+		/* It is best ended by a sample, which charges what is left in the same step. */
+		if (process_is_overdue(process, now) && !sampler_is_coming(sampler_want(0)))
 			process_end(process);
+	}
 }

@@ -1,25 +1,32 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The processes in the books. End of file releases nothing, since programs close descriptors that
- * they do not own. An entry ends at death. It is replaced by a new join from the same process. And
- * it ends when it has been disconnected for 2 s and nothing speaks for it, as after an exec().
+ * The processes in the books. A *tracked* one has joined. End of file releases nothing, since
+ * programs close descriptors that they do not own. Its entry ends at death. It is replaced by a new
+ * join from the same process. And it ends when it has been disconnected for 2 s, as after an
+ * exec(); whatever NVML still shows then counts as untracked.
+ *
+ * An *untracked* one is known from NVML alone. All that it holds is overhead, and the roster does
+ * not have it.
  */
 #pragma once
 
 #include "ctl/daemon/gpu.h"
 #include "ctl/daemon/job.h"
+#include "ctl/daemon/measure.h"
 
 struct process {
 	struct list node;
 	struct gq_client client;
 	struct life life;
 	struct user *user;
-	struct job *job;       /* the innermost, or NULL */
+	struct job *job; /* the innermost, or NULL */
+	bool tracked;
 	uint64_t cap;          /* of the job that it believes to be in */
 	struct peer *peer;     /* NULL while it is disconnected */
 	int64_t lost_at;       /* when that began */
-	int64_t excused_until; /* and when we next ask whether it still holds anything */
+	int64_t excused_until; /* and until when its figures stand all the same */
 	uint64_t asked;        /* a bit for each device on which it has wanted memory */
+	struct meter meter;
 	uint32_t cell;
 	uint32_t grant_cells[GQ_DEVICES_MAX];
 };
@@ -29,12 +36,16 @@ extern struct list processes;
 struct process *process_find(pid_t pid, uint64_t start);
 
 /**
- * process_add() - a disconnected entry that holds nothing
+ * process_add() - an untracked entry that holds nothing
  *
  * Returns 0, -ESRCH if the process is dead, or -ENOMEM.
  */
 int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
 		struct process **process);
+
+/* Makes it a tracked one, though disconnected. */
+void process_track(struct process *process);
+void process_end(struct process *process);
 
 /* Returns 0 or -ENOMEM. */
 int process_set_user(struct process *process, struct user *user);
@@ -48,10 +59,18 @@ int process_set_user(struct process *process, struct user *user);
 int process_set_holdings(struct process *process, const struct gq_wire_device *devices,
 			 unsigned int count, struct gq_page *page);
 
+/* The number of its holding on @device, added if need be; or -ENOSPC. */
+int process_holding_on(struct process *process, const struct gq_wire_device *device);
+
 void process_disconnect(struct process *process);
 
 /* Whether its figures are in doubt, and the doubt is young enough to be settled soon. */
 bool process_is_unconfirmed(const struct process *process);
+
+/* Whether it is tracked, and had stayed away for too long by @when. */
+bool process_is_overdue(const struct process *process, int64_t when);
+
+bool processes_are_tracked(void);
 
 /* Puts @user's processes, or everyone's, in the right accounts and under the right limits. */
 void processes_apply_policy(const struct user *user);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* A restored process is charged its whole recorded grant, stock included, until it rejoins. */
+/* A restored process is charged its whole recorded grant, stock and overhead included, until it
+ * rejoins. */
 #include "ctl/daemon/restore.h"
 
 #include "ctl/daemon/process.h"
@@ -9,8 +10,9 @@ static void process_restore(const struct roster_record *record)
 	struct user *user = user_get(record->uid);
 	struct process *process;
 
-	if (user && !process_find(record->pid, record->start))
-		process_add(record->pid, record->start, user, job_by_id(record->job), &process);
+	if (user && !process_find(record->pid, record->start) &&
+	    !process_add(record->pid, record->start, user, job_by_id(record->job), &process))
+		process_track(process);
 }
 
 static void grant_restore(const struct roster_record *record)

@@ -30,7 +30,7 @@ struct roster_record {
 	uint32_t uid;
 	int32_t gpu_index;
 	uint64_t job;   /* a job's own id, a process's innermost job, or 0 */
-	uint64_t bytes; /* granted, or a job's cap */
+	uint64_t bytes; /* granted with overhead, or a job's cap */
 	union {
 		struct {
 			struct gq_uuid gpu_uuid;

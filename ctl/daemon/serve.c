@@ -8,12 +8,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/refusal.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/lastgood.h"
-#include "ctl/daemon/probe.h"
-#include "ctl/daemon/process.h"
+#include "ctl/daemon/refuse.h"
+#include "ctl/daemon/sampler.h"
 
 static int reply_send(struct peer *peer, const struct gq_reply *reply, int passed_fd)
 {
@@ -42,7 +41,7 @@ static int reply_failure(struct peer *peer, const char *cause)
 static bool is_settling(void)
 {
 	return gq_now_ms() - gpuquotad.started_at < PARK_MS &&
-	       (probe_is_pending() || users_are_looking() || last_good_is_pending());
+	       (sampler_is_coming(SAMPLE_FIRST) || users_are_looking() || last_good_is_pending());
 }
 
 /* Returns a descriptor. Sealed, or the owner could shrink it and kill us with SIGBUS. */
@@ -112,6 +111,7 @@ static int process_of(const struct peer *peer, uint64_t cap, struct process **pr
 	ret = *process ? 0 : process_add(pid, stat.start, user, job_of_pid(pid), process);
 	if (ret)
 		return ret;
+	process_track(*process);
 	(*process)->cap = cap;
 	return process_set_user(*process, user);
 }
@@ -136,132 +136,90 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	process->peer = peer;
 	peer->process = process;
 	peer->page = NULL;
+	sampler_want(0);
 	gq_account_observe(&process->user->account);
 	gq_format(reply.text, sizeof(reply.text), "%s", gpuquotad.site.policy);
 	return reply_send(peer, &reply, -1);
 }
 
-static struct process *member_process(const struct gq_member *member)
+/* Answers a request that the ledger has turned down with @ret. */
+static int serve_denial(struct peer *peer, const struct gq_request *request, uint64_t bytes,
+			int ret, const struct gq_verdict *verdict)
 {
-	return container_of(member->client, struct process, client);
-}
-
-static const struct gq_gpu *verdict_gpu(const struct gq_verdict *verdict, const struct gq_gpu *gpu)
-{
-	return verdict->limit.per_gpu ? gpu : GQ_ALL_GPUS;
-}
-
-/* Whether the request would fit but for processes that are dying, or about to rejoin. */
-static bool refusal_is_doubtful(const struct gq_verdict *verdict, const struct gq_gpu *gpu,
-				uint64_t bytes)
-{
-	const struct gq_member *member;
-	uint64_t doubtful = 0;
-
-	list_for_each(member, &verdict->account->members, node)
-		if (process_is_unconfirmed(member_process(member)))
-			doubtful += gq_client_current(member->client, verdict_gpu(verdict, gpu));
-	return doubtful && bytes <= sub_floor(verdict->limit.max + doubtful, verdict->used);
-}
-
-static const char *account_name(const struct gq_verdict *verdict)
-{
-	switch (verdict->limit.scope) {
-	case GQ_SCOPE_JOB:
-		return container_of(verdict->account, struct job, account)->name;
-	case GQ_SCOPE_USER:
-		return container_of(verdict->account, struct user, account)->name;
-	case GQ_SCOPE_GROUP:
-		return container_of(verdict->account, struct group, account)->name;
-	default:
-		return NULL;
-	}
-}
-
-static void refusal_explain(struct gq_refusal *refusal, const struct process *process,
-			    const struct gq_verdict *verdict)
-{
-	const struct gq_gpu *gpu =
-		verdict_gpu(verdict, process->client.holdings[refusal->ordinal].gpu);
-	const struct gq_member *member;
-
-	refusal->limit = verdict->limit;
-	refusal->name = verdict->account == &process->client.self ? NULL : account_name(verdict);
-	refusal->used = verdict->used;
-	refusal->own = gq_client_current(&process->client, gpu);
-
-	list_for_each(member, &verdict->account->members, node) {
-		const struct process *other = member_process(member);
-		uint64_t bytes = other == process ? 0 : gq_client_current(member->client, gpu);
-		struct gq_holder *holder = bytes ? gq_refusal_add_holder(refusal, bytes) : NULL;
-
-		if (!holder)
-			continue;
-		holder->pid = other->life.pid;
-		holder->user = other->user == process->user ? NULL : other->user->name;
-	}
-	for (size_t i = 0; i < min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS); i++) {
-		struct task_stat stat;
-
-		task_stat(refusal->holders[i].pid, &stat);
-		memcpy(refusal->holders[i].command, stat.command, sizeof(stat.command));
-	}
-}
-
-/* Without @verdict, the cause is that there is no policy. */
-static int reply_refusal(struct peer *peer, const struct gq_request *request,
-			 const struct gq_verdict *verdict)
-{
-	struct gq_client *client = &peer->process->client;
 	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
-	struct gq_text text = gq_text_on(reply.text, sizeof(reply.text));
-	struct gq_refusal refusal = {
-		.requested = request->bytes,
-		.index = gpu_of(&client->holdings[request->device])->index,
-		.ordinal = request->device,
-		.policy = gpuquotad.site.policy,
-		.contact = gq_policy_contact(config_policy()),
-	};
 
-	if (verdict) {
-		refusal_explain(&refusal, peer->process, verdict);
-		gq_refusal_print(&refusal, &text);
-	} else {
-		gq_refusal_print_no_policy(&refusal, config_error(), &text);
-	}
-
-	/* Frameworks probe by failing: log the first and count the rest. */
-	if (!client->self.refusals)
-		log_line("pid %d of %s: %.*s", peer->cred.pid, peer->process->user->name,
-			 (int)strcspn(reply.text, "\n"), reply.text);
-	for (size_t i = 0; i < client->member_count; i++)
-		client->members[i].account->refusals++;
+	/* Unless a rule objects, no card is that large: the same plain error as the driver's. */
+	if (ret != -EDQUOT || request->manner != GQ_ASK)
+		return reply_send(peer, &reply, -1);
+	if (refusal_must_wait(peer, request->device, bytes, verdict))
+		return PEER_PARK;
+	refuse_by_limit(peer->process, request, bytes, verdict, &reply);
 	return reply_send(peer, &reply, -1);
 }
 
 static int serve_charge(struct peer *peer, const struct gq_request *request)
 {
-	static const struct gq_reply impossible = { .status = GQ_REPLY_REFUSED };
+	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
 	struct process *process = peer->process;
-	const struct gq_gpu *gpu = process->client.holdings[request->device].gpu;
+	struct gq_client *client = &process->client;
 	struct gq_verdict verdict;
 	int ret;
 
 	process->asked |= UINT64_C(1) << request->device;
-	if (config_is_unusable())
-		return reply_refusal(peer, request, NULL);
-
-	ret = gq_client_charge(&process->client, request->device, request->bytes, &verdict);
-	if (!ret) {
-		gq_account_observe(&process->user->account);
-		return reply_ok(peer, 0, -1);
+	if (config_is_unusable() && request->manner != GQ_TELL) {
+		if (request->manner == GQ_ASK)
+			refuse_without_policy(process, request, &reply);
+		return reply_send(peer, &reply, -1);
 	}
-	/* No rule objects, but no card is that large: the same plain error as the driver's. */
-	if (ret != -EDQUOT)
-		return reply_send(peer, &impossible, -1);
-	if (peer_waited_ms(peer) < PARK_MS && refusal_is_doubtful(&verdict, gpu, request->bytes))
-		return PEER_PARK;
-	return reply_refusal(peer, request, &verdict);
+
+	if (request->manner == GQ_TELL) {
+		ret = gq_client_force(client, request->device, request->bytes);
+		gq_client_enforce(client);
+	} else {
+		ret = gq_client_charge(client, request->device, request->bytes, &verdict);
+	}
+	if (ret)
+		return serve_denial(peer, request, request->bytes, ret, &verdict);
+	gq_account_observe(&process->user->account);
+	return reply_ok(peer, 0, -1);
+}
+
+static int serve_managed(struct peer *peer, const struct gq_request *request)
+{
+	struct gq_reply reply = { .status = GQ_REPLY_OK };
+
+	if (peer->process->user->unified == GQ_UNIFIED_DENY)
+		refuse_managed(peer->process, request, &reply);
+	return reply_send(peer, &reply, -1);
+}
+
+static int serve_context_begin(struct peer *peer, const struct gq_request *request)
+{
+	struct gq_verdict verdict;
+	uint64_t cost;
+	int ret = measure_context_begin(peer->process, request->device, &cost, &verdict);
+
+	return ret ? serve_denial(peer, request, cost, ret, &verdict) : reply_ok(peer, cost, -1);
+}
+
+/* The reply waits for a sample, so that the program's first look at its free memory is right. */
+static int serve_context_made(struct peer *peer, const struct gq_request *request)
+{
+	if (!peer->parked && !measure_context_made(peer->process, request->device))
+		return reply_ok(peer, 0, -1);
+	return peer_awaits_sample(peer, 0, SAMPLE_WAIT_MS) ? PEER_PARK : reply_ok(peer, 0, -1);
+}
+
+static int serve_context_failed(struct peer *peer, const struct gq_request *request)
+{
+	measure_context_failed(peer->process, request->device, request->bytes);
+	return reply_ok(peer, 0, -1);
+}
+
+static int serve_context_gone(struct peer *peer, const struct gq_request *request)
+{
+	measure_context_gone(peer->process, request->device);
+	return reply_ok(peer, 0, -1);
 }
 
 static int serve_room(struct peer *peer, const struct gq_request *request)
@@ -271,25 +229,31 @@ static int serve_room(struct peer *peer, const struct gq_request *request)
 	return reply_ok(peer, config_is_unusable() ? 0 : room, -1);
 }
 
+/* The requests of a process that has joined, about one of its devices. */
+static int (*const handlers[])(struct peer *peer, const struct gq_request *request) = {
+	[GQ_REQUEST_CHARGE] = serve_charge,
+	[GQ_REQUEST_ROOM] = serve_room,
+	[GQ_REQUEST_MANAGED] = serve_managed,
+	[GQ_REQUEST_CONTEXT_BEGIN] = serve_context_begin,
+	[GQ_REQUEST_CONTEXT_MADE] = serve_context_made,
+	[GQ_REQUEST_CONTEXT_FAILED] = serve_context_failed,
+	[GQ_REQUEST_CONTEXT_GONE] = serve_context_gone,
+};
+
 int serve(struct peer *peer, const union packet *packet, size_t len)
 {
 	const struct gq_request *request = &packet->request;
-	bool on_device;
 
 	if (len < sizeof(*request))
 		return -EPROTO;
-	on_device = peer->process && request->device < peer->process->client.device_count;
-
-	switch (request->type) {
-	case GQ_REQUEST_HELLO:
+	if (request->type == GQ_REQUEST_HELLO)
 		return peer->page || peer->process ? -EPROTO : serve_hello(peer, request);
-	case GQ_REQUEST_JOIN:
+	if (request->type == GQ_REQUEST_JOIN)
 		return peer->page ? serve_join(peer, &packet->join, len) : -EPROTO;
-	case GQ_REQUEST_CHARGE:
-		return on_device && request->bytes ? serve_charge(peer, request) : -EPROTO;
-	case GQ_REQUEST_ROOM:
-		return on_device ? serve_room(peer, request) : -EPROTO;
-	default:
+
+	if (request->type >= ARRAY_SIZE(handlers) || !handlers[request->type] || !peer->process ||
+	    request->device >= peer->process->client.device_count || request->manner > GQ_TELL ||
+	    (request->type == GQ_REQUEST_CHARGE && !request->bytes))
 		return -EPROTO;
-	}
+	return handlers[request->type](peer, request);
 }

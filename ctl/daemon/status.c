@@ -5,8 +5,9 @@
 
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
-#include "ctl/daemon/probe.h"
+#include "ctl/daemon/gaps.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/sampler.h"
 
 #define STATUS_VERSION 1
 
@@ -20,12 +21,13 @@ static void put_count(json_t *object, const char *key, uint64_t count)
 	put(object, key, json_integer((json_int_t)min_u64(count, INT64_MAX)));
 }
 
-static void put_limit(json_t *object, const char *key, uint64_t max)
+/* For GQ_UNLIMITED and SAMPLE_NO_FIGURE. */
+static void put_or_null(json_t *object, const char *key, uint64_t count)
 {
-	if (max == GQ_UNLIMITED)
+	if (count == UINT64_MAX)
 		put(object, key, json_null());
 	else
-		put_count(object, key, max);
+		put_count(object, key, count);
 }
 
 /* Appends an empty object to @list, and returns it. */
@@ -47,7 +49,7 @@ static void limit_add(json_t *list, const struct gq_limit *limit, uint32_t ppm, 
 	json_t *row = row_add(list);
 
 	put(row, "key", json_string(gq_limit_name(limit)));
-	put_limit(row, "max", ppm ? GQ_UNLIMITED : limit->max);
+	put_or_null(row, "max", ppm ? GQ_UNLIMITED : limit->max);
 	put(row, "percent", ppm ? json_real(ppm / 1e4) : json_null());
 	put_count(row, "line", line);
 }
@@ -70,7 +72,7 @@ static void account_put(json_t *row, const struct gq_account *account)
 
 	put_count(row, "current", current);
 	put_count(row, "peak", max_u64(account->peak, current));
-	put_limit(row, "max", account->quota.total.max);
+	put_or_null(row, "max", account->quota.total.max);
 	put_count(row, "refusals", account->refusals);
 }
 
@@ -93,7 +95,8 @@ static void gpus_add(json_t *list)
 		put_count(row, "capacity", gpus[i]->books.capacity);
 		put_count(row, "current", current);
 		put_count(row, "booked", 0);
-		put(row, "utilization", json_null());
+		put_or_null(row, "used", gpus[i]->used);
+		put_or_null(row, "utilization", gpus[i]->utilization);
 	}
 }
 
@@ -103,9 +106,9 @@ static void user_add(json_t *list, const struct user *user)
 
 	put(row, "name", json_string(user->name));
 	put_count(row, "uid", user->identity.user.id);
-	put(row, "mode", json_string("enforce"));
+	put(row, "mode", json_string(user_is_governed(user) ? "enforce" : "off"));
 	account_put(row, &user->account);
-	if (config_is_unusable())
+	if (config_is_unusable() && user_is_governed(user))
 		put_count(row, "max", 0);
 	put_count(row, "would_refuse", 0);
 	limits = list_put(row, "limits");
@@ -165,11 +168,20 @@ static json_t *time_json(time_t when)
 	return json_string(text);
 }
 
-static uint64_t holding_peak(const struct gq_client *client, unsigned int device)
+static uint64_t holding_peak(const struct process *process, unsigned int device)
 {
-	return client->page ?
-		       min_u64(gq_peek(client->page->devices[device].peak), GQ_CLIENT_BYTES_MAX) :
-		       0;
+	struct gq_page *page = process->client.page;
+	uint64_t peak = page ? gq_peek(page->devices[device].peak) : 0;
+
+	return max_u64(min_u64(peak, GQ_CLIENT_BYTES_MAX), process->meter.on[device].peak);
+}
+
+static bool holding_is_shown(const struct process *process, unsigned int device)
+{
+	const struct gauge *gauge = &process->meter.on[device];
+
+	return process->asked >> device & 1 || holding_peak(process, device) || gauge->contexts ||
+	       gauge->listed;
 }
 
 static void holding_add(json_t *list, const struct process *process, unsigned int device,
@@ -187,8 +199,10 @@ static void holding_add(json_t *list, const struct process *process, unsigned in
 	put(row, "job", process->job ? json_string(process->job->name) : json_null());
 	put(row, "container", json_null());
 	put_count(row, "current", current);
-	put_count(row, "peak", max_u64(holding_peak(client, device), current));
-	put(row, "tracked", json_true());
+	put_count(row, "peak", max_u64(holding_peak(process, device), current));
+	put_or_null(row, "overhead",
+		    process->tracked ? client->holdings[device].overhead : UINT64_MAX);
+	put(row, "tracked", json_boolean(process->tracked));
 
 	flags = list_put(row, "flags");
 	if (gq_client_is_over(client))
@@ -208,7 +222,7 @@ static void processes_add(json_t *list)
 		gq_client_enforce(&process->client);
 		task_stat(process->life.pid, &stat);
 		for (unsigned int i = 0; i < process->client.device_count; i++)
-			if (process->asked >> i & 1 || holding_peak(&process->client, i))
+			if (holding_is_shown(process, i))
 				holding_add(list, process, i, &stat);
 	}
 }
@@ -223,7 +237,7 @@ json_t *status_policy(void)
 
 json_t *status_header(void)
 {
-	const char *others[] = { roster_warning(), probe_warning() };
+	const char *others[] = { roster_warning(), sampler_warning() };
 	json_t *status = json_object(), *warnings;
 
 	put_count(status, "version", STATUS_VERSION);
@@ -234,6 +248,8 @@ json_t *status_header(void)
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		if (others[i])
 			json_array_append_new(warnings, json_string(others[i]));
+	for (size_t i = 0; gap_at(i); i++)
+		json_array_append_new(warnings, json_string(gap_at(i)));
 	return status;
 }
 

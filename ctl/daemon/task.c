@@ -73,6 +73,14 @@ time_t task_start_time(uint64_t start)
 	return (booted_ms + (int64_t)start * 1000 / sysconf(_SC_CLK_TCK)) / 1000;
 }
 
+uint64_t task_start_now(void)
+{
+	struct timespec uptime;
+
+	clock_gettime(CLOCK_BOOTTIME, &uptime);
+	return (uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000) * sysconf(_SC_CLK_TCK) / 1000;
+}
+
 uid_t task_real_uid(pid_t pid, uid_t fallback)
 {
 	char *text = task_file(pid, "status");

@@ -18,6 +18,9 @@ int task_stat(pid_t pid, struct task_stat *stat);
 bool task_is_stopped(const struct task_stat *stat);
 time_t task_start_time(uint64_t start);
 
+/* The start of a process that began now. */
+uint64_t task_start_now(void);
+
 /* Returns @fallback if /proc does not tell. */
 uid_t task_real_uid(pid_t pid, uid_t fallback);
 

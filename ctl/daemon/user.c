@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
@@ -62,14 +63,20 @@ static void group_apply_policy(const struct gq_principal *who)
 	}
 }
 
+bool user_is_governed(const struct user *user)
+{
+	return gpuquotad.serves_all || user->identity.user.id == geteuid();
+}
+
 static void user_apply_policy(struct user *user)
 {
-	const struct gq_policy *policy = config_policy();
+	const struct gq_policy *policy = user_is_governed(user) ? config_policy() : NULL;
 
 	name_set(user->name, &user->identity.user);
 	user->account.quota = gq_quota_of_user(policy, &user->identity, GQ_SCOPE_USER);
 	user->process_quota = gq_quota_of_user(policy, &user->identity, GQ_SCOPE_PROCESS);
-	for (size_t i = 0; i < user->identity.group_count; i++)
+	user->unified = gq_unified_of_user(policy, &user->identity, &user->unified_line);
+	for (size_t i = 0; policy && i < user->identity.group_count; i++)
 		group_apply_policy(&user->identity.groups[i]);
 }
 
@@ -96,7 +103,8 @@ size_t user_pools(const struct user *user, struct gq_account **pools)
 
 		for (size_t i = 0; i < user->identity.group_count; i++)
 			member |= user->identity.groups[i].id == group->gid;
-		if (member && !gq_quota_is_unlimited(&group->account.quota))
+		if (member && user_is_governed(user) &&
+		    !gq_quota_is_unlimited(&group->account.quota))
 			pools[count++] = &group->account;
 	}
 	return count;
@@ -178,6 +186,16 @@ bool users_are_looking(void)
 	return false;
 }
 
+bool users_are_unnamed(void)
+{
+	struct user *user;
+
+	list_for_each(user, &users, node)
+		if (!user->known && gq_now_ms() - user->seen_at < GQ_PATIENCE_MS)
+			return true;
+	return false;
+}
+
 struct user *user_get(uid_t uid)
 {
 	struct user *user;
@@ -191,6 +209,7 @@ struct user *user_get(uid_t uid)
 			return NULL;
 		gq_account_init(&user->account, GQ_SCOPE_USER);
 		user->identity.user.id = uid;
+		user->seen_at = gq_now_ms();
 		user_apply_policy(user);
 		list_add(&users, &user->node);
 	}

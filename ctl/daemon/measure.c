@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/measure.h"
+
+#include "core/overhead.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/gaps.h"
+#include "ctl/daemon/peer.h"
+#include "ctl/daemon/process.h"
+#include "ctl/daemon/sampler.h"
+
+/* One process's figure is charged to others in advance, so a wild one must not lock them out. */
+#define CONTEXT_COST_MAX GQ_GIB
+
+/* A program that makes contexts in a loop is left to the next poll after this many. */
+#define WAITS_PER_SECOND 4
+
+void meter_reset(struct meter *meter, const struct gq_wire_device *devices, unsigned int count)
+{
+	*meter = (struct meter){ 0 };
+	for (unsigned int i = 0; i < count; i++)
+		meter->on[i].contexts = devices[i].contexts;
+}
+
+void measure_open(struct process *process)
+{
+	struct gq_client *client = &process->client;
+
+	process->meter.open = true;
+	for (unsigned int i = 0; i < client->device_count; i++) {
+		struct gauge *gauge = &process->meter.on[i];
+
+		gauge->spoilt = false;
+		gauge->rising = gauge->creating;
+		if (client->page)
+			gq_window_open(&client->page->devices[i]);
+	}
+}
+
+static struct gq_window holding_window(const struct gq_client *client, unsigned int device)
+{
+	uint64_t granted = client->holdings[device].granted;
+
+	return client->page ? gq_window_close(&client->page->devices[device]) :
+			      (struct gq_window){ granted, granted };
+}
+
+static void context_cost_learn(struct gpu *gpu, uint64_t cost)
+{
+	gpu->context_cost =
+		min_u64(cost, gpu->context_known ? gpu->context_cost : CONTEXT_COST_MAX);
+	gpu->context_known = true;
+}
+
+/* @use is NULL if the process is not listed there. */
+static void holding_measure(struct process *process, unsigned int device,
+			    const struct sample_use *use)
+{
+	struct gq_holding *holding = &process->client.holdings[device];
+	struct gq_window window = holding_window(&process->client, device);
+	struct gauge *gauge = &process->meter.on[device];
+	struct gpu *gpu = gpu_of(holding);
+	bool missed = !use && window.low && process->peer;
+	uint64_t overhead;
+
+	/* Once may be a process that is just dying. */
+	if (missed && gauge->missed)
+		gap_note("NVML does not list all processes on GPU %d, so their contexts are not "
+			 "charged",
+			 gpu->index);
+	gauge->missed = missed;
+	gauge->listed = use;
+	if (gauge->spoilt || (use && use->bytes == SAMPLE_NO_FIGURE))
+		return;
+
+	overhead = gq_overhead_estimate(holding->overhead, use ? use->bytes : 0, window);
+	if (gauge->rising) {
+		overhead = max_u64(overhead, holding->overhead);
+	} else if (gauge->bare) {
+		if (use && window.low == window.high)
+			context_cost_learn(gpu, overhead);
+		gauge->bare = false;
+	}
+	gq_client_set_overhead(&process->client, device, overhead);
+	gauge->peak = max_u64(gauge->peak, gq_holding_current(&process->client, device));
+}
+
+void measure_close(struct process *process, const struct sample *sample)
+{
+	const struct sample_use *uses[GQ_DEVICES_MAX] = { 0 }, *use;
+	struct gq_client *client = &process->client;
+	uint64_t before = client->self.granted;
+	bool rose = false;
+	unsigned int count;
+
+	if (!process->meter.open)
+		return;
+	for (use = sample_find(sample, process->life.pid, &count); count--; use++) {
+		int device = process_holding_on(process, &sample->gpus[use->gpu].device);
+
+		if (device >= 0)
+			uses[device] = use;
+	}
+	for (unsigned int i = 0; i < client->device_count; i++) {
+		if (gpu_of(&client->holdings[i])->listed)
+			holding_measure(process, i, uses[i]);
+		rose |= client->self.granted > before;
+		before = client->self.granted;
+	}
+	if (rose)
+		gq_client_enforce(client);
+}
+
+int measure_context_begin(struct process *process, unsigned int device, uint64_t *cost,
+			  struct gq_verdict *verdict)
+{
+	struct gq_holding *holding = &process->client.holdings[device];
+	struct gauge *gauge = &process->meter.on[device];
+	bool bare = !holding->overhead && !gauge->contexts && !gauge->creating;
+	int ret;
+
+	*cost = gpu_of(holding)->context_cost;
+	ret = gq_client_charge_overhead(&process->client, device, *cost, verdict);
+	if (ret)
+		return ret;
+	gauge->creating++;
+	gauge->rising = true;
+	gauge->bare = bare;
+	return 0;
+}
+
+/* A count can be short: the process may have begun under another daemon. */
+bool measure_context_made(struct process *process, unsigned int device)
+{
+	struct meter *meter = &process->meter;
+
+	meter->on[device].creating -= !!meter->on[device].creating;
+	meter->on[device].contexts++;
+	if (gq_now_ms() - meter->waits_since >= 1000) {
+		meter->waits_since = gq_now_ms();
+		meter->waits = 0;
+	}
+	return meter->waits++ < WAITS_PER_SECOND;
+}
+
+static void overhead_lower(struct process *process, unsigned int device, uint64_t overhead)
+{
+	process->meter.on[device].spoilt = true;
+	process->meter.on[device].bare = false;
+	gq_client_set_overhead(&process->client, device, overhead);
+	peers_wake();
+}
+
+void measure_context_failed(struct process *process, unsigned int device, uint64_t cost)
+{
+	struct gauge *gauge = &process->meter.on[device];
+
+	gauge->creating -= !!gauge->creating;
+	overhead_lower(process, device, sub_floor(process->client.holdings[device].overhead, cost));
+}
+
+/* The share is a guess, unless the context was the last. */
+void measure_context_gone(struct process *process, unsigned int device)
+{
+	struct gauge *gauge = &process->meter.on[device];
+	uint64_t overhead = process->client.holdings[device].overhead;
+
+	gq_account_observe(&process->user->account);
+	overhead_lower(process, device,
+		       gq_overhead_without_one(overhead, gauge->contexts + gauge->creating));
+	gauge->contexts -= !!gauge->contexts;
+	sampler_want(sampler_period_ms() / 4);
+}

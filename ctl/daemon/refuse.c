@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/refuse.h"
+
+#include <string.h>
+
+#include "core/refusal.h"
+#include "ctl/daemon/config.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/sampler.h"
+
+static struct process *member_process(const struct gq_member *member)
+{
+	return container_of(member->client, struct process, client);
+}
+
+static const struct gq_gpu *verdict_gpu(const struct gq_verdict *verdict, const struct gq_gpu *gpu)
+{
+	return verdict->limit.per_gpu ? gpu : GQ_ALL_GPUS;
+}
+
+static bool would_fit_without(const struct gq_verdict *verdict, uint64_t bytes, uint64_t part)
+{
+	return part && bytes <= sub_floor(verdict->limit.max + part, verdict->used);
+}
+
+bool refusal_must_wait(struct peer *peer, unsigned int device, uint64_t bytes,
+		       const struct gq_verdict *verdict)
+{
+	const struct gq_gpu *gpu = verdict_gpu(verdict, peer->process->client.holdings[device].gpu);
+	const struct gq_member *member;
+	uint64_t unconfirmed = 0, measured = 0;
+
+	list_for_each(member, &verdict->account->members, node) {
+		if (process_is_unconfirmed(member_process(member)))
+			unconfirmed += gq_client_current(member->client, gpu);
+		measured += gq_client_overhead(member->client, gpu);
+	}
+
+	/* Those processes are dying, or about to rejoin. */
+	if (would_fit_without(verdict, bytes, unconfirmed) && peer_waited_ms(peer) < PARK_MS)
+		return true;
+	/* A framework that probes by failing must not wait each time, nor hurry the sampler much.
+	 */
+	return would_fit_without(verdict, bytes, measured) &&
+	       sampler_age_ms() >= sampler_period_ms() / 4 &&
+	       peer_awaits_sample(peer, 0, SAMPLE_WAIT_MS);
+}
+
+static const char *account_name(const struct gq_verdict *verdict)
+{
+	switch (verdict->limit.scope) {
+	case GQ_SCOPE_JOB:
+		return container_of(verdict->account, struct job, account)->name;
+	case GQ_SCOPE_USER:
+		return container_of(verdict->account, struct user, account)->name;
+	case GQ_SCOPE_GROUP:
+		return container_of(verdict->account, struct group, account)->name;
+	default:
+		return NULL;
+	}
+}
+
+static void refusal_explain(struct gq_refusal *refusal, const struct process *process,
+			    const struct gq_verdict *verdict)
+{
+	const struct gq_gpu *gpu =
+		verdict_gpu(verdict, process->client.holdings[refusal->ordinal].gpu);
+	const struct gq_member *member;
+
+	refusal->limit = verdict->limit;
+	refusal->name = verdict->account == &process->client.self ? NULL : account_name(verdict);
+	refusal->used = verdict->used;
+	refusal->own = gq_client_current(&process->client, gpu);
+	refusal->overhead = gq_client_overhead(&process->client, gpu);
+
+	list_for_each(member, &verdict->account->members, node) {
+		const struct process *other = member_process(member);
+		uint64_t bytes = other == process ? 0 : gq_client_current(member->client, gpu);
+		struct gq_holder *holder = bytes ? gq_refusal_add_holder(refusal, bytes) : NULL;
+
+		if (!holder)
+			continue;
+		holder->pid = other->life.pid;
+		holder->user = other->user == process->user ? NULL : other->user->name;
+	}
+	for (size_t i = 0; i < min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS); i++) {
+		struct task_stat stat;
+
+		task_stat(refusal->holders[i].pid, &stat);
+		memcpy(refusal->holders[i].command, stat.command, sizeof(stat.command));
+	}
+}
+
+static struct gq_refusal refusal_of(const struct process *process, const struct gq_request *request)
+{
+	return (struct gq_refusal){
+		.requested = request->bytes,
+		.for_context = request->type == GQ_REQUEST_CONTEXT_BEGIN,
+		.index = gpu_of(&process->client.holdings[request->device])->index,
+		.ordinal = request->device,
+		.policy = gpuquotad.site.policy,
+		.contact = gq_policy_contact(config_policy()),
+	};
+}
+
+static void refusal_count(struct process *process, struct gq_reply *reply)
+{
+	struct gq_client *client = &process->client;
+
+	reply->status = GQ_REPLY_REFUSED;
+	/* Frameworks probe by failing: log the first and count the rest. */
+	if (!client->self.refusals)
+		log_line("pid %d of %s: %.*s", process->life.pid, process->user->name,
+			 (int)strcspn(reply->text, "\n"), reply->text);
+	for (size_t i = 0; i < client->member_count; i++)
+		client->members[i].account->refusals++;
+}
+
+void refuse_by_limit(struct process *process, const struct gq_request *request, uint64_t bytes,
+		     const struct gq_verdict *verdict, struct gq_reply *reply)
+{
+	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
+	struct gq_refusal refusal = refusal_of(process, request);
+
+	refusal.requested = bytes;
+	refusal_explain(&refusal, process, verdict);
+	gq_refusal_print(&refusal, &text);
+	refusal_count(process, reply);
+}
+
+void refuse_without_policy(struct process *process, const struct gq_request *request,
+			   struct gq_reply *reply)
+{
+	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
+	struct gq_refusal refusal = refusal_of(process, request);
+
+	gq_refusal_print_no_policy(&refusal, config_error(), &text);
+	refusal_count(process, reply);
+}
+
+void refuse_managed(struct process *process, const struct gq_request *request,
+		    struct gq_reply *reply)
+{
+	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
+	struct gq_refusal refusal = refusal_of(process, request);
+
+	refusal.name = process->user->name;
+	refusal.limit.line = process->user->unified_line;
+	gq_refusal_print_managed(&refusal, &text);
+	refusal_count(process, reply);
+}
