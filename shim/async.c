@@ -25,8 +25,7 @@ struct request {
 	CUresult res;
 };
 
-/* Returns it locked, or NULL. A pool whose origin we missed is taken to be the stream's device's.
- */
+/* Returns it locked, or NULL. A pool whose origin we missed is put on the stream's device. */
 static struct gq_pool *request_pool(const struct request *request)
 {
 	if (!request->pool)
@@ -53,7 +52,10 @@ static int managed_admit(struct gq_pool *pool, const struct request *request)
 	return 0;
 }
 
-/* The least that the pool will grow by. Spare bytes may be in pieces, so at first we expect more.
+/*
+ * The least that the pool will grow by. Spare bytes may be in pieces, so at first we expect more.
+ * It is in whole steps because an undo may leave the growth in place, and the process over its
+ * limit: that would be the fate of every program that asks for all that is free.
  */
 static uint64_t growth_estimate(const struct gq_pool *pool, uint64_t size, enum gq_manner manner)
 {
@@ -61,7 +63,7 @@ static uint64_t growth_estimate(const struct gq_pool *pool, uint64_t size, enum 
 
 	if (size <= spare)
 		return 0;
-	return manner == GQ_ASK_QUIETLY ? size : size - spare;
+	return gq_pool_round(manner == GQ_ASK_QUIETLY ? size : size - spare);
 }
 
 /*
@@ -181,12 +183,16 @@ CUresult cuMemAllocAsync_ptsz(CUdeviceptr *ptr, size_t size, CUstream stream)
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *ptr, size_t size, CUmemoryPool pool, CUstream stream)
 {
+	if (!pool)
+		return DRIVER(cuMemAllocFromPoolAsync, ptr, size, pool, stream);
 	return request_serve((struct request){ call_named, ptr, size, pool, stream, stream, 0 });
 }
 
 CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *ptr, size_t size, CUmemoryPool pool,
 				      CUstream stream)
 {
+	if (!pool)
+		return DRIVER(cuMemAllocFromPoolAsync_ptsz, ptr, size, pool, stream);
 	return request_serve((struct request){ call_named_ptsz, ptr, size, pool, stream,
 					       gq_stream_ptsz(stream), 0 });
 }

@@ -247,21 +247,26 @@ uint64_t gq_books_serial(void)
 	return serial;
 }
 
-void gq_books_sweep(bool (*ended)(const struct gq_allocation *allocation, const void *arg),
-		    const void *arg)
+uint64_t gq_books_sweep(unsigned int kind,
+			bool (*ended)(const struct gq_allocation *allocation, const void *arg),
+			const void *arg)
 {
+	uint64_t bytes = 0;
+
 	pthread_mutex_lock(&books.lock);
 	for (struct gq_table *table = books.tables; table < books.tables + 2; table++) {
 		for (size_t i = 0; i < table->size; i++) {
 			struct gq_allocation *place = &table->places[i], charge;
 
-			while (place->address && place->kind & GQ_OF_CONTEXT && ended(place, arg)) {
+			while (place->address && place->kind & kind && ended(place, arg)) {
 				entry_take(place, &charge);
+				bytes += charge.bytes;
 				charge_end(&charge);
 			}
 		}
 	}
 	pthread_mutex_unlock(&books.lock);
+	return bytes;
 }
 
 static void charged_copy(uint64_t charged[GQ_DEVICES_MAX])

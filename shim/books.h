@@ -50,9 +50,10 @@ void gq_books_reattach(const struct gq_allocation *charge);
 /* The serial of the next allocation. */
 uint64_t gq_books_serial(void);
 
-/* Drops the allocations of contexts that @ended picks. It is called with the lock held. */
-void gq_books_sweep(bool (*ended)(const struct gq_allocation *allocation, const void *arg),
-		    const void *arg);
+/* Drops the allocations of @kind that @ended picks, with the lock held. Returns their bytes. */
+uint64_t gq_books_sweep(unsigned int kind,
+			bool (*ended)(const struct gq_allocation *allocation, const void *arg),
+			const void *arg);
 
 void gq_books_read(uint64_t charged[GQ_DEVICES_MAX]);
 

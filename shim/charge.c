@@ -100,6 +100,9 @@ CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
 		gq_books_commit(charge, address);
 	else
 		gq_books_cancel(charge);
+	/* On a full card, the driver may have found the memory in the process's own pools. */
+	if (unlikely(gq_pools_have_spare()) && charge->kind & GQ_CHARGED)
+		gq_pools_refresh();
 	return res;
 }
 

@@ -26,6 +26,7 @@ struct context {
 	void *handle;
 	CUdevice dev;
 	unsigned int users; /* the creator, and each attach */
+	uint64_t born;      /* earlier allocations under this handle were a green context's */
 };
 
 /*
@@ -42,7 +43,8 @@ struct primary {
 /* A call that may end a created context. */
 struct ending {
 	CUcontext handle; /* NULL if we need not care */
-	uint64_t serial;  /* later allocations belong to a new context with the same handle */
+	uint64_t born;
+	uint64_t serial; /* later allocations belong to a new context with the same handle */
 };
 
 static pthread_mutex_t created_lock;
@@ -78,7 +80,9 @@ static struct context *context_find(struct list *list, const void *handle)
 
 static void context_add(struct list *list, struct context *context, void *handle, CUdevice dev)
 {
-	*context = (struct context){ .handle = handle, .dev = dev, .users = 1 };
+	*context = (struct context){
+		.handle = handle, .dev = dev, .users = 1, .born = gq_books_serial()
+	};
 	pthread_mutex_lock(&created_lock);
 	list_add(list, &context->node);
 	pthread_mutex_unlock(&created_lock);
@@ -114,7 +118,7 @@ static void birth_end(const struct birth *birth, CUresult res)
 static void death_report(CUdevice dev)
 {
 	gq_link_context_gone(dev);
-	gq_pools_refresh();
+	gq_pools_audit();
 	gq_graphs_refresh();
 }
 
@@ -185,14 +189,15 @@ CUresult cuCtxAttach(CUcontext *ctx, unsigned int flags)
 
 static struct ending ending_begin(CUcontext handle)
 {
-	return gq_active() ? (struct ending){ handle, gq_books_serial() } : (struct ending){ 0 };
+	return gq_active() ? (struct ending){ handle, 0, gq_books_serial() } : (struct ending){ 0 };
 }
 
 static bool ended_with_context(const struct gq_allocation *allocation, const void *arg)
 {
 	const struct ending *ending = arg;
 
-	return allocation->owner == ending->handle && allocation->serial < ending->serial;
+	return allocation->owner == ending->handle && allocation->serial >= ending->born &&
+	       allocation->serial < ending->serial;
 }
 
 /* @for_all: the call ends the context however many are attached to it. */
@@ -205,9 +210,10 @@ static CUresult ending_end(struct ending ending, CUresult res, bool for_all)
 		return res;
 	pthread_mutex_lock(&created_lock);
 	context = context_find(&created, ending.handle);
+	ending.born = context ? context->born : 0;
 	ended = for_all || (context && !--context->users);
 	if (ended)
-		gq_books_sweep(ended_with_context, &ending);
+		gq_books_sweep(GQ_OF_CONTEXT, ended_with_context, &ending);
 	if (ended && context)
 		list_del(&context->node);
 	pthread_mutex_unlock(&created_lock);
@@ -263,8 +269,10 @@ static struct primary *primary_lock(CUdevice dev)
 
 static bool ended_with_primary(const struct gq_allocation *allocation, const void *primary)
 {
+	const struct context *owner = context_find(&created, allocation->owner);
+
 	return primary == &primaries[allocation->device] &&
-	       !context_find(&created, allocation->owner);
+	       (!owner || allocation->serial < owner->born);
 }
 
 /* After a call that releases or resets. */
@@ -276,7 +284,7 @@ static CUresult primary_unlock(struct primary *primary, CUresult res, bool reset
 		primary->retains--;
 	if (!res && (reset || !primary_is_active(primary))) {
 		pthread_mutex_lock(&created_lock);
-		gq_books_sweep(ended_with_primary, primary);
+		gq_books_sweep(GQ_OF_CONTEXT, ended_with_primary, primary);
 		pthread_mutex_unlock(&created_lock);
 		if (primary->was_active)
 			death_report((CUdevice)(primary - primaries));

@@ -34,10 +34,12 @@ static void *execs; /* a tsearch() tree of those that allocate */
 static atomic_uint exec_count;
 static _Atomic uint64_t holding; /* a bit for each device whose reserve is not empty */
 static uint64_t epoch; /* ends when memory that a warm graph counts on may have been taken */
+static CUgraphExec last_uploaded;
 
 static struct {
 	struct gq_reserve reserve;
-	CUstream sharing; /* the stream of the last graph, if that frees what it allocates */
+	CUstream sharing;       /* the stream of the last graph, if that frees what it allocates */
+	unsigned int launching; /* graphs that have been let through, and have yet to take memory */
 } on[GQ_DEVICES_MAX];
 
 void gq_graphs_reset(void)
@@ -47,7 +49,7 @@ void gq_graphs_reset(void)
 	exec_count = 0;
 	holding = 0;
 	for (int device = 0; device < GQ_DEVICES_MAX; device++)
-		on[device].reserve = (struct gq_reserve){ 0 };
+		on[device] = (typeof(on[device])){ 0 };
 }
 
 bool gq_graphs_have_memory(void)
@@ -80,6 +82,7 @@ static int device_settle(unsigned int device, enum gq_manner manner)
 
 static void devices_book(uint64_t devices, bool trim)
 {
+	epoch += trim;
 	for_each_device(device, devices) {
 		if (trim)
 			RELAXED(DRIVER(cuDeviceGraphMemTrim, (CUdevice)device));
@@ -87,23 +90,30 @@ static void devices_book(uint64_t devices, bool trim)
 	}
 }
 
-static void reserves_visit(bool trim)
+/* A trim may have unmapped what a warm graph counts on, even if the reserve is no smaller. */
+void gq_graphs_refresh(void)
 {
 	if (!gq_graphs_have_memory())
 		return;
 	pthread_mutex_lock(&lock);
-	devices_book(gq_peek(holding), trim);
+	epoch++;
+	devices_book(gq_peek(holding), false);
 	pthread_mutex_unlock(&lock);
 }
 
-void gq_graphs_refresh(void)
-{
-	reserves_visit(false);
-}
-
+/* A launch that is under way would take the memory straight back, past the limit. */
 void gq_graphs_trim(void)
 {
-	reserves_visit(true);
+	uint64_t devices;
+
+	if (!gq_graphs_have_memory())
+		return;
+	pthread_mutex_lock(&lock);
+	devices = gq_peek(holding);
+	for_each_device(device, devices)
+		if (!on[device].launching)
+			devices_book(UINT64_C(1) << device, true);
+	pthread_mutex_unlock(&lock);
 }
 
 static int exec_compare(const void *left, const void *right)
@@ -207,11 +217,11 @@ static int exec_upload(struct exec *exec, CUstream stream, enum gq_manner manner
 	uint64_t devices = exec->needs.devices;
 	int ret = 0;
 
-	for_each_device(device, devices)
-		ret = ret   ?:
-			      gq_reserve_expect(reserve_of(device),
-						growth_estimate(exec, device, stream, manner),
-						manner);
+	for_each_device(device, devices) {
+		uint64_t estimate = growth_estimate(exec, device, stream, manner);
+
+		ret = ret ?: gq_reserve_expect(reserve_of(device), estimate, manner);
+	}
 	if (ret) {
 		devices_book(devices, false);
 		return ret;
@@ -227,9 +237,20 @@ static int exec_upload(struct exec *exec, CUstream stream, enum gq_manner manner
 
 	exec->stream = ret || *res ? NULL : stream;
 	exec->epoch = epoch;
+	last_uploaded = exec->handle;
 	for_each_device(device, devices)
 		on[device].sharing = exec->needs.frees ? exec->stream : NULL;
 	return ret;
+}
+
+/*
+ * The per-thread stream has one name for many streams. What a graph has left behind can be freed
+ * out of our sight, and then any other graph may take its place in the reserve.
+ */
+static bool exec_is_warm(const struct exec *exec, CUstream stream)
+{
+	return exec->stream == stream && stream != STREAM_PER_THREAD && exec->epoch == epoch &&
+	       (!exec->needs.leaves || last_uploaded == exec->handle);
 }
 
 /* An upload or a launch. */
@@ -249,12 +270,14 @@ static int start_attempt(struct start *start, enum gq_manner manner)
 	pthread_mutex_lock(&lock);
 	exec = exec_find(start->handle);
 	start->devices = exec ? exec->needs.devices : 0;
-	if (exec && (!start->launch || exec->stream != start->stream || exec->epoch != epoch))
+	if (exec && (!start->launch || !exec_is_warm(exec, start->stream)))
 		ret = exec_upload(exec, start->stream, manner, &start->res);
 	if (exec && !ret && start->launch) {
 		exec->launched = true;
 		epoch += exec->needs.leaves;
 		exec->epoch = epoch;
+		for_each_device(device, start->devices)
+			on[device].launching++;
 	}
 	pthread_mutex_unlock(&lock);
 	return ret;
@@ -307,6 +330,8 @@ static CUresult launch_end(const struct start *start, CUresult res)
 	if (likely(!start->devices))
 		return res;
 	pthread_mutex_lock(&lock);
+	for_each_device(device, start->devices)
+		on[device].launching--;
 	devices_book(start->devices, false);
 	pthread_mutex_unlock(&lock);
 	unsized_end(start->devices, false);

@@ -3,6 +3,8 @@
  * Hooks for pointers into another process's memory. The exporter is charged for it. NVML may show
  * it under the importer too, so we note it, or it would be charged again there as overhead.
  */
+#include "shim/import.h"
+
 #include "shim/books.h"
 #include "shim/charge.h"
 #include "shim/start.h"
@@ -10,14 +12,19 @@
 
 #define KIND_IPC (GQ_IN_HIGH | GQ_OF_CONTEXT)
 
-/* Which device the memory is on is not known until the call has returned. */
-static unsigned int import_begin(void)
+unsigned int gq_import_begin(void)
 {
 	unsigned int devices = gq_active() ? gq_devices.count : 0;
 
 	for (unsigned int device = 0; device < devices; device++)
 		gq_books_unsized_begin(device);
 	return devices;
+}
+
+void gq_import_end(unsigned int devices)
+{
+	for (unsigned int device = 0; device < devices; device++)
+		gq_books_unsized_end(device, false);
 }
 
 static bool pointer_query(void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
@@ -50,38 +57,38 @@ static void import_note(CUdeviceptr ptr, unsigned int kind)
 	gq_settle(&entry, CUDA_SUCCESS, ptr);
 }
 
-static CUresult import_end(unsigned int devices, CUresult res, const CUdeviceptr *ptr,
-			   unsigned int kind)
+static CUresult import_settle(unsigned int devices, CUresult res, const CUdeviceptr *ptr,
+			      unsigned int kind)
 {
 	if (devices && !res && ptr)
 		import_note(*ptr, kind);
-	for (unsigned int device = 0; device < devices; device++)
-		gq_books_unsized_end(device, false);
+	gq_import_end(devices);
 	return res;
 }
 
 CUresult cuIpcOpenMemHandle(CUdeviceptr *ptr, CUipcMemHandle shared, unsigned int flags)
 {
-	unsigned int devices = import_begin();
+	unsigned int devices = gq_import_begin();
 
-	return import_end(devices, DRIVER(cuIpcOpenMemHandle, ptr, shared, flags), ptr, KIND_IPC);
+	return import_settle(devices, DRIVER(cuIpcOpenMemHandle, ptr, shared, flags), ptr,
+			     KIND_IPC);
 }
 
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *ptr, CUipcMemHandle shared, unsigned int flags)
 {
-	unsigned int devices = import_begin();
+	unsigned int devices = gq_import_begin();
 
-	return import_end(devices, DRIVER(cuIpcOpenMemHandle_v2, ptr, shared, flags), ptr,
-			  KIND_IPC);
+	return import_settle(devices, DRIVER(cuIpcOpenMemHandle_v2, ptr, shared, flags), ptr,
+			     KIND_IPC);
 }
 
 /* Such a pointer ends in an ordinary free. */
 CUresult cuMemPoolImportPointer(CUdeviceptr *ptr, CUmemoryPool pool, void *shared)
 {
-	unsigned int devices = import_begin();
+	unsigned int devices = gq_import_begin();
 
-	return import_end(devices, DRIVER(cuMemPoolImportPointer, ptr, pool, shared), ptr,
-			  GQ_IN_HIGH);
+	return import_settle(devices, DRIVER(cuMemPoolImportPointer, ptr, pool, shared), ptr,
+			     GQ_IN_HIGH);
 }
 
 /* Two threads that close one pointer at once can leave its entry behind, until the context ends. */

@@ -4,11 +4,19 @@
 
 #include <stdlib.h>
 
+#include "core/size.h"
+#include "shim/books.h"
 #include "shim/charge.h"
 #include "shim/start.h"
 #include "shim/stream.h"
 
+/* What cards are seen to grow a pool by. No driver promises it. */
+#define USUAL_STEP (32 * GQ_MIB)
+
 atomic_uint gq_pools_spare, gq_pools_shrinkable;
+
+/* Every size that a pool has had, ORed together. The lowest bit divides the driver's step. */
+static _Atomic uint64_t sizes_seen = USUAL_STEP;
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER; /* for adding */
 static struct gq_pool *_Atomic pools;
@@ -33,7 +41,7 @@ void gq_pool_unlock(struct gq_pool *pool)
 
 	count_update(&gq_pools_spare, &pool->counted_spare, spare);
 	count_update(&gq_pools_shrinkable, &pool->counted_shrinkable,
-		     spare && pool->reserve.held > pool->threshold);
+		     spare && (pool->reserve.held > pool->threshold || pool->debt));
 	pthread_mutex_unlock(&pool->lock);
 }
 
@@ -129,7 +137,18 @@ struct gq_pool *gq_pool_current(int device)
 
 uint64_t gq_pool_read(const struct gq_pool *pool)
 {
-	return pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, pool->used);
+	uint64_t size = pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, pool->used);
+
+	if (size & ~gq_peek(sizes_seen))
+		sizes_seen |= size;
+	return size;
+}
+
+uint64_t gq_pool_round(uint64_t bytes)
+{
+	uint64_t seen = gq_peek(sizes_seen), step = seen & -seen;
+
+	return add_ceil(bytes, step - 1) & -step;
 }
 
 static void pool_book(struct gq_pool *pool, uint64_t held)
@@ -145,26 +164,59 @@ void gq_pool_trim(struct gq_pool *pool, uint64_t keep)
 	pool_book(pool, gq_pool_read(pool));
 }
 
-static void pools_visit(bool trim)
+/* A debt goes as soon as it can, whatever the pool's threshold. */
+static void pool_refresh(struct gq_pool *pool)
+{
+	if (!pool->counted_spare)
+		return;
+	if (pool->debt)
+		gq_pool_trim(pool, pool->reserve.held - pool->debt);
+	else
+		pool_book(pool, gq_pool_read(pool));
+}
+
+static void pool_trim_spare(struct gq_pool *pool)
+{
+	if (pool->counted_spare)
+		gq_pool_trim(pool, 0);
+}
+
+static bool is_of_pool(const struct gq_allocation *allocation, const void *pool)
+{
+	return allocation->owner == pool;
+}
+
+static void pool_audit(struct gq_pool *pool)
+{
+	if (!gq_peek(pool->handle) || !pool->reserve.held)
+		return;
+	if (pool->used && !pool_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, pool->used))
+		pool->used -= gq_books_sweep(GQ_OF_POOL, is_of_pool, pool);
+	pool_book(pool, gq_pool_read(pool));
+}
+
+static void pools_visit(void (*visit)(struct gq_pool *pool))
 {
 	for (struct gq_pool *pool = pools; pool; pool = pool->next) {
 		pthread_mutex_lock(&pool->lock);
-		if (trim && pool->counted_spare)
-			gq_pool_trim(pool, 0);
-		else if (pool->counted_shrinkable)
-			pool_book(pool, gq_pool_read(pool));
+		visit(pool);
 		gq_pool_unlock(pool);
 	}
 }
 
 void gq_pools_refresh(void)
 {
-	pools_visit(false);
+	pools_visit(pool_refresh);
 }
 
 void gq_pools_trim(void)
 {
-	pools_visit(true);
+	pools_visit(pool_trim_spare);
+}
+
+void gq_pools_audit(void)
+{
+	pools_visit(pool_audit);
 }
 
 /* A destroyed pool cannot be asked. Its memory goes with its last allocation. */
@@ -196,11 +248,25 @@ static CUresult pool_met(CUresult res, const CUmemoryPool *handle, int device,
 	return res;
 }
 
+/* The same for a new pool. A failed allocation may have made us learn its handle while it was dead.
+ */
+static CUresult pool_made(CUresult res, const CUmemoryPool *handle, int device,
+			  CUmemAllocationType type)
+{
+	struct gq_pool *stale = res || !handle ? NULL : gq_pool_lock(*handle);
+
+	if (stale) {
+		gq_poke(stale->handle, NULL);
+		pool_unlock_or_end(stale);
+	}
+	return pool_met(res, handle, device, type);
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *props)
 {
 	CUresult res = DRIVER(cuMemPoolCreate, pool, props);
 
-	return res ?: pool_met(res, pool, gq_location_device(&props->location), props->allocType);
+	return res ?: pool_made(res, pool, gq_location_device(&props->location), props->allocType);
 }
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice dev)
@@ -234,8 +300,8 @@ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *shared,
 					    CUmemAllocationHandleType type,
 					    unsigned long long flags)
 {
-	return pool_met(DRIVER(cuMemPoolImportFromShareableHandle, pool, shared, type, flags), pool,
-			-1, CU_MEM_ALLOCATION_TYPE_PINNED);
+	return pool_made(DRIVER(cuMemPoolImportFromShareableHandle, pool, shared, type, flags),
+			 pool, -1, CU_MEM_ALLOCATION_TYPE_PINNED);
 }
 
 /* The lock is held across the call: a new pool with the same handle waits, then finds us gone. */
@@ -245,8 +311,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle)
 	CUresult res;
 
 	/* Our last chance to know how much stays behind for the live allocations. */
-	if (pool && pool->used && pool->counted_spare)
-		gq_pool_trim(pool, 0);
+	if (pool && pool->used)
+		pool_trim_spare(pool);
 	res = DRIVER(cuMemPoolDestroy, handle);
 	if (pool && !res)
 		gq_poke(pool->handle, NULL);
@@ -260,10 +326,10 @@ CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep)
 	CUresult res = DRIVER(cuMemPoolTrimTo, handle, keep);
 	struct gq_pool *pool = gq_pool_lock(handle);
 
-	if (pool && pool->counted_spare)
-		pool_book(pool, gq_pool_read(pool));
-	if (pool)
+	if (pool) {
+		pool_refresh(pool);
 		gq_pool_unlock(pool);
+	}
 	return res;
 }
 
@@ -275,6 +341,8 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 	if (res || attribute != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD || !(pool = gq_pool_lock(handle)))
 		return res;
 	pool->threshold = pool_attribute(pool, attribute, 0);
+	/* Another thread's synchronise may have shrunk it, and will no longer think so. */
+	pool_refresh(pool);
 	gq_pool_unlock(pool);
 	return res;
 }

@@ -45,6 +45,12 @@ static inline bool gq_pools_may_shrink(void)
 void gq_pools_refresh(void);
 void gq_pools_trim(void);
 
+/* The same as a refresh, after a call that may also have ended all of a pool's allocations. */
+void gq_pools_audit(void);
+
+/* Rounds @bytes up to the step in which pools grow, as far as that is known. */
+uint64_t gq_pool_round(uint64_t bytes);
+
 /* Return the pool, locked, or NULL. The second adds it if it is new to us. */
 struct gq_pool *gq_pool_lock(CUmemoryPool handle);
 struct gq_pool *gq_pool_learn(CUmemoryPool handle, int device, bool managed);

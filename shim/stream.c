@@ -40,15 +40,15 @@ int gq_stream_device(CUstream stream)
 	return dev;
 }
 
+/* One load, with nothing to give back. It comes last: another thread may free during the wait. */
 static CUresult synchronised(CUresult res)
 {
-	gq_pools_refresh();
+	if (unlikely(gq_pools_may_shrink()))
+		gq_pools_refresh();
 	return res;
 }
 
-/* With nothing to give back, this is one load and a jump. */
-#define SYNCHRONISE(...) \
-	(likely(!gq_pools_may_shrink()) ? DRIVER(__VA_ARGS__) : synchronised(DRIVER(__VA_ARGS__)))
+#define SYNCHRONISE(...) synchronised(DRIVER(__VA_ARGS__))
 
 CUresult cuStreamSynchronize(CUstream stream)
 {

@@ -19,6 +19,7 @@
 
 #include "shim/books.h"
 #include "shim/charge.h"
+#include "shim/import.h"
 #include "shim/start.h"
 #include "shim/stream.h"
 
@@ -178,8 +179,7 @@ static struct backing *backing_new(int unsized_on)
 	return backing;
 }
 
-/* This is the place to refuse: PyTorch recovers from a failure here, and not from one in the map.
- */
+/* The place to refuse: PyTorch recovers from a failure here, and not from one in the map. */
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 		     const CUmemAllocationProp *props, unsigned long long flags)
 {
@@ -196,25 +196,33 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	return backing && handle ? claim_made(res, &handles, *handle, *handle, backing) : res;
 }
 
-CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
-					CUmemAllocationHandleType type)
+/* Returns a reference, or NULL if the memory is on no GPU. */
+static struct backing *backing_of_import(CUmemGenericAllocationHandle handle)
 {
-	CUresult res = DRIVER(cuMemImportFromShareableHandle, handle, shared, type);
-	struct backing *backing;
+	/* A process that imports its own export may get the handle that it has. */
+	struct backing *backing = backing_get(&handles, handle);
 	CUmemAllocationProp props;
 	int device;
 
-	if (res || !handle)
-		return res;
-	/* A process that imports its own export may get the handle that it has. */
-	backing = backing_get(&handles, *handle);
-	if (!backing && !RELAXED(DRIVER(cuMemGetAllocationPropertiesFromHandle, &props, *handle))) {
-		device = gq_location_device(&props.location);
-		backing = gq_active_on(device) ? backing_new(device) : NULL;
-		if (backing)
-			gq_books_unsized_begin(device);
-	}
-	return claim_made(res, &handles, *handle, *handle, backing);
+	if (backing || RELAXED(DRIVER(cuMemGetAllocationPropertiesFromHandle, &props, handle)))
+		return backing;
+	device = gq_location_device(&props.location);
+	backing = gq_active_on(device) ? backing_new(device) : NULL;
+	if (backing)
+		gq_books_unsized_begin(device);
+	return backing;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
+					CUmemAllocationHandleType type)
+{
+	unsigned int devices = gq_import_begin();
+	CUresult res = DRIVER(cuMemImportFromShareableHandle, handle, shared, type);
+
+	if (devices && !res && handle)
+		claim_made(res, &handles, *handle, *handle, backing_of_import(*handle));
+	gq_import_end(devices);
+	return res;
 }
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)

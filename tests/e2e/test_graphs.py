@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Graph memory, taken at launch or upload in steps of 32 MiB; and captures, which no hook spoils."""
+"""Graph memory, taken at launch or upload in steps of 32 MiB; and captures, left unspoilt."""
 
 import os
 import signal

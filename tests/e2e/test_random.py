@@ -30,8 +30,8 @@ def test_the_ledger_is_the_truth(lab, driver, seed, threads, limit):
     for _ in range(15):
         granted, refused = actor("random", 1000 // threads)
         held = charged(lab)
-        # With more threads, a trim can come between another one's upload and its launch.
-        assert 0 < held <= (400 if threads == 1 else float("inf"))
+        # Growth that is refused may stay for a while, if frees pend or another thread is launching.
+        assert 0 < held <= (400 if (threads, driver) == (1, "usual") else float("inf"))
     assert granted > 1000
     assert bool(refused) == (limit != "max")
     assert refusals(lab) == refused
