@@ -231,6 +231,8 @@ typedef struct {
 	X(cuMemGetDefaultMemPool, CUmemoryPool *pool, CUmemLocation *location, \
 	  CUmemAllocationType type) \
 	X(cuMemGetMemPool, CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type) \
+	X(cuDeviceSetMemPool, CUdevice dev, CUmemoryPool pool) \
+	X(cuMemSetMemPool, CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool) \
 	X(cuMemPoolImportFromShareableHandle, CUmemoryPool *pool, void *shared, \
 	  CUmemAllocationHandleType type, unsigned long long flags) \
 	X(cuMemPoolImportPointer, CUdeviceptr *ptr, CUmemoryPool pool, void *shared) \

@@ -18,7 +18,6 @@
 #include "shim/books.h"
 #include "shim/needs.h"
 #include "shim/reclaim.h"
-#include "shim/start.h"
 #include "shim/stream.h"
 
 struct exec {
@@ -162,29 +161,18 @@ static void exec_put(struct exec *exec)
 		free(exec);
 }
 
-/* Returns an entry if @graph allocates, for instantiate_end(). */
-static struct exec *instantiate_begin(CUgraph graph)
+void gq_graph_learn(CUgraphExec handle, CUgraph graph)
 {
-	struct exec *exec = graph && gq_active() ? calloc(1, sizeof(*exec)) : NULL;
+	struct gq_needs needs;
+	struct exec *exec;
 
-	if (exec && gq_needs_read(graph, &exec->needs))
-		return exec;
-	free(exec);
-	return NULL;
-}
-
-static CUresult instantiate_end(struct exec *exec, CUresult res, const CUgraphExec *handle)
-{
 	/* One with the same handle may have ended with its context. */
-	if (!res && handle)
-		free(exec_take(*handle));
-	if (res || !handle || !exec) {
-		free(exec);
-		return res;
-	}
-	exec->handle = *handle;
+	free(exec_take(handle));
+	exec = gq_needs_read(graph, &needs) ? malloc(sizeof(*exec)) : NULL;
+	if (!exec)
+		return;
+	*exec = (struct exec){ .handle = handle, .needs = needs };
 	exec_put(exec);
-	return res;
 }
 
 /*
@@ -374,70 +362,4 @@ CUresult cuDeviceGraphMemTrim(CUdevice dev)
 
 	gq_graphs_refresh();
 	return res;
-}
-
-CUresult cuGraphInstantiate(CUgraphExec *handle, CUgraph graph, CUgraphNode *culprit, char *log,
-			    size_t log_size)
-{
-	struct exec *exec = instantiate_begin(graph);
-
-	return instantiate_end(
-		exec, DRIVER(cuGraphInstantiate, handle, graph, culprit, log, log_size), handle);
-}
-
-CUresult cuGraphInstantiate_v2(CUgraphExec *handle, CUgraph graph, CUgraphNode *culprit, char *log,
-			       size_t log_size)
-{
-	struct exec *exec = instantiate_begin(graph);
-
-	return instantiate_end(
-		exec, DRIVER(cuGraphInstantiate_v2, handle, graph, culprit, log, log_size), handle);
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph graph, unsigned long long flags)
-{
-	struct exec *exec = instantiate_begin(graph);
-
-	return instantiate_end(exec, DRIVER(cuGraphInstantiateWithFlags, handle, graph, flags),
-			       handle);
-}
-
-/* We make the upload that @params ask for, so that it can be refused and undone like any other. */
-static CUresult instantiate_with_params(CUgraphExec *handle, CUgraph graph,
-					CUDA_GRAPH_INSTANTIATE_PARAMS *params, bool ptsz)
-{
-	struct exec *exec = params ? instantiate_begin(graph) : NULL;
-	unsigned long withheld = exec ? params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD : 0;
-	CUresult res;
-
-	if (withheld)
-		params->flags &= ~withheld;
-	res = ptsz ? DRIVER(cuGraphInstantiateWithParams_ptsz, handle, graph, params) :
-		     DRIVER(cuGraphInstantiateWithParams, handle, graph, params);
-	instantiate_end(exec, res, handle);
-	if (!withheld)
-		return res;
-
-	params->flags |= withheld;
-	if (res || !handle)
-		return res;
-	res = upload(*handle, ptsz ? gq_stream_ptsz(params->hUploadStream) : params->hUploadStream);
-	if (res) {
-		cuGraphExecDestroy(*handle);
-		*handle = NULL;
-		params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
-	}
-	return res;
-}
-
-CUresult cuGraphInstantiateWithParams(CUgraphExec *handle, CUgraph graph,
-				      CUDA_GRAPH_INSTANTIATE_PARAMS *params)
-{
-	return instantiate_with_params(handle, graph, params, false);
-}
-
-CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *handle, CUgraph graph,
-					   CUDA_GRAPH_INSTANTIATE_PARAMS *params)
-{
-	return instantiate_with_params(handle, graph, params, true);
 }

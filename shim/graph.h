@@ -4,6 +4,11 @@
 
 #include <stdbool.h>
 
+#include "shim/cuda.h"
+
+/* The driver has just made @handle from @graph. */
+void gq_graph_learn(CUgraphExec handle, CUgraph graph);
+
 bool gq_graphs_have_memory(void);
 
 /* Read its size again; trim it and read its size. */

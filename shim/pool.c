@@ -124,15 +124,23 @@ struct gq_pool *gq_pool_learn(CUmemoryPool handle, int device, bool managed)
 	return pool;
 }
 
-struct gq_pool *gq_pool_current(int device)
+static CUmemoryPool current_handle(int device)
 {
 	CUmemoryPool handle;
 
-	if (!gq_active_on(device))
-		return NULL;
-	if (DRIVER(cuDeviceGetMemPool, &handle, device))
-		handle = blind_handle(device);
-	return gq_pool_learn(handle, device, false);
+	return DRIVER(cuDeviceGetMemPool, &handle, device) ? blind_handle(device) : handle;
+}
+
+struct gq_pool *gq_pool_current(int device)
+{
+	while (gq_active_on(device)) {
+		struct gq_pool *pool = gq_pool_learn(current_handle(device), device, false);
+
+		if (!pool || gq_peek(pool->handle) == current_handle(device))
+			return pool;
+		gq_pool_unlock(pool);
+	}
+	return NULL;
 }
 
 uint64_t gq_pool_read(const struct gq_pool *pool)
@@ -294,6 +302,28 @@ CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAlloc
 	CUresult res = DRIVER(cuMemGetMemPool, pool, location, type);
 
 	return res ?: pool_met(res, pool, gq_location_device(location), type);
+}
+
+/* A switch holds the old pool's lock, or an allocation could be booked to the wrong one. */
+static CUresult switch_end(struct gq_pool *old, CUresult res)
+{
+	if (old)
+		gq_pool_unlock(old);
+	return res;
+}
+
+CUresult cuDeviceSetMemPool(CUdevice dev, CUmemoryPool pool)
+{
+	struct gq_pool *old = gq_pool_current(dev);
+
+	return switch_end(old, DRIVER(cuDeviceSetMemPool, dev, pool));
+}
+
+CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool)
+{
+	struct gq_pool *old = location ? gq_pool_current(gq_location_device(location)) : NULL;
+
+	return switch_end(old, DRIVER(cuMemSetMemPool, location, type, pool));
 }
 
 CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *shared,

@@ -55,7 +55,7 @@ uint64_t gq_pool_round(uint64_t bytes);
 struct gq_pool *gq_pool_lock(CUmemoryPool handle);
 struct gq_pool *gq_pool_learn(CUmemoryPool handle, int device, bool managed);
 
-/* The pool from which @device serves cuMemAllocAsync(), locked, or NULL. */
+/* The pool from which @device serves cuMemAllocAsync(), or NULL. It stays so while it is locked. */
 struct gq_pool *gq_pool_current(int device);
 void gq_pool_unlock(struct gq_pool *pool);
 

@@ -2,6 +2,7 @@
 /* The actor's commands for what a plain driver call cannot say. */
 #include <pthread.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "tests/e2e/actor.h"
 
@@ -57,7 +58,35 @@ static void do_cycle(char **args)
 	printf("%d\n", res);
 }
 
+static void *pools_switch(void *arg)
+{
+	const struct cu_location first_gpu = { CU_ON_DEVICE, 0 };
+	const CUmemoryPool *pools = arg;
+
+	for (unsigned int turn = 0;; turn++) {
+		CUmemoryPool pool = pools[turn % 2];
+
+		if (turn & 2 ? cuDeviceSetMemPool(0, pool) :
+			       cuMemSetMemPool(&first_gpu, CU_PINNED, pool))
+			return NULL;
+		usleep(1);
+	}
+}
+
+/* POOL POOL. A thread makes each GPU 0's current pool in turn, until one is destroyed. */
+static void do_switch_pools(char **args)
+{
+	static CUmemoryPool pools[2];
+	pthread_t thread;
+
+	pools[0] = (CUmemoryPool)number(args[0]);
+	pools[1] = (CUmemoryPool)number(args[1]);
+	printf("%d\n",
+	       pthread_create(&thread, NULL, pools_switch, pools) ?: pthread_detach(thread));
+}
+
 const struct command route_commands[] = {
+	{ "switch_pools", do_switch_pools },
 	{ "aside", do_aside },
 	{ "ipc_open", do_ipc_open },
 	{ "cycle", do_cycle },

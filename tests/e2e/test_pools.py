@@ -169,6 +169,17 @@ def test_switching_the_current_pool(lab):
     assert charged(lab) == 128
 
 
+def test_switching_while_another_thread_allocates(lab):
+    actor = start(lab)
+    pools = actor.pool(), actor.pool()
+    actor.ok("switch_pools", *pools)
+    for count in range(1, 33):
+        actor.take(32)
+        assert actor.info()[0] == G - count * 32 * M
+    actor.ok("cuMemPoolDestroy", pools[0])
+    assert charged(lab) == 1024
+
+
 def test_crossed_frees(lab):
     actor = start(lab)
     pooled, plain = actor.take(320), actor.alloc(100 * M)

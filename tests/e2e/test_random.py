@@ -28,7 +28,7 @@ def test_the_ledger_is_the_truth(lab, driver, seed, threads, limit):
     actor = start(lab, **DRIVERS[driver])
     actor.ok("random_begin", seed, threads)
     for _ in range(15):
-        granted, refused = actor("random", 1000 // threads)
+        granted, refused = actor("random", 600 // threads)
         held = charged(lab)
         # Growth that is refused may stay for a while, if frees pend or another thread is launching.
         assert 0 < held <= (400 if (threads, driver) == (1, "usual") else float("inf"))

@@ -64,9 +64,6 @@ LEFT_ALONE = {
         "GraphAddMem(Alloc|Free)Node",
         "StreamUpdateCaptureDependencies",
     ],
-    "only chooses a pool, which is charged when something is allocated from it": [
-        "(Device|Mem)SetMemPool"
-    ],
     "moves a whole process off the card and back, of which only the sampler can know": [
         "CheckpointProcess(Checkpoint|Restore)"
     ],
