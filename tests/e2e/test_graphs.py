@@ -167,6 +167,29 @@ def test_a_graph_whose_memory_another_has_taken_over(lab):
     assert charged(lab) == 980
 
 
+def test_a_graph_whose_memory_another_has_kept(lab):
+    actor = start(lab)
+    graph = actor.instantiate(actor.graph(480))
+    actor.ok("cuGraphLaunch", graph, 0)
+    actor.ok("cuGraphLaunch", leaving_graph(actor, 480)[0], 0)
+    actor.alloc(500 * M)
+    assert actor.refuses("cuGraphLaunch", graph, 0)
+    assert charged(lab) == 980
+
+
+@pytest.mark.parametrize("trim", [("cuDeviceGraphMemTrim", 0), ("cuMemAlloc_v2", "&", 2 * G)])
+def test_a_trim_that_leaves_the_reserve_no_smaller(lab, trim):
+    actor = start(lab, graph_step=512 * M)
+    graph = actor.instantiate(actor.graph(300))
+    actor.alloc(100 * M)
+    actor.ok("cuGraphLaunch", leaving_graph(actor, 32)[0], 0)
+    actor.ok("cuGraphLaunch", graph, 0)
+    actor(*trim)
+    actor.ok("cuGraphLaunch", actor.instantiate(actor.graph(300)), actor.stream())
+    actor.ok("cuGraphLaunch", graph, 0)
+    assert charged(lab) == 612
+
+
 def test_calls_that_the_driver_fails_change_nothing(lab):
     actor = start(lab, fail_allocs=1)
     graph = actor.instantiate(actor.graph(640))
