@@ -18,7 +18,7 @@ struct gq_window gq_window_close(struct gq_page_device *device)
 	window.high = atomic_load(&device->high);
 	window.high = max_u64(window.high, atomic_load(&device->high_mark));
 
-	/* An unsized call that has ended has put its size in the bound, and needs no allowance. */
+	/* An unsized call that has ended has set the mark, unless it took nothing. */
 	if (unsized)
 		window.high = UINT64_MAX;
 	return window;

@@ -121,7 +121,10 @@ static inline void gq_low_set(struct gq_page_device *device, uint64_t old, uint6
 
 static inline void gq_high_set(struct gq_page_device *device, uint64_t old, uint64_t high)
 {
-	if (old > gq_peek(device->high_mark))
+	/* Bytes learnt late were there earlier, perhaps together with some that have gone since. */
+	if (high > old && unlikely(gq_peek(device->unsized)))
+		gq_poke(device->high_mark, UINT64_MAX);
+	else if (old > gq_peek(device->high_mark))
 		gq_poke(device->high_mark, old);
 	atomic_store_explicit(&device->high, high, memory_order_release);
 }

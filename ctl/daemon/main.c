@@ -201,7 +201,7 @@ int main(int argc, char **argv)
 	int ret;
 
 	if (argc == 2 && !strcmp(argv[1], SAMPLE_OPTION))
-		return sample_main();
+		sample_main();
 	options_parse(argc, argv, &options);
 
 	ret = start(&options, &error);

@@ -164,7 +164,7 @@ static void sample_take(struct sample *sample)
 	uses_merge(sample);
 }
 
-int sample_main(void)
+void sample_main(void)
 {
 	static struct sample sample;
 	FILE *out = fdopen(STDIN_FILENO, "w");
@@ -188,5 +188,6 @@ int sample_main(void)
 	}
 	if (opened)
 		(void)NVML(nvmlShutdown);
-	return EXIT_SUCCESS;
+	/* The daemon's end kills us, perhaps in the middle of somebody's exit handler. */
+	_exit(EXIT_SUCCESS);
 }

@@ -45,4 +45,4 @@ static inline size_t sample_size(const struct sample *sample)
 const struct sample_use *sample_find(const struct sample *sample, pid_t pid, unsigned int *count);
 
 /* The child's main(). Its stdin is a stream socket: a byte in, a sample out, until end of file. */
-int sample_main(void);
+_Noreturn void sample_main(void);

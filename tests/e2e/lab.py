@@ -202,6 +202,14 @@ class Lab:
     def current(self):
         return sum(gpu["current"] for gpu in self.status()["gpus"])
 
+    def row(self, pid, gpu=0):
+        """The status of one process on one GPU, or None."""
+        rows = self.status()["processes"]
+        return next((row for row in rows if (row["pid"], row["gpu"]) == (pid, gpu)), None)
+
+    def warnings(self):
+        return "\n".join(self.status()["warnings"])
+
     def drive(self, *argv, **options):
         """Starts a command whose stdin and stdout are an actor's."""
         log = self.logs / f"stderr-{len(self.processes)}"

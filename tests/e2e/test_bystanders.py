@@ -57,6 +57,22 @@ def test_it_needs_only_libc_and_exports_only_its_hooks(build):
     assert "libc" in needed and needed <= {"libc", "libdl", "libpthread"}
 
 
+def test_a_library_opened_with_deepbind_is_not_refused_but_is_charged(lab, cc):
+    deep = cc("libdeep.so", TRY_2G + "int run(void) { return try(in_driver); }")
+    user = cc(
+        "user",
+        f"""int main(void) {{
+            int (*run)(void) = dlsym(dlopen("{deep}", RTLD_NOW | RTLD_DEEPBIND), "run");
+            printf("%d\\n", run());
+            fflush(stdout);
+            return getchar();
+        }}""",
+    )
+    assert lab.drive(user, env={"LD_PRELOAD": lab.shim}).receive() == [0]
+    assert lab.current() == 2 * G
+    assert lab.actor().has_room(0)
+
+
 def test_programs_without_cuda_notice_nothing(lab):
     script = "import ctypes, math, os; print(ctypes.CDLL(None).getpid() == os.getpid())"
     command = f"{sys.executable} -c '{script}'; ls /proc/self/fd /proc/self/task | wc -l"

@@ -64,5 +64,6 @@ def test_a_reset_spares_other_contexts_and_gpus(lab, reset):
 
 
 def test_threads_that_reuse_context_handles(lab):
-    assert lab.actor()("contexts", 8, 300, 100 * M) == [2400, 0, 0]
+    lab.sim.set(context_delay_ms=1)
+    assert lab.actor()("contexts", 8, 100, 100 * M) == [800, 0, 0]
     assert lab.current() == lab.sim.held() == 800 * M

@@ -77,7 +77,7 @@ def test_nvml_speaks_for_a_process_that_cannot_reconnect(lab):
     lab.socket.mkdir()
     lab.socket = lab.env["GPUQUOTA_SOCKET"] = lab.dir / "moved"
     actor.ok("close", 3, 1023)
-    time.sleep(4.5)
+    eventually(lambda: lab.current() != 600 * M or not lab.status()["processes"][0]["tracked"])
     assert lab.current() == 600 * M
 
 

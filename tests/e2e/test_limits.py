@@ -133,7 +133,8 @@ def test_the_quota_is_the_card(lab):
     assert actor("cuMemGetInfo_v2", "&", 0) == [0, 7 * G]
 
     # Where the card has less than the quota, the card's figures stand.
-    lab.actor(1, env={"LD_PRELOAD": None}).alloc(6 * G)
+    lab.set_policy("[default]\nprocess_mem = 10G\n")
+    lab.actor(1).alloc(6 * G)
     actor.ok("use", 1)
     assert actor.info() == (2 * G, 8 * G)
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.sanitized
 
 
 def test_json(lab):
+    lab.sim.set(utilization=40)
     actor = lab.actor(1)
     actor.alloc(100 * M)
     actor.free(actor.alloc(200 * M))
@@ -22,7 +23,7 @@ def test_json(lab):
     assert (status["version"], status["warnings"]) == (1, [])
     assert status["gpus"][1] == {
         "index": 1, "uuid": lab.sim.uuid(1), "name": lab.sim.name(1), "capacity": 8 * G,
-        "current": 100 * M, "booked": 0, "utilization": None,
+        "current": 100 * M, "booked": 0, "used": 100 * M, "utilization": 40,
     }  # fmt: skip
     assert status["users"] == [{
         "name": USER, "uid": os.getuid(), "mode": "enforce", "current": 100 * M, "peak": 300 * M,
@@ -33,7 +34,8 @@ def test_json(lab):
     assert abs(started.timestamp() - time.time()) < 60
     assert status["processes"] == [{
         "pid": actor.pid, "user": USER, "gpu": 1, "command": "actor", "job": None,
-        "container": None, "current": 100 * M, "peak": 300 * M, "tracked": True, "flags": [],
+        "container": None, "current": 100 * M, "peak": 300 * M, "overhead": 0, "tracked": True,
+        "flags": [],
     }]  # fmt: skip
 
 
@@ -42,7 +44,7 @@ def test_tables(lab):
     actor = lab.actor(2)
     actor.alloc(1536 * M)
     rows = [re.split(r"\s\s+", line.strip()) for line in lab.tool().stdout.splitlines()]
-    assert ["2", lab.sim.name(2), "1.5 GiB", "24.0 GiB"] in rows
+    assert ["2", lab.sim.name(2), "1.5 GiB", "24.0 GiB", "0%"] in rows
     assert [USER, "1.5 GiB", "1.5 GiB", "max", "0", "user_mem_per_gpu 12.5%"] in rows
     assert ["process_mem 3.0 GiB"] in rows
     assert [str(actor.pid), USER, "2", "-", "1.5 GiB", "1.5 GiB", "actor"] in rows

@@ -71,7 +71,25 @@ def test_a_personal_daemon_serves_only_its_user(server):
     assert alice.has_room(G)
     assert "it is another user's" in alice.stderr
     assert "another user's" in server.tool("status", uid=ALICE, expect=1).stderr
-    assert server.status()["processes"] == []
+    # NVML shows her process, which is listed and held to nothing.
+    alice.alloc(G)
+    status = server.status()
+    assert [(row["user"], row["tracked"], row["current"]) for row in status["processes"]] == [
+        ("alice", False, G)
+    ]
+    assert [(row["name"], row["mode"], row["max"]) for row in status["users"]] == [
+        ("root", "enforce", G),
+        ("alice", "off", None),
+    ]
+
+
+def test_an_untracked_process_counts_against_its_owner_and_their_group(server):
+    server.write_policy(ONE_GIB + "[group phd]\ngroup_mem = 1500M\n")
+    server.start_daemon()
+    server.actor(uid=ALICE, env={"LD_PRELOAD": None}).alloc(900 * M)
+    assert server.actor(uid=ALICE).has_room(124 * M)
+    assert server.actor(uid=BOB).has_room(600 * M)
+    assert server.actor(uid=CAROL).has_room(G)
 
 
 def test_a_planted_socket_folder_is_not_trusted(server):

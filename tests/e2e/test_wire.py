@@ -15,13 +15,14 @@ import pytest
 from lab import G, M, eventually
 
 pytestmark = pytest.mark.sanitized
-HELLO, JOIN, CHARGE, ROOM = 1, 2, 3, 4
+HELLO, JOIN, CHARGE, ROOM, MANAGED, BEGIN, MADE, FAILED_CONTEXT, GONE = range(1, 10)
+QUIETLY, TELL = 1, 2
 OK, REFUSED, FAILED = 0, 1, 2
 CLOSED = 1 << 63
 
 
-def request(kind, device=0, size=0, version=1):
-    return struct.pack("BBHIQ", kind, version, 0, device, size)
+def request(kind, device=0, size=0, version=1, manner=0):
+    return struct.pack("BBHIQ", kind, version, manner, device, size)
 
 
 def ask(link, packet):
@@ -36,9 +37,10 @@ def hello(link):
     return array.array("i", data)[0]
 
 
-def join(lab, held):
+def join(lab, held, contexts=0, overhead=0):
     identity = uuid.UUID(lab.sim.uuid(1)[4:]).bytes
-    return request(JOIN, 1) + struct.pack("16sQQi4x64s", identity, 8 * G, held, 1, b"card")
+    device = (identity, 8 * G, held, 1, contexts, b"card", overhead)
+    return request(JOIN, 1) + struct.pack("16sQQiI64sQ16x", *device)
 
 
 def test_version_1_of_the_messages_and_the_page(lab):
@@ -47,19 +49,41 @@ def test_version_1_of_the_messages_and_the_page(lab):
         fd = hello(link)
         with pytest.raises(PermissionError):
             os.ftruncate(fd, 0)
-        page = mmap.mmap(fd, 4096)
-        page[512:520] = struct.pack("Q", CLOSED)
+        page = mmap.mmap(fd, 8192)
+        page[1024:1032] = struct.pack("Q", CLOSED)
         assert ask(link, join(lab, 100 * M)) == (OK, 0, str(lab.policy))
         assert struct.unpack("QIHH", page[16:32]) == (G, 2, 2, 0)
         assert ask(link, request(ROOM)) == (OK, 924 * M, "")
 
         # A later version's longer request is read as far as it is understood.
         assert ask(link, request(CHARGE, 0, 200 * M) + b"\0" * 16) == (OK, 0, "")
-        assert 0 < struct.unpack("Q", page[512:520])[0] <= 724 * M
+        assert 0 < struct.unpack("Q", page[1024:1032])[0] <= 724 * M
         status, _, text = ask(link, request(CHARGE, 0, 725 * M))
         assert (status, text.split(":")[0]) == (REFUSED, "refused 725 MiB on GPU 1 (cuda")
-        assert struct.unpack("Q", page[512:520]) == (CLOSED,)
+        assert struct.unpack("Q", page[1024:1032]) == (CLOSED,)
         assert lab.current() == 300 * M
+    lab.kill_daemon()  # this process is in its books, and will not die
+
+
+def test_version_1_of_manners_and_contexts(lab):
+    lab.sim.set(nvml="absent")
+    lab.write_policy("[default]\nuser_mem = 1G\nunified_memory = deny\n")
+    lab.start_daemon()
+    with lab.connect() as link:
+        page = mmap.mmap(hello(link), 8192)
+        assert ask(link, join(lab, 0, contexts=2, overhead=600 * M))[0] == OK
+        assert struct.unpack("Q", page[32:40]) == (8,)
+        assert ask(link, request(MANAGED, 0, M))[0] == REFUSED
+        assert ask(link, request(CHARGE, 0, 500 * M, manner=QUIETLY)) == (REFUSED, 0, "")
+        assert ask(link, request(CHARGE, 0, 500 * M, manner=TELL)) == (OK, 0, "")
+        (user,) = lab.status()["users"]
+        assert (user["current"], user["refusals"]) == (1100 * M, 1)
+
+        for kind, overhead in [(BEGIN, 600), (MADE, 600), (GONE, 400), (BEGIN, 400)]:
+            assert ask(link, request(kind)) == (OK, 0, "")
+            assert struct.unpack("Q", page[1064:1072]) == (overhead * M,)
+        assert ask(link, request(FAILED_CONTEXT, 0, 100 * M)) == (OK, 0, "")
+        assert lab.current() == 800 * M
     lab.kill_daemon()  # this process is in its books, and will not die
 
 
@@ -106,7 +130,7 @@ def test_nonsense_costs_only_the_senders_connection(lab):
     actor = lab.actor()
     actor.alloc(600 * M)
     chance = random.Random(5)
-    packets = [request(kind, device, 1) for kind in range(7) for device in (0, 99, 2**32 - 1)]
+    packets = [request(kind, device, 1) for kind in range(12) for device in (0, 99, 2**32 - 1)]
     packets += [b"", b"{", b"{}", b'{"verb": 1}', b'{"verb": "job_start"}', b"{" * 20000]
     packets += [b'{"verb": "job_start", "keeper": 1, "mem": 0}', b'{"verb": "job_show", "id": 1}']
     packets += [bytes(chance.choices(range(256), k=chance.randrange(200))) for _ in range(200)]

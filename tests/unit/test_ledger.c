@@ -20,7 +20,7 @@ struct world {
 	uint64_t seed;
 
 	/* The model. */
-	uint64_t used[CLIENTS][GPUS];
+	uint64_t used[CLIENTS][GPUS], overhead[CLIENTS][GPUS];
 	uint64_t recorded[CLIENTS][GPUS]; /* as told to ->changed() */
 	unsigned int membership[CLIENTS]; /* a bit for each shared account */
 };
@@ -57,8 +57,9 @@ static void client_rejoin(int c)
 
 	memset(&world.pages[c], 0, sizeof(world.pages[c]));
 	for (int d = 0; d < GPUS; d++) {
-		holdings[d] = (struct gq_holding){ &world.gpus[gpu_at(c, d)],
-						   world.used[c][gpu_at(c, d)], 0 };
+		holdings[d] =
+			(struct gq_holding){ &world.gpus[gpu_at(c, d)], world.used[c][gpu_at(c, d)],
+					     world.overhead[c][gpu_at(c, d)] };
 		world.recorded[c][d] = holdings[d].granted;
 		gq_stock_close(&world.pages[c].devices[d]);
 	}
@@ -102,7 +103,7 @@ static uint64_t model_used(int account, int gpu)
 		for (int g = 0; g < GPUS; g++)
 			if ((account == SHARED + c || world.membership[c] >> account & 1) &&
 			    (gpu < 0 || gpu == g))
-				sum += world.used[c][g];
+				sum += world.used[c][g] + world.overhead[c][g];
 	return sum;
 }
 
@@ -173,6 +174,30 @@ static void limits_change(void)
 		gq_client_enforce(&world.clients[c]);
 }
 
+/* A context is asked for. A measurement, and memory that is held already, are not. */
+static void unasked_change(int c, unsigned int device, uint64_t bytes, uint64_t room)
+{
+	struct gq_client *client = &world.clients[c];
+	uint64_t *overhead = &world.overhead[c][gpu_at(c, device)];
+	struct gq_verdict verdict;
+
+	switch (pick(3)) {
+	case 0:
+		assert_int_equal(gq_client_charge_overhead(client, device, bytes, &verdict),
+				 bytes <= room ? 0 : -EDQUOT);
+		*overhead += bytes <= room ? bytes : 0;
+		return;
+	case 1:
+		gq_client_set_overhead(client, device, bytes);
+		*overhead = bytes;
+		break;
+	default:
+		assert_int_equal(gq_client_force(client, device, bytes), 0);
+		world.used[c][gpu_at(c, device)] += bytes;
+	}
+	gq_client_enforce(client);
+}
+
 /* Returns 1 for a grant, -1 for a refusal, else 0. */
 static int step(void)
 {
@@ -188,7 +213,9 @@ static int step(void)
 		return bytes <= room ? 1 : -1;
 	}
 
-	if (kind < 92)
+	if (kind < 62)
+		unasked_change(c, device, bytes, room);
+	else if (kind < 92)
 		release(c, device, world.used[c][gpu_at(c, device)] >> pick(2));
 	else if (kind < 95)
 		limits_change();

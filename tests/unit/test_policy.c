@@ -105,6 +105,7 @@ static void test_errors_name_file_line_and_cause(void **state)
 		  "'group_mem' cannot stand in [user], only in [group]" },
 		{ "[global]\nuser_mem = 1G", "'user_mem' cannot stand in [global]" },
 		{ "[global]\non_daemon_down = allow", "'allow' is not local or deny" },
+		{ "[global]\npoll = 99ms", "poll must be 100ms or more" },
 		{ "[global]\ncontact =", "contact is empty" },
 		{ "[user]", "[user] needs a name" },
 		{ "[user alice, bob]", "cannot be the name or id of one user" },

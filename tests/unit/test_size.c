@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sizes, text and UUIDs. */
+/* Sizes, times, text and UUIDs. */
 #include "core/uuid.h"
 #include "tests/unit/unit.h"
 
@@ -105,6 +105,33 @@ static void test_sizes_for_people(void **state)
 	assert_string_equal(gq_size_human(GQ_UNLIMITED).str, "max");
 }
 
+static void test_times_as_people_write_them(void **state)
+{
+	static const struct {
+		const char *text, *exact;
+		int64_t ms;
+	} cases[] = {
+		{ "250ms", "250ms", 250 },
+		{ "1.5s", "1500ms", 1500 },
+		{ "90 MIN", "90min", 5400000 },
+		{ "120min", "2h", 7200000 },
+		{ "400d", "400d", 400 * INT64_C(86400000) },
+	};
+	static const char *const wrong[] = {
+		"", "5", "-1s", "1,5s", "1 fortnight", "s", "1e400d", "99999999999999999999d"
+	};
+	struct gq_error error;
+	int64_t ms;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(gq_time_parse(cases[i].text, &ms, &error), 0);
+		assert_int_equal(ms, cases[i].ms);
+		assert_string_equal(gq_time_exact(ms).str, cases[i].exact);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(wrong); i++)
+		assert_true(gq_time_parse(wrong[i], &ms, &error) < 0);
+}
+
 static void test_cleaning_keeps_only_harmless_utf8(void **state)
 {
 	static const char *const cases[][2] = {
@@ -141,5 +168,6 @@ static void test_uuids_read_back(void **state)
 UNIT_MAIN(cmocka_unit_test(test_sizes_as_people_write_them),
 	  cmocka_unit_test(test_a_bad_size_names_its_cause),
 	  cmocka_unit_test(test_exact_sizes_read_back), cmocka_unit_test(test_sizes_for_people),
+	  cmocka_unit_test(test_times_as_people_write_them),
 	  cmocka_unit_test(test_cleaning_keeps_only_harmless_utf8),
 	  cmocka_unit_test(test_uuids_read_back))

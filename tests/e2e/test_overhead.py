@@ -1,0 +1,227 @@
+# SPDX-License-Identifier: MIT
+"""What only NVML can see: contexts, memory with no allocation call, and untracked processes."""
+
+import random
+import time
+
+import pytest
+from lab import ONE_GIB, OUT_OF_MEMORY, USER, G, M, eventually, stop
+
+pytestmark = pytest.mark.sanitized
+FAST = "[global]\npoll = 100ms\n"
+NEVER = "[global]\npoll = 1d\n"
+UNSHIMMED = {"LD_PRELOAD": None}
+
+
+def measured(lab, *args, **options):
+    """An actor whose context is in the books, however slow this machine is."""
+    actor = lab.actor(*args, **options)
+    eventually(lambda: lab.current() == lab.sim.held())
+    return actor
+
+
+def grow_unseen(actor, size):
+    actor.ok("cuCtxSetLimit", 0, size)
+
+
+def test_a_context_is_measured_before_its_call_returns(lab):
+    lab.write_policy(NEVER + ONE_GIB)
+    lab.sim.set(context_cost=300 * M, nvml_delay_ms=10)
+
+    # The wait has an end, which a busy machine can reach. Another GPU has no cost known yet.
+    def first_look(gpu):
+        actor = lab.actor(gpu)
+        free = actor.info()[0]
+        actor.kill()
+        return free
+
+    assert 724 * M in map(first_look, range(3))
+
+
+def test_the_figure_is_the_one_that_nvml_shows(lab):
+    lab.sim.set(context_cost=300 * M, alloc_rounding=2 * M, graphics_too=True)
+    actor = lab.actor()
+    for _ in range(10):
+        actor.alloc(M)
+    eventually(lambda: lab.current() == lab.sim.held() == 320 * M)
+    assert lab.row(actor.pid)["overhead"] == 310 * M
+    assert actor.is_refused(704 * M + 1)
+    assert "this process 320 MiB (310 MiB of it context and code)" in actor.stderr
+    assert not actor.is_refused(704 * M)
+
+
+def test_a_context_is_charged_beforehand_at_the_lowest_cost_seen(lab):
+    for cost in (400 * M, 300 * M, 350 * M):
+        lab.sim.set(context_cost=cost)
+        measured(lab).kill()
+    holder = measured(lab)
+    holder.alloc(375 * M)
+    lab.sim.reset_peak()
+    late = lab.actor(None)
+    assert late("use", 0) == late("cuCtxCreate_v2", "&", 0, 0)[:1] == [OUT_OF_MEMORY]
+    assert "refused 300 MiB for a new context on GPU 0: user" in late.stderr
+    assert lab.sim.peak() == 725 * M
+
+    # Nothing is known of this GPU, and the measurement takes the user over.
+    late.ok("use", 1)
+    eventually(lambda: lab.row(late.pid, 1)["flags"] == ["over"])
+    assert holder.has_room(0)
+
+
+def test_one_wild_context_locks_nobody_out(lab):
+    lab.write_policy("[default]\nprocess_mem = 2G\n")
+    lab.sim.set(context_cost=10 * G)
+    measured(lab).kill()
+    lab.sim.set(context_cost=300 * M)
+    assert measured(lab).has_room(2 * G - 300 * M)
+
+
+def test_contexts_that_are_made_together_cannot_pass_a_limit(lab):
+    lab.write_policy(FAST + ONE_GIB)
+    lab.sim.set(context_cost=400 * M)
+    measured(lab).kill()
+    actors = [lab.actor(None) for _ in range(4)]
+    lab.sim.set(context_delay_ms=400)
+    for actor in actors:
+        actor.send("use", 0)
+    assert sorted(actor.receive()[0] for actor in actors) == [0, 0, OUT_OF_MEMORY, OUT_OF_MEMORY]
+    assert lab.sim.peak() == 800 * M
+
+
+def test_a_context_that_fails_or_ends_is_uncharged_at_once(lab):
+    lab.sim.set(context_cost=200 * M)
+    actor = measured(lab)
+    lab.set_policy(NEVER + ONE_GIB)
+    context = actor.ok("cuCtxCreate_v2", "&", 0, 0)
+    assert lab.current() == 400 * M
+    actor.ok("cuCtxDestroy_v2", context)
+    assert lab.current() == 200 * M
+    actor.ok("cuDevicePrimaryCtxRelease_v2", 0)
+    assert lab.current() == 0
+    lab.sim.set(fail_retains=1)
+    assert actor("use", 0) == [OUT_OF_MEMORY]
+    assert lab.current() == 0
+    assert lab.status()["users"][0]["peak"] == 400 * M
+
+
+def test_a_sample_from_before_a_context_ended_is_not_believed(lab):
+    lab.write_policy(FAST + ONE_GIB)
+    lab.sim.set(context_cost=900 * M)
+    actor, other = measured(lab), lab.actor(None)
+    lab.sim.set(context_cost=0)
+    other.ok("use", 1)
+    lab.sim.set(nvml_delay_ms=1000)
+    # GPU 0 has been listed once NVML is asked about GPU 1.
+    lists = eventually(lambda: (count := lab.sim.nvml_lists()) % 3 == 2 and count)
+    actor.ok("cuDevicePrimaryCtxReset_v2", 0)
+    lab.sim.set(nvml_delay_ms=0)
+    while lab.sim.nvml_lists() < lists + 5:
+        assert other.info()[0] == G
+
+
+def test_growth_with_no_call_closes_the_stock(lab):
+    lab.write_policy(FAST + ONE_GIB)
+    actor = lab.actor()
+    actor.free(actor.alloc(500 * M))
+    grow_unseen(actor, 900 * M)
+    eventually(lambda: actor.info()[0] == 124 * M)
+    assert actor.has_room(124 * M)
+    grow_unseen(actor, 0)
+    eventually(lambda: actor.info()[0] == G)
+    assert lab.row(actor.pid)["peak"] == G
+
+
+def test_overhead_that_has_gone_causes_no_refusal(lab):
+    lab.write_policy("[global]\npoll = 8s\n" + ONE_GIB)
+
+    def attempt():
+        actor = lab.actor()
+        grow_unseen(actor, 900 * M)
+        lab.tool("reload")
+        eventually(lambda: actor.info()[0] == 124 * M)
+        grow_unseen(actor, 0)
+        time.sleep(2.1)
+        refused = actor.is_refused(G)
+        actor.kill()
+        return not refused
+
+    # The wait has an end, which a busy machine can reach.
+    assert attempt() or attempt()
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_busy_allocator_at_its_limit_is_never_refused(lab, seed):
+    chance = random.Random(seed)
+    lab.write_policy(FAST + ONE_GIB)
+    lab.sim.set(context_cost=112 * M)
+    actors = [measured(lab), measured(lab)]
+    lists = lab.sim.nvml_lists()
+    while lab.sim.nvml_lists() < lists + 3 * 15:
+        lab.sim.set(
+            nvml_delay_ms=chance.choice([0, 2, 10]),
+            alloc_delay_ms=chance.choice([0, 0, 1]),
+            free_delay_ms=chance.choice([0, 0, 1]),
+        )
+        threads = chance.choice([1, 2, 4])
+        for actor in actors:
+            actor.send("churn", threads, 40, 400 * M // threads)
+        for actor in actors:
+            assert actor.receive() == [40 * threads, 0, 0]
+    assert lab.status()["users"][0]["peak"] <= G
+    assert actors[0].has_room(800 * M)
+
+
+def test_overhead_outlives_the_daemon(lab):
+    lab.sim.set(context_cost=300 * M)
+    running, stopped = measured(lab), measured(lab)
+    stop(stopped.pid)
+    lab.sim.set(nvml="absent")
+    lab.kill_daemon()
+    assert running.info()[0] == 724 * M
+    lab.start_daemon()
+    eventually(lambda: running.info()[0] == 424 * M)
+    running.ok("cuDevicePrimaryCtxRelease_v2", 0)
+    assert lab.current() == 300 * M
+
+
+def test_a_process_without_the_shim_is_charged_to_its_owner(lab):
+    outsider = lab.actor(1, env=UNSHIMMED)
+    pointer = outsider.alloc(2 * G)
+    row = lab.row(outsider.pid, 1)
+    assert (row["user"], row["current"], row["overhead"]) == (USER, 2 * G, None)
+    assert (row["tracked"], row["flags"]) == (False, ["over"])
+    assert "untracked,over" in lab.tool().stdout
+
+    actor = lab.actor()
+    assert actor.is_refused(1)
+    assert f"pid {outsider.pid} (actor) 2.0 GiB" in actor.stderr
+    outsider.free(pointer)
+    outsider.ok("cuDevicePrimaryCtxRelease_v2", 1)
+    eventually(lambda: lab.row(outsider.pid, 1) is None)
+    assert actor.has_room(G)
+
+
+def test_an_untracked_process_counts_against_its_job(lab):
+    run = (lab.gpuquota, "run", "--mem", "500M", "env", "-u", "LD_PRELOAD", lab.actor_path)
+    outsider = lab.drive(*run)
+    outsider.ok("use", 0)
+    outsider.alloc(600 * M)
+    eventually(lambda: [job["current"] for job in lab.status()["jobs"]] == [600 * M])
+    assert outsider.finish() == 0
+
+
+def test_a_stale_sample_brings_back_no_dead_process(lab):
+    lab.write_policy(FAST + ONE_GIB)
+    victims, actor = [lab.actor(), lab.actor(env=UNSHIMMED)], lab.actor(1)
+    for victim in victims:
+        victim.alloc(500 * M)
+    eventually(lambda: lab.current() == 1000 * M)
+    lab.sim.set(nvml_delay_ms=1000)
+    lists = eventually(lambda: (count := lab.sim.nvml_lists()) % 3 == 2 and count)
+    for victim in victims:
+        victim.kill()
+    lab.sim.set(nvml_delay_ms=0)
+    eventually(lambda: actor.info()[0] == G)
+    while lab.sim.nvml_lists() < lists + 5:
+        assert actor.info()[0] == G
+    assert lab.warnings() == ""
