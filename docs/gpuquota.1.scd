@@ -24,7 +24,8 @@ verb takes *--help*.
 	Shows GPUs, users, pooled groups, jobs and processes. Warnings come first.
 	*--user* takes a name or a uid. *--gpu* takes nvidia-smi's index or a UUID,
 	and leaves the totals of users, groups and jobs as they are. A process is
-	_over_ if a limit that binds it is passed, as after lowering one.
+	_over_ if a limit that binds it is passed, as after lowering one. It is
+	_untracked_ if it does not run under the shim, and is known from NVML alone.
 
 *run*
 	Runs _COMMAND_ under the shim. It and all its descendants are one job, also
@@ -41,13 +42,14 @@ verb takes *--help*.
 	form. _FILE_ may be *-*. The default is the policy that governs the caller.
 
 *reload*
-	Re-reads the policy, group memberships and the list of GPUs, and returns once
-	the new limits hold for running jobs.
+	Re-reads the policy and group memberships, and returns once the new limits
+	hold for running jobs. It also has NVML opened anew, which finds new GPUs.
 
 # WHAT A PROGRAM SEES
 
 The total memory of a GPU is the lowest limit on the process, if that is less
-than the card. Free memory is what would be granted at that moment.
+than the card. Free memory is what would be granted at that moment. The context
+counts against the limit, as it does against a card, and can itself be refused.
 
 Free memory is no reservation, and a summed limit shows in full on each GPU. A
 program that sizes itself from these figures, such as JAX or vLLM, needs
@@ -66,25 +68,30 @@ index. Fields and values may be added, but are never removed or changed.
 ```
 {"version": 1, "policy", "warnings": [],
  "gpus":      [{"index", "uuid", "name", "capacity", "current", "booked",
-                "utilization"}],
+                "used", "utilization"}],
  "users":     [{"name", "uid", "mode", "current", "peak", "max",
                 "refusals", "would_refuse", "limits"}],
  "groups":    [{"name", "gid", "current", "max", "refusals", "limits"}],
  "jobs":      [{"id", "user", "current", "peak", "max", "refusals"}],
  "processes": [{"pid", "user", "gpu", "command", "started", "job",
-                "container", "current", "peak", "tracked", "flags": []}]}
+                "container", "current", "peak", "overhead", "tracked",
+                "flags": []}]}
 ```
 
 - "processes" has a row for each process and GPU. Its "flags" are "over" and
   "stopped".
+- "overhead" is the part of "current" that no allocation explains: contexts and
+  code. It is null for an untracked process.
+- A GPU's "current" is what is charged there. "used" and "utilization", a
+  percentage, are NVML's figures for the whole card, or null.
 - "max" is the summed limit. "limits" lists each limit in force as {"key",
   "max", "percent", "line"}. Of two entries for one key, the larger holds.
 - "refusals" counts those to members, whichever limit refused.
 - A user's "peak" and "refusals" count from the daemon's start. The peak of one
   process is exact. That of a user or job is never too low, and can be too high
   if its processes peak at different moments without asking the daemon.
-- "booked" and "would_refuse" are 0, "mode" is "enforce", "tracked" is true, and
-  "utilization" and "container" are null.
+- "mode" is "enforce", or "off" for another user under a personal daemon.
+- "booked" and "would_refuse" are 0, and "container" is null.
 
 # ENVIRONMENT
 
@@ -121,8 +128,9 @@ gpuquota status --json | jq '.users[] | {name, current, max}'
 
 # BUGS
 
-The shim is no security boundary. It does not see a program that is started
-without the preload, nor a library opened with RTLD_DEEPBIND or *dlmopen*(3).
+The shim is no security boundary. A program that is started without the preload,
+and a library opened with RTLD_DEEPBIND or *dlmopen*(3), are charged what NVML
+shows and are never refused.
 
 Its hooks call the driver directly, so a later preload that wraps the same
 functions is bypassed. Put such a library first if it must see them.

@@ -50,11 +50,20 @@ header continues its section.
 	The same on each GPU. Only these take a percentage, of the card's size as
 	nvidia-smi shows it.
 
+*unified_memory*
+	What managed memory counts as: *charge* (the default) charges it in full,
+	*ignore* not at all, and *deny* refuses it. Among groups, *ignore* is the most
+	generous. A change applies to later allocations.
+
 *contact*
 	In *[global]*: text that is added to refusals, such as whom to ask for more.
 
 *on_daemon_down*
 	In *[global]*: *local* (the default) or *deny*. See *gpuquotad*(8).
+
+*poll*
+	In *[global]*: how often NVML is asked; *1s* by default, and *100ms* or more.
+	A time is a number with *ms*, *s*, *min*, *h* or *d*.
 
 # SIZES
 

@@ -14,6 +14,22 @@ It runs in the foreground and logs to stderr. Started by root it serves every
 user, and otherwise only its own. Once its socket exists, it answers. SIGHUP
 reloads the policy; SIGTERM and SIGINT end it.
 
+# NVML
+
+A child process asks NVML for what the shim cannot see: once in each *poll*
+while any process uses a GPU, and sooner when a context is made, a refusal may
+rest on old figures, or somebody asks for the status. Samples are at least
+50 ms apart. A child that hangs is replaced, at first after 5 s.
+
+The child holds every GPU open, which blocks a reset. It leaves a second after
+the last GPU process. SIGUSR1 sends it away for a minute, or until a reload;
+allocations are limited meanwhile as ever.
+
+```
+pkill -USR1 -x gpuquotad && sleep 1 && nvidia-smi --gpu-reset -i 3
+gpuquota reload
+```
+
 # WHICH DAEMON GOVERNS
 
 *The system daemon*, if _/run/gpuquota/socket_ or _/etc/gpuquota/policy.ini_
@@ -33,8 +49,9 @@ daemon must be in the host's pid namespace.
 *A personal daemon* otherwise. The shim starts it if *GPUQUOTA_POLICY* is set,
 and so does the tool. There is one for each user and policy file, unless
 *GPUQUOTA_SOCKET* names another place. It governs only its own user, root too,
-and leaves 10 s after the last job and process. Running processes never start
-one; they rejoin the one that the next program or *gpuquota status* starts.
+and merely lists the others' processes. It leaves 10 s after the last job and
+the last process under the shim. Running processes never start one; they rejoin
+the one that the next program or *gpuquota status* starts.
 
 # WHEN IT IS DOWN
 
@@ -61,9 +78,9 @@ pooled group, until the answer comes.
 
 # WHEN MEMORY IS RELEASED
 
-When it is freed, when its context ends, and when its process dies. Closing the
-shim's descriptor releases nothing. After an *exec*(3) the charge goes when the
-new program uses CUDA, or else after 2 s.
+When the driver lets go of it, and when its process dies. Closing the shim's
+descriptor releases nothing. A process that stays disconnected for 2 s, as after
+an *exec*(3), is from then on charged only what NVML shows.
 
 # FILES
 
