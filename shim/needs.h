@@ -15,6 +15,8 @@ struct gq_needs {
 /* Returns whether @graph, or a child of it, allocates on any device. */
 bool gq_needs_read(CUgraph graph, struct gq_needs *needs);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares @device. */
 #define for_each_device(device, mask)                                 \
 	for (unsigned int device = 0; (mask) >> (device); (device)++) \
 		if ((mask) >> (device)&1)
+/* NOLINTEND(bugprone-macro-parentheses) */

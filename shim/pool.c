@@ -90,7 +90,7 @@ static CUmemoryPool blind_handle(int device)
 static uint64_t pool_attribute(const struct gq_pool *pool, CUmemPool_attribute attribute,
 			       uint64_t fallback)
 {
-	uint64_t value;
+	uint64_t value = 0;
 
 	if (pool->blind ||
 	    RELAXED(DRIVER(cuMemPoolGetAttribute, gq_peek(pool->handle), attribute, &value)))

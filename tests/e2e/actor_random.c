@@ -67,7 +67,8 @@ static unsigned int pick(struct worker *worker, unsigned int choices)
 	return nrand48(worker->seed) / 256 % choices;
 }
 
-#define PICK(worker, list) ((list)[pick(worker, sizeof(list) / sizeof(*(list)))])
+/* For a list of pointers. */
+#define PICK(worker, list) ((list)[pick(worker, sizeof(list) / sizeof(void *))])
 
 /* Any free takes any pointer, whichever GPU is current. */
 static void pointer_empty(struct worker *worker, struct slot *slot)
@@ -144,7 +145,7 @@ static void array_fill(struct worker *worker, struct slot *slot)
 {
 	static const unsigned int flags[] = { 0, 0, CU_ARRAY_LAYERED, CU_ARRAY_SPARSE };
 	struct cu_shape shape = { 500,          250, slot->size / CU_GRANULE,
-				  FORMAT_FLOAT, 4,   PICK(worker, flags) };
+				  FORMAT_FLOAT, 4,   flags[pick(worker, 4)] };
 	unsigned int levels = pick(worker, 4);
 	CUarray array;
 
@@ -317,7 +318,7 @@ static void *work(void *arg)
 	struct worker *worker = arg;
 
 	for (uint64_t i = 0; i < worker->steps; i++)
-		step(worker, &PICK(worker, worker->slots));
+		step(worker, &worker->slots[pick(worker, SLOTS)]);
 	return NULL;
 }
 

@@ -16,10 +16,12 @@ from routes import (
     LOOKUPS,
     PINNED,
     RELEASE_THRESHOLD,
+    await_sample,
     books,
     charged,
     refusals,
     start,
+    start_sampled,
     structure,
 )
 
@@ -193,6 +195,16 @@ def test_crossed_frees(lab):
     assert actor("cuMemFree_v2", pooled) == actor("cuMemFreeAsync", plain, 0) == [INVALID_VALUE]
     assert charged(lab) == 0
     assert actor.has_room(G)
+
+
+def test_a_plain_free_that_pends_is_charged_by_the_next_sample(lab):
+    actor = start_sampled(lab, plain_frees_pend=True)
+    actor.give(actor.alloc(600 * M))
+    await_sample(lab)
+    assert charged(lab) == 600
+    actor.synchronize()
+    await_sample(lab)
+    assert charged(lab) == 0
 
 
 @pytest.mark.parametrize("route", ["plain", "pool", "handle", "graph"])
