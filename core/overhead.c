@@ -28,8 +28,3 @@ uint64_t gq_overhead_estimate(uint64_t old, uint64_t figure, struct gq_window wi
 {
 	return max_u64(min_u64(old, sub_floor(figure, window.low)), sub_floor(figure, window.high));
 }
-
-uint64_t gq_overhead_without_one(uint64_t overhead, unsigned int contexts)
-{
-	return contexts ? overhead - overhead / contexts : 0;
-}

@@ -23,6 +23,3 @@ struct gq_window gq_window_close(struct gq_page_device *device);
 
 /* The value nearest to @old that agrees with NVML's @figure. */
 uint64_t gq_overhead_estimate(uint64_t old, uint64_t figure, struct gq_window window);
-
-/* What is left when one of @contexts ends: they are taken to have equal shares. */
-uint64_t gq_overhead_without_one(uint64_t overhead, unsigned int contexts);

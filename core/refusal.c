@@ -22,8 +22,11 @@ void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *te
 	 */
 	uint64_t requested = min_u64(refusal->requested, GQ_UNLIMITED - 1);
 
-	gq_text_add(text, "refused %s%s on ", gq_size_human(requested).str,
-		    refusal->for_context ? " for a new context" : "");
+	if (refusal->for_context && !requested)
+		gq_text_add(text, "refused a new context on ");
+	else
+		gq_text_add(text, "refused %s%s on ", gq_size_human(requested).str,
+			    refusal->for_context ? " for a new context" : "");
 	if (refusal->index < 0)
 		gq_text_add(text, "cuda:%u: ", refusal->ordinal);
 	else if ((unsigned int)refusal->index == refusal->ordinal)

@@ -17,7 +17,7 @@ struct gq_holder {
 /* All strings are already clean. */
 struct gq_refusal {
 	uint64_t requested;
-	bool for_context;     /* @requested is what a context is known to cost */
+	bool for_context;     /* @requested is what a context is known to cost, or 0 */
 	int index;            /* as nvidia-smi counts, or -1 if that is not known */
 	unsigned int ordinal; /* as the program counts */
 

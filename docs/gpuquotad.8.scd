@@ -17,9 +17,9 @@ reloads the policy; SIGTERM and SIGINT end it.
 # NVML
 
 A child process asks NVML for what the shim cannot see: once in each *poll*
-while any process uses a GPU, and sooner when a context is made, a refusal may
-rest on old figures, or somebody asks for the status. Samples are at least
-50 ms apart. A child that hangs is replaced, at first after 5 s.
+while it knows of any job or GPU process, and besides when a process joins, a
+context begins or ends, a refusal may rest on old figures, or somebody asks for
+the status. Samples are at least 50 ms apart. A child that hangs is replaced, at first after 5 s.
 
 The child holds every GPU open, which blocks a reset. It leaves a second after
 the last GPU process. SIGUSR1 sends it away for a minute, or until a reload;
@@ -63,7 +63,8 @@ shim says so, once, and until it has rejoined follows *on_daemon_down*:
 	passed meanwhile.*
 
 *deny*
-	The process can reuse what it frees, and cannot grow.
+	The process can reuse what it frees, and cannot grow. Its first context is
+	let through.
 
 A process that has never reached a daemon reads the policy itself, so the file
 must be readable by all. If it cannot, it is refused. *gpuquota run* starts no

@@ -26,7 +26,7 @@
 #include <sys/mman.h>
 
 #include "core/host.h"
-#include "core/overhead.h"
+
 #include "shim/books.h"
 #include "shim/connection.h"
 #include "shim/devices.h"
@@ -375,16 +375,23 @@ int gq_link_managed(unsigned int device, uint64_t bytes)
 	return link_leave_with(guest, -EDQUOT, GQ_ASK, &reply);
 }
 
-/* Without a daemon nobody knows what a context costs, and it is let through. */
 int gq_link_context_begin(unsigned int device, uint64_t *advance, enum gq_manner manner)
 {
 	struct gq_guest guest = link_enter();
 	struct gq_reply reply;
-	bool answered = link_ask(GQ_REQUEST_CONTEXT_BEGIN, manner, device, 0, &reply);
+	struct gq_text text;
+	int ret;
 
-	*advance = answered ? reply.bytes : 0;
-	if (answered && reply.status != GQ_REPLY_OK)
-		return link_leave_with(guest, -EDQUOT, manner, &reply);
+	if (link_ask(GQ_REQUEST_CONTEXT_BEGIN, manner, device, 0, &reply)) {
+		*advance = reply.bytes;
+		ret = reply.status == GQ_REPLY_OK ? 0 : -EDQUOT;
+	} else {
+		*advance = 0;
+		text = gq_text_on(reply.text, sizeof(reply.text));
+		ret = gq_terms_admit_context(&self.terms, &gq_site, device, &text);
+	}
+	if (ret)
+		return link_leave_with(guest, ret, manner, &reply);
 	link_leave(guest, false);
 	return 0;
 }
@@ -407,9 +414,8 @@ void gq_link_context_gone(unsigned int device)
 	unsigned int *count = &self.contexts[device];
 	struct gq_reply reply;
 
-	if (!link_ask(GQ_REQUEST_CONTEXT_GONE, GQ_ASK, device, 0, &reply))
-		self.terms.overhead[device] =
-			gq_overhead_without_one(self.terms.overhead[device], *count);
+	if (!link_ask(GQ_REQUEST_CONTEXT_GONE, GQ_ASK, device, 0, &reply) && *count <= 1)
+		self.terms.overhead[device] = 0;
 	*count -= !!*count;
 	link_leave(guest, false);
 }

@@ -138,23 +138,44 @@ void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, ui
 	gq_refusal_print_managed(&refusal, text);
 }
 
+/* Returns whether the process may not grow at all, and if so says why. */
+static bool growth_refuse(const struct gq_terms *terms, const struct gq_refusal *refusal,
+			  struct gq_text *text)
+{
+	if (terms->no_policy) {
+		gq_refusal_print_no_policy(refusal, terms->cause.text, text);
+	} else if (terms->deny) {
+		gq_refusal_print_start(refusal, text);
+		gq_text_add(text, "the daemon is down (on_daemon_down = deny)\n");
+	}
+	return terms->no_policy || terms->deny;
+}
+
 int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
 		    struct gq_allocation *charge, uint64_t bytes, struct gq_text *text)
 {
 	struct gq_refusal refusal = refusal_of(site, charge->device, bytes);
 
-	if (terms->no_policy) {
-		gq_refusal_print_no_policy(&refusal, terms->cause.text, text);
-	} else if (terms->deny) {
-		gq_refusal_print_start(&refusal, text);
-		gq_text_add(text, "the daemon is down (on_daemon_down = deny)\n");
-	} else if (bytes <= terms_tightest(terms, &refusal)) {
+	if (growth_refuse(terms, &refusal, text))
+		return -EDQUOT;
+	if (bytes <= terms_tightest(terms, &refusal)) {
 		gq_books_grant(charge, bytes);
 		return 0;
-	} else if (refusal.limit.max != GQ_UNLIMITED) {
-		gq_refusal_print(&refusal, text);
 	}
+	if (refusal.limit.max != GQ_UNLIMITED)
+		gq_refusal_print(&refusal, text);
 	return -EDQUOT;
+}
+
+int gq_terms_admit_context(const struct gq_terms *terms, const struct gq_site *site,
+			   unsigned int device, struct gq_text *text)
+{
+	struct gq_refusal refusal = refusal_of(site, device, 0);
+
+	/* As with the daemon, a context passes until one is known to cost something. */
+	for (unsigned int i = 0; i < gq_devices.count; i++)
+		refusal.for_context |= terms->overhead[i];
+	return refusal.for_context && growth_refuse(terms, &refusal, text) ? -EDQUOT : 0;
 }
 
 const char *gq_terms_describe(const struct gq_terms *terms, const struct gq_site *site)

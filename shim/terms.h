@@ -33,6 +33,10 @@ uint64_t gq_terms_room(const struct gq_terms *terms, unsigned int device);
 int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
 		    struct gq_allocation *charge, uint64_t bytes, struct gq_text *text);
 
+/* The same for a context. It is not charged, since nobody can tell us its size. */
+int gq_terms_admit_context(const struct gq_terms *terms, const struct gq_site *site,
+			   unsigned int device, struct gq_text *text);
+
 /* Says in @text that managed memory is not allowed. */
 void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, uint64_t bytes,
 			     struct gq_text *text);

@@ -48,7 +48,8 @@ static void gaps_find(const struct sample *sample)
 static bool has_context(const struct process *process)
 {
 	for (unsigned int i = 0; i < process->client.device_count; i++)
-		if (process->meter.on[i].contexts && gpu_of(&process->client.holdings[i])->listed)
+		if (process->meter.on[i].contexts && !process->meter.on[i].rising &&
+		    gpu_of(&process->client.holdings[i])->listed)
 			return true;
 	return false;
 }
@@ -102,10 +103,11 @@ static bool strangers_are_listed(const struct sample *sample)
 			census.stranger = sample->uses[i].pid;
 
 	/* Once may be a process that has just died. */
-	if (census.stranger && census.stranger == last)
-		gap_note("NVML lists pids that cannot be seen from here, as in a container, "
-			 "so their memory is not charged");
-	return census.stranger;
+	if (!census.stranger || census.stranger != last)
+		return false;
+	gap_note("NVML lists pids that cannot be seen from here, as in a container, "
+		 "so their memory is not charged");
+	return true;
 }
 
 static void untracked_add(pid_t pid)

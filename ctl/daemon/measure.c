@@ -73,13 +73,10 @@ static void holding_measure(struct process *process, unsigned int device,
 		return;
 
 	overhead = gq_overhead_estimate(holding->overhead, use ? use->bytes : 0, window);
-	if (gauge->rising) {
+	if (gauge->rising)
 		overhead = max_u64(overhead, holding->overhead);
-	} else if (gauge->bare) {
-		if (use && window.low == window.high)
-			context_cost_learn(gpu, overhead);
-		gauge->bare = false;
-	}
+	else if (gauge->bare && use && window.low == window.high)
+		context_cost_learn(gpu, overhead);
 	gq_client_set_overhead(&process->client, device, overhead);
 	gauge->peak = max_u64(gauge->peak, gq_holding_current(&process->client, device));
 }
@@ -110,7 +107,7 @@ void measure_close(struct process *process, const struct sample *sample)
 		gq_client_enforce(client);
 }
 
-int measure_context_begin(struct process *process, unsigned int device, uint64_t *cost,
+int measure_context_begin(struct process *process, unsigned int device, uint64_t cost,
 			  struct gq_verdict *verdict)
 {
 	struct gq_holding *holding = &process->client.holdings[device];
@@ -118,8 +115,7 @@ int measure_context_begin(struct process *process, unsigned int device, uint64_t
 	bool bare = !holding->overhead && !gauge->contexts && !gauge->creating;
 	int ret;
 
-	*cost = gpu_of(holding)->context_cost;
-	ret = gq_client_charge_overhead(&process->client, device, *cost, verdict);
+	ret = gq_client_charge_overhead(&process->client, device, cost, verdict);
 	if (ret)
 		return ret;
 	gauge->creating++;
@@ -128,18 +124,29 @@ int measure_context_begin(struct process *process, unsigned int device, uint64_t
 	return 0;
 }
 
-/* A count can be short: the process may have begun under another daemon. */
-bool measure_context_made(struct process *process, unsigned int device)
+static bool may_wait(struct meter *meter)
 {
-	struct meter *meter = &process->meter;
-
-	meter->on[device].creating -= !!meter->on[device].creating;
-	meter->on[device].contexts++;
 	if (gq_now_ms() - meter->waits_since >= 1000) {
 		meter->waits_since = gq_now_ms();
 		meter->waits = 0;
 	}
 	return meter->waits++ < WAITS_PER_SECOND;
+}
+
+/* A count can be short: the process may have begun under another daemon. */
+bool measure_context_made(struct process *process, unsigned int device)
+{
+	struct gauge *gauge = &process->meter.on[device];
+
+	gauge->creating -= !!gauge->creating;
+	gauge->contexts++;
+	return may_wait(&process->meter);
+}
+
+/* From now on the program loads code, which is not the cost of a context. */
+void measure_context_answered(struct process *process, unsigned int device)
+{
+	process->meter.on[device].bare = false;
 }
 
 static void overhead_lower(struct process *process, unsigned int device, uint64_t overhead)
@@ -158,15 +165,19 @@ void measure_context_failed(struct process *process, unsigned int device, uint64
 	overhead_lower(process, device, sub_floor(process->client.holdings[device].overhead, cost));
 }
 
-/* The share is a guess, unless the context was the last. */
-void measure_context_gone(struct process *process, unsigned int device)
+/* Unless it was the last, only the bare context is sure to be gone, and a sample tells the rest. */
+bool measure_context_gone(struct process *process, unsigned int device)
 {
+	const struct gq_holding *holding = &process->client.holdings[device];
 	struct gauge *gauge = &process->meter.on[device];
-	uint64_t overhead = process->client.holdings[device].overhead;
+	uint64_t cost = gpu_of(holding)->context_cost, left;
+	unsigned int others;
 
-	gq_account_observe(&process->user->account);
-	overhead_lower(process, device,
-		       gq_overhead_without_one(overhead, gauge->contexts + gauge->creating));
 	gauge->contexts -= !!gauge->contexts;
-	sampler_want(sampler_period_ms() / 4);
+	others = gauge->contexts + gauge->creating;
+	left = max_u64(sub_floor(holding->overhead, cost),
+		       min_u64(holding->overhead, others * cost));
+	gq_account_observe(&process->user->account);
+	overhead_lower(process, device, others ? left : 0);
+	return others && may_wait(&process->meter);
 }

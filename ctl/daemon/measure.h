@@ -13,7 +13,7 @@ struct process;
 struct gauge {
 	unsigned int contexts, creating;
 	uint64_t peak; /* as far as samples have seen */
-	bool bare;     /* all of its overhead is one new context, which is yet to be measured */
+	bool bare;     /* all of its overhead is one new context, whose call has not returned */
 	bool listed;   /* by the last sample */
 	bool missed;   /* it was not, though it has memory */
 
@@ -37,10 +37,12 @@ void measure_open(struct process *process);
 void measure_close(struct process *process, const struct sample *sample);
 
 /* Charges @cost in advance, and returns as gq_client_charge() does. */
-int measure_context_begin(struct process *process, unsigned int device, uint64_t *cost,
+int measure_context_begin(struct process *process, unsigned int device, uint64_t cost,
 			  struct gq_verdict *verdict);
 
-/* Returns whether the process should wait for a sample. */
-bool measure_context_made(struct process *process, unsigned int device);
 void measure_context_failed(struct process *process, unsigned int device, uint64_t cost);
-void measure_context_gone(struct process *process, unsigned int device);
+
+/* These two return whether the reply should wait for a sample. Call the third as it goes out. */
+bool measure_context_made(struct process *process, unsigned int device);
+bool measure_context_gone(struct process *process, unsigned int device);
+void measure_context_answered(struct process *process, unsigned int device);

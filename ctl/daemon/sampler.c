@@ -13,7 +13,8 @@
 #include "ctl/daemon/process.h"
 
 #define NEVER INT64_MAX
-#define REST_MS 50
+#define REST_MS 50 /* after a sample; or as long as it took, up to the next figure */
+#define REST_MAX_MS 150
 #define SOON_MS 500    /* a sample that is further off is not waited for */
 #define SLOW_MS 2000   /* nor one that has taken this long */
 #define RETRY_MS 2000  /* after a failure */
@@ -50,7 +51,8 @@ static bool is_slow(void)
 
 static int64_t due_at(void)
 {
-	uint64_t due = list_empty(&processes) ? NEVER : sampler.begun_at + sampler_period_ms();
+	bool idle = list_empty(&processes) && list_empty(&jobs);
+	uint64_t due = idle ? NEVER : sampler.begun_at + sampler_period_ms();
 
 	due = min_u64(due, (uint64_t)sampler.ended_at + sampler.gap_ms);
 	return (int64_t)max_u64(due, sampler.not_before);
@@ -106,7 +108,7 @@ static void sample_done(const struct sample *sample)
 		processes_apply_policy(NULL);
 	census_end(sample);
 	gaps_publish();
-	sample_end(REST_MS);
+	sample_end((int64_t)min_u64(max_u64(gq_now_ms() - sampler.begun_at, REST_MS), REST_MAX_MS));
 }
 
 static void sample_begin(void)
@@ -140,8 +142,10 @@ int sampler_init(void)
 /* Anyone can reload, so this keeps to the rest, and leaves a sample that is under way alone. */
 void sampler_restart(void)
 {
-	if (!is_busy())
+	if (!is_busy()) {
 		probe_release();
+		sampler.deadline_ms = DEADLINE_MIN_MS;
+	}
 	sampler.paused = false;
 	sampler.not_before = sampler.ended_at + REST_MS;
 	sampler_want(0);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * When NVML is asked: once in each poll while any process is in the books, and sooner for whoever
- * needs fresh figures. All who wait share one sample. Its process lists take a lock that stalls
- * other GPU programs, so there is a rest between samples whatever the demand.
+ * When NVML is asked: once in each poll while any process or job is in the books, and sooner for
+ * whoever needs fresh figures. All who wait share one sample. Its process lists take a lock that
+ * stalls other GPU programs, so there is a rest between samples whatever the demand.
  *
  * With nothing in the books it is not asked, and the GPUs are let go.
  */

@@ -88,6 +88,11 @@ static int serve_hello(struct peer *peer, const struct gq_request *request)
 	if ((!user->known || is_settling()) && peer_waited_ms(peer) < PARK_MS)
 		return PEER_PARK;
 
+	/* Untracked processes may have come while nothing was sampled. */
+	if (list_empty(&processes) && sampler_age_ms() > sampler_period_ms() &&
+	    peer_awaits_sample(peer, 0, PARK_MS))
+		return PEER_PARK;
+
 	fd = page_create(&peer->page);
 	if (fd < 0)
 		return reply_failure(peer, strerror(-fd));
@@ -136,7 +141,7 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	process->peer = peer;
 	peer->process = process;
 	peer->page = NULL;
-	sampler_want(0);
+	sampler_want(sampler_period_ms() / 4);
 	gq_account_observe(&process->user->account);
 	gq_format(reply.text, sizeof(reply.text), "%s", gpuquotad.site.policy);
 	return reply_send(peer, &reply, -1);
@@ -157,20 +162,25 @@ static int serve_denial(struct peer *peer, const struct gq_request *request, uin
 	return reply_send(peer, &reply, -1);
 }
 
-static int serve_charge(struct peer *peer, const struct gq_request *request)
+static int serve_without_policy(struct peer *peer, const struct gq_request *request)
 {
 	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
+
+	if (request->manner == GQ_ASK)
+		refuse_without_policy(peer->process, request, &reply);
+	return reply_send(peer, &reply, -1);
+}
+
+static int serve_charge(struct peer *peer, const struct gq_request *request)
+{
 	struct process *process = peer->process;
 	struct gq_client *client = &process->client;
 	struct gq_verdict verdict;
 	int ret;
 
 	process->asked |= UINT64_C(1) << request->device;
-	if (config_is_unusable() && request->manner != GQ_TELL) {
-		if (request->manner == GQ_ASK)
-			refuse_without_policy(process, request, &reply);
-		return reply_send(peer, &reply, -1);
-	}
+	if (config_is_unusable() && request->manner != GQ_TELL)
+		return serve_without_policy(peer, request);
 
 	if (request->manner == GQ_TELL) {
 		ret = gq_client_force(client, request->device, request->bytes);
@@ -195,30 +205,33 @@ static int serve_managed(struct peer *peer, const struct gq_request *request)
 
 static int serve_context_begin(struct peer *peer, const struct gq_request *request)
 {
+	uint64_t cost = gpu_of(&peer->process->client.holdings[request->device])->context_cost;
 	struct gq_verdict verdict;
-	uint64_t cost;
-	int ret = measure_context_begin(peer->process, request->device, &cost, &verdict);
+	int ret;
 
+	if (cost && config_is_unusable())
+		return serve_without_policy(peer, request);
+	ret = measure_context_begin(peer->process, request->device, cost, &verdict);
 	return ret ? serve_denial(peer, request, cost, ret, &verdict) : reply_ok(peer, cost, -1);
 }
 
-/* The reply waits for a sample, so that the program's first look at its free memory is right. */
-static int serve_context_made(struct peer *peer, const struct gq_request *request)
+/* The reply waits for a sample, so that the program's next look at its free memory is right. */
+static int serve_context_change(struct peer *peer, const struct gq_request *request)
 {
-	if (!peer->parked && !measure_context_made(peer->process, request->device))
-		return reply_ok(peer, 0, -1);
-	return peer_awaits_sample(peer, 0, SAMPLE_WAIT_MS) ? PEER_PARK : reply_ok(peer, 0, -1);
+	bool (*change)(struct process * process, unsigned int device) =
+		request->type == GQ_REQUEST_CONTEXT_MADE ? measure_context_made :
+							   measure_context_gone;
+
+	if ((peer->parked || change(peer->process, request->device)) &&
+	    peer_awaits_sample(peer, 0, SAMPLE_WAIT_MS))
+		return PEER_PARK;
+	measure_context_answered(peer->process, request->device);
+	return reply_ok(peer, 0, -1);
 }
 
 static int serve_context_failed(struct peer *peer, const struct gq_request *request)
 {
 	measure_context_failed(peer->process, request->device, request->bytes);
-	return reply_ok(peer, 0, -1);
-}
-
-static int serve_context_gone(struct peer *peer, const struct gq_request *request)
-{
-	measure_context_gone(peer->process, request->device);
 	return reply_ok(peer, 0, -1);
 }
 
@@ -235,9 +248,9 @@ static int (*const handlers[])(struct peer *peer, const struct gq_request *reque
 	[GQ_REQUEST_ROOM] = serve_room,
 	[GQ_REQUEST_MANAGED] = serve_managed,
 	[GQ_REQUEST_CONTEXT_BEGIN] = serve_context_begin,
-	[GQ_REQUEST_CONTEXT_MADE] = serve_context_made,
+	[GQ_REQUEST_CONTEXT_MADE] = serve_context_change,
 	[GQ_REQUEST_CONTEXT_FAILED] = serve_context_failed,
-	[GQ_REQUEST_CONTEXT_GONE] = serve_context_gone,
+	[GQ_REQUEST_CONTEXT_GONE] = serve_context_change,
 };
 
 int serve(struct peer *peer, const union packet *packet, size_t len)

@@ -264,11 +264,11 @@ class Lab:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             for process in self.processes:
-                if process.stdin:
-                    process.stdin.close()
                 if process.pid != daemon:
                     process.kill()
                     process.wait(PATIENCE)
+                if process.stdin:
+                    process.stdin.close()
             if daemon:
                 os.kill(daemon, signal.SIGCONT)
                 eventually(self.books_are_empty)

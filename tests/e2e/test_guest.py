@@ -70,14 +70,17 @@ def test_exec_into_anything_else_releases_the_charge(lab, nvml):
     eventually(lambda: lab.current() == 0)
 
 
-def test_nvml_speaks_for_a_process_that_cannot_reconnect(lab):
+@pytest.mark.parametrize("nvml", ["ok", "no_figure"])
+def test_nvml_speaks_for_a_process_that_cannot_reconnect(lab, nvml):
+    lab.sim.set(nvml=nvml)
     actor = lab.actor()
     actor.alloc(600 * M)
     lab.socket.rename(lab.dir / "moved")
     lab.socket.mkdir()
     lab.socket = lab.env["GPUQUOTA_SOCKET"] = lab.dir / "moved"
     actor.ok("close", 3, 1023)
-    eventually(lambda: lab.current() != 600 * M or not lab.status()["processes"][0]["tracked"])
+    time.sleep(3)
+    eventually(lambda: lab.row(actor.pid)["tracked"] == (nvml == "no_figure"))
     assert lab.current() == 600 * M
 
 

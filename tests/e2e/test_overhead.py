@@ -20,6 +20,26 @@ def measured(lab, *args, **options):
     return actor
 
 
+def teach(lab, cost):
+    """Has the daemon measure a bare context on GPU 0. A busy machine can miss the moment."""
+    lab.sim.set(context_cost=cost)
+
+    def in_time():
+        actor = lab.actor()
+        free, total = actor.info()
+        actor.kill()
+        return total - free == cost
+
+    eventually(in_time)
+
+
+def in_mid_sample(lab):
+    """Returns NVML's count of lists, once a sample has read GPU 0 and is stuck on GPU 1."""
+    lab.sim.set(nvml_delay_ms=1000)
+    begun = lab.sim.nvml_lists() + 2
+    return eventually(lambda: (count := lab.sim.nvml_lists()) % 3 == 2 and count > begun and count)
+
+
 def grow_unseen(actor, size):
     actor.ok("cuCtxSetLimit", 0, size)
 
@@ -51,9 +71,9 @@ def test_the_figure_is_the_one_that_nvml_shows(lab):
 
 
 def test_a_context_is_charged_beforehand_at_the_lowest_cost_seen(lab):
-    for cost in (400 * M, 300 * M, 350 * M):
-        lab.sim.set(context_cost=cost)
-        measured(lab).kill()
+    teach(lab, 400 * M)
+    teach(lab, 300 * M)
+    lab.sim.set(context_cost=350 * M)
     holder = measured(lab)
     holder.alloc(375 * M)
     lab.sim.reset_peak()
@@ -76,10 +96,77 @@ def test_one_wild_context_locks_nobody_out(lab):
     assert measured(lab).has_room(2 * G - 300 * M)
 
 
+def test_code_that_is_loaded_later_is_not_the_cost_of_a_context(lab):
+    lab.write_policy("[default]\nuser_mem = 800M\n")
+    lab.sim.set(context_cost=200 * M, nvml="absent")
+    first = lab.actor()
+    grow_unseen(first, 700 * M)
+    lab.sim.set(nvml="ok")
+    eventually(lambda: lab.current() == 900 * M)
+    first.kill()
+    assert measured(lab).has_room(600 * M)
+
+
+def test_a_context_that_ends_takes_no_other_overhead_along(lab):
+    lab.write_policy(NEVER + ONE_GIB)
+    teach(lab, 50 * M)
+    actor = lab.actor()
+    grow_unseen(actor, 800 * M)
+    lab.tool("reload")
+    eventually(lambda: actor.info()[0] == 174 * M)
+    for _ in range(8):
+        actor.ok("cuCtxDestroy_v2", actor.ok("cuCtxCreate_v2", "&", 0, 0))
+    assert actor.has_room(174 * M)
+
+
+def test_a_sample_from_before_a_context_began_leaves_its_advance(lab):
+    lab.write_policy(FAST + ONE_GIB)
+    teach(lab, 400 * M)
+    actor, other = lab.actor(None), measured(lab, 1)
+    actor.ok("cuInit", 0)
+    lists = in_mid_sample(lab)
+    actor.ok("use", 0)
+    lab.sim.set(nvml_delay_ms=0)
+    while lab.sim.nvml_lists() < lists + 5:
+        assert other.info()[0] == 224 * M
+
+
+def test_who_may_not_grow_gets_no_further_context(lab):
+    lab.write_policy("[global]\non_daemon_down = deny\n" + ONE_GIB)
+    lab.sim.set(context_cost=100 * M)
+    actor = measured(lab)
+    lab.kill_daemon()
+    assert actor("use", 1) == [OUT_OF_MEMORY]
+    assert "refused a new context on GPU 1: the daemon is down" in actor.stderr
+
+
+def test_a_loop_of_refusals_does_not_hurry_the_sampler(lab):
+    lab.write_policy(NEVER + ONE_GIB)
+    teach(lab, 300 * M)
+    actor = lab.actor()
+    time.sleep(0.5)
+    lists = lab.sim.nvml_lists()
+    assert actor("churn", 1, 20, G) == [0, 20, 0]
+    assert lab.sim.nvml_lists() == lists
+
+
+def test_the_first_to_join_meets_those_who_came_unseen(lab):
+    lab.write_policy(FAST + ONE_GIB)
+    lab.status()
+    lab.actor(env=UNSHIMMED).alloc(G)
+    time.sleep(0.3)
+    lab.sim.set(nvml_delay_ms=50)
+    actor = lab.actor(None)
+    actor.ok("cuInit", 0)
+    lab.sim.set(nvml="hang")
+    actor.ok("use", 0)
+    assert actor.is_refused(1)
+    lab.sim.set(nvml="ok")
+
+
 def test_contexts_that_are_made_together_cannot_pass_a_limit(lab):
     lab.write_policy(FAST + ONE_GIB)
-    lab.sim.set(context_cost=400 * M)
-    measured(lab).kill()
+    teach(lab, 400 * M)
     actors = [lab.actor(None) for _ in range(4)]
     lab.sim.set(context_delay_ms=400)
     for actor in actors:
@@ -89,9 +176,10 @@ def test_contexts_that_are_made_together_cannot_pass_a_limit(lab):
 
 
 def test_a_context_that_fails_or_ends_is_uncharged_at_once(lab):
-    lab.sim.set(context_cost=200 * M)
+    teach(lab, 200 * M)
     actor = measured(lab)
     lab.set_policy(NEVER + ONE_GIB)
+    lab.sim.set(nvml="absent")
     context = actor.ok("cuCtxCreate_v2", "&", 0, 0)
     assert lab.current() == 400 * M
     actor.ok("cuCtxDestroy_v2", context)
@@ -110,9 +198,7 @@ def test_a_sample_from_before_a_context_ended_is_not_believed(lab):
     actor, other = measured(lab), lab.actor(None)
     lab.sim.set(context_cost=0)
     other.ok("use", 1)
-    lab.sim.set(nvml_delay_ms=1000)
-    # GPU 0 has been listed once NVML is asked about GPU 1.
-    lists = eventually(lambda: (count := lab.sim.nvml_lists()) % 3 == 2 and count)
+    lists = in_mid_sample(lab)
     actor.ok("cuDevicePrimaryCtxReset_v2", 0)
     lab.sim.set(nvml_delay_ms=0)
     while lab.sim.nvml_lists() < lists + 5:
@@ -216,8 +302,7 @@ def test_a_stale_sample_brings_back_no_dead_process(lab):
     for victim in victims:
         victim.alloc(500 * M)
     eventually(lambda: lab.current() == 1000 * M)
-    lab.sim.set(nvml_delay_ms=1000)
-    lists = eventually(lambda: (count := lab.sim.nvml_lists()) % 3 == 2 and count)
+    lists = in_mid_sample(lab)
     for victim in victims:
         victim.kill()
     lab.sim.set(nvml_delay_ms=0)

@@ -105,6 +105,19 @@ def test_where_nvml_is_blind_allocations_count_and_status_says_so(lab, settings,
     eventually(lambda: lab.current() == lab.sim.held() and not lab.warnings())
 
 
+def test_a_new_card_shifts_the_indices_and_no_charge(lab):
+    lab.write_policy("[default]\nuser_mem_per_gpu = 1G\n")
+    actor = lab.actor(0)
+    actor.alloc(600 * M)
+    lab.sim.set(nvml_index_shift=1)
+    lab.tool("reload")
+    status = lab.status()
+    assert [row["gpu"] for row in status["processes"]] == [1]
+    assert (status["gpus"][1]["uuid"], status["gpus"][1]["current"]) == (lab.sim.uuid(0), 600 * M)
+    assert actor.has_room(424 * M)
+    assert "on GPU 1 (cuda:0)" in actor.stderr
+
+
 def test_a_gpu_that_is_lost_keeps_its_charges_and_spoils_no_other(lab):
     lab.sim.set(context_cost=100 * M)
     actor = lab.actor(1)

@@ -79,11 +79,13 @@ def test_version_1_of_manners_and_contexts(lab):
         (user,) = lab.status()["users"]
         assert (user["current"], user["refusals"]) == (1100 * M, 1)
 
-        for kind, overhead in [(BEGIN, 600), (MADE, 600), (GONE, 400), (BEGIN, 400)]:
+        for kind, overhead in [(BEGIN, 600), (MADE, 600), (GONE, 600), (BEGIN, 600)]:
             assert ask(link, request(kind)) == (OK, 0, "")
             assert struct.unpack("Q", page[1064:1072]) == (overhead * M,)
         assert ask(link, request(FAILED_CONTEXT, 0, 100 * M)) == (OK, 0, "")
-        assert lab.current() == 800 * M
+        assert lab.current() == 1000 * M
+        assert ask(link, request(GONE)) == ask(link, request(GONE)) == (OK, 0, "")
+        assert lab.current() == 500 * M
     lab.kill_daemon()  # this process is in its books, and will not die
 
 

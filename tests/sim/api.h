@@ -82,6 +82,7 @@
 	X(cuCtxGetDevice, , 2000, CUdevice *dev) \
 	X(cuCtxGetDevice, _v2, 13000, CUdevice *dev, CUcontext ctx) \
 	X(cuCtxSetLimit, , 3010, unsigned int limit, size_t bytes) \
+	X(cuCtxGetStreamPriorityRange, , 5050, int *least, int *greatest) \
 	X(cuCtxSynchronize, , 2000, void) \
 	X(cuCtxSynchronize, _v2, 13000, CUcontext ctx) \
 	X(cuMemAlloc, , 2000, unsigned int *ptr, unsigned int size) \

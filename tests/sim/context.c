@@ -360,6 +360,17 @@ CUresult cuCtxSetLimit(unsigned int limit, size_t bytes)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)
+{
+	CUdevice dev;
+
+	if (least)
+		*least = 0;
+	if (greatest)
+		*greatest = 0;
+	return cuCtxGetDevice(&dev);
+}
+
 /* Nothing runs, so a launch only needs a context. */
 CUresult cuLaunchKernel(LAUNCH_PARAMETERS)
 {

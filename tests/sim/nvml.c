@@ -158,6 +158,7 @@ EXPORT(nvmlDeviceGetHandleByIndex_v2, unsigned int index, const struct sim_gpu *
 		return res;
 	if (index >= sim->gpu_count)
 		return INVALID_ARGUMENT;
+	index = (index + sim->gpu_count - sim->settings.nvml_index_shift) % sim->gpu_count;
 	if (is_in(sim->settings.lost_gpus, &sim->gpus[index]))
 		return GPU_IS_LOST;
 	*gpu = &sim->gpus[index];
@@ -169,7 +170,7 @@ EXPORT(nvmlDeviceGetIndex, const struct sim_gpu *gpu, unsigned int *index)
 	enum result res = enter_gpu(gpu, index);
 
 	if (!res)
-		*index = gpu - sim->gpus;
+		*index = (gpu - sim->gpus + sim->settings.nvml_index_shift) % sim->gpu_count;
 	return res;
 }
 

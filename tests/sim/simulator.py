@@ -52,6 +52,7 @@ SETTINGS = {
     "mig_gpus": 0,  # likewise
     "graphics_too": False,  # every process is in the graphics list as well
     "utilization": 0,
+    "nvml_index_shift": 0,  # NVML numbers GPU n as n plus this, round the end
     "pool_step": 32 << 20,
     "pool_frees_pend": False,  # a pool cannot give back what cuMemFreeAsync frees until a sync
     "pool_fragments": False,  # freed blocks never merge, so they cannot serve a larger request

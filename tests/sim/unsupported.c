@@ -12,7 +12,7 @@
 #define UNSUPPORTED_CALLS(X) \
 	X(cuArray3DGetDescriptor_v2) X(cuArrayGetDescriptor_v2) X(cuCtxDisablePeerAccess) \
 	X(cuCtxEnablePeerAccess) X(cuCtxGetApiVersion) X(cuCtxGetCacheConfig) X(cuCtxGetLimit) \
-	X(cuCtxGetSharedMemConfig) X(cuCtxGetStreamPriorityRange) X(cuCtxSetCacheConfig) \
+	X(cuCtxGetSharedMemConfig) X(cuCtxSetCacheConfig) \
 	X(cuCtxSetSharedMemConfig) X(cuDevResourceGenerateDesc) X(cuDeviceCanAccessPeer) \
 	X(cuDeviceGetByPCIBusId) X(cuEventElapsedTime_v2) X(cuFuncGetAttribute) \
 	X(cuFuncSetAttribute) X(cuFuncSetBlockShape) X(cuFuncSetCacheConfig) \
