@@ -16,7 +16,7 @@ struct tally {
 
 static void allocation_tally(CUgraphNode node, struct tally *tally)
 {
-	CUDA_MEM_ALLOC_NODE_PARAMS params;
+	CUDA_MEM_ALLOC_NODE_PARAMS params = { 0 };
 	int device;
 
 	tally->allocations++;
@@ -42,8 +42,8 @@ static void graph_tally(CUgraph graph, struct tally *tally, int depth)
 		count = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		CUgraphNodeType type;
-		CUgraph child;
+		CUgraphNodeType type = 0;
+		CUgraph child = NULL;
 
 		if (DRIVER(cuGraphNodeGetType, nodes[i], &type))
 			continue;

@@ -7,17 +7,14 @@
 struct gpu {
 	struct gq_gpu books;
 	struct gq_uuid uuid;
-	int index; /* nvidia-smi's, or without NVML the best guess; unique */
 	char name[GQ_GPU_NAME_SIZE];
-	bool from_nvml;
+	int index; /* nvidia-smi's, or without NVML the best guess; unique */
 	unsigned int users;
-
-	/* By the last sample: */
-	bool listed;                /* it has this GPU's processes */
-	uint64_t used, utilization; /* or SAMPLE_NO_FIGURE */
-
+	bool from_nvml;
+	bool listed; /* the last sample has its processes */
 	bool context_known;
-	uint64_t context_cost; /* the lowest that was measured */
+	uint64_t context_cost;      /* the lowest that was measured */
+	uint64_t used, utilization; /* by the last sample, or SAMPLE_NO_FIGURE */
 };
 
 static inline struct gpu *gpu_of(const struct gq_holding *holding)

@@ -117,7 +117,8 @@ int probe_ask(void (*done)(const struct sample *sample))
 {
 	int ret = probe.current ? 0 : child_start();
 
-	ret = ret ?: gq_send(sd_event_source_get_io_fd(probe.current->source), "?", 1, -1);
+	if (probe.current)
+		ret = gq_send(sd_event_source_get_io_fd(probe.current->source), "?", 1, -1);
 	if (ret)
 		return ret;
 	probe.received = 0;

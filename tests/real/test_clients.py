@@ -10,8 +10,8 @@ from support import BUILD, PROGRAMS, G, M, assert_daemon_served, run
 
 CLIENTS = {
     "cuda_bindings": ("bindings", "CUDA_ERROR_OUT_OF_MEMORY"),
-    "cuda_core default": ("bindings", "CUDAError: CUDA_ERROR_OUT_OF_MEMORY"),
-    "cuda_core created": ("bindings", "CUDAError: CUDA_ERROR_OUT_OF_MEMORY"),
+    "cuda_core default": ("bindings", "CUDAOutOfMemoryError: CUDA_ERROR_OUT_OF_MEMORY"),
+    "cuda_core created": ("bindings", "CUDAOutOfMemoryError: CUDA_ERROR_OUT_OF_MEMORY"),
     "numba": ("bindings", "CudaAPIError: CUDA_ERROR_OUT_OF_MEMORY"),
     "pycuda": ("pycuda", "MemoryError: cuMemAlloc failed: out of memory"),
 }

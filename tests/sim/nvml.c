@@ -84,13 +84,14 @@ static bool is_in(uint64_t mask, const struct sim_gpu *gpu)
 static enum result enter_gpu(const struct sim_gpu *gpu, bool arguments_valid)
 {
 	enum result res = enter(arguments_valid);
+	uintptr_t offset;
 
 	if (res)
 		return res;
-	for (uint64_t i = 0; i < sim->gpu_count; i++)
-		if (gpu == &sim->gpus[i])
-			return is_in(sim->settings.lost_gpus, gpu) ? GPU_IS_LOST : SUCCESS;
-	return INVALID_ARGUMENT;
+	offset = (uintptr_t)gpu - (uintptr_t)sim->gpus;
+	if (offset % sizeof(*gpu) || offset / sizeof(*gpu) >= sim->gpu_count)
+		return INVALID_ARGUMENT;
+	return is_in(sim->settings.lost_gpus, gpu) ? GPU_IS_LOST : SUCCESS;
 }
 
 static enum result copy_text(char *to, unsigned int size, const char *text)
@@ -293,7 +294,7 @@ static enum result list_fill(const struct sim_gpu *gpu, enum list kind, unsigned
 		*count = room + 1;
 	if (*count > room)
 		return INSUFFICIENT_SIZE;
-	for (unsigned int i = 0; i < *count; i++)
+	for (unsigned int i = 0; list && i < *count; i++)
 		list[i] = process_describe(&found[i]);
 	return SUCCESS;
 }
