@@ -13,40 +13,49 @@ struct entry {
 	gid_t primary_group;
 };
 
+/* A question to either. */
+struct query {
+	bool group;
+	const char *name; /* or else, */
+	uint32_t id;
+	void (*visit_member)(void *arg, const char *name);
+	void *arg;
+};
+
 /* One try with one buffer. @entry->who.name points into @buf. Returns 0 or a positive errno. */
-static int entry_query(enum gq_section_kind kind, const char *name, char *buf, size_t size,
-		       struct entry *entry)
+static int entry_query(const struct query *query, char *buf, size_t size, struct entry *entry)
 {
 	struct passwd pw, *user = NULL;
 	struct group gr, *group = NULL;
 	int ret;
 
-	if (kind == GQ_SECTION_USER)
-		ret = name ? getpwnam_r(name, &pw, buf, size, &user) :
-			     getpwuid_r(entry->who.id, &pw, buf, size, &user);
+	if (query->group)
+		ret = query->name ? getgrnam_r(query->name, &gr, buf, size, &group) :
+				    getgrgid_r(query->id, &gr, buf, size, &group);
 	else
-		ret = name ? getgrnam_r(name, &gr, buf, size, &group) :
-			     getgrgid_r(entry->who.id, &gr, buf, size, &group);
+		ret = query->name ? getpwnam_r(query->name, &pw, buf, size, &user) :
+				    getpwuid_r(query->id, &pw, buf, size, &user);
 
 	if (user)
 		*entry = (struct entry){ { user->pw_uid, user->pw_name }, user->pw_gid };
 	if (group)
 		*entry = (struct entry){ { group->gr_gid, group->gr_name }, group->gr_gid };
+	for (size_t i = 0; group && query->visit_member && group->gr_mem[i]; i++)
+		query->visit_member(query->arg, group->gr_mem[i]);
 	/* Some NSS modules say "no such entry" with an error. */
 	return ret == ENOENT || ret == ESRCH ? 0 : ret;
 }
 
-/* Looks up @name, or else @id. The caller frees @entry->who.name, which is NULL if none exists. */
-static int entry_lookup(enum gq_section_kind kind, const char *name, uint32_t id,
-			struct entry *entry)
+/* The caller frees @entry->who.name, which is NULL if none exists. */
+static int entry_lookup(struct query query, struct entry *entry)
 {
 	int ret = ERANGE;
 
 	for (size_t size = 4096; ret == ERANGE && size <= 64 * GQ_MIB; size *= 4) {
 		char *buf = malloc(size);
 
-		*entry = (struct entry){ .who.id = id };
-		ret = buf ? entry_query(kind, name, buf, size, entry) : ENOMEM;
+		*entry = (struct entry){ .who.id = query.id };
+		ret = buf ? entry_query(&query, buf, size, entry) : ENOMEM;
 		if (entry->who.name) {
 			entry->who.name = strdup(entry->who.name);
 			ret = entry->who.name ? 0 : ENOMEM;
@@ -84,17 +93,71 @@ static int groups_lookup(const struct entry *user, struct gq_identity *identity)
 	for (int i = 0; i < count && !ret; i++) {
 		struct entry group;
 
-		ret = entry_lookup(GQ_SECTION_GROUP, NULL, gids[i], &group);
+		ret = entry_lookup((struct query){ .group = true, .id = gids[i] }, &group);
 		identity->groups[identity->group_count++] = group.who;
 	}
 	free(gids);
 	return ret;
 }
 
-int gq_identity_lookup(uint32_t uid, struct gq_identity *identity)
+static struct query query_of(const char *name, bool group)
+{
+	return gq_name_is_id(name) ? (struct query){ group, .id = strtoul(name, NULL, 10) } :
+				     (struct query){ group, .name = name };
+}
+
+static int entry_find(struct query query, struct entry *entry)
+{
+	return entry_lookup(query, entry) ?: query.name && !entry->who.name ? -ENOENT : 0;
+}
+
+int gq_principal_lookup(const char *name, bool group, struct gq_principal *who)
+{
+	struct entry entry;
+	int ret = entry_find(query_of(name, group), &entry);
+
+	*who = entry.who;
+	return ret;
+}
+
+int gq_members_lookup(const char *group, uint32_t *gid, void (*visit)(void *arg, const char *name),
+		      void *arg)
+{
+	struct query query = query_of(group, true);
+	struct entry entry;
+	int ret;
+
+	query.visit_member = visit;
+	query.arg = arg;
+	ret = entry_find(query, &entry);
+	*gid = entry.who.id;
+	free(entry.who.name);
+	return ret;
+}
+
+/* An alias of somebody who does not exist stands for itself. */
+static int alias_follow(const struct gq_policy *policy, struct entry *user)
+{
+	const struct gq_section *owner =
+		user->who.name ? gq_policy_alias_owner(policy, user->who.name) : NULL;
+	struct entry person;
+	char id[16];
+	int ret;
+
+	gq_format(id, sizeof(id), "%u", user->who.id);
+	owner = owner ?: gq_policy_alias_owner(policy, id);
+	ret = owner ? entry_find(query_of(owner->name, false), &person) : -ENOENT;
+	if (ret)
+		return ret == -ENOENT ? 0 : ret;
+	free(user->who.name);
+	*user = person;
+	return 0;
+}
+
+int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_identity *identity)
 {
 	struct entry user;
-	int ret = entry_lookup(GQ_SECTION_USER, NULL, uid, &user);
+	int ret = entry_lookup((struct query){ .id = uid }, &user) ?: alias_follow(policy, &user);
 
 	*identity = (struct gq_identity){ .user = user.who };
 	if (!ret && user.who.name)
@@ -111,53 +174,4 @@ void gq_identity_release(struct gq_identity *identity)
 	free(identity->groups);
 	free(identity->user.name);
 	*identity = (struct gq_identity){ .user.id = identity->user.id };
-}
-
-/* An id needs no entry: containers and directory outages both give uids without a name. */
-static int section_audit(const struct gq_policy *policy, const struct gq_section *section,
-			 struct gq_error *error)
-{
-	const char *word = gq_section_word(section->kind);
-	const struct gq_section *twin;
-	struct entry entry;
-	char id[16];
-	int ret;
-
-	if (!*section->name || gq_section_is_numeric(section))
-		return 0;
-	ret = entry_lookup(section->kind, section->name, 0, &entry);
-	if (ret)
-		return gq_fail(error, ret, "cannot look up %s '%s': %s", word, section->name,
-			       strerror(-ret));
-	if (!entry.who.name)
-		return gq_fail(error, -ENOENT, "unknown %s '%s'", word, section->name);
-	free(entry.who.name);
-
-	gq_format(id, sizeof(id), "%u", entry.who.id);
-	twin = gq_policy_section(policy, section->kind, id);
-	for (int key = 0; key < GQ_KEYS; key++)
-		if (gq_section_setting(section, key) && gq_section_setting(twin, key))
-			return gq_fail(
-				error, -EEXIST,
-				"'%s' is given twice for %s '%s': also as [%s %s] on line %u",
-				gq_key_name(key), word, section->name, word, id,
-				twin->settings[key].line);
-	return 0;
-}
-
-size_t gq_policy_audit(const struct gq_policy *policy, const char *name,
-		       void (*report)(void *arg, const char *text), void *arg)
-{
-	size_t count = 0;
-
-	for (size_t i = 0; i < policy->count; i++) {
-		struct gq_error cause, error;
-
-		if (!section_audit(policy, policy->sections[i], &cause))
-			continue;
-		gq_fail(&error, 0, "%s:%u: %s", name, policy->sections[i]->line, cause.text);
-		report(arg, error.text);
-		count++;
-	}
-	return count;
 }

@@ -4,6 +4,8 @@
 
 #include "core/policy.h"
 
+#define GQ_NO_ID UINT32_MAX
+
 /* A user or a group. */
 struct gq_principal {
 	uint32_t id;
@@ -16,17 +18,18 @@ struct gq_identity {
 	size_t group_count;
 };
 
-/* Returns 0, also for a uid that has no name, or -errno. On failure there is nothing to release. */
-int gq_identity_lookup(uint32_t uid, struct gq_identity *identity);
+/**
+ * gq_identity_lookup() - who the owner of @uid is
+ * @policy: may be NULL; if it has @uid as an alias, the result is that of the person's own uid
+ *
+ * Returns 0, also for a uid that has no name, or -errno. On failure there is nothing to release.
+ */
+int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_identity *identity);
 void gq_identity_release(struct gq_identity *identity);
 
-/**
- * gq_policy_audit() - find sections that cannot mean what they say
- * @name: what to call the file
- * @report: gets "NAME:LINE: cause" for each user or group that does not exist, and for each key
- *	that is set both under a name and under its id
- *
- * Returns the number of reports.
- */
-size_t gq_policy_audit(const struct gq_policy *policy, const char *name,
-		       void (*report)(void *arg, const char *text), void *arg);
+/* By name or id. Returns 0 and a name to free, -ENOENT for an unknown name, or another -errno. */
+int gq_principal_lookup(const char *name, bool group, struct gq_principal *who);
+
+/* Likewise, and has @visit see those members that the group's own entry lists. */
+int gq_members_lookup(const char *group, uint32_t *gid, void (*visit)(void *arg, const char *name),
+		      void *arg);

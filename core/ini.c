@@ -14,7 +14,6 @@
 #include <string.h>
 
 #define BLANKS " \t\f\v"
-#define BOM "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 struct reader {
@@ -89,7 +88,7 @@ static int line_take(struct reader *reader)
 	reader->line++;
 
 	/* Not only on the first line: files get concatenated. */
-	if (at - start >= 3 && !memcmp(start, BOM, 3))
+	if (at - start >= 3 && !memcmp(start, GQ_INI_BOM, 3))
 		start += 3;
 	if (memchr(start, '\0', at - start))
 		return gq_fail(&reader->error, -EINVAL,

@@ -5,6 +5,7 @@
 #include "core/text.h"
 
 #define GQ_INI_LINE_MAX 8192
+#define GQ_INI_BOM "\xef\xbb\xbf"
 
 /*
  * The callbacks get trimmed strings that they may change but not keep. They return 0, or -errno

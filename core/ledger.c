@@ -103,8 +103,8 @@ static uint64_t client_headroom(const struct gq_client *client)
 	return GQ_CLIENT_BYTES_MAX - client->self.granted;
 }
 
-/* Takes the stock back and leaves the word closed. A wild word gives back the grant, no more. */
-static void holding_reclaim(struct gq_client *client, unsigned int device)
+/* A wild word gives back the grant, no more. */
+void gq_client_drain(struct gq_client *client, unsigned int device)
 {
 	uint64_t stock = gq_stock_empty(&client->page->devices[device]);
 
@@ -135,10 +135,18 @@ static void account_each_word(struct gq_account *account,
  * memory together. Once all are closed use can only fall, so what remains was really in use at
  * that instant.
  */
-static void account_drain(struct gq_account *account)
+void gq_account_drain(struct gq_account *account)
 {
 	account_each_word(account, holding_close);
-	account_each_word(account, holding_reclaim);
+	account_each_word(account, gq_client_drain);
+}
+
+/* @limit, or none if it does not bind a client that is @lenient. */
+static struct gq_limit limit_binding(struct gq_limit limit, bool lenient)
+{
+	if (lenient && limit.scope != GQ_SCOPE_JOB)
+		limit.max = GQ_UNLIMITED;
+	return limit;
 }
 
 static void verdict_consider(struct gq_verdict *verdict, struct gq_account *account,
@@ -156,16 +164,17 @@ static void verdict_consider(struct gq_verdict *verdict, struct gq_account *acco
 
 /* The tightest limit among @count accounts. Of equals, the first. */
 static struct gq_verdict verdict_of(const struct gq_member *members, size_t count,
-				    const struct gq_gpu *gpu, measure_fn *measure)
+				    const struct gq_gpu *gpu, measure_fn *measure, bool lenient)
 {
 	struct gq_verdict verdict = { .limit.max = GQ_UNLIMITED, .room = GQ_UNLIMITED };
 
 	for (size_t i = 0; i < count; i++) {
 		struct gq_account *account = members[i].account;
+		struct gq_limit here = gq_quota_on_gpu(&account->quota, gpu->capacity);
 
-		verdict_consider(&verdict, account, account->quota.total, gpu, measure);
-		verdict_consider(&verdict, account, gq_quota_on_gpu(&account->quota, gpu->capacity),
+		verdict_consider(&verdict, account, limit_binding(account->quota.total, lenient),
 				 gpu, measure);
+		verdict_consider(&verdict, account, limit_binding(here, lenient), gpu, measure);
 	}
 	return verdict;
 }
@@ -173,7 +182,7 @@ static struct gq_verdict verdict_of(const struct gq_member *members, size_t coun
 struct gq_verdict gq_client_room(const struct gq_client *client, unsigned int device)
 {
 	return verdict_of(client->members, client->member_count, client->holdings[device].gpu,
-			  gq_account_current);
+			  gq_account_current, client->lenient);
 }
 
 /* Whether @bytes more would fit, once all stock that is in the way has been taken back. */
@@ -181,15 +190,24 @@ static int client_admit(struct gq_client *client, unsigned int device, uint64_t 
 			struct gq_verdict *verdict)
 {
 	const struct gq_gpu *gpu = client->holdings[device].gpu;
+	struct gq_verdict binding;
 
 	/* Grants only fall from here on, so an account that is still short has been drained. */
 	for (size_t i = 0; i < client->member_count; i++)
-		if (verdict_of(&client->members[i], 1, gpu, account_granted).room < bytes)
-			account_drain(client->members[i].account);
-	*verdict = verdict_of(client->members, client->member_count, gpu, account_granted);
-	if (verdict->room < bytes)
-		return -EDQUOT;
-	return client_headroom(client) < bytes ? -EOVERFLOW : 0;
+		if (verdict_of(&client->members[i], 1, gpu, account_granted, false).room < bytes)
+			gq_account_drain(client->members[i].account);
+	*verdict = verdict_of(client->members, client->member_count, gpu, account_granted, false);
+	if (verdict->room < bytes) {
+		binding = verdict_of(client->members, client->member_count, gpu, account_granted,
+				     client->lenient);
+		if (binding.room < bytes) {
+			*verdict = binding;
+			return -EDQUOT;
+		}
+	}
+	if (client_headroom(client) < bytes)
+		return -EOVERFLOW;
+	return verdict->room < bytes ? GQ_WAIVED : 0;
 }
 
 int gq_client_force(struct gq_client *client, unsigned int device, uint64_t bytes)
@@ -215,7 +233,7 @@ int gq_client_charge_overhead(struct gq_client *client, unsigned int device, uin
 {
 	int ret = client_admit(client, device, bytes, verdict);
 
-	if (!ret)
+	if (ret >= 0)
 		gq_client_set_overhead(client, device, client->holdings[device].overhead + bytes);
 	return ret;
 }
@@ -227,8 +245,11 @@ int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t byt
 	int ret;
 
 	/* The word was too low or closed. What it has is better counted as room. */
-	holding_reclaim(client, device);
+	gq_client_drain(client, device);
 	ret = client_admit(client, device, bytes, verdict);
+	/* With no batch, so that each request that would have been refused comes to our notice. */
+	if (ret == GQ_WAIVED)
+		holding_add(client, device, (int64_t)bytes);
 	if (ret)
 		return ret;
 
@@ -266,19 +287,23 @@ bool gq_client_is_over(const struct gq_client *client)
 
 static void limits_publish(struct gq_client *client)
 {
-	struct gq_limit total = client->self.quota.total;
+	struct gq_limit total = { .max = GQ_UNLIMITED };
 
 	for (size_t i = 0; i < client->member_count; i++)
-		gq_limit_tighten(&total, client->members[i].account->quota.total);
+		gq_limit_tighten(&total, limit_binding(client->members[i].account->quota.total,
+						       client->lenient));
 	gq_page_limit_set(&client->page->limit, total);
 
 	for (unsigned int device = 0; device < client->device_count; device++) {
 		uint64_t capacity = client->holdings[device].gpu->capacity;
 		struct gq_limit limit = { .max = GQ_UNLIMITED };
 
-		for (size_t i = 0; i < client->member_count; i++)
-			gq_limit_tighten(&limit, gq_quota_on_gpu(&client->members[i].account->quota,
-								 capacity));
+		for (size_t i = 0; i < client->member_count; i++) {
+			const struct gq_quota *quota = &client->members[i].account->quota;
+
+			gq_limit_tighten(&limit, limit_binding(gq_quota_on_gpu(quota, capacity),
+							       client->lenient));
+		}
 		gq_page_limit_set(&client->page->devices[device].limit, limit);
 		gq_poke(client->page->devices[device].overhead, client->holdings[device].overhead);
 	}
@@ -288,7 +313,7 @@ void gq_client_enforce(struct gq_client *client)
 {
 	for (size_t i = 0; i < client->member_count; i++)
 		if (account_is_over(client->members[i].account, client))
-			account_drain(client->members[i].account);
+			gq_account_drain(client->members[i].account);
 	if (client->page)
 		limits_publish(client);
 }

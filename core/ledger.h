@@ -11,13 +11,15 @@
  */
 #pragma once
 
+#include "core/gpuset.h"
 #include "core/list.h"
 #include "core/page.h"
 
-#define GQ_GPUS_MAX 128
-
 /* No client is granted more, so the sum over any possible number of clients fits 63 bits. */
 #define GQ_CLIENT_BYTES_MAX (UINT64_C(1) << 46)
+
+/* A charge has passed a limit that does not bind its client. */
+#define GQ_WAIVED 1
 
 /* For gq_account_current(). */
 #define GQ_ALL_GPUS NULL
@@ -32,9 +34,10 @@ struct gq_account {
 	struct list members;   /* of struct gq_member */
 	uint64_t granted;
 	uint64_t granted_on[GQ_GPUS_MAX];
-	uint64_t peak;     /* see gq_account_observe() */
-	uint64_t window;   /* its scratch */
-	uint64_t refusals; /* to members, by any limit */
+	uint64_t peak;         /* see gq_account_observe() */
+	uint64_t window;       /* its scratch */
+	uint64_t refusals;     /* to members, by any limit */
+	uint64_t would_refuse; /* the same, had they been enforced */
 };
 
 struct gq_member {
@@ -56,6 +59,7 @@ struct gq_client {
 	size_t member_count;
 	struct gq_holding holdings[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 	unsigned int device_count;
+	bool lenient; /* only its jobs' limits bind it; it counts against the others all the same */
 	struct gq_page *page;  /* NULL for a client known only from the roster or from NVML */
 	uint64_t held;         /* at the last observation */
 	uint64_t most_granted; /* since then */
@@ -116,6 +120,10 @@ void gq_client_release(struct gq_client *client);
 /* Drains each account of @client that is granted more than a limit, and publishes the limits. */
 void gq_client_enforce(struct gq_client *client);
 
+/* Take stock back, and leave the words closed: all members', or one. */
+void gq_account_drain(struct gq_account *account);
+void gq_client_drain(struct gq_client *client, unsigned int device);
+
 /* Whether one of its accounts is granted more than a limit. After a drain, that is real use. */
 bool gq_client_is_over(const struct gq_client *client);
 
@@ -123,7 +131,8 @@ bool gq_client_is_over(const struct gq_client *client);
  * gq_client_charge() - grant @bytes on @device, and a batch of stock with them
  *
  * Stock is never the reason for a refusal. Returns 0; -EDQUOT with the limit that refused in
- * @verdict; or -EOVERFLOW if no limit objects but GQ_CLIENT_BYTES_MAX would be passed.
+ * @verdict; GQ_WAIVED with the one that would have; or -EOVERFLOW if no limit objects but
+ * GQ_CLIENT_BYTES_MAX would be passed.
  */
 int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t bytes,
 		     struct gq_verdict *verdict);

@@ -43,7 +43,9 @@ struct gq_page_device {
 	_Atomic uint64_t low, low_mark;
 	_Atomic uint64_t high, high_mark;
 	_Atomic uint64_t unsized; /* calls under way that may take more than @high says */
-	uint64_t reserved[5];
+
+	_Atomic uint64_t barred; /* daemon: the line of an allowed_gpus that leaves it out, or 0 */
+	uint64_t reserved[4];
 };
 
 enum gq_page_flags {
@@ -51,6 +53,7 @@ enum gq_page_flags {
 	GQ_PAGE_NO_POLICY = 1 << 1, /* the policy is broken and none was ever good */
 	GQ_PAGE_UNIFIED_IGNORE = 1 << 2,
 	GQ_PAGE_UNIFIED_DENY = 1 << 3,
+	GQ_PAGE_LENIENT = 1 << 4, /* the user's mode is not enforce */
 };
 
 struct gq_page {

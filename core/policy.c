@@ -11,6 +11,11 @@
 #include "core/ini.h"
 #include "core/keys.h"
 
+struct alias {
+	const char *name;
+	const struct gq_section *owner;
+};
+
 struct parser {
 	struct gq_policy *policy;
 	struct gq_section *section; /* the one being read */
@@ -76,52 +81,66 @@ static struct gq_section *section_add(struct parser *parser, enum gq_section_kin
 	return section;
 }
 
-static bool is_numeric(const char *name)
-{
-	return *name && !name[strspn(name, "0123456789")];
-}
-
-static int name_check(enum gq_section_kind kind, const char *name, struct gq_error *error)
-{
-	bool needs_name = kind == GQ_SECTION_USER || kind == GQ_SECTION_GROUP;
-	const char *word = gq_section_word(kind);
-	char clean[256];
-
-	if (!needs_name && *name)
-		return gq_fail(error, -EINVAL, "[%s] takes no name, but has '%.64s'", word, name);
-	if (needs_name && !*name)
-		return gq_fail(error, -EINVAL, "[%s] needs a name or an id: [%s NAME]", word, word);
-
-	gq_text_copy(clean, name, sizeof(clean));
-	if (strcmp(clean, name) != 0 || strpbrk(name, "\":,") || *name == '\'' ||
-	    (is_numeric(name) && strtoull(name, NULL, 10) >= UINT32_MAX))
-		return gq_fail(error, -EINVAL, "'%.64s' cannot be the name or id of one %s", name,
-			       word);
-	return 0;
-}
-
-static int parser_section(void *arg, char *header, unsigned int line, struct gq_error *error)
+static int parser_section(void *arg, char *text, unsigned int line, struct gq_error *error)
 {
 	struct parser *parser = arg;
-	char *name = header + strcspn(header, " \t");
-	int kind;
+	struct gq_header header;
 
-	if (*name)
-		*name++ = '\0';
-	kind = gq_section_kind_parse(header, error);
-	if (kind < 0)
-		return kind;
-
-	name = gq_ini_unquote(name);
-	if (is_numeric(name))
-		while (name[0] == '0' && name[1])
-			name++;
-	if (name_check(kind, name, error))
+	if (gq_header_parse(text, &header, error))
 		return -EINVAL;
-
-	parser->section =
-		section_find(parser->policy, kind, name) ?: section_add(parser, kind, name, line);
+	parser->section = section_find(parser->policy, header.kind, header.name) ?:
+				  section_add(parser, header.kind, header.name, line);
 	return parser->section ? 0 : gq_fail(error, -ENOMEM, "out of memory");
+}
+
+static int alias_compare(const void *left, const void *right)
+{
+	return strcmp(((const struct alias *)left)->name, ((const struct alias *)right)->name);
+}
+
+const struct gq_section *gq_policy_alias_owner(const struct gq_policy *policy, const char *name)
+{
+	struct alias wanted = { .name = name };
+	struct alias **found = policy ? tfind(&wanted, &policy->aliases, alias_compare) : NULL;
+
+	return found ? (*found)->owner : NULL;
+}
+
+static int alias_add(struct gq_policy *policy, const struct gq_section *owner, const char *name,
+		     struct gq_error *error)
+{
+	const struct gq_section *other = gq_policy_alias_owner(policy, name);
+	struct alias *alias;
+
+	if (other)
+		return gq_fail(error, -EINVAL, "'%s' is an alias of %s already", name, other->name);
+	alias = malloc(sizeof(*alias));
+	if (alias)
+		*alias = (struct alias){ name, owner };
+	if (alias && tsearch(alias, &policy->aliases, alias_compare))
+		return 0;
+	free(alias);
+	return gq_fail(error, -ENOMEM, "out of memory");
+}
+
+/* For what shows only once the whole file has been read. */
+static int section_check(const struct gq_policy *policy, const struct gq_section *section,
+			 struct gq_error *error)
+{
+	const struct gq_section *owner = gq_kind_is_group(section->kind) ?
+						 NULL :
+						 gq_policy_alias_owner(policy, section->name);
+
+	if (owner)
+		return gq_fail(error, -EINVAL,
+			       "'%s' is an alias of %s (line %u), whose limits it shares, so it "
+			       "can have no section of its own",
+			       section->name, owner->name, owner->settings[GQ_KEY_ALIASES].line);
+	if (gq_kind_is_grant(section->kind) && !gq_section_setting(section, GQ_KEY_UNTIL))
+		return gq_fail(error, -EINVAL,
+			       "%s needs an end, such as 'until = 2027-01-15 18:00'",
+			       gq_header_text(section->kind, section->name).str);
+	return 0;
 }
 
 static int parser_setting(void *arg, const char *word, char *value, unsigned int line,
@@ -143,8 +162,14 @@ static int parser_setting(void *arg, const char *word, char *value, unsigned int
 		return gq_fail(error, -EINVAL, "'%s' is given twice (first on line %u)",
 			       gq_key_name(key), setting->line);
 	ret = gq_setting_parse(key, value, setting, error);
-	if (!ret)
-		setting->line = line;
+	if (ret)
+		return ret;
+	setting->line = line;
+	if (key == GQ_KEY_ALIASES)
+		gq_for_each_name(name, setting->names)
+			ret = ret   ?:
+				      alias_add(((struct parser *)arg)->policy, section, name,
+						error);
 	return ret;
 }
 
@@ -157,9 +182,17 @@ int gq_policy_parse(const char *name, const char *data, size_t len, struct gq_po
 
 	if (!parser.policy)
 		return gq_fail_errno(error, "%s", name);
+	parser.policy->refs = 1;
 	ret = gq_ini_parse(name, data, len, &ops, &parser, error);
+	for (size_t i = 0; !ret && i < parser.policy->count; i++) {
+		const struct gq_section *section = parser.policy->sections[i];
+		struct gq_error cause;
+
+		if (section_check(parser.policy, section, &cause))
+			ret = gq_fail(error, -EINVAL, "%s:%u: %s", name, section->line, cause.text);
+	}
 	if (ret) {
-		gq_policy_free(parser.policy);
+		gq_policy_put(parser.policy);
 		return ret;
 	}
 
@@ -182,13 +215,33 @@ int gq_policy_load(const char *path, struct gq_policy **policy, struct gq_error 
 	return ret;
 }
 
-void gq_policy_free(struct gq_policy *policy)
+struct gq_policy *gq_policy_get(struct gq_policy *policy)
 {
-	if (!policy)
+	if (policy)
+		policy->refs++;
+	return policy;
+}
+
+void gq_policy_put(struct gq_policy *policy)
+{
+	if (!policy || --policy->refs)
 		return;
+	tdestroy(policy->aliases, free);
 	tdestroy(policy->index, section_free);
 	free(policy->sections);
 	free(policy);
+}
+
+static void setting_print(enum gq_key key, const struct gq_setting *setting, FILE *out)
+{
+	char value[2 * GQ_INI_LINE_MAX];
+	struct gq_text text = gq_text_on(value, sizeof(value));
+	const char *quote;
+
+	gq_setting_print(key, setting, &text);
+	/* Quotes that belong to a text need a pair around them to survive. */
+	quote = *value == '"' || *value == '\'' ? "\"" : "";
+	fprintf(out, "%s = %s%s%s\n", gq_key_name(key), quote, value, quote);
 }
 
 void gq_policy_print(const struct gq_policy *policy, FILE *out)
@@ -196,11 +249,11 @@ void gq_policy_print(const struct gq_policy *policy, FILE *out)
 	for (size_t i = 0; i < policy->count; i++) {
 		const struct gq_section *section = policy->sections[i];
 
-		fprintf(out, "%s[%s%s%s]\n", i ? "\n" : "", gq_section_word(section->kind),
-			*section->name ? " " : "", section->name);
+		fprintf(out, "%s%s\n", i ? "\n" : "",
+			gq_header_text(section->kind, section->name).str);
 		for (int key = 0; key < GQ_KEYS; key++)
 			if (section->settings[key].line)
-				gq_setting_print(key, &section->settings[key], out);
+				setting_print(key, &section->settings[key], out);
 	}
 }
 
@@ -215,9 +268,11 @@ const struct gq_setting *gq_section_setting(const struct gq_section *section, en
 	return section && section->settings[key].line ? &section->settings[key] : NULL;
 }
 
-bool gq_section_is_numeric(const struct gq_section *section)
+bool gq_section_holds(const struct gq_section *section, int64_t now)
 {
-	return is_numeric(section->name);
+	const struct gq_setting *until = gq_section_setting(section, GQ_KEY_UNTIL);
+
+	return !until || now < until->date->at;
 }
 
 static const struct gq_setting *global_setting(const struct gq_policy *policy, enum gq_key key)
@@ -230,6 +285,13 @@ const char *gq_policy_contact(const struct gq_policy *policy)
 	const struct gq_setting *setting = global_setting(policy, GQ_KEY_CONTACT);
 
 	return setting ? setting->text : NULL;
+}
+
+bool gq_policy_enforces(const struct gq_policy *policy)
+{
+	const struct gq_setting *setting = global_setting(policy, GQ_KEY_ENFORCE);
+
+	return !setting || setting->word;
 }
 
 enum gq_down gq_policy_on_daemon_down(const struct gq_policy *policy)

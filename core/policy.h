@@ -6,16 +6,22 @@
 #pragma once
 
 #include <stdio.h>
+#include <string.h>
 
+#include "core/date.h"
+#include "core/gpuset.h"
 #include "core/size.h"
 
 #define GQ_POLICY_SIZE_MAX (4 * GQ_MIB)
+#define GQ_NAME_SIZE 256
 
 enum gq_section_kind {
 	GQ_SECTION_GLOBAL,
 	GQ_SECTION_DEFAULT,
 	GQ_SECTION_GROUP,
 	GQ_SECTION_USER,
+	GQ_SECTION_GROUP_GRANT,
+	GQ_SECTION_USER_GRANT,
 	GQ_SECTION_KINDS,
 };
 
@@ -24,13 +30,29 @@ enum gq_key {
 	GQ_KEY_PROCESS_MEM_PER_GPU,
 	GQ_KEY_USER_MEM,
 	GQ_KEY_USER_MEM_PER_GPU,
-	GQ_KEY_GROUP_MEM,
-	GQ_KEY_GROUP_MEM_PER_GPU,
+	GQ_KEY_ALLOWED_GPUS,
+	GQ_KEY_USER_GPU_COUNT,
 	GQ_KEY_UNIFIED_MEMORY,
+	GQ_KEY_MODE,
+	GQ_PERSONAL_KEYS, /* those above go by precedence; see core/rights.h */
+
+	GQ_KEY_GROUP_MEM = GQ_PERSONAL_KEYS,
+	GQ_KEY_GROUP_MEM_PER_GPU,
+	GQ_KEY_ALIASES,
+	GQ_KEY_UNTIL,
+	GQ_KEY_REASON,
 	GQ_KEY_CONTACT,
+	GQ_KEY_ENFORCE,
 	GQ_KEY_ON_DAEMON_DOWN,
 	GQ_KEY_POLL,
 	GQ_KEYS,
+};
+
+/* The values of mode, from the strictest up. */
+enum gq_mode {
+	GQ_MODE_ENFORCE,
+	GQ_MODE_WATCH,
+	GQ_MODE_OFF,
 };
 
 /* The values of on_daemon_down. They are part of the wire format. */
@@ -51,10 +73,18 @@ struct gq_setting {
 	union {
 		struct gq_size size;
 		unsigned int word;
+		uint64_t count;
 		int64_t ms;
 		char *text;
+		char *names; /* each is terminated, and an empty one follows the last */
+		struct gq_gpu_set *gpus;
+		struct gq_date *date;
+		void *owned; /* any of the last four */
 	};
 };
+
+#define gq_for_each_name(name, names) \
+	for (const char *(name) = (names); *(name); (name) += strlen(name) + 1)
 
 struct gq_section {
 	enum gq_section_kind kind;
@@ -66,14 +96,16 @@ struct gq_section {
 struct gq_policy {
 	struct gq_section **sections; /* by kind, then by name */
 	size_t count;
-	void *index; /* a tsearch() tree of the same */
+	void *index;       /* a tsearch() tree of the same */
+	void *aliases;     /* another, or NULL if there are none */
+	unsigned int refs; /* for one thread only */
 };
 
 /**
  * gq_policy_parse() - read a policy from memory
  * @name: what to call the file in a message
  *
- * All or nothing. Returns 0 and a policy for gq_policy_free(), or -errno with the first fault in
+ * All or nothing. Returns 0 and a policy for gq_policy_put(), or -errno with the first fault in
  * @error as "NAME:LINE: cause".
  */
 int gq_policy_parse(const char *name, const char *data, size_t len, struct gq_policy **policy,
@@ -81,7 +113,10 @@ int gq_policy_parse(const char *name, const char *data, size_t len, struct gq_po
 
 /* The same for the file at @path. */
 int gq_policy_load(const char *path, struct gq_policy **policy, struct gq_error *error);
-void gq_policy_free(struct gq_policy *policy);
+
+/* These accept NULL. */
+struct gq_policy *gq_policy_get(struct gq_policy *policy);
+void gq_policy_put(struct gq_policy *policy);
 
 /* Prints the normal form, which parses to the same policy. */
 void gq_policy_print(const struct gq_policy *policy, FILE *out);
@@ -91,11 +126,31 @@ const struct gq_section *gq_policy_section(const struct gq_policy *policy,
 					   enum gq_section_kind kind, const char *name);
 const struct gq_setting *gq_section_setting(const struct gq_section *section, enum gq_key key);
 
+/* The [user] section that has @name among its aliases. */
+const struct gq_section *gq_policy_alias_owner(const struct gq_policy *policy, const char *name);
+
+/* False for a grant that has run out by @now, in seconds since 1970. */
+bool gq_section_holds(const struct gq_section *section, int64_t now);
+
 const char *gq_policy_contact(const struct gq_policy *policy);
+bool gq_policy_enforces(const struct gq_policy *policy);
 enum gq_down gq_policy_on_daemon_down(const struct gq_policy *policy);
 int64_t gq_policy_poll_ms(const struct gq_policy *policy);
 
-/* Whether the section names a uid or a gid rather than a user or a group. */
-bool gq_section_is_numeric(const struct gq_section *section);
-const char *gq_section_word(enum gq_section_kind kind);
+static inline bool gq_kind_is_group(enum gq_section_kind kind)
+{
+	return kind == GQ_SECTION_GROUP || kind == GQ_SECTION_GROUP_GRANT;
+}
+
+static inline bool gq_kind_is_grant(enum gq_section_kind kind)
+{
+	return kind == GQ_SECTION_USER_GRANT || kind == GQ_SECTION_GROUP_GRANT;
+}
+
+static inline bool gq_name_is_id(const char *name)
+{
+	return *name && !name[strspn(name, "0123456789")];
+}
+
 const char *gq_key_name(enum gq_key key);
+const char *gq_mode_name(enum gq_mode mode);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Precedence: which limits a policy puts on one person, and which line set each. */
+/* Limits on memory, each with the line that set it. */
 #pragma once
 
-#include "core/identity.h"
+#include "core/policy.h"
 
 /* Whose memory a limit counts. The values are part of the wire format. */
 enum gq_scope {
@@ -32,17 +32,6 @@ struct gq_quota {
 };
 
 struct gq_quota gq_quota_unlimited(enum gq_scope scope);
-
-/* For GQ_SCOPE_PROCESS or GQ_SCOPE_USER: [user], else the most generous [group], else [default]. */
-struct gq_quota gq_quota_of_user(const struct gq_policy *policy, const struct gq_identity *identity,
-				 enum gq_scope scope);
-
-/* What all members of @group may hold together. */
-struct gq_quota gq_quota_of_group(const struct gq_policy *policy, const struct gq_principal *group);
-
-/* By the same precedence. @line gets the line that says so, or 0. */
-enum gq_unified gq_unified_of_user(const struct gq_policy *policy,
-				   const struct gq_identity *identity, unsigned int *line);
 
 struct gq_limit gq_quota_on_gpu(const struct gq_quota *quota, uint64_t capacity);
 bool gq_quota_is_unlimited(const struct gq_quota *quota);

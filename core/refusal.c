@@ -16,6 +16,16 @@ struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t byt
 	return &refusal->holders[at];
 }
 
+static void gpu_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	if (refusal->index < 0)
+		gq_text_add(text, "cuda:%u", refusal->ordinal);
+	else if ((unsigned int)refusal->index == refusal->ordinal)
+		gq_text_add(text, "GPU %d", refusal->index);
+	else
+		gq_text_add(text, "GPU %d (cuda:%u)", refusal->index, refusal->ordinal);
+}
+
 void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	/* To gq_size_human() the highest value means "no limit"; here it is only a large request.
@@ -27,12 +37,8 @@ void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *te
 	else
 		gq_text_add(text, "refused %s%s on ", gq_size_human(requested).str,
 			    refusal->for_context ? " for a new context" : "");
-	if (refusal->index < 0)
-		gq_text_add(text, "cuda:%u: ", refusal->ordinal);
-	else if ((unsigned int)refusal->index == refusal->ordinal)
-		gq_text_add(text, "GPU %d: ", refusal->index);
-	else
-		gq_text_add(text, "GPU %d (cuda:%u): ", refusal->index, refusal->ordinal);
+	gpu_print(refusal, text);
+	gq_text_add(text, ": ");
 }
 
 static void source_print(const struct gq_refusal *refusal, const char *key, struct gq_text *text)
@@ -43,7 +49,7 @@ static void source_print(const struct gq_refusal *refusal, const char *key, stru
 	gq_text_add(text, "(%s, %s", key, *file ? file : "policy");
 	if (refusal->limit.line)
 		gq_text_add(text, ":%u", refusal->limit.line);
-	gq_text_add(text, ")\n");
+	gq_text_add(text, ")");
 }
 
 static void contact_print(const struct gq_refusal *refusal, struct gq_text *text)
@@ -69,9 +75,10 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 		    gq_size_human(limit->max).str);
 
 	if (limit->scope == GQ_SCOPE_JOB)
-		gq_text_add(text, "(gpuquota run --mem)\n");
+		gq_text_add(text, "(gpuquota run --mem)");
 	else
 		source_print(refusal, gq_limit_name(limit), text);
+	gq_text_add(text, "\n");
 }
 
 static void holders_print(const struct gq_refusal *refusal, struct gq_text *text)
@@ -117,7 +124,43 @@ void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *
 	gq_refusal_print_start(refusal, text);
 	gq_text_add(text, "managed memory is not allowed for %s ", refusal->name ?: "you");
 	source_print(refusal, "unified_memory = deny", text);
-	gq_text_add(text, "  a smaller batch will not help; allocate plain device memory\n");
+	gq_text_add(text, "\n  a smaller batch will not help; allocate plain device memory\n");
+	contact_print(refusal, text);
+}
+
+void gq_refusal_print_barred(const struct gq_refusal *refusal, const struct gq_gpu_set *allowed,
+			     struct gq_text *text)
+{
+	char buf[160];
+	struct gq_text rule = gq_text_on(buf, sizeof(buf));
+
+	gq_text_add(&rule, "allowed_gpus%s", allowed ? " = " : "");
+	if (allowed)
+		gq_gpu_set_print(allowed, &rule);
+	gpu_print(refusal, text);
+	gq_text_add(text, " is not allowed for %s ", refusal->name ?: "you");
+	source_print(refusal, buf, text);
+	gq_text_add(text, "; a smaller batch will not help\n");
+	if (allowed && gq_gpu_set_names_any(allowed))
+		gq_text_add(text, "  'gpuquota env' prints the CUDA_VISIBLE_DEVICES to use\n");
+	contact_print(refusal, text);
+}
+
+void gq_refusal_print_gpu_count(const struct gq_refusal *refusal, gq_gpu_mask used,
+				struct gq_text *text)
+{
+	char rule[48];
+
+	gq_format(rule, sizeof(rule), "user_gpu_count = %u", (unsigned int)refusal->limit.max);
+	gpu_print(refusal, text);
+	gq_text_add(text, " is one GPU too many for %s ", refusal->name);
+	source_print(refusal, rule, text);
+	gq_text_add(text, "; a smaller batch will not help\n");
+	if (used) {
+		gq_text_add(text, "  you are on GPU%s ", used & (used - 1) ? "s" : "");
+		gq_gpu_mask_print(used, true, text);
+		gq_text_add(text, "; work there, or see 'gpuquota status' for what to end\n");
+	}
 	contact_print(refusal, text);
 }
 

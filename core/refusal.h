@@ -44,6 +44,13 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text);
 /* A refusal by unified_memory = deny. Of the limit, only the line counts. */
 void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *text);
 
+/* Refusals by allowed_gpus, whose value may be NULL, and by user_gpu_count, which is the limit's.
+ */
+void gq_refusal_print_barred(const struct gq_refusal *refusal, const struct gq_gpu_set *allowed,
+			     struct gq_text *text);
+void gq_refusal_print_gpu_count(const struct gq_refusal *refusal, gq_gpu_mask used,
+				struct gq_text *text);
+
 /* A refusal because there is no usable policy. */
 void gq_refusal_print_no_policy(const struct gq_refusal *refusal, const char *cause,
 				struct gq_text *text);

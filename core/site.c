@@ -151,11 +151,16 @@ static bool path_exists(const char *path)
 	return !lstat(path, &st) || errno == EACCES;
 }
 
+bool gq_system_is_installed(void)
+{
+	return path_exists(GQ_SYSTEM_SOCKET) || path_exists(GQ_SYSTEM_POLICY);
+}
+
 int gq_site_find(struct gq_site *site, struct gq_error *error)
 {
 	int ret;
 
-	if (!path_exists(GQ_SYSTEM_SOCKET) && !path_exists(GQ_SYSTEM_POLICY))
+	if (!gq_system_is_installed())
 		return gq_site_init(site, gq_getenv(GQ_ENV_POLICY), gq_getenv(GQ_ENV_SOCKET),
 				    error);
 

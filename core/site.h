@@ -10,6 +10,21 @@
 #define GQ_SYSTEM_SOCKET "/run/gpuquota/socket"
 #define GQ_SYSTEM_STATE "/var/lib/gpuquota"
 
+/*
+ * The system daemon keeps a file for each pinned uid in GQ_PINS, with a list for
+ * CUDA_VISIBLE_DEVICES or "all", and a line break. If [default] is pinned too, that is in
+ * GQ_PINS/default. GQ_PIN is a link to that file if it exists and else to the folder, so that one
+ * failed open of GQ_PIN/UID tells the two apart: ENOENT means no pin at all.
+ */
+#define GQ_PINS "/run/gpuquota/pins"
+#define GQ_PIN "/run/gpuquota/pin"
+
+#define GQ_ENV_VISIBLE "CUDA_VISIBLE_DEVICES"
+#define GQ_ENV_ORDER "CUDA_DEVICE_ORDER"
+#define GQ_ORDER "PCI_BUS_ID" /* nvidia-smi's */
+/* While GQ_ENV_VISIBLE equals this, it is ours to change, and no choice of the user's. */
+#define GQ_ENV_PINNED "GPUQUOTA_PINNED"
+
 #define GQ_ENV_POLICY "GPUQUOTA_POLICY"
 #define GQ_ENV_SOCKET "GPUQUOTA_SOCKET"
 /* A job's cap, for a process that finds the daemon down or its job forgotten. */
@@ -37,6 +52,8 @@ uint64_t gq_job_cap(void);
 
 /* Follows links as far as @path exists. Returns 0, or -errno and a message. */
 int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error);
+
+bool gq_system_is_installed(void);
 
 /**
  * gq_site_find() - the system daemon's place if it is installed, else what the variables name

@@ -12,7 +12,7 @@ struct gq_devices gq_devices;
 /* Only a label, for a daemon that has no NVML. Accounts go by UUID. */
 static int index_guess(unsigned int ordinal)
 {
-	const char *list = gq_getenv("CUDA_VISIBLE_DEVICES");
+	const char *list = gq_getenv(GQ_ENV_VISIBLE);
 	char *end;
 	long index;
 

@@ -254,8 +254,11 @@ static void link_leave(struct gq_guest guest, bool announce)
 	char notice[sizeof(self.cause) + 128] = "";
 
 	if (announce && self.state == LINK_DOWN && !self.announced) {
-		gq_format(notice, sizeof(notice), "%s\n  until it is back, %s\n", self.cause.text,
-			  gq_terms_describe(&self.terms, &gq_site));
+		const char *outlook = gq_terms_describe(&self.terms, &gq_site);
+
+		if (outlook)
+			gq_format(notice, sizeof(notice), "%s\n  until it is back, %s\n",
+				  self.cause.text, outlook);
 		self.announced = true;
 	}
 	pthread_mutex_unlock(&self.lock);
@@ -354,25 +357,26 @@ int gq_link_managed(unsigned int device, uint64_t bytes)
 	struct gq_guest guest = link_enter();
 	struct gq_reply reply;
 	struct gq_text text;
-	int ret;
+	bool denied;
+	int kind;
 
 	if (link_settle(&reply))
 		gq_terms_read(&self.terms, self.page);
-	ret = self.terms.unified == GQ_UNIFIED_IGNORE ? GQ_IN_HIGH : GQ_IN_HIGH | GQ_CHARGED;
-	if (self.terms.unified != GQ_UNIFIED_DENY) {
-		link_leave(guest, false);
-		return ret;
-	}
+	kind = self.terms.unified == GQ_UNIFIED_IGNORE ? GQ_IN_HIGH : GQ_IN_HIGH | GQ_CHARGED;
+	denied = self.terms.unified == GQ_UNIFIED_DENY;
 
-	/* We know the answer, but the daemon has the words for it and keeps the count. */
-	if (!link_ask(GQ_REQUEST_MANAGED, GQ_ASK, device, bytes, &reply)) {
+	/* We know the rule, but the daemon has the words for it and keeps the count. */
+	if (denied && link_ask(GQ_REQUEST_MANAGED, GQ_ASK, device, bytes, &reply)) {
+		denied = reply.status != GQ_REPLY_OK;
+	} else if (denied) {
+		denied = !self.terms.lenient;
 		text = gq_text_on(reply.text, sizeof(reply.text));
 		gq_terms_refuse_managed(&gq_site, device, bytes, &text);
-	} else if (reply.status == GQ_REPLY_OK) {
-		link_leave(guest, false);
-		return ret;
 	}
-	return link_leave_with(guest, -EDQUOT, GQ_ASK, &reply);
+	if (denied)
+		return link_leave_with(guest, -EDQUOT, GQ_ASK, &reply);
+	link_leave(guest, false);
+	return kind;
 }
 
 int gq_link_context_begin(unsigned int device, uint64_t *advance, enum gq_manner manner)
@@ -422,6 +426,8 @@ void gq_link_context_gone(unsigned int device)
 
 static uint64_t link_room(unsigned int device, struct gq_reply *reply)
 {
+	if (self.terms.barred[device])
+		return 0;
 	if (!self.terms.no_policy && gq_terms_max(&self.terms, device) == GQ_UNLIMITED)
 		return GQ_UNLIMITED;
 	if (link_ask(GQ_REQUEST_ROOM, GQ_ASK, device, 0, reply))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The shim has no constructor. It starts when the program has initialised the driver. */
+/* Apart from pin.c, the shim starts when the program has initialised the driver. */
 #pragma once
 
 #include <stdatomic.h>

@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core/ledger.h"
 #include "core/refusal.h"
+#include "core/rights.h"
 #include "shim/books.h"
 #include "shim/devices.h"
 
@@ -16,6 +18,7 @@ void gq_terms_read(struct gq_terms *terms, struct gq_page *page)
 
 	terms->known = true;
 	terms->deny = flags & GQ_PAGE_DENY;
+	terms->lenient = flags & GQ_PAGE_LENIENT;
 	terms->no_policy = flags & GQ_PAGE_NO_POLICY;
 	if (terms->no_policy)
 		gq_fail(&terms->cause, 0, "the daemon had none when it went down");
@@ -26,6 +29,7 @@ void gq_terms_read(struct gq_terms *terms, struct gq_page *page)
 	terms->total = gq_page_limit_get(&page->limit);
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		terms->on[i] = gq_page_limit_get(&page->devices[i].limit);
+		terms->barred[i] = gq_peek(page->devices[i].barred);
 		terms->overhead[i] = gq_peek(page->devices[i].overhead);
 	}
 }
@@ -38,20 +42,38 @@ static void terms_tighten(struct gq_terms *terms, struct gq_quota quota)
 				 gq_quota_on_gpu(&quota, gq_devices.list[i].capacity));
 }
 
+static void terms_apply_rights(struct gq_terms *terms, const struct gq_subject *subject,
+			       const struct gq_rights *rights)
+{
+	terms->deny = gq_policy_on_daemon_down(subject->policy) == GQ_DOWN_DENY;
+	terms_tighten(terms, rights->process);
+	terms_tighten(terms, rights->user);
+	for (size_t i = 0; i < subject->identity->group_count; i++)
+		terms_tighten(terms, gq_quota_of_group(subject, &subject->identity->groups[i]));
+
+	for (unsigned int i = 0; i < gq_devices.count; i++) {
+		const struct gq_wire_device *device = &gq_devices.list[i];
+
+		if (device->index >= 0 &&
+		    !gq_gpu_set_has(&rights->gpus, device->index, &device->uuid))
+			terms->barred[i] = rights->gpus_line;
+	}
+}
+
 static void terms_apply_policy(struct gq_terms *terms, const struct gq_policy *policy)
 {
 	struct gq_identity identity;
-	unsigned int line;
+	struct gq_subject subject = { policy, &identity, time(NULL) };
+	struct gq_rights rights;
 
 	/* On failure this leaves a bare uid, which gets [default]. */
-	gq_identity_lookup(getuid(), &identity);
-	terms_tighten(terms, gq_quota_of_user(policy, &identity, GQ_SCOPE_PROCESS));
-	terms_tighten(terms, gq_quota_of_user(policy, &identity, GQ_SCOPE_USER));
-	for (size_t i = 0; i < identity.group_count; i++)
-		terms_tighten(terms, gq_quota_of_group(policy, &identity.groups[i]));
-	terms->unified = gq_unified_of_user(policy, &identity, &line);
+	gq_identity_lookup(policy, getuid(), &identity);
+	gq_rights_of(&subject, &rights);
+	terms->unified = rights.unified;
+	terms->lenient = rights.mode != GQ_MODE_ENFORCE;
+	if (!terms->lenient)
+		terms_apply_rights(terms, &subject, &rights);
 	gq_identity_release(&identity);
-	terms->deny = gq_policy_on_daemon_down(policy) == GQ_DOWN_DENY;
 }
 
 static int last_good_load(const struct gq_site *site, struct gq_policy **policy)
@@ -81,7 +103,7 @@ void gq_terms_load(struct gq_terms *terms, const struct gq_site *site)
 			   last_good_load(site, &policy);
 	if (policy)
 		terms_apply_policy(terms, policy);
-	gq_policy_free(policy);
+	gq_policy_put(policy);
 	gq_limit_tighten(&terms->total, (struct gq_limit){ gq_job_cap(), 0, GQ_SCOPE_JOB, false });
 }
 
@@ -116,7 +138,7 @@ uint64_t gq_terms_room(const struct gq_terms *terms, unsigned int device)
 {
 	struct gq_refusal refusal = { .ordinal = device };
 
-	return terms->no_policy ? 0 : terms_tightest(terms, &refusal);
+	return terms->no_policy || terms->barred[device] ? 0 : terms_tightest(terms, &refusal);
 }
 
 static struct gq_refusal refusal_of(const struct gq_site *site, unsigned int device, uint64_t bytes)
@@ -138,7 +160,16 @@ void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, ui
 	gq_refusal_print_managed(&refusal, text);
 }
 
-/* Returns whether the process may not grow at all, and if so says why. */
+/* These two return whether the process may not grow, here or at all, and if so say why. */
+static bool barred_refuse(const struct gq_terms *terms, struct gq_refusal refusal,
+			  struct gq_text *text)
+{
+	refusal.limit.line = terms->barred[refusal.ordinal];
+	if (refusal.limit.line)
+		gq_refusal_print_barred(&refusal, NULL, text);
+	return refusal.limit.line;
+}
+
 static bool growth_refuse(const struct gq_terms *terms, const struct gq_refusal *refusal,
 			  struct gq_text *text)
 {
@@ -156,7 +187,7 @@ int gq_terms_charge(const struct gq_terms *terms, const struct gq_site *site,
 {
 	struct gq_refusal refusal = refusal_of(site, charge->device, bytes);
 
-	if (growth_refuse(terms, &refusal, text))
+	if (barred_refuse(terms, refusal, text) || growth_refuse(terms, &refusal, text))
 		return -EDQUOT;
 	if (bytes <= terms_tightest(terms, &refusal)) {
 		gq_books_grant(charge, bytes);
@@ -172,6 +203,8 @@ int gq_terms_admit_context(const struct gq_terms *terms, const struct gq_site *s
 {
 	struct gq_refusal refusal = refusal_of(site, device, 0);
 
+	if (barred_refuse(terms, refusal, text))
+		return -EDQUOT;
 	/* As with the daemon, a context passes until one is known to cost something. */
 	for (unsigned int i = 0; i < gq_devices.count; i++)
 		refusal.for_context |= terms->overhead[i];
@@ -182,6 +215,8 @@ const char *gq_terms_describe(const struct gq_terms *terms, const struct gq_site
 {
 	bool limited = *site->policy;
 
+	if (terms->lenient)
+		return NULL;
 	if (terms->no_policy || terms->deny)
 		return "this process cannot grow";
 	for (unsigned int i = 0; i < gq_devices.count; i++)

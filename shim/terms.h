@@ -12,10 +12,12 @@
 struct gq_terms {
 	bool known;
 	bool deny;      /* on_daemon_down = deny */
+	bool lenient;   /* the user's mode is not enforce: only a job's cap binds */
 	bool no_policy; /* a policy is named, and none is usable */
 	enum gq_unified unified;
 	struct gq_limit total;
 	struct gq_limit on[GQ_DEVICES_MAX];
+	uint32_t barred[GQ_DEVICES_MAX];   /* as in the page */
 	uint64_t overhead[GQ_DEVICES_MAX]; /* as last measured */
 	struct gq_error cause;             /* of @no_policy */
 };
@@ -41,5 +43,5 @@ int gq_terms_admit_context(const struct gq_terms *terms, const struct gq_site *s
 void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, uint64_t bytes,
 			     struct gq_text *text);
 
-/* What a user can expect from now on, as the end of a sentence. */
+/* What a user can expect from now on, as the end of a sentence; NULL if nothing changes. */
 const char *gq_terms_describe(const struct gq_terms *terms, const struct gq_site *site);

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* gpuquota check. It needs no daemon. */
+/* gpuquota check. It asks a daemon only if the policy names GPUs. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "core/audit.h"
 #include "core/file.h"
-#include "core/identity.h"
 #include "ctl/cli/cli.h"
 
 static void report(void *arg, const char *text)
@@ -31,21 +31,37 @@ static int policy_read(const char *path, struct gq_policy **policy, struct gq_er
 	return ret;
 }
 
+static void gpus_audit(struct gq_audit *audit)
+{
+	struct gq_inventory inventory = { 0 };
+	struct gq_error error = { "NVML does not list them" };
+	struct gq_site site;
+
+	if (!site_find(&site, &error))
+		json_decref(gpus_ask(&site, &inventory, &error));
+	if (!inventory.count)
+		complain(0, "warning: the GPUs are unchecked: %s", error.text);
+	gq_audit_gpus(audit, NULL, &inventory);
+}
+
 static int check(const char *path)
 {
+	struct gq_audit audit = { .name = path, .report = report };
 	struct gq_policy *policy = NULL;
 	struct gq_error error;
-	size_t faults;
 
 	if (policy_read(path, &policy, &error)) {
 		report(NULL, error.text);
 		return EXIT_FAILURE;
 	}
-	faults = gq_policy_audit(policy, path, report, NULL);
-	if (!faults)
+	audit.policy = policy;
+	gq_audit_names(&audit, NULL);
+	if (gq_policy_names_gpus(policy))
+		gpus_audit(&audit);
+	if (!audit.faults)
 		gq_policy_print(policy, stdout);
-	gq_policy_free(policy);
-	return faults ? EXIT_FAILURE : EXIT_SUCCESS;
+	gq_policy_put(policy);
+	return audit.faults ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static int check_main(int argc, char **argv)
@@ -72,9 +88,9 @@ const struct verb verb_check = {
 	.summary = "check a policy and print it in normal form",
 	.help = "Usage: gpuquota check [FILE]\n"
 		"\n"
-		"Checks a policy, and that its users and groups exist. Prints it in normal form,\n"
-		"or says on stderr which line is wrong and exits with 1. FILE may be '-'; the\n"
-		"default is the system's policy or $GPUQUOTA_POLICY.\n"
+		"Checks a policy, and that its users, groups and GPUs exist. Prints it in normal\n"
+		"form, or says on stderr which line is wrong and exits with 1. FILE may be '-';\n"
+		"the default is the system's policy or $GPUQUOTA_POLICY.\n"
 		"\n"
 		"Example:\n"
 		"  gpuquota check new.ini && sudo cp new.ini " GQ_SYSTEM_POLICY "\n",

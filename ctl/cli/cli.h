@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <jansson.h>
 
+#include "core/identity.h"
 #include "core/site.h"
 
 #define EXIT_USAGE 2
@@ -16,7 +17,8 @@ struct verb {
 	int (*main)(int argc, char **argv);
 };
 
-extern const struct verb verb_status, verb_run, verb_check, verb_reload;
+extern const struct verb verb_status, verb_run, verb_show, verb_set, verb_unset, verb_grant,
+	verb_revoke, verb_pin, verb_unpin, verb_env, verb_check, verb_reload;
 
 /* Prints "gpuquota: ...", cleaned, and returns @status. */
 int complain(int status, const char *fmt, ...) PRINTF(2, 3);
@@ -35,6 +37,13 @@ int option_next(const struct verb *verb, int argc, char **argv, const char *lett
 /* Finds the site, and fails if the variables name another than the system's that governs. */
 int site_find(struct gq_site *site, struct gq_error *error);
 
+/* Takes the policy that a daemon's @reply names if @site has none. Fails if they differ. */
+int site_adopt_policy(struct gq_site *site, const json_t *reply, struct gq_error *error);
+int site_needs_policy(const struct gq_site *site, struct gq_error *error);
+bool site_last_good(const struct gq_site *site, char path[PATH_MAX]);
+
+bool daemon_is_absent(const struct gq_site *site);
+
 /**
  * daemon_ask() - send @request, which is used up, and wait for the reply
  * @start: start a personal daemon if none listens
@@ -42,6 +51,10 @@ int site_find(struct gq_site *site, struct gq_error *error);
  * Returns the reply, or NULL with the cause in @error, be it ours or the daemon's.
  */
 json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, struct gq_error *error);
+
+/* The same for the GPUs, which also fill @inventory unless that is NULL. */
+json_t *gpus_ask(const struct gq_site *site, struct gq_inventory *inventory,
+		 struct gq_error *error);
 
 /* Adds to a reply's "warnings" if its daemon serves another policy than @site names. */
 void policy_mismatch_warn(const struct gq_site *site, json_t *reply);
@@ -56,3 +69,15 @@ static inline json_int_t field_number(const json_t *object, const char *key)
 {
 	return json_integer_value(json_object_get(object, key));
 }
+
+/* Of a list of indices. */
+gq_gpu_mask field_mask(const json_t *object, const char *key);
+
+/* The clean name, or else the id. */
+json_t *principal_json(const struct gq_principal *who);
+
+/* Prints @value, and uses it up. */
+void json_print_new(json_t *value);
+
+/* A time from JSON, in local time and to the minute, unless it is near. */
+struct gq_date date_for_people(const char *text);

@@ -35,16 +35,45 @@ int site_find(struct gq_site *site, struct gq_error *error)
 		       variable_check(GQ_ENV_SOCKET, site->socket, error);
 }
 
+static int policy_match(const struct gq_site *site, const char *served, struct gq_error *error)
+{
+	if (gq_site_policy_is(site, served ?: ""))
+		return 0;
+	return gq_fail(error, -EINVAL, "%s is not in force: the daemon at %s serves %s",
+		       site->policy, site->socket, served ?: "no policy");
+}
+
 void policy_mismatch_warn(const struct gq_site *site, json_t *reply)
 {
-	const char *served = field_text(reply, "policy");
 	struct gq_error warning;
 
-	if (gq_site_policy_is(site, served ?: ""))
-		return;
-	gq_fail(&warning, 0, "%s is not in force: the daemon at %s serves %s", site->policy,
-		site->socket, served ?: "no policy");
-	json_array_insert_new(json_object_get(reply, "warnings"), 0, json_string(warning.text));
+	if (policy_match(site, field_text(reply, "policy"), &warning))
+		json_array_insert_new(json_object_get(reply, "warnings"), 0,
+				      json_string(warning.text));
+}
+
+int site_adopt_policy(struct gq_site *site, const json_t *reply, struct gq_error *error)
+{
+	if (*site->policy)
+		return policy_match(site, field_text(reply, "policy"), error);
+	gq_format(site->policy, sizeof(site->policy), "%s", field_text(reply, "policy") ?: "");
+	return 0;
+}
+
+int site_needs_policy(const struct gq_site *site, struct gq_error *error)
+{
+	if (*site->policy)
+		return 0;
+	return gq_fail(error, -ENOENT,
+		       "there is no policy: install " GQ_SYSTEM_POLICY
+		       " for the machine, or set " GQ_ENV_POLICY " for yourself");
+}
+
+bool site_last_good(const struct gq_site *site, char path[PATH_MAX])
+{
+	char dir[PATH_MAX];
+
+	return gq_site_state_dir(site->system, dir) && gq_site_last_good(site, dir, path);
 }
 
 void warnings_complain(const json_t *reply)
@@ -82,6 +111,15 @@ static int exchange(const char *socket, const char *request, json_t **reply)
 static bool is_absent(int ret)
 {
 	return ret == -ENOENT || ret == -ECONNREFUSED;
+}
+
+bool daemon_is_absent(const struct gq_site *site)
+{
+	int fd = gq_connect(site->socket);
+
+	if (fd >= 0)
+		close(fd);
+	return is_absent(fd);
 }
 
 /* A daemon may be restarting, or leaving for want of work just as we come. */
@@ -132,4 +170,18 @@ json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, stru
 		return reply;
 	json_decref(reply);
 	return NULL;
+}
+
+json_t *gpus_ask(const struct gq_site *site, struct gq_inventory *inventory, struct gq_error *error)
+{
+	json_t *reply = daemon_ask(site, json_pack("{ss}", "verb", "gpus"), true, error);
+	const json_t *uuids = json_object_get(reply, "uuids");
+
+	if (!inventory)
+		return reply;
+	*inventory = (struct gq_inventory){ .count = min_u64(json_array_size(uuids), GQ_GPUS_MAX) };
+	for (unsigned int i = 0; i < inventory->count; i++)
+		gq_uuid_parse(json_string_value(json_array_get(uuids, i)) ?: "",
+			      &inventory->uuids[i]);
+	return reply;
 }

@@ -7,7 +7,10 @@
 
 #include "ctl/cli/cli.h"
 
-static const struct verb *const verbs[] = { &verb_status, &verb_run, &verb_check, &verb_reload };
+static const struct verb *const verbs[] = {
+	&verb_status, &verb_run,    &verb_show, &verb_env,   &verb_set,   &verb_unset,
+	&verb_grant,  &verb_revoke, &verb_pin,  &verb_unpin, &verb_check, &verb_reload,
+};
 
 static const char examples[] =
 	"\n"
@@ -16,8 +19,8 @@ static const char examples[] =
 	"Examples:\n"
 	"  gpuquota run --mem 8G -- python train.py    cap one job\n"
 	"\n"
-	"  printf '[default]\\nuser_mem = 12G\\n' > policy.ini\n"
 	"  export GPUQUOTA_POLICY=$PWD/policy.ini      cap all of your jobs together\n"
+	"  gpuquota set default user_mem=12G\n"
 	"  gpuquota run -- python train.py &\n"
 	"  gpuquota status\n";
 
@@ -107,10 +110,12 @@ static int dispatch(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
 		if (!strcmp(word, verbs[i]->name))
 			return verbs[i]->main(argc - 1, argv + 1);
-	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
-		if (gq_text_distance(word, verbs[i]->name) <= 2)
-			return complain_usage(NULL, "unknown verb '%s' (did you mean '%s'?)", word,
-					      verbs[i]->name);
+	for (unsigned int distance = 0; distance <= 2; distance++)
+		for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
+			if (gq_text_distance(word, verbs[i]->name) == distance)
+				return complain_usage(NULL,
+						      "unknown verb '%s' (did you mean '%s'?)",
+						      word, verbs[i]->name);
 	return complain_usage(NULL, "unknown verb '%s'", word);
 }
 

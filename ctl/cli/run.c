@@ -6,6 +6,7 @@
 
 #include "core/size.h"
 #include "ctl/cli/cli.h"
+#include "ctl/cli/env.h"
 #include "ctl/cli/keeper.h"
 
 #define SHIM "libgpuquota.so"
@@ -134,8 +135,8 @@ static int run_main(int argc, char **argv)
 
 	if (options_parse(&run, argc, argv))
 		return EXIT_USAGE;
-	if (site_find(&run.site, &error) || environment_export(&run, &error) ||
-	    keeper_start(&keeper, run.argv, &error))
+	if (site_find(&run.site, &error) || env_apply_pin(&run.site, &error) ||
+	    environment_export(&run, &error) || keeper_start(&keeper, run.argv, &error))
 		return complain(EXIT_RUN_FAILED, "%s", error.text);
 
 	job = job_start(&run, keeper.pid, &error);

@@ -3,12 +3,13 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "ctl/cli/cli.h"
-#include "ctl/cli/tables.h"
+#include "ctl/cli/screen.h"
 
 struct options {
-	bool json;
+	bool json, all;
 	const char *user, *gpu;
 };
 
@@ -78,16 +79,18 @@ static int status_show(json_t *status, const struct options *options)
 	    (options->gpu && narrow_to_gpu(status, options->gpu)))
 		return EXIT_FAILURE;
 
-	if (!options->json)
-		return tables_print(status) ? complain(EXIT_FAILURE, "cannot print the tables") : 0;
-	json_dumpf(status, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-	putchar('\n');
+	if (options->json)
+		json_print_new(json_incref(status));
+	else if (screen_print(status, options->all || options->user || options->gpu ||
+					      !isatty(STDOUT_FILENO)))
+		return complain(EXIT_FAILURE, "cannot print the tables");
 	return EXIT_SUCCESS;
 }
 
 static int status_main(int argc, char **argv)
 {
 	static const struct option known[] = {
+		{ "all", no_argument, NULL, 'a' },
 		{ "json", no_argument, NULL, 'J' },
 		{ "user", required_argument, NULL, 'u' },
 		{ "gpu", required_argument, NULL, 'g' },
@@ -99,9 +102,11 @@ static int status_main(int argc, char **argv)
 	json_t *status;
 	int option, ret;
 
-	while ((option = option_next(&verb_status, argc, argv, ":hJu:g:", known)) > 0) {
+	while ((option = option_next(&verb_status, argc, argv, ":haJu:g:", known)) > 0) {
 		if (option == 'J')
 			options.json = true;
+		else if (option == 'a')
+			options.all = true;
 		else if (option == 'u')
 			options.user = optarg;
 		else
@@ -130,6 +135,7 @@ const struct verb verb_status = {
 		"\n"
 		"  -u, --user USER  only this user, by name or uid\n"
 		"  -g, --gpu GPU    only this GPU, by nvidia-smi's index or by UUID\n"
+		"  -a, --all        every process; a terminal otherwise gets the first 20\n"
 		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n"
 		"\n"
 		"Examples:\n"

@@ -7,7 +7,6 @@
 #include "ctl/daemon/gaps.h"
 #include "ctl/daemon/process.h"
 
-#define NO_UID ((uid_t)-1)
 #define RECHECK_MS 10000
 #define ONLY_HOOKED "so only allocations through the shim count"
 
@@ -112,12 +111,12 @@ static bool strangers_are_listed(const struct sample *sample)
 
 static void untracked_add(pid_t pid)
 {
-	uid_t uid = task_real_uid(pid, NO_UID);
+	uid_t uid = task_real_uid(pid, GQ_NO_ID);
 	struct process *process;
 	struct task_stat stat;
 	struct user *user;
 
-	if (uid == NO_UID || task_stat(pid, &stat) || stat.start > census.youngest)
+	if (uid == GQ_NO_ID || task_stat(pid, &stat) || stat.start > census.youngest)
 		return;
 	if (gq_is_mps_server(stat.command)) {
 		gap_note(

@@ -4,10 +4,14 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 
-#include "core/identity.h"
+#include "core/audit.h"
+#include "core/keys.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/gpu.h"
 #include "ctl/daemon/lastgood.h"
+#include "ctl/daemon/pins.h"
 #include "ctl/daemon/user.h"
 #include "ctl/daemon/watch.h"
 #include "ctl/daemon/work.h"
@@ -17,20 +21,28 @@
 /* A search for unknown names, which asks NSS. */
 struct audit {
 	struct work work;
-	struct gq_policy *policy; /* NULL if none is running; ours to free if replaced meanwhile */
+	struct gq_policy *policy; /* NULL if none is running*/
 	struct gq_error found[AUDIT_LISTED_MAX];
 	size_t count;
 };
 
 static struct {
 	struct gq_policy *policy;
+	int64_t installed_at;
+	int64_t now;                /* these three are wall-clock seconds */
+	int64_t last_end, next_end; /* of any grant, round @now */
 	struct gq_error error;
 	struct audit running, finished;
 } config;
 
-const struct gq_policy *config_policy(void)
+struct gq_policy *config_policy(void)
 {
 	return config.policy;
+}
+
+struct gq_subject config_subject(const struct gq_identity *identity)
+{
+	return (struct gq_subject){ config.policy, identity, config.now };
 }
 
 const char *config_error(void)
@@ -43,9 +55,10 @@ bool config_is_unusable(void)
 	return *gpuquotad.site.policy && !config.policy;
 }
 
-bool config_is_busy(void)
+bool config_is_busy(int64_t patience_ms)
 {
-	return config.running.policy || last_good_is_pending();
+	return (config.running.policy || last_good_is_pending()) &&
+	       gq_now_ms() - config.installed_at < patience_ms;
 }
 
 static void audit_report(void *arg, const char *text)
@@ -61,22 +74,23 @@ static void audit_run(struct work *work)
 {
 	struct audit *audit = container_of(work, struct audit, work);
 
-	gq_policy_audit(audit->policy, gpuquotad.site.policy, audit_report, audit);
+	gq_audit_names(&(struct gq_audit){ audit->policy, gpuquotad.site.policy, audit_report,
+					   .arg = audit },
+		       NULL);
 }
 
 static void audit_start(void);
 
 static void audit_done(struct work *work)
 {
-	struct gq_policy *audited = config.running.policy;
+	bool current = config.running.policy == config.policy;
 
+	gq_policy_put(config.running.policy);
 	config.running.policy = NULL;
-	if (audited == config.policy) {
+	if (current)
 		config.finished = config.running;
-		return;
-	}
-	gq_policy_free(audited);
-	audit_start();
+	else
+		audit_start();
 }
 
 /* One at a time, or a directory that hangs would cost a thread for every reload. */
@@ -89,14 +103,53 @@ static void audit_start(void)
 		(struct audit){ .work = { audit_run, audit_done }, .policy = config.policy };
 	if (work_start(&config.running.work))
 		config.running.policy = NULL;
+	gq_policy_get(config.running.policy);
+}
+
+/* Applies the policy as of now. With @news, logs the grants that have ended since the last time. */
+static void policy_apply(bool news)
+{
+	int64_t before = config.now;
+
+	config.now = time(NULL);
+	config.last_end = INT64_MIN;
+	config.next_end = INT64_MAX;
+	for (size_t i = 0; i < config.policy->count; i++) {
+		const struct gq_section *section = config.policy->sections[i];
+		const struct gq_setting *until = gq_section_setting(section, GQ_KEY_UNTIL);
+		int64_t end = until ? until->date->at : INT64_MIN;
+
+		if (end > config.now && end < config.next_end)
+			config.next_end = end;
+		if (end <= config.now && end > config.last_end)
+			config.last_end = end;
+		if (news && end > before && end <= config.now)
+			log_line("%s has run out",
+				 gq_header_text(section->kind, section->name).str);
+	}
+	users_apply_policy();
+}
+
+/* The clock can be set back too. */
+void config_tick(void)
+{
+	int64_t now = time(NULL);
+
+	if (config.policy && (now >= config.next_end || now < config.last_end))
+		policy_apply(true);
 }
 
 static void policy_install(struct gq_policy *policy)
 {
-	if (config.policy != config.running.policy)
-		gq_policy_free(config.policy);
+	bool aliases = policy->aliases || (config.policy && config.policy->aliases);
+
+	gq_policy_put(config.policy);
 	config.policy = policy;
-	users_apply_policy();
+	config.installed_at = gq_now_ms();
+	policy_apply(false);
+	if (aliases)
+		users_look_up();
+	pins_look_up();
 	audit_start();
 }
 
@@ -166,8 +219,12 @@ json_t *config_error_with_consequence(void)
 
 void config_warnings(json_t *list)
 {
-	const struct audit *audit = &config.finished;
+	struct audit all = config.finished, *audit = &all;
 
+	if (config.policy)
+		gq_audit_gpus(&(struct gq_audit){ config.policy, gpuquotad.site.policy,
+						  audit_report, .arg = audit },
+			      NULL, gpus_inventory());
 	if (config_error())
 		json_array_append_new(list, config_error_with_consequence());
 	for (size_t i = 0; i < min_u64(audit->count, AUDIT_LISTED_MAX); i++)

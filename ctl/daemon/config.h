@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "core/file.h"
-#include "core/policy.h"
+#include "core/rights.h"
 
 /* Loads the policy, or else the last good one, and starts to watch the file. */
 void config_init(void);
@@ -17,7 +17,13 @@ void config_reload(void);
 void config_apply(struct gq_file *file, const struct gq_error *error);
 
 /* NULL if there is none. */
-const struct gq_policy *config_policy(void);
+struct gq_policy *config_policy(void);
+
+/* With the time as of which grants were last applied, so that all parts agree. */
+struct gq_subject config_subject(const struct gq_identity *identity);
+
+/* Ends the grants that have run out. */
+void config_tick(void);
 
 /* Why the file, as last read, is not in force; or NULL. */
 const char *config_error(void);
@@ -26,7 +32,7 @@ json_t *config_error_with_consequence(void);
 /* A policy is named and none is in force, so all GPU use is refused. */
 bool config_is_unusable(void);
 
-/* Whether the policy's names are still being looked up, or its copy written. */
-bool config_is_busy(void);
+/* Whether its names are being looked up or its copy written, since less than @patience_ms. */
+bool config_is_busy(int64_t patience_ms);
 
 void config_warnings(json_t *list);

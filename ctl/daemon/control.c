@@ -14,12 +14,16 @@
 
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/status.h"
+#include "ctl/daemon/watch.h"
 
 /* For look-ups that hang, after which the reply goes out with what is known. */
 #define WAIT_MS 2000
+/* The same for look-ups that are not the caller's own business. */
+#define OTHERS_MS 300
 
 struct call {
 	struct peer *peer;
@@ -43,9 +47,19 @@ static json_t *verb_status(struct call *call)
 {
 	bool stale = peer_awaits_sample(call->peer, sampler_period_ms() / 10, WAIT_MS);
 
-	if (call_waits_for(call, stale || users_are_unnamed() || config_is_busy()))
+	if (call_waits_for(call, stale || !call->user->known ||
+					 users_are_looking(true, OTHERS_MS) ||
+					 config_is_busy(OTHERS_MS)))
 		return NULL;
-	return status_build(call->user);
+	return status_build(user_person(call->user));
+}
+
+/* The GPUs and the caller's pin, with no wait for anything else. */
+static json_t *verb_gpus(struct call *call)
+{
+	if (call_waits_for(call, !call->user->known || sampler_is_coming(SAMPLE_FIRST)))
+		return NULL;
+	return status_gpus(user_person(call->user));
 }
 
 void control_reload(void)
@@ -55,15 +69,54 @@ void control_reload(void)
 	sampler_restart();
 }
 
+/* Answers once the policy holds for everyone, if it was good. */
+static json_t *reload_finish(struct call *call)
+{
+	if (call_waits_for(call, watch_sees_writer() && json_object_get(call->request, "change")))
+		return NULL;
+	if (config_error())
+		return json_pack("{so}", "error", config_error_with_consequence());
+	if (call_waits_for(call, users_are_looking(false, WAIT_MS) || config_is_busy(WAIT_MS) ||
+					 pins_are_pending()))
+		return NULL;
+	pins_flush();
+	return status_header();
+}
+
 static json_t *verb_reload(struct call *call)
 {
 	if (peer_waited_ms(call->peer) < 0)
 		control_reload();
-	if (config_error())
-		return json_pack("{so}", "error", config_error_with_consequence());
-	if (call_waits_for(call, users_are_looking() || config_is_busy()))
+	return reload_finish(call);
+}
+
+/*
+ * {"change": words for the log, "uid": whom it is about or null, "sudo_user": a name or null}
+ *
+ * The caller has edited the file. We cannot tell that, but the line is in their own name.
+ */
+static json_t *verb_changed(struct call *call)
+{
+	const char *change = json_string_value(json_object_get(call->request, "change"));
+	const char *sudoer = json_string_value(json_object_get(call->request, "sudo_user"));
+	json_t *uid = json_object_get(call->request, "uid");
+
+	if (!change)
+		return failure("the request is malformed");
+	if (call->peer->acted)
+		return reload_finish(call);
+	if (call_waits_for(call, !call->user->known && peer_waited_ms(call->peer) < OTHERS_MS))
 		return NULL;
-	return status_header();
+
+	call->peer->acted = true;
+	log_line("%s (uid %u%s%.64s) changed the policy: %s", user_person(call->user)->name,
+		 call->peer->cred.uid, sudoer ? ", by sudo from " : "", sudoer ?: "", change);
+	config_reload();
+	users_look_up();
+	/* In a thread of its own, which no other user's look-up can hold up. */
+	if (json_is_integer(uid) && call->peer->cred.uid == geteuid())
+		user_get((uid_t)json_integer_value(uid));
+	return reload_finish(call);
 }
 
 /* {"keeper": the pid of the caller's child, "mem": bytes or null} */
@@ -105,7 +158,7 @@ static json_t *verb_job_show(struct call *call)
 
 	if (!job)
 		return failure("the daemon does not know this job");
-	gq_account_observe(&job->user->account);
+	gq_account_observe(&user_person(job->user)->account);
 	return status_job(job);
 }
 
@@ -113,10 +166,8 @@ static const struct verb {
 	const char *name;
 	json_t *(*handle)(struct call *call);
 } verbs[] = {
-	{ "status", verb_status },
-	{ "reload", verb_reload },
-	{ "job_start", verb_job_start },
-	{ "job_show", verb_job_show },
+	{ "status", verb_status },   { "gpus", verb_gpus },           { "reload", verb_reload },
+	{ "changed", verb_changed }, { "job_start", verb_job_start }, { "job_show", verb_job_show },
 };
 
 static json_t *call_dispatch(struct call *call)

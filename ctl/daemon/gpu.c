@@ -3,6 +3,8 @@
 
 static struct gpu gpus[GQ_GPUS_MAX];
 static unsigned int gpu_count;
+static struct gq_inventory inventory;
+static bool any_mig;
 
 static bool index_is_taken(int index, const struct gpu *asking)
 {
@@ -67,6 +69,35 @@ void gpu_put(struct gpu *gpu)
 	gpu->users--;
 }
 
+const struct gq_inventory *gpus_inventory(void)
+{
+	return &inventory;
+}
+
+bool gpu_is_instance(const struct gpu *gpu)
+{
+	return any_mig && !gpu->from_nvml;
+}
+
+/* Returns whether anything has changed. */
+static bool inventory_update(const struct sample *sample)
+{
+	bool changed = inventory.count != sample->gpu_count, was_mig = any_mig;
+
+	inventory.count = sample->gpu_count;
+	any_mig = false;
+	for (unsigned int i = 0; i < sample->gpu_count; i++) {
+		const struct sample_gpu *seen = &sample->gpus[i];
+
+		if (!seen->described)
+			continue;
+		changed |= !gq_uuid_equal(&inventory.uuids[i], &seen->device.uuid);
+		inventory.uuids[i] = seen->device.uuid;
+		any_mig |= seen->mig;
+	}
+	return changed || any_mig != was_mig;
+}
+
 void gpus_outdate(void)
 {
 	for (unsigned int i = 0; i < gpu_count; i++) {
@@ -77,7 +108,7 @@ void gpus_outdate(void)
 
 bool gpus_update(const struct sample *sample)
 {
-	bool resized = false;
+	bool changed = inventory_update(sample);
 
 	gpus_outdate();
 	for (unsigned int i = 0; i < gpu_count; i++)
@@ -92,7 +123,7 @@ bool gpus_update(const struct sample *sample)
 			continue;
 		capacity = gpu->books.capacity;
 		gpu_describe(gpu, &seen->device);
-		resized |= gpu->books.capacity != capacity;
+		changed |= gpu->books.capacity != capacity;
 		gpu->index = seen->device.index;
 		gpu->from_nvml = true;
 		gpu->listed = !seen->mig && !seen->fault;
@@ -103,7 +134,7 @@ bool gpus_update(const struct sample *sample)
 	for (unsigned int i = 0; i < gpu_count; i++)
 		if (!gpus[i].from_nvml)
 			index_settle(&gpus[i]);
-	return resized;
+	return changed;
 }
 
 unsigned int gpus_list(struct gpu *sorted[GQ_GPUS_MAX])

@@ -26,8 +26,14 @@ static inline struct gpu *gpu_of(const struct gq_holding *holding)
 struct gpu *gpu_get(const struct gq_wire_device *device);
 void gpu_put(struct gpu *gpu);
 
-/* Takes over what NVML says. Returns whether a GPU's size has changed. */
+/* Takes over what NVML says. Returns whether a GPU's size or index has changed. */
 bool gpus_update(const struct sample *sample);
+
+/* As NVML last gave it. A GPU that is lost keeps its UUID. */
+const struct gq_inventory *gpus_inventory(void);
+
+/* Whether it must be a MIG instance, whose index means nothing. */
+bool gpu_is_instance(const struct gpu *gpu);
 
 /* Forgets the figures that are only good while they are fresh. */
 void gpus_outdate(void);

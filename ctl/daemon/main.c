@@ -13,6 +13,7 @@
 #include "ctl/daemon/detach.h"
 #include "ctl/daemon/listener.h"
 
+#include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/restore.h"
 #include "ctl/daemon/sampler.h"
@@ -116,11 +117,13 @@ static bool is_idle(void)
 
 static int tick(sd_event_source *source, uint64_t usec, void *arg)
 {
+	config_tick();
 	lives_tick();
 	processes_tick();
 	jobs_tick();
 	sampler_tick();
 	watch_tick();
+	pins_tick();
 	listener_tick();
 	peers_wake();
 

@@ -116,12 +116,12 @@ int measure_context_begin(struct process *process, unsigned int device, uint64_t
 	int ret;
 
 	ret = gq_client_charge_overhead(&process->client, device, cost, verdict);
-	if (ret)
+	if (ret < 0)
 		return ret;
 	gauge->creating++;
 	gauge->rising = true;
 	gauge->bare = bare;
-	return 0;
+	return ret;
 }
 
 static bool may_wait(struct meter *meter)

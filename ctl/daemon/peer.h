@@ -27,6 +27,7 @@ struct peer {
 	union packet *parked; /* the request that is put off */
 	size_t parked_len;
 	int64_t parked_at;
+	bool acted;      /* on a control request, which now only waits */
 	uint64_t ticket; /* of the sample that it waits for */
 };
 

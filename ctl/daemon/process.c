@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "ctl/daemon/access.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/peer.h"
@@ -39,7 +40,7 @@ static struct roster_record record_of(const struct process *process, enum roster
 		.type = type,
 		.pid = process->life.pid,
 		.start = process->life.start,
-		.uid = process->user->identity.user.id,
+		.uid = process->login->identity.user.id,
 		.job = process->job ? process->job->id : 0,
 	};
 }
@@ -65,8 +66,10 @@ static void grant_record(struct gq_client *client, unsigned int device)
 	}
 }
 
-static int accounts_assign(struct process *process, struct user *user)
+static int accounts_assign(struct process *process, struct user *login)
 {
+	struct user *user = user_person(login);
+	struct gq_limit *own = &process->client.self.quota.total;
 	size_t room = 1 + user->identity.group_count, count = 0;
 	struct gq_account **accounts;
 	struct job *job;
@@ -86,12 +89,13 @@ static int accounts_assign(struct process *process, struct user *user)
 	free(accounts);
 	if (ret)
 		return ret;
+	process->login = login;
 	process->user = user;
-	process->client.self.quota = user->process_quota;
+	process->client.lenient = user->rights.mode != GQ_MODE_ENFORCE;
+	process->client.self.quota = user->rights.process;
 	/* If the keeper was killed or the roster removed, this much of the job is left. */
-	if (!process->job)
-		gq_limit_tighten(&process->client.self.quota.total,
-				 (struct gq_limit){ process->cap, 0, GQ_SCOPE_JOB, false });
+	if (!process->job && process->cap < (process->client.lenient ? GQ_UNLIMITED : own->max))
+		*own = (struct gq_limit){ process->cap, 0, GQ_SCOPE_JOB, false };
 	return 0;
 }
 
@@ -108,16 +112,19 @@ static void process_enforce(struct process *process)
 {
 	uint64_t flags = 0;
 
-	if (gq_policy_on_daemon_down(config_policy()) == GQ_DOWN_DENY)
+	if (process->client.lenient)
+		flags |= GQ_PAGE_LENIENT;
+	else if (gq_policy_on_daemon_down(config_policy()) == GQ_DOWN_DENY)
 		flags |= GQ_PAGE_DENY;
 	if (config_is_unusable())
 		flags |= GQ_PAGE_NO_POLICY;
-	if (process->user->unified == GQ_UNIFIED_IGNORE)
+	if (process->user->rights.unified == GQ_UNIFIED_IGNORE)
 		flags |= GQ_PAGE_UNIFIED_IGNORE;
-	if (process->user->unified == GQ_UNIFIED_DENY)
+	if (process->user->rights.unified == GQ_UNIFIED_DENY)
 		flags |= GQ_PAGE_UNIFIED_DENY;
 	if (process->client.page)
 		gq_poke(process->client.page->flags, flags);
+	access_enforce(process);
 	gq_client_enforce(&process->client);
 }
 
@@ -126,7 +133,8 @@ void processes_apply_policy(const struct user *user)
 	struct process *process;
 
 	list_for_each(process, &processes, node)
-		if ((!user || process->user == user) && accounts_assign(process, process->user))
+		if ((!user || user_person(process->login) == user) &&
+		    accounts_assign(process, process->login))
 			log_line("out of memory: pid %d keeps its old limits", process->life.pid);
 	list_for_each(process, &processes, node)
 		if (!user || process->user == user)

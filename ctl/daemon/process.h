@@ -18,8 +18,9 @@ struct process {
 	struct list node;
 	struct gq_client client;
 	struct life life;
-	struct user *user;
-	struct job *job; /* the innermost, or NULL */
+	struct user *login; /* of its uid */
+	struct user *user;  /* who is charged: that one's person */
+	struct job *job;    /* the innermost, or NULL */
 	bool tracked;
 	uint64_t cap;          /* of the job that it believes to be in */
 	struct peer *peer;     /* NULL while it is disconnected */
@@ -32,6 +33,11 @@ struct process {
 };
 
 extern struct list processes;
+
+static inline struct process *process_of_member(const struct gq_member *member)
+{
+	return container_of(member->client, struct process, client);
+}
 
 struct process *process_find(pid_t pid, uint64_t start);
 
@@ -72,7 +78,8 @@ bool process_is_overdue(const struct process *process, int64_t when);
 
 bool processes_are_tracked(void);
 
-/* Puts @user's processes, or everyone's, in the right accounts and under the right limits. */
+/* Puts the person @user's processes, or everyone's, in the right accounts and under the right
+ * limits. */
 void processes_apply_policy(const struct user *user);
 
 void processes_tick(void);

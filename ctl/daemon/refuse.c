@@ -1,17 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/refuse.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/refusal.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/sampler.h"
-
-static struct process *member_process(const struct gq_member *member)
-{
-	return container_of(member->client, struct process, client);
-}
 
 static const struct gq_gpu *verdict_gpu(const struct gq_verdict *verdict, const struct gq_gpu *gpu)
 {
@@ -31,7 +27,7 @@ bool refusal_must_wait(struct peer *peer, unsigned int device, uint64_t bytes,
 	uint64_t unconfirmed = 0, measured = 0;
 
 	list_for_each(member, &verdict->account->members, node) {
-		if (process_is_unconfirmed(member_process(member)))
+		if (process_is_unconfirmed(process_of_member(member)))
 			unconfirmed += gq_client_current(member->client, gpu);
 		measured += gq_client_overhead(member->client, gpu);
 	}
@@ -74,7 +70,7 @@ static void refusal_explain(struct gq_refusal *refusal, const struct process *pr
 	refusal->overhead = gq_client_overhead(&process->client, gpu);
 
 	list_for_each(member, &verdict->account->members, node) {
-		const struct process *other = member_process(member);
+		const struct process *other = process_of_member(member);
 		uint64_t bytes = other == process ? 0 : gq_client_current(member->client, gpu);
 		struct gq_holder *holder = bytes ? gq_refusal_add_holder(refusal, bytes) : NULL;
 
@@ -103,7 +99,7 @@ static struct gq_refusal refusal_of(const struct process *process, const struct 
 	};
 }
 
-static void refusal_count(struct process *process, struct gq_reply *reply)
+void refusal_count(struct process *process, struct gq_reply *reply)
 {
 	struct gq_client *client = &process->client;
 
@@ -116,6 +112,20 @@ static void refusal_count(struct process *process, struct gq_reply *reply)
 		client->members[i].account->refusals++;
 }
 
+void refusal_waive(struct process *process, const struct gq_reply *reply)
+{
+	struct gq_client *client = &process->client;
+	struct user *user = process->user;
+
+	free(user->would_refuse);
+	user->would_refuse = strndup(reply->text, strcspn(reply->text, "\n"));
+	if (!client->self.would_refuse)
+		log_line("pid %d of %s is only watched, or else: %s", process->life.pid, user->name,
+			 user->would_refuse ?: "");
+	for (size_t i = 0; i < client->member_count; i++)
+		client->members[i].account->would_refuse++;
+}
+
 void refuse_by_limit(struct process *process, const struct gq_request *request, uint64_t bytes,
 		     const struct gq_verdict *verdict, struct gq_reply *reply)
 {
@@ -125,7 +135,24 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 	refusal.requested = bytes;
 	refusal_explain(&refusal, process, verdict);
 	gq_refusal_print(&refusal, &text);
-	refusal_count(process, reply);
+}
+
+void refuse_access(struct process *process, const struct gq_request *request, enum access access,
+		   struct gq_reply *reply)
+{
+	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
+	struct gq_refusal refusal = refusal_of(process, request);
+	const struct gq_rights *rights = &process->user->rights;
+
+	refusal.name = process->user->name;
+	if (access == ACCESS_BARRED) {
+		refusal.limit.line = rights->gpus_line;
+		gq_refusal_print_barred(&refusal, &rights->gpus, &text);
+	} else {
+		refusal.limit =
+			(struct gq_limit){ rights->gpu_count, .line = rights->gpu_count_line };
+		gq_refusal_print_gpu_count(&refusal, access_in_use(process->user), &text);
+	}
 }
 
 void refuse_without_policy(struct process *process, const struct gq_request *request,
@@ -135,7 +162,6 @@ void refuse_without_policy(struct process *process, const struct gq_request *req
 	struct gq_refusal refusal = refusal_of(process, request);
 
 	gq_refusal_print_no_policy(&refusal, config_error(), &text);
-	refusal_count(process, reply);
 }
 
 void refuse_managed(struct process *process, const struct gq_request *request,
@@ -145,7 +171,6 @@ void refuse_managed(struct process *process, const struct gq_request *request,
 	struct gq_refusal refusal = refusal_of(process, request);
 
 	refusal.name = process->user->name;
-	refusal.limit.line = process->user->unified_line;
+	refusal.limit.line = process->user->rights.unified_line;
 	gq_refusal_print_managed(&refusal, &text);
-	refusal_count(process, reply);
 }

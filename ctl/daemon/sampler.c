@@ -9,6 +9,7 @@
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/gaps.h"
 #include "ctl/daemon/peer.h"
+#include "ctl/daemon/pins.h"
 #include "ctl/daemon/probe.h"
 #include "ctl/daemon/process.h"
 
@@ -103,9 +104,11 @@ static void sample_done(const struct sample *sample)
 		log_line("NVML is back");
 	sampler.failure.text[0] = '\0';
 
-	/* A percentage may now be of another size. */
-	if (gpus_update(sample))
+	/* A percentage may now be of another size, and an index another GPU. */
+	if (gpus_update(sample)) {
 		processes_apply_policy(NULL);
+		pins_outdate();
+	}
 	census_end(sample);
 	gaps_publish();
 	sample_end((int64_t)min_u64(max_u64(gq_now_ms() - sampler.begun_at, REST_MS), REST_MAX_MS));

@@ -41,7 +41,8 @@ static int reply_failure(struct peer *peer, const char *cause)
 static bool is_settling(void)
 {
 	return gq_now_ms() - gpuquotad.started_at < PARK_MS &&
-	       (sampler_is_coming(SAMPLE_FIRST) || users_are_looking() || last_good_is_pending());
+	       (sampler_is_coming(SAMPLE_FIRST) || users_are_looking(false, PARK_MS) ||
+		last_good_is_pending());
 }
 
 /* Returns a descriptor. Sealed, or the owner could shrink it and kill us with SIGBUS. */
@@ -147,72 +148,98 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	return reply_send(peer, &reply, -1);
 }
 
-/* Answers a request that the ledger has turned down with @ret. */
-static int serve_denial(struct peer *peer, const struct gq_request *request, uint64_t bytes,
-			int ret, const struct gq_verdict *verdict)
+static int reply_refusal(struct peer *peer, const struct gq_request *request,
+			 struct gq_reply *reply)
 {
-	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
-
-	/* Unless a rule objects, no card is that large: the same plain error as the driver's. */
-	if (ret != -EDQUOT || request->manner != GQ_ASK)
-		return reply_send(peer, &reply, -1);
-	if (refusal_must_wait(peer, request->device, bytes, verdict))
-		return PEER_PARK;
-	refuse_by_limit(peer->process, request, bytes, verdict, &reply);
-	return reply_send(peer, &reply, -1);
+	if (request->manner == GQ_ASK)
+		refusal_count(peer->process, reply);
+	else
+		*reply = (struct gq_reply){ .status = GQ_REPLY_REFUSED };
+	return reply_send(peer, reply, -1);
 }
 
-static int serve_without_policy(struct peer *peer, const struct gq_request *request)
+/* Books memory, or the advance for a context. Returns as gq_client_charge() does. */
+static int growth_book(struct process *process, const struct gq_request *request, uint64_t bytes,
+		       struct gq_verdict *verdict)
 {
-	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
+	if (request->type == GQ_REQUEST_CONTEXT_BEGIN)
+		return measure_context_begin(process, request->device, bytes, verdict);
+	process->asked |= UINT64_C(1) << request->device;
+	return gq_client_charge(&process->client, request->device, bytes, verdict);
+}
 
-	if (request->manner == GQ_ASK)
-		refuse_without_policy(peer->process, request, &reply);
-	return reply_send(peer, &reply, -1);
+/* A request for @bytes more, which every rule may object to. */
+static int serve_growth(struct peer *peer, const struct gq_request *request, uint64_t bytes)
+{
+	struct process *process = peer->process;
+	enum access access = access_check(process, request->device);
+	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
+	struct gq_verdict verdict;
+	int ret;
+
+	if (bytes && config_is_unusable()) {
+		refuse_without_policy(process, request, &reply);
+		return reply_refusal(peer, request, &reply);
+	}
+	if (access)
+		refuse_access(process, request, access, &reply);
+	if (access && !process->client.lenient)
+		return reply_refusal(peer, request, &reply);
+
+	ret = growth_book(process, request, bytes, &verdict);
+	/* No rule objects, but no card is that large: the same plain error as the driver's. */
+	if (ret == -EOVERFLOW)
+		return reply_send(peer, &(struct gq_reply){ .status = GQ_REPLY_REFUSED }, -1);
+	if (ret == -EDQUOT) {
+		if (request->manner == GQ_ASK &&
+		    refusal_must_wait(peer, request->device, bytes, &verdict))
+			return PEER_PARK;
+		refuse_by_limit(process, request, bytes, &verdict, &reply);
+		return reply_refusal(peer, request, &reply);
+	}
+
+	if (access)
+		gq_client_drain(&process->client, request->device);
+	else if (ret == GQ_WAIVED)
+		refuse_by_limit(process, request, bytes, &verdict, &reply);
+	if (*reply.text && process->user->rights.mode == GQ_MODE_WATCH)
+		refusal_waive(process, &reply);
+	gq_account_observe(&process->user->account);
+	return reply_ok(peer, request->type == GQ_REQUEST_CONTEXT_BEGIN ? bytes : 0, -1);
 }
 
 static int serve_charge(struct peer *peer, const struct gq_request *request)
 {
 	struct process *process = peer->process;
-	struct gq_client *client = &process->client;
-	struct gq_verdict verdict;
-	int ret;
 
-	process->asked |= UINT64_C(1) << request->device;
-	if (config_is_unusable() && request->manner != GQ_TELL)
-		return serve_without_policy(peer, request);
-
-	if (request->manner == GQ_TELL) {
-		ret = gq_client_force(client, request->device, request->bytes);
-		gq_client_enforce(client);
-	} else {
-		ret = gq_client_charge(client, request->device, request->bytes, &verdict);
-	}
-	if (ret)
-		return serve_denial(peer, request, request->bytes, ret, &verdict);
+	if (request->manner != GQ_TELL)
+		return serve_growth(peer, request, request->bytes);
+	if (gq_client_force(&process->client, request->device, request->bytes))
+		return reply_send(peer, &(struct gq_reply){ .status = GQ_REPLY_REFUSED }, -1);
+	gq_client_enforce(&process->client);
 	gq_account_observe(&process->user->account);
 	return reply_ok(peer, 0, -1);
 }
 
 static int serve_managed(struct peer *peer, const struct gq_request *request)
 {
-	struct gq_reply reply = { .status = GQ_REPLY_OK };
+	struct process *process = peer->process;
+	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
 
-	if (peer->process->user->unified == GQ_UNIFIED_DENY)
-		refuse_managed(peer->process, request, &reply);
-	return reply_send(peer, &reply, -1);
+	if (process->user->rights.unified != GQ_UNIFIED_DENY)
+		return reply_ok(peer, 0, -1);
+	refuse_managed(process, request, &reply);
+	if (!process->client.lenient)
+		return reply_refusal(peer, request, &reply);
+	refusal_waive(process, &reply);
+	return reply_ok(peer, 0, -1);
 }
 
 static int serve_context_begin(struct peer *peer, const struct gq_request *request)
 {
-	uint64_t cost = gpu_of(&peer->process->client.holdings[request->device])->context_cost;
-	struct gq_verdict verdict;
-	int ret;
+	const struct gq_holding *holding = &peer->process->client.holdings[request->device];
 
-	if (cost && config_is_unusable())
-		return serve_without_policy(peer, request);
-	ret = measure_context_begin(peer->process, request->device, cost, &verdict);
-	return ret ? serve_denial(peer, request, cost, ret, &verdict) : reply_ok(peer, cost, -1);
+	return serve_growth(peer, request, gpu_of(holding)->context_cost);
 }
 
 /* The reply waits for a sample, so that the program's next look at its free memory is right. */

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/status.h"
 
-#include <time.h>
-
+#include "ctl/daemon/access.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/gaps.h"
-#include "ctl/daemon/process.h"
+#include "ctl/daemon/pins.h"
 #include "ctl/daemon/sampler.h"
 
 #define STATUS_VERSION 1
@@ -100,20 +99,81 @@ static void gpus_add(json_t *list)
 	}
 }
 
+static json_t *time_json(int64_t when)
+{
+	return json_string(gq_date_utc(when).text);
+}
+
+static json_t *mask_json(gq_gpu_mask mask)
+{
+	json_t *list = json_array();
+
+	for (int i = 0; i < GQ_GPUS_MAX; i++)
+		if (mask & gq_gpu_bit(i))
+			json_array_append_new(list, json_integer(i));
+	return list;
+}
+
+static json_t *allowed_json(const struct gq_rights *rights)
+{
+	return rights->gpus.all ? json_null() :
+				  mask_json(gq_gpu_set_resolve(&rights->gpus, gpus_inventory()));
+}
+
+static bool holding_is_over(const struct process *process, unsigned int device)
+{
+	return process->user->rights.mode != GQ_MODE_OFF &&
+	       (gq_client_is_over(&process->client) ||
+		(gq_holding_current(&process->client, device) &&
+		 access_is_barred(process, device)));
+}
+
+/* Where @user is, and whether above any limit. Stock counts for neither. */
+static void standing_put(json_t *row, const struct user *user)
+{
+	const struct gq_member *member;
+	gq_gpu_mask mask = 0;
+	bool over = false;
+
+	list_for_each(member, &user->account.members, node) {
+		const struct process *process = process_of_member(member);
+
+		for (unsigned int i = 0; i < process->client.device_count; i++) {
+			if (!gq_holding_current(member->client, i) &&
+			    !process->meter.on[i].contexts)
+				continue;
+			mask |= gq_gpu_bit(gpu_of(&member->client->holdings[i])->index);
+			over = over || holding_is_over(process, i);
+		}
+	}
+	put(row, "gpus", mask_json(mask));
+	put(row, "flags",
+	    json_pack(over || gq_gpu_mask_count(mask) > user->rights.gpu_count ? "[s]" : "[]",
+		      "over"));
+}
+
 static void user_add(json_t *list, const struct user *user)
 {
+	const struct gq_rights *rights = &user->rights;
 	json_t *row = row_add(list), *limits;
 
 	put(row, "name", json_string(user->name));
 	put_count(row, "uid", user->identity.user.id);
-	put(row, "mode", json_string(user_is_governed(user) ? "enforce" : "off"));
+	put(row, "mode", json_string(gq_mode_name(rights->mode)));
 	account_put(row, &user->account);
 	if (config_is_unusable() && user_is_governed(user))
 		put_count(row, "max", 0);
-	put_count(row, "would_refuse", 0);
+	put_count(row, "would_refuse", user->account.would_refuse);
+	put(row, "would_refuse_last",
+	    user->would_refuse ? json_string(user->would_refuse) : json_null());
+	standing_put(row, user);
+	put(row, "governed", json_boolean(user_is_governed(user)));
+	put(row, "allowed_gpus", allowed_json(rights));
+	put_or_null(row, "gpu_count", rights->gpu_count);
+	put(row, "grant_until", rights->grant_until ? time_json(rights->grant_until) : json_null());
 	limits = list_put(row, "limits");
-	quota_add(limits, &user->account.quota);
-	quota_add(limits, &user->process_quota);
+	quota_add(limits, &rights->user);
+	quota_add(limits, &rights->process);
 }
 
 static void users_add(json_t *list, const struct user *caller)
@@ -125,7 +185,7 @@ static void users_add(json_t *list, const struct user *caller)
 
 		gq_account_observe(account);
 		if (user == caller || !list_empty(&account->members) || account->peak ||
-		    account->refusals)
+		    account->refusals || account->would_refuse)
 			user_add(list, user);
 	}
 }
@@ -154,18 +214,9 @@ json_t *status_job(const struct job *job)
 	json_t *row = json_object();
 
 	put(row, "id", json_string(job->name));
-	put(row, "user", json_string(job->user->name));
+	put(row, "user", json_string(user_person(job->user)->name));
 	account_put(row, &job->account);
 	return row;
-}
-
-static json_t *time_json(time_t when)
-{
-	char text[32];
-	struct tm parts;
-
-	strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&when, &parts));
-	return json_string(text);
 }
 
 static uint64_t holding_peak(const struct process *process, unsigned int device)
@@ -205,7 +256,7 @@ static void holding_add(json_t *list, const struct process *process, unsigned in
 	put(row, "tracked", json_boolean(process->tracked));
 
 	flags = list_put(row, "flags");
-	if (gq_client_is_over(client))
+	if (holding_is_over(process, device))
 		json_array_append_new(flags, json_string("over"));
 	if (task_is_stopped(stat))
 		json_array_append_new(flags, json_string("stopped"));
@@ -218,8 +269,6 @@ static void processes_add(json_t *list)
 	list_for_each(process, &processes, node) {
 		struct task_stat stat;
 
-		/* What was freed since the last drain must not count as being over. */
-		gq_client_enforce(&process->client);
 		task_stat(process->life.pid, &stat);
 		for (unsigned int i = 0; i < process->client.device_count; i++)
 			if (holding_is_shown(process, i))
@@ -237,7 +286,7 @@ json_t *status_policy(void)
 
 json_t *status_header(void)
 {
-	const char *others[] = { roster_warning(), sampler_warning() };
+	const char *others[] = { roster_warning(), sampler_warning(), pins_warning() };
 	json_t *status = json_object(), *warnings;
 
 	put_count(status, "version", STATUS_VERSION);
@@ -253,11 +302,32 @@ json_t *status_header(void)
 	return status;
 }
 
+json_t *status_gpus(const struct user *caller)
+{
+	const struct gq_inventory *inventory = gpus_inventory();
+	json_t *status = json_object(), *uuids = list_put(status, "uuids");
+	char uuid[GQ_UUID_TEXT_SIZE];
+
+	put(status, "policy", status_policy());
+	put(status, "warnings", json_array());
+	for (unsigned int i = 0; i < inventory->count; i++)
+		json_array_append_new(uuids,
+				      json_string(gq_uuid_format(&inventory->uuids[i], uuid)));
+	put(status, "pin",
+	    gq_rights_pin(&caller->rights) ? allowed_json(&caller->rights) : json_null());
+	return status;
+}
+
 json_t *status_build(const struct user *caller)
 {
 	json_t *status = status_header(), *list;
+	struct process *process;
 	const struct job *job;
 
+	/* What was freed since the last drain must not count as being over. */
+	list_for_each(process, &processes, node)
+		gq_client_enforce(&process->client);
+	put_count(status, "caller", caller->identity.user.id);
 	gpus_add(list_put(status, "gpus"));
 	users_add(list_put(status, "users"), caller);
 	groups_add(list_put(status, "groups"));

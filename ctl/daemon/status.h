@@ -15,4 +15,7 @@ json_t *status_header(void);
 /* Lists @caller even if they have never used a GPU, so that they see their limits. */
 json_t *status_build(const struct user *caller);
 
+/* For the tool alone: "uuids" by index, and the indices that are @caller's "pin", or null. */
+json_t *status_gpus(const struct user *caller);
+
 json_t *status_job(const struct job *job);

@@ -7,6 +7,7 @@
 
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/work.h"
 
@@ -18,6 +19,7 @@ struct list users = LIST_INIT(users), groups = LIST_INIT(groups);
 struct lookup {
 	struct work work;
 	struct user *user; /* not for the thread */
+	struct gq_policy *policy;
 	uid_t uid;
 	struct gq_identity identity;
 	int ret;
@@ -44,7 +46,8 @@ static struct group *group_find(gid_t gid)
 /* Makes sure that @who has an account if the policy pools its members' memory. */
 static void group_apply_policy(const struct gq_principal *who)
 {
-	struct gq_quota quota = gq_quota_of_group(config_policy(), who);
+	struct gq_subject subject = config_subject(NULL);
+	struct gq_quota quota = gq_quota_of_group(&subject, who);
 	struct group *group = group_find(who->id);
 
 	if (!group && !gq_quota_is_unlimited(&quota)) {
@@ -65,19 +68,25 @@ static void group_apply_policy(const struct gq_principal *who)
 
 bool user_is_governed(const struct user *user)
 {
-	return gpuquotad.serves_all || user->identity.user.id == geteuid();
+	struct user *self = gpuquotad.serves_all ? NULL : user_find(geteuid());
+
+	return gpuquotad.serves_all || (self && (user == self || user == self->person));
 }
 
 static void user_apply_policy(struct user *user)
 {
-	const struct gq_policy *policy = user_is_governed(user) ? config_policy() : NULL;
+	struct gq_subject subject = config_subject(&user->identity);
 
+	if (!user_is_governed(user))
+		subject.policy = NULL;
 	name_set(user->name, &user->identity.user);
-	user->account.quota = gq_quota_of_user(policy, &user->identity, GQ_SCOPE_USER);
-	user->process_quota = gq_quota_of_user(policy, &user->identity, GQ_SCOPE_PROCESS);
-	user->unified = gq_unified_of_user(policy, &user->identity, &user->unified_line);
-	for (size_t i = 0; policy && i < user->identity.group_count; i++)
+	gq_rights_of(&subject, &user->rights);
+	if (!user_is_governed(user))
+		user->rights.mode = GQ_MODE_OFF;
+	user->account.quota = user->rights.user;
+	for (size_t i = 0; subject.policy && i < user->identity.group_count; i++)
 		group_apply_policy(&user->identity.groups[i]);
+	pins_outdate();
 }
 
 void users_apply_policy(void)
@@ -90,6 +99,7 @@ void users_apply_policy(void)
 	list_for_each(user, &users, node)
 		user_apply_policy(user);
 	processes_apply_policy(NULL);
+	pins_outdate();
 }
 
 size_t user_pools(const struct user *user, struct gq_account **pools)
@@ -116,7 +126,56 @@ static void lookup_run(struct work *work)
 {
 	struct lookup *lookup = container_of(work, struct lookup, work);
 
-	lookup->ret = gq_identity_lookup(lookup->uid, &lookup->identity);
+	lookup->ret = gq_identity_lookup(lookup->policy, lookup->uid, &lookup->identity);
+}
+
+struct user *user_find(uid_t uid)
+{
+	struct user *user;
+
+	list_for_each(user, &users, node)
+		if (user->identity.user.id == uid)
+			break;
+	return user;
+}
+
+static struct user *user_find_or_add(uid_t uid)
+{
+	struct user *user = user_find(uid);
+
+	if (user || !(user = calloc(1, sizeof(*user))))
+		return user;
+	gq_account_init(&user->account, GQ_SCOPE_USER);
+	user->identity.user.id = uid;
+	list_add(&users, &user->node);
+	user_apply_policy(user);
+	return user;
+}
+
+static bool is_alias_by_id(const struct lookup *lookup)
+{
+	char id[16];
+
+	gq_format(id, sizeof(id), "%u", lookup->uid);
+	return gq_policy_alias_owner(lookup->policy, id);
+}
+
+/* Takes over @identity, which is the person's if @user is an alias. */
+static void user_identify(struct user *user, struct gq_identity *identity)
+{
+	struct user *person = user_find_or_add(identity->user.id);
+
+	if (!person) {
+		gq_identity_release(identity);
+		return;
+	}
+	gq_identity_release(&person->identity);
+	person->identity = *identity;
+	person->known = true;
+	user->person = person == user ? NULL : person;
+	user->fresh_until = gq_now_ms() + FRESH_MS;
+	user_apply_policy(person);
+	processes_apply_policy(person);
 }
 
 /* After a failure the old identity stands, and a later process that joins brings another try. */
@@ -124,19 +183,19 @@ static void lookup_done(struct work *work)
 {
 	struct lookup *lookup = container_of(work, struct lookup, work);
 	struct user *user = lookup->user;
+	bool vanished = user_person(user)->identity.user.name && !lookup->identity.user.name &&
+			(!user->alias_by_id || is_alias_by_id(lookup));
 
-	if (lookup->ret) {
+	if (lookup->ret)
 		log_line("cannot look up uid %u: %s", lookup->uid, strerror(-lookup->ret));
-	} else if (user->identity.user.name && !lookup->identity.user.name) {
-		/* A directory that is down says this too, and [default] may be more generous. */
-		log_line("uid %u has no entry any more, and stays %s", lookup->uid, user->name);
-	} else {
-		gq_identity_release(&user->identity);
-		user->identity = lookup->identity;
-		user->fresh_until = gq_now_ms() + FRESH_MS;
-		user_apply_policy(user);
-		processes_apply_policy(user);
-	}
+	/* A directory that is down says this too, and [default] may be more generous. */
+	else if (vanished)
+		log_line("uid %u has no entry any more, and stays %s", lookup->uid,
+			 user_person(user)->name);
+	else
+		user_identify(user, &lookup->identity);
+	user->alias_by_id = user->person && (user->alias_by_id || is_alias_by_id(lookup));
+	gq_policy_put(lookup->policy);
 	free(lookup);
 
 	user->known = true;
@@ -159,9 +218,13 @@ static void user_look_up(struct user *user)
 		lookup->work = (struct work){ lookup_run, lookup_done };
 		lookup->user = user;
 		lookup->uid = user->identity.user.id;
+		lookup->policy = config_policy();
+		user->looked_at = gq_now_ms();
 		user->looking = !work_start(&lookup->work);
 	}
-	if (!user->looking) {
+	if (user->looking) {
+		gq_policy_get(config_policy());
+	} else {
 		log_line("cannot look up uid %u: out of memory or threads", user->identity.user.id);
 		user->known = true;
 		free(lookup);
@@ -176,43 +239,23 @@ void users_look_up(void)
 		user_look_up(user);
 }
 
-bool users_are_looking(void)
+bool users_are_looking(bool first, int64_t patience_ms)
 {
 	struct user *user;
 
 	list_for_each(user, &users, node)
-		if (user->looking)
-			return true;
-	return false;
-}
-
-bool users_are_unnamed(void)
-{
-	struct user *user;
-
-	list_for_each(user, &users, node)
-		if (!user->known && gq_now_ms() - user->seen_at < GQ_PATIENCE_MS)
-			return true;
-	return false;
+		if (user->looking && !(first && user->known) &&
+		    gq_now_ms() - user->looked_at < patience_ms)
+			break;
+	return user;
 }
 
 struct user *user_get(uid_t uid)
 {
-	struct user *user;
+	struct user *user = user_find_or_add(uid);
 
-	list_for_each(user, &users, node)
-		if (user->identity.user.id == uid)
-			break;
-	if (!user) {
-		user = calloc(1, sizeof(*user));
-		if (!user)
-			return NULL;
-		gq_account_init(&user->account, GQ_SCOPE_USER);
-		user->identity.user.id = uid;
-		user->seen_at = gq_now_ms();
-		user_apply_policy(user);
-		list_add(&users, &user->node);
-	}
+	if (!user)
+		return NULL;
 	/* A parked request comes back here, so a look-up that fails must not bring one at once. */
 	if (!user->looking && gq_now_ms() >= user->fresh_until) {
 		user->fresh_until = gq_now_ms() + RETRY_MS;

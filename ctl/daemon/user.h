@@ -1,22 +1,27 @@
 /* SPDX-License-Identifier: MIT */
-/* Users and pooled groups, with their accounts. Both stay for the daemon's life once seen. */
+/*
+ * Users and pooled groups, with their accounts. Both stay for the daemon's life once seen. There is
+ * a user for each uid, and that of an alias only points to its person.
+ */
 #pragma once
 
 #include <sys/types.h>
 
 #include "core/ledger.h"
+#include "core/rights.h"
 
 struct user {
 	struct list node;
+	struct gq_rights rights;
 	struct gq_account account;
-	struct gq_quota process_quota;
-	enum gq_unified unified;
-	unsigned int unified_line;
+	struct user *person;         /* if it is an alias */
 	struct gq_identity identity; /* a bare uid until the first look-up ends */
 	char name[64];               /* clean; the uid if there is none */
+	char *would_refuse;          /* the latest such message, or NULL */
 	bool known;                  /* a look-up has ended, well or not */
+	bool alias_by_id;            /* so the uid may never have had a name to lose */
 	bool looking, look_again;
-	int64_t seen_at, fresh_until;
+	int64_t looked_at, fresh_until;
 };
 
 struct group {
@@ -30,6 +35,13 @@ extern struct list users, groups;
 
 /* Also starts a look-up if the identity is missing or old. NULL if memory is short. */
 struct user *user_get(uid_t uid);
+struct user *user_find(uid_t uid);
+
+/* Whose account and rights serve for @user. */
+static inline struct user *user_person(struct user *user)
+{
+	return user->person ?: user;
+}
 
 /* A daemon that serves one user only lists the others' processes. */
 bool user_is_governed(const struct user *user);
@@ -42,7 +54,6 @@ void users_apply_policy(void);
 
 /* Asks again for everyone's name and groups. */
 void users_look_up(void);
-bool users_are_looking(void);
 
-/* Whether somebody's first look-up is under way, and has not taken long yet. */
-bool users_are_unnamed(void);
+/* Whether any look-up, or with @first anybody's first, began less than @patience_ms ago. */
+bool users_are_looking(bool first, int64_t patience_ms);

@@ -20,7 +20,7 @@ static char *normal_form(const char *text)
 
 	gq_policy_print(policy, out);
 	fclose(out);
-	gq_policy_free(policy);
+	gq_policy_put(policy);
 	return form;
 }
 
@@ -140,7 +140,7 @@ static void test_damaged_files_fail_or_print_a_fixed_point(void **state)
 			assert_contains(error.text, "p.ini:");
 			continue;
 		}
-		gq_policy_free(policy);
+		gq_policy_put(policy);
 		form = normal_form(text);
 		assert_reads_as(form, form);
 		free(form);
@@ -157,7 +157,7 @@ static struct gq_quota quota_of(const char *text, enum gq_scope scope, size_t gr
 	struct gq_policy *policy = policy_of(text);
 	struct gq_quota quota = gq_quota_of_user(policy, &alice, scope);
 
-	gq_policy_free(policy);
+	gq_policy_put(policy);
 	return quota;
 }
 

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+#include "core/people.h"
+
+#include <errno.h>
+#include <pwd.h>
+#include <stdlib.h>
+
+struct search {
+	struct gq_people *people;
+	gid_t *gids; /* of the groups that are wanted */
+	size_t gid_count;
+	int ret;
+};
+
+static void uid_add(struct search *search, uint32_t uid)
+{
+	struct gq_people *people = search->people;
+
+	if (people->count == people->room) {
+		size_t room = people->room * 2 ?: 64;
+		struct gq_login *grown = reallocarray(people->logins, room, sizeof(*grown));
+
+		if (!grown) {
+			search->ret = -ENOMEM;
+			return;
+		}
+		people->logins = grown;
+		people->room = room;
+	}
+	people->logins[people->count++] = (struct gq_login){ .uid = uid };
+}
+
+static void name_add(void *search, const char *name)
+{
+	struct gq_principal who;
+
+	if (gq_principal_lookup(name, false, &who))
+		return;
+	uid_add(search, who.id);
+	free(who.name);
+}
+
+static void section_add(struct search *search, const struct gq_section *section)
+{
+	const struct gq_setting *aliases = gq_section_setting(section, GQ_KEY_ALIASES);
+
+	if (!gq_kind_is_group(section->kind))
+		name_add(search, section->name);
+	else if (!gq_members_lookup(section->name, &search->gids[search->gid_count], name_add,
+				    search))
+		search->gid_count++;
+	if (aliases)
+		gq_for_each_name(alias, aliases->names)
+			name_add(search, alias);
+}
+
+/* Nothing else in any of our programs walks the database, so its one cursor is ours. */
+static void primary_members_add(struct search *search)
+{
+	const struct passwd *user;
+
+	setpwent();
+	while ((user = getpwent()))
+		for (size_t i = 0; i < search->gid_count; i++)
+			if (search->gids[i] == user->pw_gid)
+				uid_add(search, user->pw_uid);
+	endpwent();
+}
+
+static int login_compare(const void *left, const void *right)
+{
+	const struct gq_login *a = left, *b = right;
+
+	return (a->uid > b->uid) - (a->uid < b->uid);
+}
+
+static void logins_identify(const struct gq_policy *policy, struct gq_people *people)
+{
+	size_t kept = 0;
+
+	if (people->count)
+		qsort(people->logins, people->count, sizeof(*people->logins), login_compare);
+	for (size_t i = 0; i < people->count; i++) {
+		struct gq_login login = people->logins[i];
+
+		if ((!kept || people->logins[kept - 1].uid != login.uid) &&
+		    !gq_identity_lookup(policy, login.uid, &login.identity))
+			people->logins[kept++] = login;
+	}
+	people->count = kept;
+}
+
+int gq_people_find(const struct gq_policy *policy, bool (*wanted)(const struct gq_section *section),
+		   struct gq_people *people)
+{
+	struct search search = { people, .gids = calloc(policy->count + 1, sizeof(gid_t)) };
+
+	*people = (struct gq_people){ 0 };
+	if (!search.gids)
+		return -ENOMEM;
+	for (size_t i = 0; i < policy->count; i++)
+		if (*policy->sections[i]->name && wanted(policy->sections[i]))
+			section_add(&search, policy->sections[i]);
+	if (search.gid_count)
+		primary_members_add(&search);
+	free(search.gids);
+	logins_identify(policy, people);
+	return search.ret;
+}
+
+bool gq_people_have(const struct gq_people *people, uint32_t uid)
+{
+	struct gq_login wanted = { .uid = uid };
+
+	return people->count &&
+	       bsearch(&wanted, people->logins, people->count, sizeof(wanted), login_compare);
+}
+
+void gq_people_release(struct gq_people *people)
+{
+	for (size_t i = 0; i < people->count; i++)
+		gq_identity_release(&people->logins[i].identity);
+	free(people->logins);
+	*people = (struct gq_people){ 0 };
+}

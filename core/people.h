@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* Finding everyone whom a policy singles out. This asks NSS, and much: keep it off event loops. */
+#pragma once
+
+#include "core/identity.h"
+
+struct gq_people {
+	struct gq_login {
+		uint32_t uid;
+		struct gq_identity identity; /* another uid's, if this one is an alias */
+	} * logins;                          /* by uid, each once */
+	size_t count, room;
+};
+
+/**
+ * gq_people_find() - look up the users, aliases and group members of the sections that are @wanted
+ *
+ * Those who have a group only as their primary one are found only if NSS lets us list all users.
+ * Whoever cannot be looked up is left out. Returns 0 or -ENOMEM; release @people either way.
+ */
+int gq_people_find(const struct gq_policy *policy, bool (*wanted)(const struct gq_section *section),
+		   struct gq_people *people);
+bool gq_people_have(const struct gq_people *people, uint32_t uid);
+void gq_people_release(struct gq_people *people);

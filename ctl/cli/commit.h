@@ -1,0 +1,7 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "ctl/cli/change.h"
+
+/* Checks the edited policy, saves it, and waits until it is in force. Returns an exit status. */
+int change_commit(struct change *change);

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: MIT */
+/* A pin as CUDA's variables: printed by gpuquota env, and set by gpuquota run. */
+#include "ctl/cli/env.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/ini.h"
+#include "ctl/cli/cli.h"
+
+struct pin {
+	bool pinned;
+	gq_gpu_mask gpus;
+	char list[GQ_MASK_TEXT_SIZE];
+	struct gq_inventory inventory;
+};
+
+static int pin_ask(const struct gq_site *site, struct pin *pin, struct gq_error *error)
+{
+	json_t *reply = gpus_ask(site, &pin->inventory, error);
+	struct gq_text list = gq_text_on(pin->list, sizeof(pin->list));
+
+	if (!reply)
+		return -EIO;
+	pin->pinned = json_is_array(json_object_get(reply, "pin"));
+	pin->gpus = field_mask(reply, "pin");
+	gq_gpu_mask_print(pin->gpus, false, &list);
+	json_decref(reply);
+	return 0;
+}
+
+static bool variable_is_ours(void)
+{
+	const char *visible = getenv(GQ_ENV_VISIBLE), *pinned = getenv(GQ_ENV_PINNED);
+
+	return visible && pinned && !strcmp(visible, pinned);
+}
+
+/* The index of an entry of the variable, or -1. CUDA takes any start of a UUID that is unique. */
+static int entry_index(const char *entry, const struct gq_inventory *inventory)
+{
+	char uuid[GQ_UUID_TEXT_SIZE];
+	int found = -1;
+
+	if (*entry >= '0' && *entry <= '9') {
+		found = (int)min_u64(strtoul(entry, NULL, 10), GQ_GPUS_MAX);
+		return found < (int)(inventory->count ?: GQ_GPUS_MAX) ? found : -1;
+	}
+	for (unsigned int i = 0; strlen(entry) > 4 && i < inventory->count; i++) {
+		if (strncmp(gq_uuid_format(&inventory->uuids[i], uuid), entry, strlen(entry)) != 0)
+			continue;
+		if (found >= 0)
+			return -1;
+		found = (int)i;
+	}
+	return found;
+}
+
+/* Keeps the order. As for CUDA, the list ends at the first entry that is no GPU. */
+static int choice_narrow(const char *choice, const struct pin *pin, struct gq_error *error)
+{
+	char entries[GQ_SET_TEXT_SIZE], list[GQ_MASK_TEXT_SIZE], *rest = entries;
+	struct gq_text text = gq_text_on(list, sizeof(list));
+	gq_gpu_mask chosen = 0;
+	int index;
+
+	gq_format(entries, sizeof(entries), "%s", choice);
+	while (rest &&
+	       (index = entry_index(gq_ini_trim(strsep(&rest, ",")), &pin->inventory)) >= 0) {
+		if (gq_gpu_bit(index) & pin->gpus & ~chosen)
+			gq_text_add(&text, "%s%d", text.len ? "," : "", index);
+		chosen |= gq_gpu_bit(index);
+	}
+	/* It hides all GPUs, or names what we do not know, such as a MIG instance. */
+	if (!chosen)
+		return 0;
+	if (!text.len)
+		return gq_fail(error, -EPERM,
+			       GQ_ENV_VISIBLE "=%.128s has none of the GPUs that you may use (%s); "
+					      "unset it",
+			       choice, *pin->list ? pin->list : "none");
+	if (setenv(GQ_ENV_VISIBLE, list, true) || setenv(GQ_ENV_ORDER, GQ_ORDER, true) ||
+	    unsetenv(GQ_ENV_PINNED))
+		return gq_fail_errno(error, "cannot set the environment");
+	return 0;
+}
+
+int env_apply_pin(const struct gq_site *site, struct gq_error *error)
+{
+	struct pin pin;
+	int ret = pin_ask(site, &pin, error);
+
+	if (ret)
+		return ret;
+	if (variable_is_ours()) {
+		unsetenv(GQ_ENV_VISIBLE);
+		unsetenv(GQ_ENV_PINNED);
+	}
+	if (!pin.pinned)
+		return 0;
+	if (getenv(GQ_ENV_VISIBLE))
+		return choice_narrow(getenv(GQ_ENV_VISIBLE), &pin, error);
+	if (setenv(GQ_ENV_VISIBLE, pin.list, true) || setenv(GQ_ENV_ORDER, GQ_ORDER, true) ||
+	    setenv(GQ_ENV_PINNED, pin.list, true))
+		return gq_fail_errno(error, "cannot set the environment");
+	return 0;
+}
+
+static int env_main(int argc, char **argv)
+{
+	static const struct option options[] = { OPTIONS_END };
+	struct pin pin = { 0 };
+	struct gq_error error;
+	struct gq_site site;
+
+	option_next(&verb_env, argc, argv, ":h", options);
+	if (optind < argc)
+		return complain_usage(&verb_env, "unexpected argument '%s'", argv[optind]);
+	if (site_find(&site, &error) ||
+	    ((site.system || site.named) && pin_ask(&site, &pin, &error)))
+		return complain(EXIT_FAILURE, "%s", error.text);
+
+	if (pin.pinned)
+		printf("export " GQ_ENV_ORDER "=" GQ_ORDER "\nexport " GQ_ENV_VISIBLE
+		       "=%s\nexport " GQ_ENV_PINNED "=%s\n",
+		       pin.list, pin.list);
+	else if (variable_is_ours())
+		puts("unset " GQ_ENV_VISIBLE " " GQ_ENV_PINNED);
+	return EXIT_SUCCESS;
+}
+
+const struct verb verb_env = {
+	.name = "env",
+	.summary = "print the shell's lines that choose your GPUs",
+	.help = "Usage: gpuquota env\n"
+		"\n"
+		"Prints the export lines that show CUDA only the GPUs to which you are pinned,\n"
+		"and nothing if you are not. With the system daemon and its preload, every\n"
+		"program gets them anyway, unless CUDA_VISIBLE_DEVICES is set already.\n"
+		"\n"
+		"Example:\n"
+		"  eval \"$(gpuquota env)\"\n",
+	.main = env_main,
+};

@@ -1,0 +1,342 @@
+/* SPDX-License-Identifier: MIT */
+/* Warnings, the caller's own standing, and then a table for each of the JSON's lists. */
+#include "ctl/cli/screen.h"
+
+#include <errno.h>
+#include <langinfo.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/size.h"
+#include "ctl/cli/table.h"
+
+#define BAR_CELLS 10
+#define PROCESSES_SHOWN 20
+
+static void bar_add(struct gq_text *cell, uint64_t part, uint64_t whole)
+{
+	bool unicode = !strcmp(nl_langinfo(CODESET), "UTF-8");
+	uint64_t filled = whole ? (min_u64(part, whole) * BAR_CELLS + whole / 2) / whole : 0;
+
+	/* Anything shows, and only all fills it. */
+	filled = min_u64(max_u64(filled, !!part), BAR_CELLS - (part < whole));
+	for (uint64_t i = 0; i < BAR_CELLS; i++)
+		gq_text_add(cell, "%s", i < filled ? (unicode ? "█" : "#") : (unicode ? "░" : "."));
+}
+
+static void show_memory(struct gq_text *cell, const json_t *row, const char *key)
+{
+	bar_add(cell, field_number(row, key), field_number(row, "capacity"));
+}
+
+static void show_busy(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (!json_is_integer(json_object_get(row, key)))
+		return;
+	bar_add(cell, field_number(row, key), 100);
+	gq_text_add(cell, " %3" JSON_INTEGER_FORMAT "%%", field_number(row, key));
+}
+
+static void show_model(struct gq_text *cell, const json_t *row, const char *key)
+{
+	const char *name = field_text(row, key) ?: "";
+
+	gq_text_add(cell, "%s", name + (strncmp(name, "NVIDIA ", 7) ? 0 : 7));
+}
+
+static void limit_add(struct gq_text *text, const json_t *limit)
+{
+	double percent = json_number_value(json_object_get(limit, "percent"));
+
+	if (percent > 0)
+		gq_text_add(text, "%g%%", percent);
+	else
+		show_size(text, limit, "max");
+}
+
+/* The summed limit, or else the first of the others, which "show" has in full. */
+static void show_limit(struct gq_text *cell, const json_t *row, const char *key)
+{
+	const json_t *other = json_array_get(json_object_get(row, "limits"), 0);
+
+	if (!json_is_null(json_object_get(row, key)) || !other) {
+		show_size(cell, row, key);
+		return;
+	}
+	limit_add(cell, other);
+	gq_text_add(cell, strncmp(field_text(other, "key") ?: "", "process", 7) ? "/GPU" : "/proc");
+}
+
+static void show_use(struct gq_text *cell, const json_t *row, const char *key)
+{
+	uint64_t max = field_number(row, "max");
+
+	if (max)
+		gq_text_add(cell, "%.0f%%", 100.0 * (double)field_number(row, key) / (double)max);
+}
+
+static void show_gpus(struct gq_text *cell, const json_t *row, const char *key)
+{
+	gq_gpu_mask_print(field_mask(row, key), true, cell);
+}
+
+static void word_add(struct gq_text *cell, const char *word)
+{
+	gq_text_add(cell, "%s%s", cell->len ? "," : "", word);
+}
+
+static void show_refusals(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_number(row, key) || !field_number(row, "would_refuse"))
+		show_number(cell, row, key);
+	if (field_number(row, "would_refuse"))
+		gq_text_add(cell, "%s(%" JSON_INTEGER_FORMAT ")", cell->len ? " " : "",
+			    field_number(row, "would_refuse"));
+}
+
+static void show_state(struct gq_text *cell, const json_t *row, const char *key)
+{
+	json_t *word;
+	size_t i;
+
+	if (json_is_false(json_object_get(row, "tracked")))
+		word_add(cell, "untracked");
+	if (strcmp(field_text(row, "mode") ?: "enforce", "enforce") != 0)
+		word_add(cell, field_text(row, "mode"));
+	if (field_text(row, "grant_until"))
+		word_add(cell, "grant");
+	json_array_foreach(json_object_get(row, key), i, word)
+		word_add(cell, json_string_value(word) ?: "?");
+}
+
+#define RIGHT SCOLS_FL_RIGHT
+#define TRUNC SCOLS_FL_TRUNC
+
+static const struct table {
+	const char *key;
+	struct column columns[COLUMNS_MAX];
+} tables[] = {
+	/* clang-format off */
+	{ "gpus", {
+		{ "GPU", "index", show_number, RIGHT },
+		{ "NAME", "name", show_model, TRUNC },
+		{ "MEMORY", "current", show_memory, 0 },
+		{ "CURRENT", "current", show_size, RIGHT },
+		{ "CAPACITY", "capacity", show_size, RIGHT },
+		{ "BUSY", "utilization", show_busy, 0 },
+	} },
+	{ "users", {
+		{ "USER", "name", show_text, TRUNC },
+		{ "CURRENT", "current", show_size, RIGHT },
+		{ "LIMIT", "max", show_limit, RIGHT },
+		{ "USE", "current", show_use, RIGHT },
+		{ "PEAK", "peak", show_size, RIGHT },
+		{ "GPUS", "gpus", show_gpus, TRUNC },
+		{ "REFUSED", "refusals", show_refusals, RIGHT },
+		{ "STATE", "flags", show_state, TRUNC },
+	} },
+	{ "groups", {
+		{ "GROUP", "name", show_text, TRUNC },
+		{ "CURRENT", "current", show_size, RIGHT },
+		{ "LIMIT", "max", show_limit, RIGHT },
+		{ "USE", "current", show_use, RIGHT },
+		{ "REFUSED", "refusals", show_number, RIGHT },
+	} },
+	{ "jobs", {
+		{ "JOB", "id", show_text, RIGHT },
+		{ "USER", "user", show_text, TRUNC },
+		{ "CURRENT", "current", show_size, RIGHT },
+		{ "LIMIT", "max", show_size, RIGHT },
+		{ "PEAK", "peak", show_size, RIGHT },
+		{ "REFUSED", "refusals", show_number, RIGHT },
+	} },
+	{ "processes", {
+		{ "PID", "pid", show_number, RIGHT },
+		{ "USER", "user", show_text, TRUNC },
+		{ "GPU", "gpu", show_number, RIGHT },
+		{ "JOB", "job", show_text, RIGHT },
+		{ "CURRENT", "current", show_size, RIGHT },
+		{ "PEAK", "peak", show_size, RIGHT },
+		{ "COMMAND", "command", show_text, TRUNC },
+		{ "STATE", "flags", show_state, TRUNC },
+	} },
+	/* clang-format on */
+};
+
+static void clause_print(const char *clause, size_t *column)
+{
+	bool wraps = *column + strlen(clause) + 3 > 80;
+
+	printf(wraps ? ";\n     %s" : "; %s", clause);
+	*column = (wraps ? 5 : *column + 2) + strlen(clause);
+}
+
+/* The other limits, in the policy's own words. */
+static void clauses_print(const json_t *user, size_t column)
+{
+	char buf[GQ_MASK_TEXT_SIZE + 32];
+	struct gq_text text;
+	json_t *limit;
+	size_t i;
+
+	if (json_is_array(json_object_get(user, "allowed_gpus"))) {
+		text = gq_text_on(buf, sizeof(buf));
+		gq_text_add(&text, "%s",
+			    field_mask(user, "allowed_gpus") ? "allowed GPUs " : "no GPU allowed");
+		show_gpus(&text, user, "allowed_gpus");
+		clause_print(buf, &column);
+	}
+	if (json_is_integer(json_object_get(user, "gpu_count"))) {
+		int count = (int)field_number(user, "gpu_count");
+
+		gq_format(buf, sizeof(buf), "%d GPU%s at a time", count, count == 1 ? "" : "s");
+		clause_print(buf, &column);
+	}
+	json_array_foreach(json_object_get(user, "limits"), i, limit) {
+		if (!strcmp(field_text(limit, "key") ?: "", "user_mem"))
+			continue;
+		text = gq_text_on(buf, sizeof(buf));
+		gq_text_add(&text, "%s ", field_text(limit, "key") ?: "?");
+		limit_add(&text, limit);
+		clause_print(buf, &column);
+	}
+	if (field_text(user, "grant_until")) {
+		gq_format(buf, sizeof(buf), "a grant until %s",
+			  date_for_people(field_text(user, "grant_until")).text);
+		clause_print(buf, &column);
+	}
+	if (!strcmp(field_text(user, "mode") ?: "", "watch"))
+		clause_print("only watched", &column);
+}
+
+static void caller_print(const json_t *user)
+{
+	char buf[160];
+	struct gq_text text = gq_text_on(buf, sizeof(buf));
+
+	gq_text_add(&text, "you: %s holds ", field_text(user, "name") ?: "?");
+	show_size(&text, user, "current");
+	if (json_is_integer(json_object_get(user, "max"))) {
+		gq_text_add(&text, " of ");
+		show_size(&text, user, "max");
+	}
+	printf("%s%s", table_has_colour() ? "\033[1m" : "", buf);
+	clauses_print(user, text.len);
+	puts(table_has_colour() ? "\033[0m" : "");
+}
+
+static bool is_over(const json_t *row)
+{
+	const char *first = json_string_value(json_array_get(json_object_get(row, "flags"), 0));
+
+	return first && !strcmp(first, "over");
+}
+
+/* The caller's rows come first, and then the largest. */
+static int row_compare(const void *left, const void *right)
+{
+	const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
+	static const char *const keys[] = { "own", "current", "peak", "pid", "uid" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		if (field_number(a, keys[i]) != field_number(b, keys[i]))
+			return field_number(a, keys[i]) > field_number(b, keys[i]) ? -1 : 1;
+	return 0;
+}
+
+static int rows_arrange(json_t *rows, const char *key, const char *caller)
+{
+	size_t count = json_array_size(rows), i;
+	json_t **sorted = calloc(count + 1, sizeof(void *)), *row;
+
+	if (!sorted)
+		return -ENOMEM;
+	json_array_foreach(rows, i, row) {
+		bool own = caller && !strcmp(field_text(row, key) ?: "", caller);
+
+		json_object_set_new(row, "own", json_integer(own));
+		if (own || is_over(row))
+			json_object_set_new(row, "colour",
+					    json_string(is_over(row) ? "red" : "bold"));
+		sorted[i] = json_incref(row);
+	}
+	qsort(sorted, count, sizeof(void *), row_compare);
+	for (i = 0; i < count; i++)
+		json_array_set_new(rows, i, sorted[i]);
+	free(sorted);
+	return 0;
+}
+
+/* Keeps the head of the list, but at most half of that for the caller. Returns what it dropped. */
+static size_t processes_cut(json_t *rows, uint64_t *bytes)
+{
+	size_t count = json_array_size(rows), own = 0;
+
+	while (own < count && field_number(json_array_get(rows, own), "own"))
+		own++;
+	while (json_array_size(rows) > PROCESSES_SHOWN) {
+		size_t at = own > PROCESSES_SHOWN / 2 ? --own : json_array_size(rows) - 1;
+
+		*bytes += field_number(json_array_get(rows, at), "current");
+		json_array_remove(rows, at);
+	}
+	return count - json_array_size(rows);
+}
+
+/* Returns the caller's name, unless the list has been narrowed to somebody else. */
+static const char *head_print(const json_t *status)
+{
+	const char *caller = NULL;
+	json_t *row;
+	size_t i;
+
+	json_array_foreach(json_object_get(status, "warnings"), i, row)
+		printf("warning: %s\n", json_string_value(row) ?: "");
+	printf("policy: %s\n",
+	       field_text(status, "policy") ?: "none; only 'run --mem' sets limits");
+	json_array_foreach(json_object_get(status, "users"), i, row) {
+		if (field_number(row, "uid") != field_number(status, "caller"))
+			continue;
+		caller_print(row);
+		caller = field_text(row, "name");
+	}
+	return caller;
+}
+
+static void footnote_print(const json_t *users)
+{
+	json_t *user;
+	size_t i;
+
+	json_array_foreach(users, i, user) {
+		if (!field_number(user, "would_refuse"))
+			continue;
+		puts("(N): would have been refused, but was only watched");
+		return;
+	}
+}
+
+int screen_print(json_t *status, bool whole)
+{
+	json_t *users = json_object_get(status, "users"),
+	       *processes = json_object_get(status, "processes");
+	const char *caller = head_print(status);
+	int ret = rows_arrange(users, "name", caller) ?: rows_arrange(processes, "user", caller);
+	uint64_t bytes = 0;
+	size_t dropped = whole ? 0 : processes_cut(processes, &bytes);
+
+	for (size_t i = 0; !ret && i < ARRAY_SIZE(tables); i++) {
+		const json_t *rows = json_object_get(status, tables[i].key);
+
+		if (!json_array_size(rows))
+			continue;
+		putchar('\n');
+		ret = table_print(tables[i].columns, rows);
+		if (rows == users)
+			footnote_print(users);
+	}
+	if (dropped)
+		printf("and %zu more, with %s; --all, --user or --gpu lists them\n", dropped,
+		       gq_size_human(bytes).str);
+	return ret;
+}

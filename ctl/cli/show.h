@@ -1,0 +1,7 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "core/policy.h"
+
+/* Prints the limits on one user, or on a member of one group. Returns an exit status. */
+int show_one(const struct gq_policy *policy, const char *path, const char *name, bool group);

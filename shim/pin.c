@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Showing a pinned user's programs only their own GPUs. This is all that the shim does at the start
+ * of a process, and it cannot wait for cuInit(): Python copies the environment first, and PyTorch
+ * dies if it has counted more GPUs there than CUDA turns out to have.
+ *
+ * It runs in every program of the machine, before that is ready. Some have their own getenv() and
+ * setenv(), bash for one, so the array is read and replaced directly.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "core/gpuset.h"
+#include "core/site.h"
+
+#define VISIBLE GQ_ENV_VISIBLE "="
+#define PINNED GQ_ENV_PINNED "="
+#define ORDER GQ_ENV_ORDER "="
+
+static bool has_prefix(const char *entry, const char *prefix)
+{
+	return *entry == *prefix && !strncmp(entry, prefix, strlen(prefix));
+}
+
+static const char *variable_find(const char *prefix)
+{
+	for (char **entry = environ; entry && *entry; entry++)
+		if (has_prefix(*entry, prefix))
+			return *entry + strlen(prefix);
+	return NULL;
+}
+
+/* Without printf(), whose first call costs more than all the rest. */
+static int pin_open(const char *folder)
+{
+	char path[sizeof(GQ_PINS) + 16], *at = path + sizeof(path);
+	unsigned long uid = getauxval(AT_UID);
+
+	*--at = '\0';
+	do
+		*--at = (char)('0' + uid % 10);
+	while (uid /= 10);
+	*--at = '/';
+	at = memcpy(at - strlen(folder), folder, strlen(folder));
+	return open(at, O_RDONLY | O_CLOEXEC);
+}
+
+/* Returns whether the user is pinned. */
+static bool pin_read(char list[GQ_MASK_TEXT_SIZE])
+{
+	int fd = pin_open(GQ_PIN);
+	ssize_t len;
+
+	if (fd < 0 && errno == ENOTDIR && (fd = pin_open(GQ_PINS)) < 0)
+		fd = open(GQ_PINS "/default", O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	len = read(fd, list, GQ_MASK_TEXT_SIZE - 1);
+	close(fd);
+	if (len <= 0)
+		return false;
+	list[len - 1] = '\0';
+	return !list[strspn(list, "0123456789,")];
+}
+
+/* With no @list, takes an earlier pin away. The old array stays whole: the auxv lies behind it. */
+static void environment_replace(const char *list)
+{
+	static char visible[sizeof(VISIBLE) + GQ_MASK_TEXT_SIZE], order[] = ORDER GQ_ORDER;
+	static char pinned[sizeof(PINNED) + GQ_MASK_TEXT_SIZE];
+	static char **ours; /* reachable, for leak checkers, after the program has replaced it */
+	size_t count = 0;
+
+	while (environ && environ[count])
+		count++;
+	ours = calloc(count + 4, sizeof(*ours));
+	if (!ours)
+		return;
+
+	count = 0;
+	for (char **entry = environ; entry && *entry; entry++)
+		if (!has_prefix(*entry, VISIBLE) && !has_prefix(*entry, PINNED) &&
+		    !(list && has_prefix(*entry, ORDER)))
+			ours[count++] = *entry;
+	if (list) {
+		stpcpy(stpcpy(visible, VISIBLE), list);
+		stpcpy(stpcpy(pinned, PINNED), list);
+		ours[count++] = visible;
+		ours[count++] = pinned;
+		ours[count] = order;
+	}
+	environ = ours;
+}
+
+static void pin_apply(void)
+{
+	const char *visible = variable_find(VISIBLE);
+	const char *earlier = visible ? variable_find(PINNED) : NULL;
+	char list[GQ_MASK_TEXT_SIZE];
+	bool pinned;
+
+	if (visible && (!earlier || strcmp(visible, earlier) != 0))
+		return;
+	pinned = pin_read(list);
+	if (pinned ? visible && !strcmp(visible, list) : !visible)
+		return;
+	/* If not, the files are left over, or a personal daemon's tool has set the variable. */
+	if (gq_system_is_installed())
+		environment_replace(pinned ? list : NULL);
+}
+
+static __attribute__((constructor)) void pin_at_start(void)
+{
+	int saved_errno = errno;
+
+	if (!getauxval(AT_SECURE))
+		pin_apply();
+	errno = saved_errno;
+}
