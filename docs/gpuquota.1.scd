@@ -2,12 +2,20 @@ gpuquota(1)
 
 # NAME
 
-gpuquota - run jobs under GPU memory quotas, and show their use
+gpuquota - set GPU memory quotas, run jobs under them, and show their use
 
 # SYNOPSIS
 
-*gpuquota* [*status*] [*--user* _USER_] [*--gpu* _GPU_] [*--json*]++
-*gpuquota run* [*--mem* _SIZE_] [*-q*] [*--*] _COMMAND_...++
+*gpuquota* [*status*] [*--user* _USER_] [*--gpu* _GPU_] [*--all*] [*--json*]++
+*gpuquota run* [*--mem* _SIZE_] [*--quiet*] [*--*] _COMMAND_...++
+*gpuquota show* [_WHO_ | *--all*] [*--json*]++
+*gpuquota env*++
+*gpuquota set* _WHO_ _KEY_=_VALUE_...++
+*gpuquota unset* _WHO_ [_KEY_...]++
+*gpuquota grant* _WHO_ _KEY_=_VALUE_... *--for* _TIME_ | *--until* _DATE_ [*--reason* _TEXT_]++
+*gpuquota revoke* _WHO_++
+*gpuquota pin* _WHO_ _LIST_++
+*gpuquota unpin* _WHO_++
 *gpuquota check* [_FILE_]++
 *gpuquota reload*
 
@@ -21,29 +29,85 @@ verb takes *--help*.
 # VERBS
 
 *status*
-	Shows GPUs, users, pooled groups, jobs and processes. Warnings come first.
-	*--user* takes a name or a uid. *--gpu* takes nvidia-smi's index or a UUID,
-	and leaves the totals of users, groups and jobs as they are. A process is
-	_over_ if a limit that binds it is passed, as after lowering one. It is
-	_untracked_ if it does not run under the shim, and is known from NVML alone.
+	Shows warnings, the caller's own limits, and then GPUs, users, pooled groups,
+	jobs and processes. A terminal gets 20 processes, the caller's and the
+	largest, unless *--all*, *--user* or *--gpu* is given. *--user* takes a name
+	or a uid. *--gpu* takes nvidia-smi's index or a UUID, and leaves the totals
+	of users, groups and jobs as they are.
+
+	_over_ means that a limit is passed, as after lowering one. An _untracked_
+	process does not run under the shim, and is known from NVML alone. Refusals
+	in brackets are those that a watched user was spared.
 
 *run*
 	Runs _COMMAND_ under the shim. It and all its descendants are one job, also
 	those that stay in the background or outlive *run*. *--mem* caps the job,
 	summed over all GPUs; it reserves nothing. The policy binds as well, and a
-	nested job counts against both caps.
+	nested job counts against both caps. A pinned user's job sees only their GPUs;
+	a CUDA_VISIBLE_DEVICES of their own is narrowed, and never widened.
 
 	The terminal, signals and descriptors reach _COMMAND_ as without *run*. A
 	signal that another process sends to the whole process group arrives twice.
 	One closing line on stderr gives the peak and the refusals; *-q* drops it.
 
+*show*
+	Shows the limits on the caller, another user, a member of a @group or
+	*default*, and the line that set each. *--all* shows everyone whom the policy
+	names or has in a group. It reads the policy itself, and needs no daemon.
+
+*env*
+	Prints the shell's lines that give the caller's pin; see *PINS*.
+
 *check*
-	Checks a policy and that its users and groups exist, and prints it in normal
-	form. _FILE_ may be *-*. The default is the policy that governs the caller.
+	Checks a policy and that its users, groups and GPUs exist, and prints it in
+	normal form. _FILE_ may be *-*. The default is the policy that governs the
+	caller.
 
 *reload*
 	Re-reads the policy and group memberships, and returns once the new limits
 	hold for running jobs. It also has NVML opened anew, which finds new GPUs.
+
+# CHANGING THE POLICY
+
+_WHO_ is a user, a @group, *default* or *global*. Names and ids are alike.
+
+*set*, *unset*
+	Set or remove keys. With no _KEY_, *unset* removes the section.
+
+*pin*, *unpin*
+	The same for *allowed_gpus*.
+
+*grant*, *revoke*
+	Set keys in the *[grant]* of a user or a @group, or remove it. A grant that
+	is running keeps its other keys, and gets the new end. *grant* prints all
+	limits that then bind.
+
+All six return once the change holds for running jobs, and signal nobody. With
+*--dry-run* they change nothing and list who would be over a limit. If the
+system daemon is not running, they save the file and warn.
+
+Whoever may write the file may change it. An edit takes a *flock*(2), is checked,
+and replaces the file atomically. It keeps the owner, the mode, access lists, the
+order and all comments but those behind a line that it removes. For a user who
+cannot give a new file that owner, or cannot write the folder, the text is
+written in place instead, with one call, after room has been taken for it.
+
+Each change is logged with its maker: by the system daemon, or else to syslog.
+For a personal daemon it goes to _changes.log_ in the state folder.
+
+# PINS
+
+A GPU outside *allowed_gpus* gives a user no context and no memory. So that
+programs do not try, three variables are set:
+
+```
+CUDA_VISIBLE_DEVICES=2,3 CUDA_DEVICE_ORDER=PCI_BUS_ID GPUQUOTA_PINNED=2,3
+```
+
+*run* sets them and *env* prints them. Under the system daemon the shim sets them
+as each program starts, unless that is setuid. It does so if the first is unset
+or equals the third, so a new pin or *su*(1) takes effect in an open shell, and a
+script's own choice stands. A running program keeps what it started with.
 
 # WHAT A PROGRAM SEES
 
@@ -66,11 +130,13 @@ Sizes are bytes, no limit is null, times are RFC 3339, and "gpu" is nvidia-smi's
 index. Fields and values may be added, but are never removed or changed.
 
 ```
-{"version": 1, "policy", "warnings": [],
+{"version": 1, "policy", "warnings": [], "caller",
  "gpus":      [{"index", "uuid", "name", "capacity", "current", "booked",
                 "used", "utilization"}],
- "users":     [{"name", "uid", "mode", "current", "peak", "max",
-                "refusals", "would_refuse", "limits"}],
+ "users":     [{"name", "uid", "mode", "governed", "current", "peak", "max",
+                "refusals", "would_refuse", "would_refuse_last", "gpus": [],
+                "allowed_gpus", "gpu_count", "grant_until", "limits": [],
+                "flags": []}],
  "groups":    [{"name", "gid", "current", "max", "refusals", "limits"}],
  "jobs":      [{"id", "user", "current", "peak", "max", "refusals"}],
  "processes": [{"pid", "user", "gpu", "command", "started", "job",
@@ -78,6 +144,7 @@ index. Fields and values may be added, but are never removed or changed.
                 "flags": []}]}
 ```
 
+- "caller" is the uid of the caller's own row.
 - "processes" has a row for each process and GPU. Its "flags" are "over" and
   "stopped".
 - "overhead" is the part of "current" that no allocation explains: contexts and
@@ -87,11 +154,25 @@ index. Fields and values may be added, but are never removed or changed.
 - "max" is the summed limit. "limits" lists each limit in force as {"key",
   "max", "percent", "line"}. Of two entries for one key, the larger holds.
 - "refusals" counts those to members, whichever limit refused.
-- A user's "peak" and "refusals" count from the daemon's start. The peak of one
+- A user's "peak" and both counts run from the daemon's start. The peak of one
   process is exact. That of a user or job is never too low, and can be too high
   if its processes peak at different moments without asking the daemon.
-- "mode" is "enforce", or "off" for another user under a personal daemon.
-- "booked" and "would_refuse" are 0, and "container" is null.
+- A user's "gpus" are those that they are on. "allowed_gpus" is null for all.
+  "would_refuse_last" is the latest message that they were spared.
+- Under a personal daemon, other users are not "governed", and their mode is
+  "off".
+- "booked" is 0, and "container" is null.
+
+*show* and *--dry-run* give these. "max" is null for all but a size in bytes. A
+row of "over" has a user or a group, and a pid for a limit on each process.
+
+```
+{"version": 1, "warnings": [],
+ "users": [{"name", "uid", "mode", "limits": [{"key", "value", "max", "line",
+            "section", "until", "reason"}]}]}
+{"version": 1,
+ "over": [{"user", "group", "pid", "gpu", "key", "current", "max", "mode"}]}
+```
 
 # ENVIRONMENT
 
@@ -110,8 +191,14 @@ if they name something else. A setuid program reads none.
 	Set by *run*: the cap, which holds each process alone if the daemon is down
 	or has lost the job.
 
+*GPUQUOTA_PINNED*
+	Marks CUDA_VISIBLE_DEVICES as a pin; see *PINS*.
+
 *GPUQUOTA_DEBUG*
 	If 1, the shim tells which hooks it hands out and which daemon it joins.
+
+*NO_COLOR*
+	Turns the colours of *status* off.
 
 # EXIT STATUS
 
@@ -122,6 +209,8 @@ cannot be run and 127 if it is not found.
 # EXAMPLES
 
 ```
+gpuquota set @phd user_mem=24G --dry-run
+gpuquota grant bob user_mem=64G --until 2027-01-15 --reason deadline
 gpuquota run --mem 8G -- torchrun --nproc-per-node 2 train.py
 gpuquota status --json | jq '.users[] | {name, current, max}'
 ```

@@ -32,9 +32,14 @@ one, all GPU memory is refused, with the cause.
 *[user* _NAME_*]*
 	One user, by name or uid. A process belongs to its real uid.
 
-For each key, *[user]* comes first, then the most generous of the user's groups
-that set it, then *[default]*. Order in the file never matters, and a repeated
-header continues its section.
+*[grant* _NAME_*]*, *[grant @*_NAME_*]*
+	For a user or a group, until it runs out. It then counts for nothing, and can
+	stay in the file.
+
+For each key, the first of these that sets it decides: the user's grant, their
+groups' grants, *[user]*, their groups, *[default]*. Among groups the most
+generous wins, and lists of GPUs are united. Order in the file never matters, and
+a repeated header continues its section.
 
 # KEYS
 
@@ -43,17 +48,46 @@ header continues its section.
 	over all GPUs.
 
 *group_mem*
-	Only in *[group]*: a limit on all members together. Every group of a user
-	that has one applies.
+	Only in *[group]* and a group's grant: a limit on all members together. Every
+	group of a user that has one applies.
 
 *process_mem_per_gpu*, *user_mem_per_gpu*, *group_mem_per_gpu*
 	The same on each GPU. Only these take a percentage, of the card's size as
 	nvidia-smi shows it.
 
+*allowed_gpus*
+	nvidia-smi's indices, ranges and whole UUIDs, such as *0, 2-3*; or *all* or
+	*none*. A UUID means the same card when the indices change. See *PINS* in
+	*gpuquota*(1). MIG instances cannot be named, and are always allowed.
+
+*user_gpu_count*
+	How many GPUs a user may be on at once, with a context or with memory; or
+	*max*. Whoever is on more, as after a change, may go on using those. It does
+	not hold while the daemon is down.
+
+*mode*
+	*enforce* (the default); *watch*, which counts and logs what would be refused,
+	and changes nothing that a program sees or prints; or *off*, which only
+	counts. Among groups, *off* is the most generous. In every mode a user's
+	memory counts against their groups' pools, and *run --mem* holds.
+
 *unified_memory*
 	What managed memory counts as: *charge* (the default) charges it in full,
 	*ignore* not at all, and *deny* refuses it. Among groups, *ignore* is the most
 	generous. A change applies to later allocations.
+
+*aliases*
+	In *[user]*: other accounts of the same person, by name or uid, parted by
+	commas. They are charged as that user, with that user's groups, and can have
+	no section of their own.
+
+*until*, *reason*
+	In *[grant]*, which needs the first. A date is *2027-01-15*, for the end of
+	that day, or *2027-01-15 18:00*, perhaps with seconds. It is the server's
+	time, unless *Z* or a zone such as *+01:00* follows.
+
+*enforce*
+	In *[global]*: *yes* (the default), or *no* to have everyone at most watched.
 
 *contact*
 	In *[global]*: text that is added to refusals, such as whom to ask for more.
@@ -76,8 +110,8 @@ number, a negative, an empty value and an overflow are errors.
 Section words, keys and keywords ignore letter case; names do not. CRLF, a BOM,
 indentation, quotes round a value or name, "key: value" and spaces inside
 brackets are all accepted. *;* and *#* start a comment anywhere, except inside
-the text of *contact*. The file is UTF-8, of at most 4 MiB, in lines of at most
-8 KiB.
+the text of *contact* and *reason*. The file is UTF-8, of at most 4 MiB, in lines
+of at most 8 KiB.
 
 An unknown section or key, and a key that is given twice, are errors:
 
@@ -85,9 +119,10 @@ An unknown section or key, and a key that is given twice, are errors:
 policy.ini:12: unknown key 'user_mm' (did you mean 'user_mem'?)
 ```
 
-An unknown user or group fails *gpuquota check*, and so does a key that is set
-under both a name and its id. The daemon loads such a file, lets the name win,
-and shows a warning in *gpuquota status*.
+An unknown user, group or GPU fails *gpuquota check*, and so does a key that is
+set under both a name and its id. The daemon loads such a file, lets the name
+win, and shows a warning in *gpuquota status*. *gpuquota set* fails on these only
+in the section that it edits.
 
 # EXAMPLE
 
@@ -104,8 +139,12 @@ user_mem = 24G      ; each member
 group_mem = 120G    ; all members together
 
 [user root]
-user_mem = max
-process_mem_per_gpu = max
+mode = off
+
+[grant bob]
+user_mem = 64G
+until = 2027-01-15 18:00
+reason = paper deadline
 ```
 
 # SEE ALSO

@@ -74,8 +74,18 @@ A restart, even after SIGKILL, passes no limit and loses no job. The new daemon
 charges live processes what the roster says until they rejoin, and puts off a
 refusal that rests on such a figure for up to 1 s.
 
-A user whose name takes over a second to look up gets *[default]*, and is in no
-pooled group, until the answer comes.
+# NAMES AND GROUPS
+
+They come through NSS, each user's in a thread of its own. They are kept, and
+asked for again on a reload, or after a minute when the user is next heard from.
+If the directory is down, the old answer stands. A uid with no name gets
+*[default]*. So does a user whose first look-up takes over a second, until the
+answer comes.
+
+Pins must be known before a user's first program, so the members of pinned groups
+are looked up at each change and every five minutes. If the directory does not
+list its users, somebody who has such a group only as their primary one gets the
+pin after their first use of a GPU or of the tool.
 
 # WHEN MEMORY IS RELEASED
 
@@ -91,6 +101,9 @@ _/run/gpuquota/socket_, _/tmp/gpuquota-UID/HASH_
 
 _SOCKET.lock_, _SOCKET.roster_
 	The lock that makes one daemon the socket's owner, and the roster.
+
+_/run/gpuquota/pins/_, _/run/gpuquota/pin_
+	Each pinned user's GPUs, for the shim.
 
 _/var/lib/gpuquota/_, _~/.local/state/gpuquota/_
 	The state folder, with the last good text of the policy. A personal daemon

@@ -15,7 +15,7 @@ lint: ## clang-format, clang-tidy, clang's warnings, ruff, shellcheck and the ma
 	@clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
 	@$(LINT_VENV)/bin/ruff check -q --no-cache .
 	@$(LINT_VENV)/bin/ruff format -q --no-cache --diff .
-	@shellcheck $$(grep -lE '^#!.*sh$$' $(call sources))
+	@shellcheck $$(grep -lE '^(#!.*|# shellcheck shell=ba)sh$$' $(call sources))
 	@+$(SUBMAKE) CC=clang WERROR=1 BUILD=$(BUILD)/clang all man
 	@printf '%s\n' $(call sources,'*.c') | \
 		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(BASE_CPPFLAGS) $(MODULE_CFLAGS) \

@@ -44,6 +44,8 @@ need_group() {
 		need libcmocka-dev module cmocka
 		need python3-pytest imports pytest
 		need python3-pytest-xdist imports xdist
+		need strace has strace
+		need zsh has zsh
 		;;
 	real)
 		need gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc

@@ -134,7 +134,7 @@ static void limit_print(const json_t *limit, const char *file)
 	       field_text(limit, "value"), file, field_number(limit, "line"),
 	       field_text(limit, "section"));
 	if (field_text(limit, "until"))
-		printf(" until %s", date_for_people(field_text(limit, "until")).text);
+		printf("\n%32suntil %s", "", date_for_people(field_text(limit, "until")).text);
 	if (field_text(limit, "reason"))
 		printf(" (%s)", field_text(limit, "reason"));
 	putchar('\n');

@@ -6,6 +6,7 @@
 #include <libgen.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -129,12 +130,12 @@ static int twin_fill(const struct store *store, int fd, const struct gq_file *te
 
 static int twin_install(const struct store *store, const char *twin)
 {
-	if (store_is_stale(store) ||
-	    (store->fd < 0 && link(twin, store->path) && errno == EEXIST)) {
-		errno = EAGAIN;
-		return -1;
-	}
-	return rename(twin, store->path);
+	if (store->fd < 0 && !renameat2(AT_FDCWD, twin, AT_FDCWD, store->path, RENAME_NOREPLACE))
+		return 0;
+	if (!store_is_stale(store))
+		return rename(twin, store->path);
+	errno = EAGAIN;
+	return -1;
 }
 
 static void folder_sync(char *path)

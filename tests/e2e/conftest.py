@@ -2,6 +2,7 @@
 """Fixtures: a lab for one user, and a server with several users and an /etc of its own."""
 
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("lab", "routes")
 
-from lab import Lab  # noqa: E402
+from lab import ONE_GIB, Lab  # noqa: E402
 
 PASSWD = """root:x:0:0::/root:/bin/sh
 alice:x:61001:61001::/:/bin/sh
@@ -24,6 +25,7 @@ carol:x:61003:
 phd:x:61100:alice
 vision:x:61101:alice,carol
 """
+HEADERS = "#define _GNU_SOURCE\n#include <dlfcn.h>\n#include <stdio.h>\n#include <stdlib.h>\n"
 PRIVATE_SYSTEM = """
 mount -t tmpfs -o mode=755 none /run
 mount -t tmpfs -o mode=755 none /var/lib
@@ -71,3 +73,30 @@ def server(build):
         lab.use_build(copy)
         yield lab
         lab.close()
+
+
+@pytest.fixture
+def system(server):
+    """The server with a system policy, and the shim in its /etc/ld.so.preload."""
+    (server.etc / "gpuquota").mkdir()
+    (server.etc / "gpuquota").chmod(0o755)
+    server.policy = server.etc / "gpuquota/policy.ini"
+    server.write_policy(ONE_GIB)
+    (server.etc / "ld.so.preload").write_text(f"{server.shim}\n")
+    (server.etc / "ld.so.preload").chmod(0o644)
+    server.socket = server.run_dir / "gpuquota/socket"
+    del server.env["GPUQUOTA_POLICY"], server.env["GPUQUOTA_SOCKET"]
+    return server
+
+
+@pytest.fixture
+def cc(lab):
+    def compile_c(name, source, *flags):
+        shared = ["-shared", "-fPIC"] if name.endswith(".so") else []
+        compiler = shlex.split(os.environ.get("CC", "cc"))
+        command = [*compiler, "-w", *shared, "-o", lab.dir / name, "-xc", "-", "-xnone"]
+        command += ["-Wl,--no-as-needed", *flags, "-ldl"]
+        subprocess.run(command, input=HEADERS + source, text=True, check=True)
+        return lab.dir / name
+
+    return compile_c

@@ -21,6 +21,7 @@ M = 1 << 20
 G = 1 << 30
 OUT_OF_MEMORY = 2
 PATIENCE = 60  # seconds after which something counts as hung; no test measures speed
+ALICE, BOB, CAROL, NAMELESS = 61001, 61002, 61003, 61999  # on a `server`
 ONE_GIB = "[default]\nuser_mem = 1G\n"
 try:
     USER = pwd.getpwuid(os.getuid()).pw_name
@@ -245,6 +246,9 @@ class Lab:
             process = self.spawn(self.gpuquotad, *args, stderr=log, **options)
         eventually(lambda: self.daemon_pid() == process.pid)
         return process
+
+    def daemon_log(self):
+        return (self.logs / "daemon").read_text()
 
     def kill_daemon(self, sig=signal.SIGKILL):
         pid = self.daemon_pid()

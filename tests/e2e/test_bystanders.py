@@ -1,9 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The shim beside other libraries, and in programs that have nothing to do with it."""
 
-import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,7 +11,6 @@ import pytest
 from lab import G, stop
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADERS = "#define _GNU_SOURCE\n#include <dlfcn.h>\n#include <stdio.h>\n#include <stdlib.h>\n"
 NO_DRIVER = {"LD_LIBRARY_PATH": None}
 
 # Asks for 2 GiB through whatever `find` gives, and prints the driver's code.
@@ -26,19 +23,6 @@ static int try(void *(*find)(const char *)) {
 }
 static void *in_driver(const char *name) { return dlsym(dlopen("libcuda.so.1", RTLD_NOW), name); }
 """
-
-
-@pytest.fixture
-def cc(lab):
-    def compile_c(name, source, *flags):
-        shared = ["-shared", "-fPIC"] if name.endswith(".so") else []
-        compiler = shlex.split(os.environ.get("CC", "cc"))
-        command = [*compiler, "-w", *shared, "-o", lab.dir / name, "-xc", "-", "-xnone"]
-        command += ["-Wl,--no-as-needed", *flags, "-ldl"]
-        subprocess.run(command, input=HEADERS + source, text=True, check=True)
-        return lab.dir / name
-
-    return compile_c
 
 
 def preloaded(lab, program, *others, env=()):

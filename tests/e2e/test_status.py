@@ -1,13 +1,19 @@
 # SPDX-License-Identifier: MIT
 """gpuquota status, and the tool's command line."""
 
+import contextlib
+import fcntl
 import os
+import pty
 import re
+import struct
+import termios
 import time
 from datetime import datetime
 
 import pytest
-from lab import USER, G, M
+from lab import ALICE, USER, G, M
+from simulator import Simulator
 
 pytestmark = pytest.mark.sanitized
 
@@ -27,7 +33,8 @@ def test_json(lab):
     }  # fmt: skip
     assert status["users"] == [{
         "name": USER, "uid": os.getuid(), "mode": "enforce", "current": 100 * M, "peak": 300 * M,
-        "max": G, "refusals": 1, "would_refuse": 0,
+        "max": G, "refusals": 1, "would_refuse": 0, "would_refuse_last": None, "gpus": [1],
+        "flags": [], "governed": True, "allowed_gpus": None, "gpu_count": None, "grant_until": None,
         "limits": [{"key": "user_mem", "max": G, "percent": None, "line": 2}],
     }]  # fmt: skip
     started = datetime.strptime(status["processes"][0].pop("started"), "%Y-%m-%dT%H:%M:%S%z")
@@ -39,15 +46,54 @@ def test_json(lab):
     }]  # fmt: skip
 
 
+def screen(lab, *args, columns=80, env=()):
+    """The lines of the status on a terminal."""
+    terminal, other = pty.openpty()
+    fcntl.ioctl(other, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+    process = lab.spawn(lab.gpuquota, *args, stdout=other, env={"TERM": "xterm", **dict(env)})
+    os.close(other)
+    text = b""
+    with contextlib.suppress(OSError):
+        while data := os.read(terminal, 65536):
+            text += data
+    os.close(terminal)
+    assert process.wait() == 0
+    return text.decode().splitlines()
+
+
 def test_tables(lab):
-    lab.write_policy("[default]\nuser_mem_per_gpu = 12.5%\nprocess_mem = 3G\n")
+    lab.write_policy("[default]\nuser_mem_per_gpu = 50%\nprocess_mem = 9G\nallowed_gpus = 0-2\n")
+    lab.sim.set(utilization=98)
     actor = lab.actor(2)
-    actor.alloc(1536 * M)
-    rows = [re.split(r"\s\s+", line.strip()) for line in lab.tool().stdout.splitlines()]
-    assert ["2", lab.sim.name(2), "1.5 GiB", "24.0 GiB", "0%"] in rows
-    assert [USER, "1.5 GiB", "1.5 GiB", "max", "0", "user_mem_per_gpu 12.5%"] in rows
-    assert ["process_mem 3.0 GiB"] in rows
-    assert [str(actor.pid), USER, "2", "-", "1.5 GiB", "1.5 GiB", "actor"] in rows
+    actor.alloc(7 * G)
+    text = lab.tool().stdout
+    rows = [re.split(r"\s\s+", line.strip()) for line in text.splitlines()]
+    assert ["2", lab.sim.name(2), "###.......", "7.0 GiB", "24.0 GiB", "#########.", "98%"] in rows
+    assert [USER, "7.0 GiB", "50%/GPU", "7.0 GiB", "2", "0"] in rows
+    assert [str(actor.pid), USER, "2", "7.0 GiB", "7.0 GiB", "actor"] in rows
+    assert f"you: {USER} holds 7.0 GiB; allowed GPUs 0-2; user_mem_per_gpu 50%;" in text
+    assert "\033" not in text + "".join(screen(lab, env={"NO_COLOR": 1}))
+    assert "\033[1m" in "".join(screen(lab))
+
+
+def test_a_full_server_fits_the_screen(server):
+    server.sim = Simulator(server.dir / "gpus", gpus=[141 * G] * 8)
+    with (server.etc / "passwd").open("a") as passwd:
+        passwd.write("maximiliane.mustermann@cs.example.org:x:62000:62000::/:/bin/sh\n")
+    server.write_policy("[default]\nuser_mem = 100G\nmode = watch\n")
+    server.start_daemon()
+    for i, uid in enumerate([None, 62000, 62000, ALICE]):
+        actor = server.actor(None, uid=uid)
+        actor.ok("name", *b"pt_data_worker0")
+        for gpu in range(i % 2, 8, 1 + i % 2):
+            actor.ok("use", gpu)
+            actor.alloc((1 + 9 * i) * G)
+
+    lines = screen(server, env={"NO_COLOR": 1, "LC_ALL": "C.UTF-8"})
+    assert max(map(len, lines + server.tool().stdout.splitlines())) <= 80
+    assert lines[-1].startswith("and 4 more, with 40.0 GiB;") and "█" in lines[5]
+    assert [line.split()[1] for line in lines[-21:-12]] == ["root"] * 8 + ["alice"]
+    assert len(screen(server, "--all")) == len(lines) + 3
 
 
 def test_narrowing(lab):
@@ -107,7 +153,8 @@ def test_a_daemon_with_another_policy_is_pointed_out(lab):
 
 
 def test_help_version_and_wrong_usage(lab):
-    for verb in ([], ["status"], ["run"], ["check"], ["reload"]):
+    verbs = re.findall(r"^  (\w+)  ", lab.tool("--help").stdout, re.M)
+    for verb in ([], *([name] for name in verbs)):
         text = lab.tool(*verb, "--help").stdout
         assert re.match(r"Usage: gpuquota.*\nExamples?:\n", text, re.S)
         assert max(map(len, text.splitlines())) <= 80

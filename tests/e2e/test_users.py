@@ -7,9 +7,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from lab import ONE_GIB, G, M, eventually
-
-ALICE, BOB, CAROL, NAMELESS = 61001, 61002, 61003, 61999
+from lab import ALICE, BOB, CAROL, NAMELESS, ONE_GIB, G, M, eventually
 
 
 @pytest.mark.sanitized
@@ -100,20 +98,6 @@ def test_a_planted_socket_folder_is_not_trusted(server):
     finally:
         folder.rmdir()
     assert "is not a private folder of yours" in result.stderr
-
-
-@pytest.fixture
-def system(server):
-    """The server with a system policy, and the shim in its /etc/ld.so.preload."""
-    (server.etc / "gpuquota").mkdir()
-    (server.etc / "gpuquota").chmod(0o755)
-    server.policy = server.etc / "gpuquota/policy.ini"
-    server.write_policy(ONE_GIB)
-    (server.etc / "ld.so.preload").write_text(f"{server.shim}\n")
-    (server.etc / "ld.so.preload").chmod(0o644)
-    server.socket = server.run_dir / "gpuquota/socket"
-    del server.env["GPUQUOTA_POLICY"], server.env["GPUQUOTA_SOCKET"]
-    return server
 
 
 def test_the_system_daemon_governs_whatever_the_environment(system):

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Reading a policy, and which of its lines bind whom. */
+/* Reading a policy. */
 #include "core/ini.h"
-#include "core/quota.h"
+
 #include "tests/unit/unit.h"
 
 static const char clean[] =
@@ -62,6 +62,19 @@ static void test_untidy_files_read_as_clean_ones(void **state)
 }
 
 /* inih would take the tail of the comment for a setting, and cut the value and the name. */
+static void test_lists_dates_and_grants_have_a_normal_form(void **state)
+{
+	static const char form[] = "[user a]\nallowed_gpus = 0-2\nmode = watch\naliases = b c,7\n\n"
+				   "[grant @7]\nuntil = 2027-01-05 08:00\nreason = a; b\n";
+
+	assert_reads_as(form, form);
+	assert_reads_as(
+		"[ GRANT @007 ]\nuntil: '2027-1-5T8:00:00' ; x\nreason = \"a; b\"\n"
+		"[user a]\nMode=WATCH\nallowed_gpus = \"2, 1 ,0\"\naliases = 'b c', '07', # y",
+		form);
+	assert_reads_as("[user a]\naliases = \"b, c\"", "[user a]\naliases = b,c\n");
+}
+
 static void test_long_lines_and_names_stay_whole(void **state)
 {
 	static char text[4 * GQ_INI_LINE_MAX], expected[sizeof(text)];
@@ -105,8 +118,16 @@ static void test_errors_name_file_line_and_cause(void **state)
 		  "'group_mem' cannot stand in [user], only in [group]" },
 		{ "[global]\nuser_mem = 1G", "'user_mem' cannot stand in [global]" },
 		{ "[global]\non_daemon_down = allow", "'allow' is not local or deny" },
-		{ "[global]\npoll = 99ms", "poll must be 100ms or more" },
+		{ "[global]\npoll = 99ms", "poll: it must be 100ms or more" },
 		{ "[global]\ncontact =", "contact is empty" },
+		{ "[grant bob]\nuser_mem = 1G", "p.ini:1: [grant bob] needs an end" },
+		{ "[grant bob]\ngroup_mem = 1G", "cannot stand in a user's [grant]" },
+		{ "[grant @]", "[grant] needs a name" },
+		{ "[grant bob]\nuntil = 15/01/2027", "until: '15/01/2027' is not a date" },
+		{ "[default]\nuser_gpu_count = 1,5", "'1,5' is not a whole number" },
+		{ "[user a]\naliases = b,,c", "'' cannot be the name" },
+		{ "[user a]\naliases = a", "'a' is an alias of a" },
+		{ "[user b]\n[user a]\naliases = b", "p.ini:1: 'b' is an alias of a (line 3)" },
 		{ "[user]", "[user] needs a name" },
 		{ "[user alice, bob]", "cannot be the name or id of one user" },
 		{ "[user 4294967296]", "cannot be the name or id of one user" },
@@ -149,54 +170,8 @@ static void test_damaged_files_fail_or_print_a_fixed_point(void **state)
 	assert_true(accepted > 500);
 }
 
-static struct gq_principal phd_and_staff[] = { { 50, (char *)"phd" }, { 60, (char *)"staff" } };
-
-static struct gq_quota quota_of(const char *text, enum gq_scope scope, size_t groups)
-{
-	struct gq_identity alice = { { 1000, (char *)"alice" }, phd_and_staff, groups };
-	struct gq_policy *policy = policy_of(text);
-	struct gq_quota quota = gq_quota_of_user(policy, &alice, scope);
-
-	gq_policy_put(policy);
-	return quota;
-}
-
-static void test_user_then_best_group_then_default(void **state)
-{
-	static const char text[] = "[user alice]\nprocess_mem = 1G\n"
-				   "[group phd]\nuser_mem = 2G\nprocess_mem = 9G\n"
-				   "[group 60]\nuser_mem = 3G\n"
-				   "[default]\nuser_mem = 8G\nuser_mem_per_gpu = 4G\n"
-				   "[user Alice]\nuser_mem = max\n";
-
-	assert_int_equal(quota_of(text, GQ_SCOPE_USER, 0).total.max, 8 * GQ_GIB);
-	assert_int_equal(quota_of(text, GQ_SCOPE_USER, 1).total.max, 2 * GQ_GIB);
-	assert_int_equal(quota_of(text, GQ_SCOPE_USER, 2).total.max, 3 * GQ_GIB);
-	assert_int_equal(quota_of(text, GQ_SCOPE_USER, 2).total.line, 7);
-	assert_int_equal(quota_of(text, GQ_SCOPE_USER, 2).per_gpu.max, 4 * GQ_GIB);
-	assert_int_equal(quota_of(text, GQ_SCOPE_PROCESS, 2).total.max, GQ_GIB);
-	assert_int_equal(quota_of(text, GQ_SCOPE_PROCESS, 2).per_gpu.max, GQ_UNLIMITED);
-	assert_int_equal(
-		quota_of("[user 1000]\nuser_mem=0\n[group phd]\nuser_mem=max", GQ_SCOPE_USER, 2)
-			.total.max,
-		0);
-}
-
-static void test_the_more_generous_of_share_and_size_depends_on_the_card(void **state)
-{
-	struct gq_quota quota = quota_of("[group phd]\nuser_mem_per_gpu = 50%\n"
-					 "[group staff]\nuser_mem_per_gpu = 20G\n",
-					 GQ_SCOPE_USER, 2);
-
-	assert_int_equal(gq_quota_on_gpu(&quota, 24 * GQ_GIB).max, 20 * GQ_GIB);
-	assert_int_equal(gq_quota_on_gpu(&quota, 24 * GQ_GIB).line, 4);
-	assert_int_equal(gq_quota_on_gpu(&quota, 80 * GQ_GIB).max, 40 * GQ_GIB);
-	assert_int_equal(gq_quota_on_gpu(&quota, 80 * GQ_GIB).line, 2);
-}
-
 UNIT_MAIN(cmocka_unit_test(test_untidy_files_read_as_clean_ones),
+	  cmocka_unit_test(test_lists_dates_and_grants_have_a_normal_form),
 	  cmocka_unit_test(test_long_lines_and_names_stay_whole),
 	  cmocka_unit_test(test_errors_name_file_line_and_cause),
-	  cmocka_unit_test(test_damaged_files_fail_or_print_a_fixed_point),
-	  cmocka_unit_test(test_user_then_best_group_then_default),
-	  cmocka_unit_test(test_the_more_generous_of_share_and_size_depends_on_the_card))
+	  cmocka_unit_test(test_damaged_files_fail_or_print_a_fixed_point))

@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# Bash completion for gpuquota. It works with or without the bash-completion package.
+
+# Offers those of the words that start with $cur. Names may have spaces or '$', so no compgen -W.
+_gpuquota_offer() {
+	local word
+	for word; do
+		[[ $word == "$cur"* ]] || continue
+		# The word being completed starts after the last of the shell's break characters.
+		COMPREPLY+=("$(printf %q "${word#"$typed"}")")
+	done
+	if [[ ${#COMPREPLY[@]} == 1 && ${COMPREPLY[0]} == *= ]]; then
+		compopt -o nospace 2>/dev/null
+	fi
+}
+
+_gpuquota_who() {
+	local -a names
+	if [[ $cur == @* ]]; then
+		mapfile -t names < <(compgen -g -P @ -- "${cur#@}")
+	else
+		mapfile -t names < <(compgen -u -- "$cur")
+	fi
+	_gpuquota_offer "${names[@]}" "$@"
+}
+
+# VERB WHO SUFFIX
+_gpuquota_keys() {
+	local -a keys=(process_mem process_mem_per_gpu user_mem user_mem_per_gpu allowed_gpus
+		user_gpu_count unified_memory mode)
+	case $1:$2 in
+	*:global) keys=(contact enforce on_daemon_down poll) ;;
+	*:@*) keys+=(group_mem group_mem_per_gpu) ;;
+	*:default | grant:*) ;;
+	*) keys+=(aliases) ;;
+	esac
+	case $cur in
+	mode=*) _gpuquota_offer mode={enforce,watch,off} ;;
+	enforce=*) _gpuquota_offer enforce={yes,no} ;;
+	unified_memory=*) _gpuquota_offer unified_memory={charge,ignore,deny} ;;
+	on_daemon_down=*) _gpuquota_offer on_daemon_down={local,deny} ;;
+	*) _gpuquota_offer "${keys[@]/%/$3}" ;;
+	esac
+}
+
+_gpuquota_options() {
+	case $1 in
+	status) _gpuquota_offer --user --gpu --all --json ;;
+	run) _gpuquota_offer --mem --quiet ;;
+	show) _gpuquota_offer --all --json ;;
+	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;
+	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --json ;;
+	esac
+	_gpuquota_offer --help
+}
+
+_gpuquota_arguments() {
+	local verb=$1 who=$2
+	case $verb:$who in
+	set: | unset:) _gpuquota_who default global ;;
+	show: | pin: | unpin:) _gpuquota_who default ;;
+	grant: | revoke:) _gpuquota_who ;;
+	set:* | grant:*) _gpuquota_keys "$verb" "$who" '=' ;;
+	unset:*) _gpuquota_keys "$verb" "$who" '' ;;
+	pin:*) _gpuquota_offer all none ;;
+	run:) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
+	run:* | check:) compopt -o default 2>/dev/null ;;
+	esac
+}
+
+_gpuquota() {
+	local line=${COMP_LINE:0:COMP_POINT} cur typed word value_of='' verb='' who=''
+	local -a words
+	COMPREPLY=()
+
+	# COMP_WORDS is split at '=' and '@' too.
+	cur=${line##*[[:space:]]}
+	typed=${cur%"${cur##*=}"}
+	read -ra words <<<"${line%"$cur"}"
+	for word in "${words[@]:1}"; do
+		if [[ $value_of ]]; then
+			value_of=
+		elif [[ $word =~ ^(--(user|gpu|mem|for|until|reason)|-[ugm])$ ]]; then
+			value_of=$word
+			verb=${verb:-status}
+		elif [[ $word == -* ]]; then
+			verb=${verb:-status}
+		elif [[ ! $verb ]]; then
+			verb=$word
+		else
+			who=${who:-$word}
+		fi
+	done
+
+	if [[ $value_of == --user || $value_of == -u ]]; then
+		_gpuquota_who
+	elif [[ $value_of ]]; then
+		return 0
+	elif [[ $cur == -* && ($verb != run || ! $who) ]]; then
+		_gpuquota_options "${verb:-status}"
+	elif [[ ! $verb || $verb == help ]]; then
+		_gpuquota_offer status run show env set unset grant revoke pin unpin check reload help
+	else
+		_gpuquota_arguments "$verb" "$who"
+	fi
+}
+
+complete -F _gpuquota gpuquota

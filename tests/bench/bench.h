@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include <stdlib.h>
+#include <time.h>
+
+#define BENCH_RUNS 11
+
+static inline double bench_now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+
+static inline int bench_compare(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+
+	return (a > b) - (a < b);
+}
+
+static inline double bench_median_ms(void (*run)(void *arg), void *arg)
+{
+	double times[BENCH_RUNS];
+
+	for (int i = 0; i < BENCH_RUNS; i++) {
+		times[i] = -bench_now_ms();
+		run(arg);
+		times[i] += bench_now_ms();
+	}
+	qsort(times, BENCH_RUNS, sizeof(times[0]), bench_compare);
+	return times[BENCH_RUNS / 2];
+}
