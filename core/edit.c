@@ -84,7 +84,8 @@ static void block_end(struct plan *plan)
 {
 	if (plan->header && !plan->kept && (plan->dropped || plan->edit->clear) &&
 	    !gq_edit_sets_any(plan->edit))
-		plan->fates[plan->header] = plan->edit->clear ? DROP : DROP_IF_BARE;
+		plan->fates[plan->header] =
+			plan->edit->clear && *plan->edit->header.name ? DROP : DROP_IF_BARE;
 	plan->header = 0;
 	plan->kept = plan->dropped = false;
 }

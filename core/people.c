@@ -30,13 +30,15 @@ static void uid_add(struct search *search, uint32_t uid)
 	people->logins[people->count++] = (struct gq_login){ .uid = uid };
 }
 
-static void name_add(void *search, const char *name)
+static void name_add(void *arg, const char *name)
 {
+	struct search *search = arg;
 	struct gq_principal who;
 
 	if (gq_principal_lookup(name, false, &who))
-		return;
-	uid_add(search, who.id);
+		search->people->partial = true;
+	else
+		uid_add(search, who.id);
 	free(who.name);
 }
 
@@ -49,6 +51,8 @@ static void section_add(struct search *search, const struct gq_section *section)
 	else if (!gq_members_lookup(section->name, &search->gids[search->gid_count], name_add,
 				    search))
 		search->gid_count++;
+	else
+		search->people->partial = true;
 	if (aliases)
 		gq_for_each_name(alias, aliases->names)
 			name_add(search, alias);
@@ -114,6 +118,27 @@ bool gq_people_have(const struct gq_people *people, uint32_t uid)
 
 	return people->count &&
 	       bsearch(&wanted, people->logins, people->count, sizeof(wanted), login_compare);
+}
+
+void gq_people_inherit(struct gq_people *people, struct gq_people *old)
+{
+	const size_t found = people->count;
+	struct search search = { people, .ret = 0 };
+
+	for (size_t i = 0; i < old->count; i++) {
+		struct gq_login *login = &old->logins[i];
+
+		if (gq_people_have(&(struct gq_people){ people->logins, .count = found },
+				   login->uid))
+			continue;
+		uid_add(&search, login->uid);
+		if (search.ret)
+			break;
+		people->logins[people->count - 1] = *login;
+		login->identity = (struct gq_identity){ 0 };
+	}
+	if (people->count)
+		qsort(people->logins, people->count, sizeof(*people->logins), login_compare);
 }
 
 void gq_people_release(struct gq_people *people)

@@ -10,6 +10,7 @@ struct gq_people {
 		struct gq_identity identity; /* another uid's, if this one is an alias */
 	} * logins;                          /* by uid, each once */
 	size_t count, room;
+	bool partial; /* some name could not be looked up */
 };
 
 /**
@@ -20,5 +21,8 @@ struct gq_people {
  */
 int gq_people_find(const struct gq_policy *policy, bool (*wanted)(const struct gq_section *section),
 		   struct gq_people *people);
+
+/* Moves those of @old who are missing into @people. */
+void gq_people_inherit(struct gq_people *people, struct gq_people *old);
 bool gq_people_have(const struct gq_people *people, uint32_t uid);
 void gq_people_release(struct gq_people *people);

@@ -3,7 +3,7 @@
 #include "core/policy.h"
 
 #include <errno.h>
-#include <search.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,9 +11,17 @@
 #include "core/ini.h"
 #include "core/keys.h"
 
-struct alias {
+/* A kind for the entries of aliases, which lead to their person's section. */
+#define ALIAS GQ_SECTION_KINDS
+
+/* No file has more names than one in so many bytes, unless they are very short. */
+#define BYTES_PER_BUCKET 16
+
+struct gq_policy_entry {
+	struct gq_policy_entry *next;
+	struct gq_section *section;
 	const char *name;
-	const struct gq_section *owner;
+	int kind;
 };
 
 struct parser {
@@ -24,32 +32,42 @@ struct parser {
 
 static int section_compare(const void *left, const void *right)
 {
-	const struct gq_section *a = left, *b = right;
+	const struct gq_section *a = *(void *const *)left, *b = *(void *const *)right;
 
 	return (int)a->kind - (int)b->kind ?: strcmp(a->name, b->name);
 }
 
-static int section_compare_indirect(const void *left, const void *right)
+static void section_free(struct gq_section *section)
 {
-	return section_compare(*(void *const *)left, *(void *const *)right);
-}
-
-static void section_free(void *arg)
-{
-	struct gq_section *section = arg;
-
 	for (int key = 0; key < GQ_KEYS; key++)
 		gq_setting_release(key, &section->settings[key]);
 	free(section);
 }
 
-static struct gq_section *section_find(const struct gq_policy *policy, enum gq_section_kind kind,
-				       const char *name)
+static struct gq_policy_entry **bucket_of(const struct gq_policy *policy, const char *name)
 {
-	struct gq_section wanted = { .kind = kind, .name = (char *)name };
-	struct gq_section **found = tfind(&wanted, &policy->index, section_compare);
+	return &policy->buckets[gq_hash_add(GQ_HASH_START, name) % policy->bucket_count];
+}
 
-	return found ? *found : NULL;
+static struct gq_section *section_find(const struct gq_policy *policy, int kind, const char *name)
+{
+	const struct gq_policy_entry *entry = policy ? *bucket_of(policy, name) : NULL;
+
+	while (entry && (entry->kind != kind || strcmp(entry->name, name) != 0))
+		entry = entry->next;
+	return entry ? entry->section : NULL;
+}
+
+static bool entry_add(struct gq_policy *policy, int kind, const char *name,
+		      struct gq_section *section)
+{
+	struct gq_policy_entry *entry = malloc(sizeof(*entry)), **bucket = bucket_of(policy, name);
+
+	if (!entry)
+		return false;
+	*entry = (struct gq_policy_entry){ *bucket, section, name, kind };
+	*bucket = entry;
+	return true;
 }
 
 static struct gq_section *section_add(struct parser *parser, enum gq_section_kind kind,
@@ -73,7 +91,7 @@ static struct gq_section *section_add(struct parser *parser, enum gq_section_kin
 	section->kind = kind;
 	section->line = line;
 	section->name = memcpy(section + 1, name, name_size);
-	if (!tsearch(section, &policy->index, section_compare)) {
+	if (!entry_add(policy, kind, section->name, section)) {
 		free(section);
 		return NULL;
 	}
@@ -93,34 +111,20 @@ static int parser_section(void *arg, char *text, unsigned int line, struct gq_er
 	return parser->section ? 0 : gq_fail(error, -ENOMEM, "out of memory");
 }
 
-static int alias_compare(const void *left, const void *right)
-{
-	return strcmp(((const struct alias *)left)->name, ((const struct alias *)right)->name);
-}
-
 const struct gq_section *gq_policy_alias_owner(const struct gq_policy *policy, const char *name)
 {
-	struct alias wanted = { .name = name };
-	struct alias **found = policy ? tfind(&wanted, &policy->aliases, alias_compare) : NULL;
-
-	return found ? (*found)->owner : NULL;
+	return section_find(policy, ALIAS, name);
 }
 
-static int alias_add(struct gq_policy *policy, const struct gq_section *owner, const char *name,
+static int alias_add(struct gq_policy *policy, struct gq_section *owner, const char *name,
 		     struct gq_error *error)
 {
 	const struct gq_section *other = gq_policy_alias_owner(policy, name);
-	struct alias *alias;
 
 	if (other)
 		return gq_fail(error, -EINVAL, "'%s' is an alias of %s already", name, other->name);
-	alias = malloc(sizeof(*alias));
-	if (alias)
-		*alias = (struct alias){ name, owner };
-	if (alias && tsearch(alias, &policy->aliases, alias_compare))
-		return 0;
-	free(alias);
-	return gq_fail(error, -ENOMEM, "out of memory");
+	policy->has_aliases = true;
+	return entry_add(policy, ALIAS, name, owner) ? 0 : gq_fail(error, -ENOMEM, "out of memory");
 }
 
 /* For what shows only once the whole file has been read. */
@@ -173,16 +177,27 @@ static int parser_setting(void *arg, const char *word, char *value, unsigned int
 	return ret;
 }
 
+static struct gq_policy *policy_new(size_t len)
+{
+	size_t buckets = len / BYTES_PER_BUCKET | 1;
+	struct gq_policy *policy = calloc(1, sizeof(*policy) + buckets * sizeof(void *));
+
+	if (policy)
+		*policy = (struct gq_policy){ .refs = 1,
+					      .buckets = (void *)(policy + 1),
+					      .bucket_count = buckets };
+	return policy;
+}
+
 int gq_policy_parse(const char *name, const char *data, size_t len, struct gq_policy **policy,
 		    struct gq_error *error)
 {
 	static const struct gq_ini_ops ops = { parser_section, parser_setting };
-	struct parser parser = { .policy = calloc(1, sizeof(**policy)) };
+	struct parser parser = { .policy = policy_new(len) };
 	int ret;
 
 	if (!parser.policy)
 		return gq_fail_errno(error, "%s", name);
-	parser.policy->refs = 1;
 	ret = gq_ini_parse(name, data, len, &ops, &parser, error);
 	for (size_t i = 0; !ret && i < parser.policy->count; i++) {
 		const struct gq_section *section = parser.policy->sections[i];
@@ -196,9 +211,6 @@ int gq_policy_parse(const char *name, const char *data, size_t len, struct gq_po
 		return ret;
 	}
 
-	if (parser.policy->count)
-		qsort(parser.policy->sections, parser.policy->count, sizeof(void *),
-		      section_compare_indirect);
 	*policy = parser.policy;
 	return 0;
 }
@@ -226,8 +238,15 @@ void gq_policy_put(struct gq_policy *policy)
 {
 	if (!policy || --policy->refs)
 		return;
-	tdestroy(policy->aliases, free);
-	tdestroy(policy->index, section_free);
+	for (size_t i = 0; i < policy->bucket_count; i++) {
+		for (struct gq_policy_entry *entry = policy->buckets[i], *next; entry;
+		     entry = next) {
+			next = entry->next;
+			free(entry);
+		}
+	}
+	for (size_t i = 0; i < policy->count; i++)
+		section_free(policy->sections[i]);
 	free(policy->sections);
 	free(policy);
 }
@@ -244,8 +263,10 @@ static void setting_print(enum gq_key key, const struct gq_setting *setting, FIL
 	fprintf(out, "%s = %s%s%s\n", gq_key_name(key), quote, value, quote);
 }
 
-void gq_policy_print(const struct gq_policy *policy, FILE *out)
+void gq_policy_print(struct gq_policy *policy, FILE *out)
 {
+	if (policy->count)
+		qsort(policy->sections, policy->count, sizeof(void *), section_compare);
 	for (size_t i = 0; i < policy->count; i++) {
 		const struct gq_section *section = policy->sections[i];
 
@@ -260,7 +281,7 @@ void gq_policy_print(const struct gq_policy *policy, FILE *out)
 const struct gq_section *gq_policy_section(const struct gq_policy *policy,
 					   enum gq_section_kind kind, const char *name)
 {
-	return policy ? section_find(policy, kind, name) : NULL;
+	return section_find(policy, kind, name);
 }
 
 const struct gq_setting *gq_section_setting(const struct gq_section *section, enum gq_key key)

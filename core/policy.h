@@ -94,11 +94,13 @@ struct gq_section {
 };
 
 struct gq_policy {
-	struct gq_section **sections; /* by kind, then by name */
+	struct gq_section **sections; /* in the order of the file, until it is printed */
 	size_t count;
-	void *index;       /* a tsearch() tree of the same */
-	void *aliases;     /* another, or NULL if there are none */
+	bool has_aliases;
 	unsigned int refs; /* for one thread only */
+
+	struct gq_policy_entry **buckets; /* the names of sections and of aliases */
+	size_t bucket_count;
 };
 
 /**
@@ -118,8 +120,8 @@ int gq_policy_load(const char *path, struct gq_policy **policy, struct gq_error 
 struct gq_policy *gq_policy_get(struct gq_policy *policy);
 void gq_policy_put(struct gq_policy *policy);
 
-/* Prints the normal form, which parses to the same policy. */
-void gq_policy_print(const struct gq_policy *policy, FILE *out);
+/* Prints the normal form, which parses to the same policy. It sorts the sections. */
+void gq_policy_print(struct gq_policy *policy, FILE *out);
 
 /* A NULL policy is an empty one. These return NULL for what the policy does not have. */
 const struct gq_section *gq_policy_section(const struct gq_policy *policy,

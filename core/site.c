@@ -38,16 +38,6 @@ uint64_t gq_job_cap(void)
 	return cap && !gq_size_parse(cap, &size, &ignored) ? size.bytes : GQ_UNLIMITED;
 }
 
-/* FNV-1a. Running jobs and stored files depend on these names, so it can never change. */
-#define HASH_START UINT64_C(0xcbf29ce484222325)
-
-static uint64_t hash_add(uint64_t hash, const char *text)
-{
-	for (; *text; text++)
-		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-	return hash;
-}
-
 int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error)
 {
 	char *head = strdup(path);
@@ -116,11 +106,12 @@ static uint64_t policy_key(const char *policy)
 	char *folder = strndup(policy, name - policy), *resolved = malloc(PATH_MAX);
 	struct gq_error ignored;
 	bool found = *policy && folder && resolved && !gq_path_resolve(folder, resolved, &ignored);
-	uint64_t key = found ? hash_add(hash_add(HASH_START, resolved), "/") : HASH_START;
+	uint64_t key =
+		found ? gq_hash_add(gq_hash_add(GQ_HASH_START, resolved), "/") : GQ_HASH_START;
 
 	free(resolved);
 	free(folder);
-	return hash_add(key, found ? name : policy);
+	return gq_hash_add(key, found ? name : policy);
 }
 
 int gq_site_init(struct gq_site *site, const char *policy, const char *socket,

@@ -35,6 +35,16 @@ void gq_text_copy(char *dst, const char *src, size_t size);
 /* The number of single-letter edits between two short words, ignoring case. */
 unsigned int gq_text_distance(const char *a, const char *b);
 
+/* FNV-1a. The names of sockets and of stored files depend on it, so it can never change. */
+#define GQ_HASH_START UINT64_C(0xcbf29ce484222325)
+
+static inline uint64_t gq_hash_add(uint64_t hash, const char *text)
+{
+	for (; *text; text++)
+		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
 /* Fills @error and returns @ret. */
 int gq_fail(struct gq_error *error, int ret, const char *fmt, ...) PRINTF(3, 4);
 

@@ -30,10 +30,11 @@ verb takes *--help*.
 
 *status*
 	Shows warnings, the caller's own limits, and then GPUs, users, pooled groups,
-	jobs and processes. A terminal gets 20 processes, the caller's and the
-	largest, unless *--all*, *--user* or *--gpu* is given. *--user* takes a name
-	or a uid. *--gpu* takes nvidia-smi's index or a UUID, and leaves the totals
-	of users, groups and jobs as they are.
+	jobs and processes. The caller's rows come first, then those over a limit,
+	then the largest. Long lists are cut to fit a terminal, unless *--all*,
+	*--user* or *--gpu* is given. *--user* takes a name or a uid. *--gpu* takes
+	nvidia-smi's index or a UUID, and leaves the totals of users, groups and jobs
+	as they are.
 
 	_over_ means that a limit is passed, as after lowering one. An _untracked_
 	process does not run under the shim, and is known from NVML alone. Refusals
@@ -80,7 +81,8 @@ _WHO_ is a user, a @group, *default* or *global*. Names and ids are alike.
 *grant*, *revoke*
 	Set keys in the *[grant]* of a user or a @group, or remove it. A grant that
 	is running keeps its other keys, and gets the new end. *grant* prints all
-	limits that then bind.
+	limits that then bind. A group's grant also overrides its members' own
+	sections, even where those allow more.
 
 All six return once the change holds for running jobs, and signal nobody. With
 *--dry-run* they change nothing and list who would be over a limit. If the
@@ -90,7 +92,8 @@ Whoever may write the file may change it. An edit takes a *flock*(2), is checked
 and replaces the file atomically. It keeps the owner, the mode, access lists, the
 order and all comments but those behind a line that it removes. For a user who
 cannot give a new file that owner, or cannot write the folder, the text is
-written in place instead, with one call, after room has been taken for it.
+written in place instead, with one call, after room has been taken for it. Root
+and the file's owner also wait for a program that is still writing it.
 
 Each change is logged with its maker: by the system daemon, or else to syslog.
 For a personal daemon it goes to _changes.log_ in the state folder.
@@ -137,8 +140,10 @@ index. Fields and values may be added, but are never removed or changed.
                 "refusals", "would_refuse", "would_refuse_last", "gpus": [],
                 "allowed_gpus", "gpu_count", "grant_until", "limits": [],
                 "flags": []}],
- "groups":    [{"name", "gid", "current", "max", "refusals", "limits"}],
- "jobs":      [{"id", "user", "current", "peak", "max", "refusals"}],
+ "groups":    [{"name", "gid", "current", "max", "refusals", "would_refuse",
+                "limits"}],
+ "jobs":      [{"id", "user", "current", "peak", "max", "refusals",
+                "would_refuse"}],
  "processes": [{"pid", "user", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
                 "flags": []}]}

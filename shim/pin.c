@@ -67,17 +67,36 @@ static bool pin_read(char list[GQ_MASK_TEXT_SIZE])
 	return !list[strspn(list, "0123456789,")];
 }
 
-/* With no @list, takes an earlier pin away. The old array stays whole: the auxv lies behind it. */
-static void environment_replace(const char *list)
+static size_t entries_count(char **entries)
+{
+	size_t count = 0;
+
+	while (entries && entries[count])
+		count++;
+	return count;
+}
+
+/* The number of words in the auxiliary vector, which some programs look for behind their envp. */
+static size_t auxv_words(char **auxv)
+{
+	size_t words = 0;
+
+	while (auxv[words])
+		words += 2;
+	return words;
+}
+
+/* With no @list, takes an earlier pin away. @original is the array that the kernel made. */
+static void environment_replace(const char *list, char **original)
 {
 	static char visible[sizeof(VISIBLE) + GQ_MASK_TEXT_SIZE], order[] = ORDER GQ_ORDER;
 	static char pinned[sizeof(PINNED) + GQ_MASK_TEXT_SIZE];
 	static char **ours; /* reachable, for leak checkers, after the program has replaced it */
-	size_t count = 0;
+	char **auxv = original + entries_count(original) + 1;
+	size_t count, words = auxv_words(auxv);
 
-	while (environ && environ[count])
-		count++;
-	ours = calloc(count + 4, sizeof(*ours));
+	/* Three new entries and a NULL; the vector and its last pair. */
+	ours = calloc(entries_count(environ) + 4 + words + 2, sizeof(*ours));
 	if (!ours)
 		return;
 
@@ -91,12 +110,13 @@ static void environment_replace(const char *list)
 		stpcpy(stpcpy(pinned, PINNED), list);
 		ours[count++] = visible;
 		ours[count++] = pinned;
-		ours[count] = order;
+		ours[count++] = order;
 	}
+	memcpy(ours + count + 1, auxv, words * sizeof(*ours));
 	environ = ours;
 }
 
-static void pin_apply(void)
+static void pin_apply(char **original)
 {
 	const char *visible = variable_find(VISIBLE);
 	const char *earlier = visible ? variable_find(PINNED) : NULL;
@@ -110,14 +130,14 @@ static void pin_apply(void)
 		return;
 	/* If not, the files are left over, or a personal daemon's tool has set the variable. */
 	if (gq_system_is_installed())
-		environment_replace(pinned ? list : NULL);
+		environment_replace(pinned ? list : NULL, original);
 }
 
-static __attribute__((constructor)) void pin_at_start(void)
+static __attribute__((constructor)) void pin_at_start(int argc, char **argv)
 {
 	int saved_errno = errno;
 
 	if (!getauxval(AT_SECURE))
-		pin_apply();
+		pin_apply(argv + argc + 1);
 	errno = saved_errno;
 }

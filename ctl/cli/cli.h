@@ -73,6 +73,9 @@ static inline json_int_t field_number(const json_t *object, const char *key)
 /* Of a list of indices. */
 gq_gpu_mask field_mask(const json_t *object, const char *key);
 
+/* Words for a gq_principal_lookup() that gave @ret, which is returned. */
+int lookup_fail(const char *name, bool group, int ret, struct gq_error *error);
+
 /* The clean name, or else the id. */
 json_t *principal_json(const struct gq_principal *who);
 

@@ -23,10 +23,12 @@ struct commit {
 
 	struct gq_principal who; /* if the section has a name, and that is known */
 	bool who_known;
+	int who_ret;
 	char id[16];
 
 	struct gq_policy *policy; /* with the edit */
 	bool differs;
+	struct gq_date old_end; /* of a grant that was running */
 };
 
 /* Settles which file is meant, and learns the GPUs. The system's daemon need not run yet. */
@@ -53,9 +55,11 @@ static void who_look_up(struct commit *commit)
 {
 	const struct gq_header *header = &commit->change->edit.header;
 
-	commit->who_known =
-		*header->name &&
-		!gq_principal_lookup(header->name, gq_kind_is_group(header->kind), &commit->who);
+	if (!*header->name)
+		return;
+	commit->who_ret =
+		gq_principal_lookup(header->name, gq_kind_is_group(header->kind), &commit->who);
+	commit->who_known = !commit->who_ret;
 	gq_format(commit->id, sizeof(commit->id), "%u", commit->who.id);
 }
 
@@ -67,22 +71,44 @@ static const char *other_spelling(const struct commit *commit, const char *name)
 	return gq_name_is_id(name) ? commit->who.name : commit->id;
 }
 
-/* Fits the edit to the policy as it is. One that does not parse may yet be mended by the edit. */
-static void edit_fit(const struct commit *commit, const struct gq_file *file, struct gq_edit *edit)
+/*
+ * Fits the edit to the policy as it is. One that does not parse may yet be mended by the edit, so
+ * that only goes in @fault.
+ */
+static void edit_fit(struct commit *commit, const struct gq_file *file, struct gq_edit *edit,
+		     struct gq_error *fault)
 {
 	const char *other = other_spelling(commit, edit->header.name);
 	const struct gq_section *section;
 	struct gq_policy *policy;
-	struct gq_error ignored;
 
-	if (gq_policy_parse("", file->data, file->len, &policy, &ignored))
+	if (gq_policy_parse(commit->site.policy, file->data, file->len, &policy, fault))
 		return;
 	section = gq_policy_section(policy, edit->header.kind, edit->header.name);
 	if (!section && other && (section = gq_policy_section(policy, edit->header.kind, other)))
 		edit->header.name = other;
 	/* A new end must not bring the keys of a grant that has run out back to life. */
-	edit->clear |= section && !gq_section_holds(section, time(NULL));
+	if (section && !gq_section_holds(section, time(NULL)))
+		edit->clear = true;
+	else if (gq_section_setting(section, GQ_KEY_UNTIL))
+		commit->old_end = *section->settings[GQ_KEY_UNTIL].date;
 	gq_policy_put(policy);
+}
+
+/* What is removed goes from the sections under both the name and the id. */
+static int text_make(const struct commit *commit, struct gq_edit edit, const struct gq_file *before,
+		     struct gq_file *after, struct gq_error *error)
+{
+	struct gq_file half;
+	int ret = gq_edit_apply(&edit, commit->site.policy, before, after, error);
+
+	edit.header.name = other_spelling(commit, edit.header.name);
+	if (ret || !edit.header.name || gq_edit_sets_any(&edit))
+		return ret;
+	half = *after;
+	ret = gq_edit_apply(&edit, commit->site.policy, &half, after, error);
+	free(half.data);
+	return ret;
 }
 
 static void fault_report(void *arg, const char *text)
@@ -101,12 +127,11 @@ static int edit_audit(const struct commit *commit, const struct gq_edit *edit,
 		gq_policy_section(commit->policy, header->kind, header->name);
 	const char *other = other_spelling(commit, header->name);
 
-	if (!gq_edit_sets_any(edit)) {
-		if (commit->differs || commit->who_known || !*header->name)
-			return 0;
-		return gq_fail(error, -ENOENT, "unknown %s '%s'",
-			       gq_kind_is_group(header->kind) ? "group" : "user", header->name);
-	}
+	if (*header->name && !commit->who_known && (gq_edit_sets_any(edit) || !commit->differs))
+		return lookup_fail(header->name, gq_kind_is_group(header->kind), commit->who_ret,
+				   error);
+	if (!gq_edit_sets_any(edit))
+		return 0;
 	gq_audit_names(&audit, section);
 	if (edit->values[GQ_KEY_ALLOWED_GPUS])
 		gq_audit_gpus(&audit, section, &commit->inventory);
@@ -130,11 +155,12 @@ static int edit_try(struct commit *commit, struct store *store, struct gq_error 
 {
 	const char *path = commit->site.policy;
 	struct gq_edit edit = commit->change->edit;
+	struct gq_error old_fault = { "" }, fault;
 	struct gq_file text;
 	int ret = store->fd < 0 ? absence_check(&commit->site, error) : 0;
 
-	edit_fit(commit, &store->file, &edit);
-	ret = ret ?: gq_edit_apply(&edit, path, &store->file, &text, error);
+	edit_fit(commit, &store->file, &edit, &old_fault);
+	ret = ret ?: text_make(commit, edit, &store->file, &text, error);
 	if (ret)
 		return ret;
 	commit->differs = strcmp(text.data, store->file.data) != 0;
@@ -143,7 +169,9 @@ static int edit_try(struct commit *commit, struct store *store, struct gq_error 
 	commit->policy = NULL;
 	if (text.len > GQ_POLICY_SIZE_MAX)
 		ret = gq_fail(error, -EFBIG, "%s would be larger than 4 MiB", path);
-	ret = ret ?: gq_policy_parse(path, text.data, text.len, &commit->policy, error);
+	if (!ret && (ret = gq_policy_parse("", text.data, text.len, &commit->policy, &fault)))
+		gq_fail(error, ret, "nothing was changed: %s",
+			*old_fault.text ? old_fault.text : strstr(fault.text, ": ") + 2);
 	ret = ret ?: edit_audit(commit, &edit, error);
 	if (!ret && commit->differs && !commit->change->dry_run)
 		ret = store_replace(store, &text, error);
@@ -223,32 +251,54 @@ static int daemon_tell(const struct commit *commit)
 	if (!reply)
 		complain(0, "the change is saved, but not in force for running jobs: %s",
 			 error.text);
+	if (json_is_true(json_object_get(reply, "pending")))
+		complain(0,
+			 "warning: users are still being looked up; their limits and pins follow");
 	json_decref(reply);
 	return status;
 }
 
 /* Says so if the edit leaves a key of a user's to some other line than one would think. */
-static void surprises_tell(const struct commit *commit)
+static void sources_tell(const struct commit *commit)
 {
 	const struct gq_edit *edit = &commit->change->edit;
 	struct gq_identity identity;
 	struct gq_subject subject = { commit->policy, &identity, time(NULL) };
 
-	if (edit->header.kind != GQ_SECTION_USER || !commit->who_known ||
-	    gq_identity_lookup(commit->policy, commit->who.id, &identity))
+	if (gq_identity_lookup(commit->policy, commit->who.id, &identity))
 		return;
 	for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {
 		struct gq_sources sources = gq_sources_of(&subject, key);
 		const struct gq_section *source = sources.count ? sources.sections[0] : NULL;
 
-		if (source && source->kind != GQ_SECTION_USER &&
-		    (edit->values[key] || edit->removed[key]))
+		if (!source || source->kind == edit->header.kind)
+			continue;
+		if (edit->values[key] || edit->removed[key] ||
+		    (edit->clear && gq_kind_is_grant(source->kind)))
 			complain(0, "note: for now, %s of %s comes from %s (%s:%u)",
 				 gq_key_name(key), edit->header.name,
 				 gq_header_text(source->kind, source->name).str,
 				 strrchr(commit->site.policy, '/') + 1, source->settings[key].line);
 	}
 	gq_identity_release(&identity);
+}
+
+static void surprises_tell(const struct commit *commit)
+{
+	const struct gq_edit *edit = &commit->change->edit;
+	const struct gq_header *header = &edit->header;
+	struct gq_error ignored;
+	struct gq_date end;
+
+	if (gq_name_is_id(header->name) && commit->who.name)
+		complain(0, "note: %s is the id of %s", header->name, commit->who.name);
+	if (edit->values[GQ_KEY_UNTIL] &&
+	    !gq_date_parse(edit->values[GQ_KEY_UNTIL], &end, &ignored) &&
+	    end.at < commit->old_end.at)
+		complain(0, "note: this cuts short a grant that ran until %s",
+			 commit->old_end.text);
+	if (commit->who_known && !gq_kind_is_group(header->kind))
+		sources_tell(commit);
 }
 
 static int commit_finish(const struct commit *commit)

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Small conversions to and from JSON. */
+/* Small conversions between JSON, names and words. */
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -14,6 +16,21 @@ gq_gpu_mask field_mask(const json_t *object, const char *key)
 	json_array_foreach(json_object_get(object, key), i, index)
 		mask |= gq_gpu_bit((int)json_integer_value(index));
 	return mask;
+}
+
+int lookup_fail(const char *name, bool group, int ret, struct gq_error *error)
+{
+	const char *word = group ? "group" : "user";
+	struct gq_principal other;
+
+	if (ret != -ENOENT)
+		return gq_fail(error, ret, "cannot look up %s '%s': %s", word, name,
+			       strerror(-ret));
+	if (gq_principal_lookup(name, !group, &other))
+		return gq_fail(error, ret, "unknown %s '%s'", word, name);
+	free(other.name);
+	return gq_fail(error, ret, "unknown %s '%s' (did you mean '%s%s'?)", word, name,
+		       group ? "" : "@", name);
 }
 
 json_t *principal_json(const struct gq_principal *who)

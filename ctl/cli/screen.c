@@ -3,7 +3,7 @@
 #include "ctl/cli/screen.h"
 
 #include <errno.h>
-#include <langinfo.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,11 +11,12 @@
 #include "ctl/cli/table.h"
 
 #define BAR_CELLS 10
-#define PROCESSES_SHOWN 20
+#define SHORT_LIST 10 /* such a list is never cut, */
+#define ROWS_MIN 3    /* and no other to less than this */
 
 static void bar_add(struct gq_text *cell, uint64_t part, uint64_t whole)
 {
-	bool unicode = !strcmp(nl_langinfo(CODESET), "UTF-8");
+	bool unicode = table_has_unicode();
 	uint64_t filled = whole ? (min_u64(part, whole) * BAR_CELLS + whole / 2) / whole : 0;
 
 	/* Anything shows, and only all fills it. */
@@ -109,9 +110,6 @@ static void show_state(struct gq_text *cell, const json_t *row, const char *key)
 		word_add(cell, json_string_value(word) ?: "?");
 }
 
-#define RIGHT SCOLS_FL_RIGHT
-#define TRUNC SCOLS_FL_TRUNC
-
 static const struct table {
 	const char *key;
 	struct column columns[COLUMNS_MAX];
@@ -119,46 +117,46 @@ static const struct table {
 	/* clang-format off */
 	{ "gpus", {
 		{ "GPU", "index", show_number, RIGHT },
-		{ "NAME", "name", show_model, TRUNC },
+		{ "NAME", "name", show_model, SHRINK },
 		{ "MEMORY", "current", show_memory, 0 },
 		{ "CURRENT", "current", show_size, RIGHT },
 		{ "CAPACITY", "capacity", show_size, RIGHT },
 		{ "BUSY", "utilization", show_busy, 0 },
 	} },
 	{ "users", {
-		{ "USER", "name", show_text, TRUNC },
+		{ "USER", "name", show_text, SHRINK },
 		{ "CURRENT", "current", show_size, RIGHT },
 		{ "LIMIT", "max", show_limit, RIGHT },
 		{ "USE", "current", show_use, RIGHT },
-		{ "PEAK", "peak", show_size, RIGHT },
-		{ "GPUS", "gpus", show_gpus, TRUNC },
+		{ "PEAK", "peak", show_size, RIGHT | SPARE },
+		{ "GPUS", "gpus", show_gpus, SHRINK },
 		{ "REFUSED", "refusals", show_refusals, RIGHT },
-		{ "STATE", "flags", show_state, TRUNC },
+		{ "STATE", "flags", show_state, 0 },
 	} },
 	{ "groups", {
-		{ "GROUP", "name", show_text, TRUNC },
+		{ "GROUP", "name", show_text, SHRINK },
 		{ "CURRENT", "current", show_size, RIGHT },
 		{ "LIMIT", "max", show_limit, RIGHT },
 		{ "USE", "current", show_use, RIGHT },
-		{ "REFUSED", "refusals", show_number, RIGHT },
+		{ "REFUSED", "refusals", show_refusals, RIGHT },
 	} },
 	{ "jobs", {
 		{ "JOB", "id", show_text, RIGHT },
-		{ "USER", "user", show_text, TRUNC },
+		{ "USER", "user", show_text, SHRINK },
 		{ "CURRENT", "current", show_size, RIGHT },
 		{ "LIMIT", "max", show_size, RIGHT },
-		{ "PEAK", "peak", show_size, RIGHT },
-		{ "REFUSED", "refusals", show_number, RIGHT },
+		{ "PEAK", "peak", show_size, RIGHT | SPARE },
+		{ "REFUSED", "refusals", show_refusals, RIGHT },
 	} },
 	{ "processes", {
 		{ "PID", "pid", show_number, RIGHT },
-		{ "USER", "user", show_text, TRUNC },
+		{ "USER", "user", show_text, SHRINK },
 		{ "GPU", "gpu", show_number, RIGHT },
 		{ "JOB", "job", show_text, RIGHT },
 		{ "CURRENT", "current", show_size, RIGHT },
-		{ "PEAK", "peak", show_size, RIGHT },
-		{ "COMMAND", "command", show_text, TRUNC },
-		{ "STATE", "flags", show_state, TRUNC },
+		{ "PEAK", "peak", show_size, RIGHT | SPARE },
+		{ "COMMAND", "command", show_text, SHRINK },
+		{ "STATE", "flags", show_state, 0 },
 	} },
 	/* clang-format on */
 };
@@ -232,11 +230,11 @@ static bool is_over(const json_t *row)
 	return first && !strcmp(first, "over");
 }
 
-/* The caller's rows come first, and then the largest. */
+/* The caller's rows come first, then those over a limit, and then the largest. */
 static int row_compare(const void *left, const void *right)
 {
 	const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
-	static const char *const keys[] = { "own", "current", "peak", "pid", "uid" };
+	static const char *const keys[] = { "own", "over", "current", "peak", "pid", "uid" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
 		if (field_number(a, keys[i]) != field_number(b, keys[i]))
@@ -255,6 +253,7 @@ static int rows_arrange(json_t *rows, const char *key, const char *caller)
 		bool own = caller && !strcmp(field_text(row, key) ?: "", caller);
 
 		json_object_set_new(row, "own", json_integer(own));
+		json_object_set_new(row, "over", json_integer(is_over(row)));
 		if (own || is_over(row))
 			json_object_set_new(row, "colour",
 					    json_string(is_over(row) ? "red" : "bold"));
@@ -267,20 +266,44 @@ static int rows_arrange(json_t *rows, const char *key, const char *caller)
 	return 0;
 }
 
-/* Keeps the head of the list, but at most half of that for the caller. Returns what it dropped. */
-static size_t processes_cut(json_t *rows, uint64_t *bytes)
+/* Keeps @keep rows from the head of the list, but at most half for the caller if others have any.
+ */
+static void rows_cut(json_t *rows, size_t keep, struct gq_text *note)
 {
 	size_t count = json_array_size(rows), own = 0;
+	uint64_t bytes = 0;
 
 	while (own < count && field_number(json_array_get(rows, own), "own"))
 		own++;
-	while (json_array_size(rows) > PROCESSES_SHOWN) {
-		size_t at = own > PROCESSES_SHOWN / 2 ? --own : json_array_size(rows) - 1;
+	while (json_array_size(rows) > keep) {
+		size_t at = own > (keep + 1) / 2 ? --own : json_array_size(rows) - 1;
 
-		*bytes += field_number(json_array_get(rows, at), "current");
+		bytes += field_number(json_array_get(rows, at), "current");
 		json_array_remove(rows, at);
 	}
-	return count - json_array_size(rows);
+	if (count > keep)
+		gq_text_add(note, "and %zu more, with %s; see --all, --user or --gpu\n",
+			    count - keep, gq_size_human(bytes).str);
+}
+
+static bool is_long(const json_t *status, const struct table *table)
+{
+	return table != tables && json_array_size(json_object_get(status, table->key)) > SHORT_LIST;
+}
+
+/* How many rows each long list can have, so that the GPUs stay on the screen. */
+static size_t rows_share(const json_t *status)
+{
+	/* The policy, the caller on two lines, and the prompt. */
+	size_t taken = json_array_size(json_object_get(status, "warnings")) + 4, lists = 0;
+
+	for (const struct table *table = tables; table < tables + ARRAY_SIZE(tables); table++) {
+		size_t count = json_array_size(json_object_get(status, table->key));
+
+		lists += is_long(status, table);
+		taken += is_long(status, table) ? 3 : count ? count + 2 : 0;
+	}
+	return max_u64(sub_floor(table_room().ws_row, taken) / (lists ?: 1), ROWS_MIN);
 }
 
 /* Returns the caller's name, unless the list has been narrowed to somebody else. */
@@ -318,25 +341,28 @@ static void footnote_print(const json_t *users)
 
 int screen_print(json_t *status, bool whole)
 {
-	json_t *users = json_object_get(status, "users"),
-	       *processes = json_object_get(status, "processes");
 	const char *caller = head_print(status);
-	int ret = rows_arrange(users, "name", caller) ?: rows_arrange(processes, "user", caller);
-	uint64_t bytes = 0;
-	size_t dropped = whole ? 0 : processes_cut(processes, &bytes);
+	size_t share = rows_share(status);
+	int ret = 0;
 
-	for (size_t i = 0; !ret && i < ARRAY_SIZE(tables); i++) {
-		const json_t *rows = json_object_get(status, tables[i].key);
+	for (const struct table *table = tables; !ret && table < tables + ARRAY_SIZE(tables);
+	     table++) {
+		json_t *rows = json_object_get(status, table->key);
+		bool users = !strcmp(table->key, "users");
+		char buf[96];
+		struct gq_text note = gq_text_on(buf, sizeof(buf));
 
 		if (!json_array_size(rows))
 			continue;
+		if (table != tables)
+			ret = rows_arrange(rows, users ? "name" : "user", caller);
+		if (!whole && is_long(status, table))
+			rows_cut(rows, share, &note);
 		putchar('\n');
-		ret = table_print(tables[i].columns, rows);
-		if (rows == users)
-			footnote_print(users);
+		ret = ret ?: table_print(table->columns, rows);
+		fputs(buf, stdout);
+		if (users)
+			footnote_print(rows);
 	}
-	if (dropped)
-		printf("and %zu more, with %s; --all, --user or --gpu lists them\n", dropped,
-		       gq_size_human(bytes).str);
 	return ret;
 }

@@ -5,5 +5,5 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* Adds fields of its own to the rows. Unless @whole, a long list of processes is cut short. */
+/* Adds fields of its own to the rows. Unless @whole, long lists are cut to fit the screen. */
 int screen_print(json_t *status, bool whole);

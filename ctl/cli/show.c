@@ -73,7 +73,6 @@ static json_t *row_of(const struct gq_policy *policy, const struct gq_identity *
 
 static int row_add(json_t *rows, const struct gq_policy *policy, const char *name, bool group)
 {
-	const char *word = group ? "group" : "user";
 	struct gq_identity identity = { .user.id = GQ_NO_ID };
 	struct gq_principal who = { 0 };
 	struct gq_error error;
@@ -92,11 +91,9 @@ static int row_add(json_t *rows, const struct gq_policy *policy, const char *nam
 		gq_identity_release(&identity);
 	}
 	free(who.name);
-	if (ret == -ENOENT)
-		return complain(EXIT_FAILURE, "unknown %s '%s'", word, name);
-	return ret ? complain(EXIT_FAILURE, "cannot look up %s '%s': %s", word, name,
-			      strerror(-ret)) :
-		     0;
+	return ret && lookup_fail(name, group, ret, &error) ?
+		       complain(EXIT_FAILURE, "%s", error.text) :
+		       0;
 }
 
 static void default_add(json_t *rows, const struct gq_policy *policy)

@@ -3,7 +3,6 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "ctl/cli/cli.h"
 #include "ctl/cli/screen.h"
@@ -81,8 +80,7 @@ static int status_show(json_t *status, const struct options *options)
 
 	if (options->json)
 		json_print_new(json_incref(status));
-	else if (screen_print(status, options->all || options->user || options->gpu ||
-					      !isatty(STDOUT_FILENO)))
+	else if (screen_print(status, options->all || options->user || options->gpu))
 		return complain(EXIT_FAILURE, "cannot print the tables");
 	return EXIT_SUCCESS;
 }
@@ -135,7 +133,7 @@ const struct verb verb_status = {
 		"\n"
 		"  -u, --user USER  only this user, by name or uid\n"
 		"  -g, --gpu GPU    only this GPU, by nvidia-smi's index or by UUID\n"
-		"  -a, --all        every process; a terminal otherwise gets the first 20\n"
+		"  -a, --all        every row, though that be more than the terminal holds\n"
 		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n"
 		"\n"
 		"Examples:\n"

@@ -25,25 +25,55 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+/*
+ * Opened only to read: closing a file that is open to write tells the daemon that it is saved, and
+ * somebody may be halfway through. But NFS locks only what is open to write.
+ */
+static int lock_take(struct store *store)
+{
+	if (faccessat(AT_FDCWD, store->path, W_OK, AT_EACCESS))
+		return -1;
+	if (!flock(store->fd, LOCK_EX | LOCK_NB))
+		return 0;
+	if (errno != EBADF)
+		return -1;
+	close(store->fd);
+	store->fd = open(store->path, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	return store->fd < 0 ? -1 : flock(store->fd, LOCK_EX | LOCK_NB);
+}
+
+/* A lease is refused while anybody has the file open to write. Only its owner and root can ask. */
+static bool has_writer(int fd)
+{
+	if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+		return false;
+	signal(SIGIO, SIG_IGN);
+	if (fcntl(fd, F_SETLEASE, F_RDLCK))
+		return errno == EAGAIN;
+	fcntl(fd, F_SETLEASE, F_UNLCK);
+	return false;
+}
+
 /* The holder before us may have put another file in the place of the one that we opened. */
 static int lock_try(struct store *store, bool write, struct gq_error *error)
 {
 	struct stat there;
 
-	store->fd =
-		open(store->path, (write ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	store->fd = open(store->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 	if (store->fd < 0)
-		return errno == ENOENT ? 0 :
-					 gq_fail_errno(error, "cannot %s %s",
-						       write ? "change" : "read", store->path);
-	if (write && flock(store->fd, LOCK_EX | LOCK_NB))
-		return gq_fail_errno(error, "cannot lock %s ('lslocks' shows who has)",
+		return errno == ENOENT ? 0 : gq_fail_errno(error, "cannot read %s", store->path);
+	if (write && lock_take(store))
+		return gq_fail_errno(error,
+				     errno == EAGAIN ? "cannot lock %s; see 'lslocks'" :
+						       "cannot change %s",
 				     store->path);
 	if (fstat(store->fd, &store->st) || stat(store->path, &there) ||
 	    !is_same_file(&store->st, &there))
 		return gq_fail(error, -EAGAIN, "%s keeps changing", store->path);
 	if (!S_ISREG(there.st_mode))
 		return gq_fail(error, -EINVAL, "%s: not a regular file", store->path);
+	if (write && has_writer(store->fd))
+		return gq_fail(error, -EAGAIN, "another program is writing %s", store->path);
 	return 0;
 }
 
@@ -168,30 +198,42 @@ static int replace_by_rename(const struct store *store, const struct gq_file *te
 }
 
 /* Blank lines cover the rest of the old text until it is cut off. */
-static int replace_in_place(const struct store *store, const struct gq_file *text)
+static int overwrite(const struct store *store, int fd, const struct gq_file *text)
 {
 	size_t old = store->file.len, len = max_u64(text->len, old);
 	char *padded = malloc(len + 1);
 	int ret;
 
-	if (!padded || store_is_stale(store)) {
-		free(padded);
-		return padded ? -EAGAIN : -ENOMEM;
-	}
+	if (!padded)
+		return -ENOMEM;
 	memset(padded, '\n', len);
 	memcpy(padded, store->file.data, old);
 	/* The room that is needed is taken by adding blank lines. */
-	ret = text_write(store->fd, padded, len) || fsync(store->fd) ? -errno : 0;
+	ret = text_write(fd, padded, len) || fsync(fd) ? -errno : 0;
 	if (!ret) {
 		memset(padded, '\n', len);
 		memcpy(padded, text->data, text->len);
-		ret = text_write(store->fd, padded, len) ? -errno : 0;
+		ret = text_write(fd, padded, len) ? -errno : 0;
 	}
 	if (ret)
-		text_write(store->fd, store->file.data, old);
-	if (!ftruncate(store->fd, (off_t)(ret ? old : text->len)))
-		fsync(store->fd);
+		text_write(fd, store->file.data, old);
+	if (!ftruncate(fd, (off_t)(ret ? old : text->len)))
+		fsync(fd);
 	free(padded);
+	return ret;
+}
+
+static int replace_in_place(const struct store *store, const struct gq_file *text)
+{
+	int fd, ret;
+
+	if (store_is_stale(store))
+		return -EAGAIN;
+	fd = open(store->path, O_WRONLY | O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	ret = overwrite(store, fd, text);
+	close(fd);
 	return ret;
 }
 

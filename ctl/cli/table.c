@@ -2,11 +2,24 @@
 #include "ctl/cli/table.h"
 
 #include <errno.h>
+#include <langinfo.h>
+#include <libsmartcols.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <wchar.h>
 
 #include "core/size.h"
+
+#define CELL_SIZE 256
+#define GAP "  "
+#define SHRUNK_MIN 9
+
+/* A width of 0 leaves a column out. */
+struct layout {
+	const struct column *columns;
+	size_t widths[COLUMNS_MAX], count;
+};
 
 void show_text(struct gq_text *cell, const json_t *row, const char *key)
 {
@@ -33,54 +46,134 @@ bool table_has_colour(void)
 	       strcmp(gq_getenv("TERM") ?: "dumb", "dumb") != 0;
 }
 
-static bool column_is_empty(const struct column *column, const json_t *rows)
+bool table_has_unicode(void)
 {
-	char buf[8];
-	struct gq_text cell = gq_text_on(buf, sizeof(buf));
-	json_t *row;
-	size_t i;
-
-	json_array_foreach(rows, i, row)
-		column->show(&cell, row, column->key);
-	return !cell.len;
+	return !strcmp(nl_langinfo(CODESET), "UTF-8");
 }
 
-static int row_add(struct libscols_table *out, const struct column *const *columns,
-		   const json_t *row)
+struct winsize table_room(void)
+{
+	struct winsize room;
+
+	if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &room) || !room.ws_col || !room.ws_row)
+		room = (struct winsize){ .ws_row = USHRT_MAX, .ws_col = 80 };
+	return room;
+}
+
+/* Steps past one character and returns its width. What the locale lacks is shown as "\xNN". */
+static size_t character_take(const char **text)
+{
+	wchar_t character;
+	int len = mbtowc(&character, *text, MB_CUR_MAX), width = len > 0 ? wcwidth(character) : -1;
+
+	*text += width < 0 ? 1 : len;
+	return width < 0 ? 4 : width;
+}
+
+static size_t text_width(const char *text)
+{
+	size_t width = 0;
+
+	while (*text)
+		width += character_take(&text);
+	return width;
+}
+
+/* Long names tend to differ at one end or the other. */
+static void cell_fill(char cell[CELL_SIZE], const struct column *column, const json_t *row,
+		      size_t width)
+{
+	char whole[CELL_SIZE];
+	struct gq_text text = gq_text_on(whole, sizeof(whole) - 4);
+	const char *head = whole, *tail;
+
+	column->show(&text, row, column->key);
+	if (text_width(whole) <= width) {
+		memcpy(cell, whole, CELL_SIZE);
+		return;
+	}
+	for (size_t used = 0; (tail = head, used += character_take(&tail)) <= width / 2;)
+		head = tail;
+	for (tail = head; text_width(tail) > (width - 1) / 2;)
+		character_take(&tail);
+	gq_format(cell, CELL_SIZE, "%.*s%s%s", (int)(head - whole), whole,
+		  table_has_unicode() ? "…" : "~", tail);
+}
+
+static void layout_measure(struct layout *layout, const json_t *rows)
+{
+	for (const struct column *column = layout->columns; column->title; column++) {
+		size_t width = 0, i;
+		char cell[CELL_SIZE];
+		json_t *row;
+
+		json_array_foreach(rows, i, row) {
+			cell_fill(cell, column, row, SIZE_MAX);
+			width = max_u64(width, text_width(cell));
+		}
+		layout->widths[layout->count++] = width ? max_u64(width, strlen(column->title)) : 0;
+	}
+}
+
+/* Makes it a little narrower if it is wider than @room and can be. */
+static bool layout_tighten(struct layout *layout, size_t room)
+{
+	size_t total = 0, *spare = NULL, *widest = NULL;
+
+	for (size_t i = 0; i < layout->count; i++) {
+		size_t *width = &layout->widths[i];
+
+		total += *width ? *width + strlen(GAP) : 0;
+		if (*width && layout->columns[i].flags & SPARE)
+			spare = width;
+		if (layout->columns[i].flags & SHRINK && *width > (widest ? *widest : SHRUNK_MIN))
+			widest = width;
+	}
+	if (total <= room + strlen(GAP) || (!spare && !widest))
+		return false;
+	if (spare)
+		*spare = 0;
+	else
+		--*widest;
+	return true;
+}
+
+static int row_add(struct libscols_table *out, const struct layout *layout, const json_t *row)
 {
 	struct libscols_line *line = scols_table_new_line(out, NULL);
 	int ret = line ? scols_line_set_color(line, field_text(row, "colour")) : -ENOMEM;
 
-	for (size_t i = 0; !ret && columns[i]; i++) {
-		char buf[256];
-		struct gq_text cell = gq_text_on(buf, sizeof(buf));
+	for (size_t i = 0, at = 0; !ret && i < layout->count; i++) {
+		char cell[CELL_SIZE];
 
-		columns[i]->show(&cell, row, columns[i]->key);
-		ret = scols_line_set_data(line, i, buf);
+		if (!layout->widths[i])
+			continue;
+		cell_fill(cell, &layout->columns[i], row, layout->widths[i]);
+		ret = scols_line_set_data(line, at++, cell);
 	}
 	return ret;
 }
 
 int table_print(const struct column *columns, const json_t *rows)
 {
-	const struct column *shown[COLUMNS_MAX + 1] = { 0 };
+	struct layout layout = { .columns = columns };
 	struct libscols_table *out = scols_new_table();
-	int ret = out ? scols_table_set_column_separator(out, "  ") : -ENOMEM;
-	size_t count = 0;
+	int ret = out ? scols_table_set_column_separator(out, GAP) : -ENOMEM;
 
-	if (!ret && !isatty(STDOUT_FILENO))
-		ret = scols_table_set_termforce(out, SCOLS_TERMFORCE_ALWAYS) ?:
-			      scols_table_set_termwidth(out, 80);
+	layout_measure(&layout, rows);
+	while (layout_tighten(&layout, table_room().ws_col))
+		continue;
+	/* Left to itself it would cut any column, and without a mark. */
+	ret = ret ?: scols_table_set_termforce(out, SCOLS_TERMFORCE_NEVER);
 	ret = ret ?: scols_table_enable_colors(out, table_has_colour());
 
-	for (const struct column *column = columns; !ret && column->title; column++) {
-		if (column_is_empty(column, rows))
-			continue;
-		shown[count++] = column;
-		ret = scols_table_new_column(out, column->title, 0, column->flags) ? 0 : -ENOMEM;
-	}
+	for (size_t i = 0; !ret && i < layout.count; i++)
+		if (layout.widths[i] &&
+		    !scols_table_new_column(out, columns[i].title, 0,
+					    columns[i].flags & RIGHT ? SCOLS_FL_RIGHT : 0))
+			ret = -ENOMEM;
 	for (size_t i = 0; !ret && i < json_array_size(rows); i++)
-		ret = row_add(out, shown, json_array_get(rows, i));
+		ret = row_add(out, &layout, json_array_get(rows, i));
 	ret = ret ?: scols_print_table(out);
 	scols_unref_table(out);
 	return ret;

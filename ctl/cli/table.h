@@ -2,17 +2,23 @@
 /* A list of JSON objects as a table. Each column says how to show one field of a row. */
 #pragma once
 
-#include <libsmartcols.h>
+#include <sys/ioctl.h>
 
 #include "ctl/cli/cli.h"
 
 #define COLUMNS_MAX 10
 
+enum column_flags {
+	RIGHT = 1 << 0,
+	SPARE = 1 << 1,  /* it is the first to go if the table is too wide, */
+	SHRINK = 1 << 2, /* and then these lose the middle of long cells */
+};
+
 struct column {
 	const char *title; /* NULL ends the list */
 	const char *key;
 	void (*show)(struct gq_text *cell, const json_t *row, const char *key);
-	int flags; /* libsmartcols' */
+	int flags;
 };
 
 void show_text(struct gq_text *cell, const json_t *row, const char *key);
@@ -21,11 +27,17 @@ void show_number(struct gq_text *cell, const json_t *row, const char *key);
 /* Null is "max". */
 void show_size(struct gq_text *cell, const json_t *row, const char *key);
 
+/* Whether the locale has more than ASCII. */
+bool table_has_unicode(void);
+
+/* Of the terminal; without one, 80 columns and rows without end. */
+struct winsize table_room(void);
+
 /* Whether stdout is a terminal, and may have colours. */
 bool table_has_colour(void);
 
 /**
- * table_print() - print @rows to the width of the terminal, or else to 80 columns
+ * table_print() - print @rows within table_room()
  *
  * A column whose cells are all empty is left out. A row's "colour", if any, is one of util-linux's
  * names. Returns 0 or -errno.

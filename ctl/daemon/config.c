@@ -141,7 +141,7 @@ void config_tick(void)
 
 static void policy_install(struct gq_policy *policy)
 {
-	bool aliases = policy->aliases || (config.policy && config.policy->aliases);
+	bool aliases = policy->has_aliases || (config.policy && config.policy->has_aliases);
 
 	gq_policy_put(config.policy);
 	config.policy = policy;
@@ -149,7 +149,7 @@ static void policy_install(struct gq_policy *policy)
 	policy_apply(false);
 	if (aliases)
 		users_look_up();
-	pins_look_up();
+	pins_policy_changed();
 	audit_start();
 }
 

@@ -66,21 +66,26 @@ void control_reload(void)
 {
 	config_reload();
 	users_look_up();
+	pins_look_up();
 	sampler_restart();
 }
 
 /* Answers once the policy holds for everyone, if it was good. */
 static json_t *reload_finish(struct call *call)
 {
+	json_t *reply;
+
 	if (call_waits_for(call, watch_sees_writer() && json_object_get(call->request, "change")))
 		return NULL;
 	if (config_error())
 		return json_pack("{so}", "error", config_error_with_consequence());
 	if (call_waits_for(call, users_are_looking(false, WAIT_MS) || config_is_busy(WAIT_MS) ||
-					 pins_are_pending()))
+					 pins_are_pending(WAIT_MS)))
 		return NULL;
 	pins_flush();
-	return status_header();
+	reply = status_header();
+	json_object_set_new(reply, "pending", json_boolean(pins_are_pending(INT64_MAX)));
+	return reply;
 }
 
 static json_t *verb_reload(struct call *call)

@@ -8,7 +8,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+
+#include "core/date.h"
 
 struct daemon gpuquotad;
 
@@ -25,7 +28,12 @@ void log_line(const char *fmt, ...)
 	va_start(args, fmt);
 	gq_text_vadd(&text, fmt, args);
 	va_end(args);
-	fprintf(stderr, "gpuquotad: %s\n", gq_text_clean(buf));
+	/* The journal keeps times itself. */
+	if (gq_getenv("JOURNAL_STREAM"))
+		fprintf(stderr, "%s\n", gq_text_clean(buf));
+	else
+		fprintf(stderr, "%s gpuquotad: %s\n", gq_date_utc(time(NULL)).text,
+			gq_text_clean(buf));
 }
 
 int source_add(sd_event_source **source, int fd, sd_event_io_handler_t handler, void *arg)

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/keys.h"
 #include "core/people.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
@@ -30,6 +31,7 @@ static struct {
 	struct search search;
 	int64_t searched_at;
 	bool search_again;
+	uint64_t names; /* a hash of those that were searched for */
 	struct gq_people people;
 	bool complete; /* @people is from this daemon's time, so other files can go */
 	bool outdated;
@@ -68,12 +70,16 @@ static void search_done(struct work *work)
 {
 	gq_policy_put(pins.search.policy);
 	pins.search.policy = NULL;
+	/* The directory may be down, and then the old answers stand. */
+	if (!pins.search.ret && pins.search.found.partial)
+		gq_people_inherit(&pins.search.found, &pins.people);
 	gq_people_release(pins.search.ret ? &pins.search.found : &pins.people);
 	if (!pins.search.ret) {
 		pins.people = pins.search.found;
 		pins.complete = true;
 	}
 	pins_outdate();
+	pins_flush();
 	if (pins.search_again)
 		pins_look_up();
 }
@@ -93,9 +99,31 @@ void pins_look_up(void)
 	pins.search.policy = NULL;
 }
 
-bool pins_are_pending(void)
+/* Whom a search finds depends on the names in the policy, and not on any other value. */
+void pins_policy_changed(void)
 {
-	return pins.search.policy && gq_now_ms() - pins.searched_at < GQ_PATIENCE_MS;
+	const struct gq_policy *policy = config_policy();
+	uint64_t names = GQ_HASH_START;
+
+	for (size_t i = 0; i < policy->count; i++) {
+		const struct gq_section *section = policy->sections[i];
+		const struct gq_setting *aliases = gq_section_setting(section, GQ_KEY_ALIASES);
+
+		if (!section_matters(section))
+			continue;
+		names = gq_hash_add(names + section_pins(section),
+				    gq_header_text(section->kind, section->name).str);
+		gq_for_each_name(alias, aliases ? aliases->names : "")
+			names = gq_hash_add(names + 1, alias);
+	}
+	if (names != pins.names)
+		pins_look_up();
+	pins.names = names;
+}
+
+bool pins_are_pending(int64_t patience_ms)
+{
+	return pins.search.policy && gq_now_ms() - pins.searched_at < patience_ms;
 }
 
 void pins_outdate(void)
@@ -249,7 +277,10 @@ const char *pins_warning(void)
 
 void pins_tick(void)
 {
-	if (!pins.search.policy && gq_now_ms() - pins.searched_at >= REFRESH_MS)
+	if (!pins.search.policy && gq_now_ms() - pins.searched_at >= REFRESH_MS &&
+	    pins_are_ours() && config_policy()) {
+		users_look_up();
 		pins_look_up();
+	}
 	pins_flush();
 }

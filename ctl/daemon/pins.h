@@ -6,12 +6,14 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
-/* After a change of the policy or of the directory. */
+/* After a change of the directory, and of the policy. The second does nothing if it need not. */
 void pins_look_up(void);
+void pins_policy_changed(void);
 
-/* Whether that is under way, and has not taken long yet. */
-bool pins_are_pending(void);
+/* Whether that is under way, since less than @patience_ms. */
+bool pins_are_pending(int64_t patience_ms);
 
 /* After a change of anybody's rights, or of the GPUs. The files follow at the next flush. */
 void pins_outdate(void);

@@ -73,6 +73,7 @@ static void account_put(json_t *row, const struct gq_account *account)
 	put_count(row, "peak", max_u64(account->peak, current));
 	put_or_null(row, "max", account->quota.total.max);
 	put_count(row, "refusals", account->refusals);
+	put_count(row, "would_refuse", account->would_refuse);
 }
 
 static void gpus_add(json_t *list)
@@ -163,7 +164,7 @@ static void user_add(json_t *list, const struct user *user)
 	account_put(row, &user->account);
 	if (config_is_unusable() && user_is_governed(user))
 		put_count(row, "max", 0);
-	put_count(row, "would_refuse", user->account.would_refuse);
+
 	put(row, "would_refuse_last",
 	    user->would_refuse ? json_string(user->would_refuse) : json_null());
 	standing_put(row, user);

@@ -60,6 +60,15 @@ def test_a_directory_that_goes_down_changes_nobodys_limits(directory):
     assert dave.has_room(G)
 
 
+def test_nor_the_pin_of_somebody_who_has_not_been_seen(directory):
+    directory.write_policy("[user dave]\nallowed_gpus = 2\n")
+    directory.start_daemon()
+    for _ in range(2):
+        directory.tool("reload")
+        assert directory.run("printenv", "CUDA_VISIBLE_DEVICES", uid=DAVE).stdout == "2\n"
+        (directory.run_dir / "gone").touch()
+
+
 @pytest.mark.sanitized
 def test_aliases_are_one_person(server):
     server.write_policy(ONE_GIB + "[group vision]\nuser_mem = 2G\n")

@@ -161,6 +161,17 @@ def test_groups_aliases_grants_and_the_default_pin_those_never_seen(system):
     eventually(lambda: pins() == ["unset", "0", "unset", "0"])
 
 
+def test_the_auxiliary_vector_is_still_behind_the_environment(system, cc):
+    source = """int main(int argc, char **argv, char **envp) {
+        while (*envp++);
+        for (long *aux = (long *)envp; *aux; aux += 2)
+            if (*aux == 6) printf("%s %ld", getenv("CUDA_VISIBLE_DEVICES"), aux[1]);
+    }"""
+    system.start_daemon()
+    system.tool("pin", "root", "1")
+    assert system.run(cc("walker", source)).stdout == f"1 {os.sysconf('SC_PAGESIZE')}"
+
+
 def test_an_unpinned_user_pays_one_failed_open(system):
     if not shutil.which("strace"):
         pytest.skip("there is no strace")

@@ -104,6 +104,25 @@ def test_a_name_and_its_id_are_one_section(lab):
     assert lab.policy.read_text() == "[user 0]\nuser_mem = 2G\n"
 
 
+def test_a_removal_covers_both_the_name_and_the_id(lab):
+    lab.write_policy("[grant root]\nuntil = 2020-01-01\n[grant 0]\nuntil = 2099-01-01\n")
+    lab.tool("revoke", "root")
+    assert lab.policy.read_text() == ""
+
+
+def test_an_edit_waits_for_a_save_that_is_under_way(lab):
+    actor = lab.actor()
+    with lab.policy.open("w") as writer:
+        writer.write("[global]\n")
+        writer.flush()
+        editor = lab.spawn(lab.gpuquota, "set", "61999", "mode=off")
+        time.sleep(0.5)
+        assert actor.has_room(G)
+        writer.write(ONE_GIB)
+    assert editor.wait() == 0
+    assert lab.policy.read_text() == f"[global]\n{ONE_GIB}\n[user 61999]\nmode = off\n"
+
+
 def test_a_first_set_makes_the_file_but_does_not_replace_a_lost_one(lab):
     lab.policy.unlink()
     lab.tool("set", "default", "user_mem=12", expect=1)
@@ -276,6 +295,7 @@ def test_a_grant_ends_on_time_and_signals_nobody(lab):
     assert actor.has_room(G)
     lab.tool("grant", USER, "user_mem=4G", "--until", "2099-01-01")
     assert actor.has_room(3 * G)
+    assert "cuts short" in lab.tool("grant", USER, "user_mem=4G", "--for", "1h").stderr
     assert "comes from [grant " in lab.tool("set", USER, "user_mem=2G").stderr
     lab.tool("revoke", USER)
     assert actor.has_room(2 * G)

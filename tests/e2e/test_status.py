@@ -12,7 +12,7 @@ import time
 from datetime import datetime
 
 import pytest
-from lab import ALICE, USER, G, M
+from lab import USER, G, M
 from simulator import Simulator
 
 pytestmark = pytest.mark.sanitized
@@ -82,7 +82,7 @@ def test_a_full_server_fits_the_screen(server):
         passwd.write("maximiliane.mustermann@cs.example.org:x:62000:62000::/:/bin/sh\n")
     server.write_policy("[default]\nuser_mem = 100G\nmode = watch\n")
     server.start_daemon()
-    for i, uid in enumerate([None, 62000, 62000, ALICE]):
+    for i, uid in enumerate([None, 62000, 62000, 62000]):
         actor = server.actor(None, uid=uid)
         actor.ok("name", *b"pt_data_worker0")
         for gpu in range(i % 2, 8, 1 + i % 2):
@@ -91,9 +91,11 @@ def test_a_full_server_fits_the_screen(server):
 
     lines = screen(server, env={"NO_COLOR": 1, "LC_ALL": "C.UTF-8"})
     assert max(map(len, lines + server.tool().stdout.splitlines())) <= 80
-    assert lines[-1].startswith("and 4 more, with 40.0 GiB;") and "█" in lines[5]
-    assert [line.split()[1] for line in lines[-21:-12]] == ["root"] * 8 + ["alice"]
-    assert len(screen(server, "--all")) == len(lines) + 3
+    assert len(lines) <= 24 and "█" in lines[5]
+    assert re.match(r"maximilia.*….*example.org .* watch,over$", lines[15])
+    assert lines[-1].startswith("and 21 more, with ")
+    assert [line.split()[1][:4] for line in lines[-4:-1]] == ["root", "root", "maxi"]
+    assert len(screen(server, "--all")) == len(lines) + 20
 
 
 def test_narrowing(lab):

@@ -113,9 +113,9 @@ static void test_gpu_lists_as_people_write_them(void **state)
 		{ "127", "127" },
 		{ "gpu-8932F937-d72c-4106-c12f-20bd9faed9f6, 1," UUID, "1," UUID },
 	};
-	static const char *const wrong[] = { "",       "-1",    "3-1", "128", "1-99999999999",
-					     "1,,2",   "0,all", "1.5", "2x",  "GPU-8932f937",
-					     UUID "0", "MIG-1", "1-" };
+	static const char *const wrong[] = { "",         "-1",    "3-1", "128", "1-99999999999",
+					     "1,,2",     "0,all", "1.5", "2x",  "GPU-8932f937",
+					     (UUID "0"), "MIG-1", "1-" };
 	struct gq_gpu_set set;
 	struct gq_error error;
 
