@@ -90,7 +90,7 @@ static void edit_fit(struct commit *commit, const struct gq_file *file, struct g
 	/* A new end must not bring the keys of a grant that has run out back to life. */
 	if (section && !gq_section_holds(section, time(NULL)))
 		edit->clear = true;
-	else if (gq_section_setting(section, GQ_KEY_UNTIL))
+	else if (section && gq_kind_is_grant(section->kind))
 		commit->old_end = *section->settings[GQ_KEY_UNTIL].date;
 	gq_policy_put(policy);
 }
