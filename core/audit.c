@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/identity.h"
+#include "core/card.h"
 #include "core/keys.h"
 
 static void audit_report(struct gq_audit *audit, unsigned int line, const struct gq_error *cause)
@@ -50,22 +50,29 @@ static int twin_check(const struct gq_section *section, const struct gq_section 
 }
 
 /* An id needs no entry: containers and directory outages both give uids without a name. */
+static void list_audit(struct gq_audit *audit, const struct gq_setting *list)
+{
+	gq_for_each_name(name, list ? list->names : "") {
+		bool group = *name == '@';
+		struct gq_error cause;
+		char id[16];
+
+		if (!gq_name_is_id(name + group) && name_check(name + group, group, id, &cause))
+			audit_report(audit, list->line, &cause);
+	}
+}
+
 static void section_audit(struct gq_audit *audit, const struct gq_section *section)
 {
-	const struct gq_setting *aliases = gq_section_setting(section, GQ_KEY_ALIASES);
 	struct gq_error cause;
 	char id[16];
 
-	if (*section->name && !gq_name_is_id(section->name) &&
+	if (gq_kind_is_named(section->kind) && !gq_name_is_id(section->name) &&
 	    (name_check(section->name, gq_kind_is_group(section->kind), id, &cause) ||
 	     twin_check(section, gq_policy_section(audit->policy, section->kind, id), &cause)))
 		audit_report(audit, section->line, &cause);
-
-	if (!aliases)
-		return;
-	gq_for_each_name(alias, aliases->names)
-		if (!gq_name_is_id(alias) && name_check(alias, false, id, &cause))
-			audit_report(audit, aliases->line, &cause);
+	list_audit(audit, gq_section_setting(section, GQ_KEY_ALIASES));
+	list_audit(audit, gq_section_setting(section, GQ_KEY_OWNER));
 }
 
 void gq_audit_names(struct gq_audit *audit, const struct gq_section *section)
@@ -74,17 +81,28 @@ void gq_audit_names(struct gq_audit *audit, const struct gq_section *section)
 		section_audit(audit, section ?: audit->policy->sections[i]);
 }
 
+static void section_audit_gpus(struct gq_audit *audit, const struct gq_section *section,
+			       const struct gq_inventory *inventory)
+{
+	const struct gq_setting *allowed = gq_section_setting(section, GQ_KEY_ALLOWED_GPUS);
+	struct gq_error cause;
+	struct gq_gpu_set set;
+
+	if (allowed && gq_gpu_set_audit(allowed->gpus, inventory, &cause))
+		audit_report(audit, allowed->line, &cause);
+	if (section->kind != GQ_SECTION_GPU)
+		return;
+	gq_section_gpus(section, &set);
+	if (gq_gpu_set_audit(&set, inventory, &cause) ||
+	    gq_section_clash(audit->policy, section, inventory, &cause))
+		audit_report(audit, section->line, &cause);
+}
+
 void gq_audit_gpus(struct gq_audit *audit, const struct gq_section *section,
 		   const struct gq_inventory *inventory)
 {
-	for (size_t i = 0; i < (section ? 1 : audit->policy->count); i++) {
-		const struct gq_setting *setting = gq_section_setting(
-			section ?: audit->policy->sections[i], GQ_KEY_ALLOWED_GPUS);
-		struct gq_error cause;
-
-		if (setting && gq_gpu_set_audit(setting->gpus, inventory, &cause))
-			audit_report(audit, setting->line, &cause);
-	}
+	for (size_t i = 0; i < (section ? 1 : audit->policy->count); i++)
+		section_audit_gpus(audit, section ?: audit->policy->sections[i], inventory);
 }
 
 bool gq_policy_names_gpus(const struct gq_policy *policy)
@@ -96,5 +114,5 @@ bool gq_policy_names_gpus(const struct gq_policy *policy)
 		if (setting && gq_gpu_set_names_any(setting->gpus))
 			return true;
 	}
-	return false;
+	return policy && policy->gpu_sections;
 }

@@ -13,8 +13,8 @@ struct gq_audit {
 };
 
 /*
- * Users, groups and aliases that do not exist, and keys that are set both under a name and under
- * its id. This asks NSS. With no @section, these two go through all.
+ * Users, groups, aliases and owners that do not exist, and keys that are set both under a name and
+ * under its id. This asks NSS. With no @section, these two go through all.
  */
 void gq_audit_names(struct gq_audit *audit, const struct gq_section *section);
 void gq_audit_gpus(struct gq_audit *audit, const struct gq_section *section,

@@ -39,6 +39,19 @@ static inline unsigned int gq_gpu_mask_count(gq_gpu_mask mask)
 	return __builtin_popcountll((uint64_t)mask) + __builtin_popcountll((uint64_t)(mask >> 64));
 }
 
+/* The lowest index in a @mask that is not empty. */
+static inline int gq_gpu_mask_first(gq_gpu_mask mask)
+{
+	return (uint64_t)mask ? __builtin_ctzll((uint64_t)mask) :
+				64 + __builtin_ctzll((uint64_t)(mask >> 64));
+}
+
+/* @mask is read once. A break ends only one round. */
+#define gq_for_each_gpu(gpu, mask)                                                         \
+	for (gq_gpu_mask gpu##_rest = (mask); gpu##_rest; gpu##_rest &= gpu##_rest - 1)    \
+		for (int(gpu) = gq_gpu_mask_first(gpu##_rest), gpu##_once = 1; gpu##_once; \
+		     gpu##_once = 0)
+
 static inline size_t gq_gpu_set_size(const struct gq_gpu_set *set)
 {
 	return offsetof(struct gq_gpu_set, uuids) + set->uuid_count * sizeof(set->uuids[0]);

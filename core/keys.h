@@ -19,7 +19,7 @@ const char *gq_name_parse(const char *name, bool group, struct gq_error *error);
 
 /* "[user alice]", "[grant @phd]", "[default]". */
 struct gq_header_text {
-	char str[GQ_NAME_SIZE + 16];
+	char str[GQ_HEADER_SIZE + 16];
 };
 
 struct gq_header_text gq_header_text(enum gq_section_kind kind, const char *name);

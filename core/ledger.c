@@ -5,20 +5,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/verdict.h"
+
 /* A batch is a quarter of what the client has, so growth costs a logarithmic number of requests. */
 #define BATCH_MIN (64 * GQ_MIB)
 #define BATCH_MAX GQ_GIB
-
-/* What counts against a limit: account_granted() or gq_account_current(). */
-typedef uint64_t measure_fn(const struct gq_account *account, const struct gq_gpu *gpu);
 
 void gq_account_init(struct gq_account *account, enum gq_scope scope)
 {
 	*account = (struct gq_account){ .quota = gq_quota_unlimited(scope) };
 	list_init(&account->members);
+	list_init(&account->stakes);
 }
 
-static uint64_t account_granted(const struct gq_account *account, const struct gq_gpu *gpu)
+uint64_t gq_account_granted(const struct gq_account *account, const struct gq_gpu *gpu)
 {
 	return gpu ? account->granted_on[gpu->id] : account->granted;
 }
@@ -141,65 +141,28 @@ void gq_account_drain(struct gq_account *account)
 	account_each_word(account, gq_client_drain);
 }
 
-/* @limit, or none if it does not bind a client that is @lenient. */
-static struct gq_limit limit_binding(struct gq_limit limit, bool lenient)
-{
-	if (lenient && limit.scope != GQ_SCOPE_JOB)
-		limit.max = GQ_UNLIMITED;
-	return limit;
-}
-
-static void verdict_consider(struct gq_verdict *verdict, struct gq_account *account,
-			     struct gq_limit limit, const struct gq_gpu *gpu, measure_fn *measure)
-{
-	uint64_t used, room;
-
-	if (limit.max == GQ_UNLIMITED)
-		return;
-	used = measure(account, limit.per_gpu ? gpu : GQ_ALL_GPUS);
-	room = sub_floor(limit.max, used);
-	if (room < verdict->room)
-		*verdict = (struct gq_verdict){ account, limit, used, room };
-}
-
-/* The tightest limit among @count accounts. Of equals, the first. */
-static struct gq_verdict verdict_of(const struct gq_member *members, size_t count,
-				    const struct gq_gpu *gpu, measure_fn *measure, bool lenient)
-{
-	struct gq_verdict verdict = { .limit.max = GQ_UNLIMITED, .room = GQ_UNLIMITED };
-
-	for (size_t i = 0; i < count; i++) {
-		struct gq_account *account = members[i].account;
-		struct gq_limit here = gq_quota_on_gpu(&account->quota, gpu->capacity);
-
-		verdict_consider(&verdict, account, limit_binding(account->quota.total, lenient),
-				 gpu, measure);
-		verdict_consider(&verdict, account, limit_binding(here, lenient), gpu, measure);
-	}
-	return verdict;
-}
-
 struct gq_verdict gq_client_room(const struct gq_client *client, unsigned int device)
 {
-	return verdict_of(client->members, client->member_count, client->holdings[device].gpu,
-			  gq_account_current, client->lenient);
+	struct gq_question question = { client, device, gq_account_current, client->lenient };
+
+	return gq_verdict_of(question, 0, client->member_count);
 }
 
 /* Whether @bytes more would fit, once all stock that is in the way has been taken back. */
 static int client_admit(struct gq_client *client, unsigned int device, uint64_t bytes,
 			struct gq_verdict *verdict)
 {
-	const struct gq_gpu *gpu = client->holdings[device].gpu;
+	struct gq_question question = { client, device, gq_account_granted, false };
 	struct gq_verdict binding;
 
 	/* Grants only fall from here on, so an account that is still short has been drained. */
 	for (size_t i = 0; i < client->member_count; i++)
-		if (verdict_of(&client->members[i], 1, gpu, account_granted, false).room < bytes)
+		if (gq_verdict_of(question, i, 1).room < bytes)
 			gq_account_drain(client->members[i].account);
-	*verdict = verdict_of(client->members, client->member_count, gpu, account_granted, false);
+	*verdict = gq_verdict_of(question, 0, client->member_count);
 	if (verdict->room < bytes) {
-		binding = verdict_of(client->members, client->member_count, gpu, account_granted,
-				     client->lenient);
+		question.lenient = client->lenient;
+		binding = gq_verdict_of(question, 0, client->member_count);
 		if (binding.room < bytes) {
 			*verdict = binding;
 			return -EDQUOT;
@@ -264,23 +227,11 @@ int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t byt
 	return 0;
 }
 
-/* Whether @account is granted more than a limit that binds @client. */
-static bool account_is_over(const struct gq_account *account, const struct gq_client *client)
-{
-	for (unsigned int i = 0; i < client->device_count; i++) {
-		const struct gq_gpu *gpu = client->holdings[i].gpu;
-
-		if (account_granted(account, gpu) >
-		    gq_quota_on_gpu(&account->quota, gpu->capacity).max)
-			return true;
-	}
-	return account->granted > account->quota.total.max;
-}
-
 bool gq_client_is_over(const struct gq_client *client)
 {
 	for (size_t i = 0; i < client->member_count; i++)
-		if (account_is_over(client->members[i].account, client))
+		if (client->members[i].account->quota.total.scope != GQ_SCOPE_CARD &&
+		    gq_account_is_over(client->members[i].account, client))
 			return true;
 	return false;
 }
@@ -290,8 +241,8 @@ static void limits_publish(struct gq_client *client)
 	struct gq_limit total = { .max = GQ_UNLIMITED };
 
 	for (size_t i = 0; i < client->member_count; i++)
-		gq_limit_tighten(&total, limit_binding(client->members[i].account->quota.total,
-						       client->lenient));
+		gq_limit_tighten(&total, gq_limit_binding(client->members[i].account->quota.total,
+							  client->lenient));
 	gq_page_limit_set(&client->page->limit, total);
 
 	for (unsigned int device = 0; device < client->device_count; device++) {
@@ -301,18 +252,20 @@ static void limits_publish(struct gq_client *client)
 		for (size_t i = 0; i < client->member_count; i++) {
 			const struct gq_quota *quota = &client->members[i].account->quota;
 
-			gq_limit_tighten(&limit, limit_binding(gq_quota_on_gpu(quota, capacity),
-							       client->lenient));
+			gq_limit_tighten(&limit, gq_limit_binding(gq_quota_on_gpu(quota, capacity),
+								  client->lenient));
 		}
 		gq_page_limit_set(&client->page->devices[device].limit, limit);
 		gq_poke(client->page->devices[device].overhead, client->holdings[device].overhead);
+		gq_poke(client->page->devices[device].contested,
+			gq_client_is_contested(client, device));
 	}
 }
 
 void gq_client_enforce(struct gq_client *client)
 {
 	for (size_t i = 0; i < client->member_count; i++)
-		if (account_is_over(client->members[i].account, client))
+		if (gq_account_is_over(client->members[i].account, client))
 			gq_account_drain(client->members[i].account);
 	if (client->page)
 		limits_publish(client);

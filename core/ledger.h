@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The books. A client is one process. It is charged to a list of accounts: its own, its jobs', its
- * user's and those of the user's pooled groups. A charge passes all of them or none.
+ * user's, those of the user's pooled groups, and the machine's. A charge passes all or none.
  *
  * Accounts count bytes *granted*, which is allocations, overhead, and the stock in members' pages.
  * Every account's figures are the sums of its members', and a word is open only while all of its
@@ -27,11 +27,13 @@
 struct gq_gpu {
 	unsigned int id; /* below GQ_GPUS_MAX */
 	uint64_t capacity;
+	uint64_t unowned; /* in use, and charged to nobody: the driver's own, for one */
 };
 
 struct gq_account {
 	struct gq_quota quota; /* after changing it, call gq_client_enforce() on the members */
 	struct list members;   /* of struct gq_member */
+	struct list stakes;    /* of bookings; see core/booking.h */
 	uint64_t granted;
 	uint64_t granted_on[GQ_GPUS_MAX];
 	uint64_t peak;         /* see gq_account_observe() */
@@ -51,6 +53,8 @@ struct gq_holding {
 	const struct gq_gpu *gpu;
 	uint64_t granted;  /* its allocations and its stock */
 	uint64_t overhead; /* measured, not asked for; see core/overhead.h */
+	uint64_t ceiling;  /* on the two together, */
+	bool claimed;      /* while this is set; then call gq_client_drain() and _enforce() */
 };
 
 struct gq_client {
@@ -60,6 +64,7 @@ struct gq_client {
 	struct gq_holding holdings[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 	unsigned int device_count;
 	bool lenient; /* only its jobs' limits bind it; it counts against the others all the same */
+	const struct gq_booking *booking; /* of one of its jobs, or NULL */
 	struct gq_page *page;  /* NULL for a client known only from the roster or from NVML */
 	uint64_t held;         /* at the last observation */
 	uint64_t most_granted; /* since then */
@@ -72,11 +77,17 @@ struct gq_client {
 struct gq_verdict {
 	struct gq_account *account;
 	struct gq_limit limit;
-	uint64_t used; /* of that limit */
-	uint64_t room; /* GQ_UNLIMITED if there is no limit */
+	uint64_t used;   /* of that limit */
+	uint64_t booked; /* the part of @used that others have only booked */
+	uint64_t room;   /* GQ_UNLIMITED if there is no limit */
 };
 
 void gq_account_init(struct gq_account *account, enum gq_scope scope);
+
+/* What counts against a limit: one of the next two. */
+typedef uint64_t gq_measure_fn(const struct gq_account *account, const struct gq_gpu *gpu);
+
+uint64_t gq_account_granted(const struct gq_account *account, const struct gq_gpu *gpu);
 
 /* Bytes in use: granted less stock. */
 uint64_t gq_account_current(const struct gq_account *account, const struct gq_gpu *gpu);
@@ -124,7 +135,8 @@ void gq_client_enforce(struct gq_client *client);
 void gq_account_drain(struct gq_account *account);
 void gq_client_drain(struct gq_client *client, unsigned int device);
 
-/* Whether one of its accounts is granted more than a limit. After a drain, that is real use. */
+/* Whether one of its accounts but the machine's is over a limit. After a drain, that is real use.
+ */
 bool gq_client_is_over(const struct gq_client *client);
 
 /**

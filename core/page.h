@@ -18,6 +18,8 @@
 
 #define GQ_PAGE_SIZE 8192
 #define GQ_DEVICES_MAX 56 /* eight cards of seven MIG instances */
+#define GQ_NOTICE_SIZE 384
+#define GQ_BARRED_BY_OWNER (UINT32_C(1) << 31) /* with the line; if not, it is allowed_gpus */
 #define GQ_STOCK_CLOSED (UINT64_C(1) << 63)
 
 /* A struct gq_limit. A reader can see one limit's size with the next one's line, which is benign.
@@ -44,8 +46,9 @@ struct gq_page_device {
 	_Atomic uint64_t high, high_mark;
 	_Atomic uint64_t unsized; /* calls under way that may take more than @high says */
 
-	_Atomic uint64_t barred; /* daemon: the line of an allowed_gpus that leaves it out, or 0 */
-	uint64_t reserved[4];
+	_Atomic uint64_t barred;    /* daemon: the line that keeps the user off it, or 0 */
+	_Atomic uint64_t contested; /* daemon: its room depends on more than its limits */
+	uint64_t reserved[3];
 };
 
 enum gq_page_flags {
@@ -61,7 +64,11 @@ struct gq_page {
 	_Atomic uint64_t crest; /* owner: the highest @held since the daemon last cleared this */
 	struct gq_page_limit limit; /* daemon: the lowest summed limit on the process */
 	_Atomic uint64_t flags;     /* daemon */
-	uint64_t reserved[123];
+
+	/* Daemon: lines for the user. The count is odd while they are being written. */
+	_Atomic uint64_t notice_count;
+	_Atomic char notice[GQ_NOTICE_SIZE];
+	uint64_t reserved[74];
 	struct gq_page_device devices[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 };
 

@@ -103,7 +103,7 @@ int gq_people_find(const struct gq_policy *policy, bool (*wanted)(const struct g
 	if (!search.gids)
 		return -ENOMEM;
 	for (size_t i = 0; i < policy->count; i++)
-		if (*policy->sections[i]->name && wanted(policy->sections[i]))
+		if (gq_kind_is_named(policy->sections[i]->kind) && wanted(policy->sections[i]))
 			section_add(&search, policy->sections[i]);
 	if (search.gid_count)
 		primary_members_add(&search);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/card.h"
 #include "core/file.h"
 #include "core/ini.h"
 #include "core/keys.h"
@@ -16,6 +17,7 @@
 
 /* No file has more names than one in so many bytes, unless they are very short. */
 #define BYTES_PER_BUCKET 16
+#define GPU_HEADERS_MAX 256
 
 struct gq_policy_entry {
 	struct gq_policy_entry *next;
@@ -28,6 +30,7 @@ struct parser {
 	struct gq_policy *policy;
 	struct gq_section *section; /* the one being read */
 	size_t room;                /* in policy->sections */
+	unsigned int gpu_headers;
 };
 
 static int section_compare(const void *left, const void *right)
@@ -96,6 +99,10 @@ static struct gq_section *section_add(struct parser *parser, enum gq_section_kin
 		return NULL;
 	}
 	policy->sections[policy->count++] = section;
+	if (kind == GQ_SECTION_GPU) {
+		section->next_gpu_section = policy->gpu_sections;
+		policy->gpu_sections = section;
+	}
 	return section;
 }
 
@@ -106,6 +113,10 @@ static int parser_section(void *arg, char *text, unsigned int line, struct gq_er
 
 	if (gq_header_parse(text, &header, error))
 		return -EINVAL;
+	/* Each is held against all others. */
+	if (header.kind == GQ_SECTION_GPU && ++parser->gpu_headers > GPU_HEADERS_MAX)
+		return gq_fail(error, -EINVAL, "there are more than %d [gpu] sections",
+			       GPU_HEADERS_MAX);
 	parser->section = section_find(parser->policy, header.kind, header.name) ?:
 				  section_add(parser, header.kind, header.name, line);
 	return parser->section ? 0 : gq_fail(error, -ENOMEM, "out of memory");
@@ -135,6 +146,8 @@ static int section_check(const struct gq_policy *policy, const struct gq_section
 						 NULL :
 						 gq_policy_alias_owner(policy, section->name);
 
+	if (section->kind == GQ_SECTION_GPU)
+		return gq_section_clash(policy, section, &(struct gq_inventory){ 0 }, error);
 	if (owner)
 		return gq_fail(error, -EINVAL,
 			       "'%s' is an alias of %s (line %u), whose limits it shares, so it "
@@ -327,4 +340,11 @@ int64_t gq_policy_poll_ms(const struct gq_policy *policy)
 	const struct gq_setting *setting = global_setting(policy, GQ_KEY_POLL);
 
 	return setting ? setting->ms : 1000;
+}
+
+int64_t gq_policy_grace_ms(const struct gq_policy *policy)
+{
+	const struct gq_setting *setting = global_setting(policy, GQ_KEY_GRACE);
+
+	return setting ? setting->ms : INT64_C(5) * 60000;
 }

@@ -14,6 +14,7 @@
 
 #define GQ_POLICY_SIZE_MAX (4 * GQ_MIB)
 #define GQ_NAME_SIZE 256
+#define GQ_HEADER_SIZE 768 /* sixteen UUIDs fit */
 
 enum gq_section_kind {
 	GQ_SECTION_GLOBAL,
@@ -22,6 +23,7 @@ enum gq_section_kind {
 	GQ_SECTION_USER,
 	GQ_SECTION_GROUP_GRANT,
 	GQ_SECTION_USER_GRANT,
+	GQ_SECTION_GPU,
 	GQ_SECTION_KINDS,
 };
 
@@ -33,6 +35,7 @@ enum gq_key {
 	GQ_KEY_ALLOWED_GPUS,
 	GQ_KEY_USER_GPU_COUNT,
 	GQ_KEY_UNIFIED_MEMORY,
+	GQ_KEY_WEIGHT,
 	GQ_KEY_MODE,
 	GQ_PERSONAL_KEYS, /* those above go by precedence; see core/rights.h */
 
@@ -45,6 +48,11 @@ enum gq_key {
 	GQ_KEY_ENFORCE,
 	GQ_KEY_ON_DAEMON_DOWN,
 	GQ_KEY_POLL,
+	GQ_KEY_GRACE,
+	GQ_KEY_OWNER,
+	GQ_KEY_LEND,
+	GQ_KEY_FAIR_SHARE,
+	GQ_KEY_RECLAIM,
 	GQ_KEYS,
 };
 
@@ -89,13 +97,15 @@ struct gq_setting {
 struct gq_section {
 	enum gq_section_kind kind;
 	unsigned int line; /* of its first header */
-	char *name;        /* a name, or an id without leading zeros; "" if the kind has none */
+	char *name;        /* a name, an id without leading zeros, a list in normal form, or "" */
+	const struct gq_section *next_gpu_section;
 	struct gq_setting settings[GQ_KEYS];
 };
 
 struct gq_policy {
 	struct gq_section **sections; /* in the order of the file, until it is printed */
 	size_t count;
+	const struct gq_section *gpu_sections;
 	bool has_aliases;
 	unsigned int refs; /* for one thread only */
 
@@ -138,6 +148,13 @@ const char *gq_policy_contact(const struct gq_policy *policy);
 bool gq_policy_enforces(const struct gq_policy *policy);
 enum gq_down gq_policy_on_daemon_down(const struct gq_policy *policy);
 int64_t gq_policy_poll_ms(const struct gq_policy *policy);
+int64_t gq_policy_grace_ms(const struct gq_policy *policy);
+
+/* Whether such a section has the name of a user or a group. */
+static inline bool gq_kind_is_named(enum gq_section_kind kind)
+{
+	return kind >= GQ_SECTION_GROUP && kind <= GQ_SECTION_USER_GRANT;
+}
 
 static inline bool gq_kind_is_group(enum gq_section_kind kind)
 {

@@ -10,6 +10,8 @@ enum gq_scope {
 	GQ_SCOPE_JOB = 1,
 	GQ_SCOPE_USER = 2,
 	GQ_SCOPE_GROUP = 3,
+	GQ_SCOPE_CARD = 4,  /* everybody, beside a booking */
+	GQ_SCOPE_CLAIM = 5, /* a process on a card that is claimed from its user */
 };
 
 /* One limit, in bytes, and where it came from. The layout is part of the wire format. */
@@ -39,5 +41,5 @@ bool gq_quota_is_unlimited(const struct gq_quota *quota);
 /* Replaces *@limit with @other if that is lower. */
 void gq_limit_tighten(struct gq_limit *limit, struct gq_limit other);
 
-/* The key that sets such a limit, or "job". */
+/* The key that sets such a limit; or "job", "booked" or "claimed". */
 const char *gq_limit_name(const struct gq_limit *limit);

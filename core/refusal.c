@@ -89,6 +89,9 @@ static void holders_print(const struct gq_refusal *refusal, struct gq_text *text
 	if (refusal->overhead)
 		gq_text_add(text, " (%s of it context and code)",
 			    gq_size_human(refusal->overhead).str);
+	if (refusal->booked)
+		gq_text_add(text, "; %s booked and not yet used",
+			    gq_size_human(refusal->booked).str);
 	for (size_t i = 0; i < listed; i++) {
 		const struct gq_holder *holder = &refusal->holders[i];
 
@@ -101,11 +104,36 @@ static void holders_print(const struct gq_refusal *refusal, struct gq_text *text
 	gq_text_add(text, "\n");
 }
 
+static void booked_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	gq_text_add(text, "other jobs have booked %s of what is free, which leaves %s (booked)\n",
+		    gq_size_human(refusal->booked).str,
+		    gq_size_human(sub_floor(refusal->limit.max, refusal->used)).str);
+	gq_text_add(text,
+		    "  see 'gpuquota jobs'; 'gpuquota run --mem SIZE --wait' queues for room\n");
+}
+
+static void claimed_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	gq_text_add(text, "you are borrowing it, and %s is waiting for it (claimed)\n",
+		    refusal->name);
+	if (refusal->limit.max)
+		gq_text_add(text, "  until then, this process cannot grow past its peak of %s\n",
+			    gq_size_human(refusal->limit.max).str);
+	else
+		gq_text_add(text, "  until then, you can start nothing new there\n");
+}
+
 void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	gq_refusal_print_start(refusal, text);
+	if (refusal->limit.scope == GQ_SCOPE_CARD || refusal->limit.scope == GQ_SCOPE_CLAIM) {
+		(refusal->limit.scope == GQ_SCOPE_CARD ? booked_print : claimed_print)(refusal,
+										       text);
+		return;
+	}
 	limit_print(refusal, text);
-	if (refusal->holder_count || refusal->overhead)
+	if (refusal->holder_count || refusal->overhead || refusal->booked)
 		holders_print(refusal, text);
 
 	if (refusal->requested > refusal->limit.max)
@@ -143,6 +171,20 @@ void gq_refusal_print_barred(const struct gq_refusal *refusal, const struct gq_g
 	gq_text_add(text, "; a smaller batch will not help\n");
 	if (allowed && gq_gpu_set_names_any(allowed))
 		gq_text_add(text, "  'gpuquota env' prints the CUDA_VISIBLE_DEVICES to use\n");
+	contact_print(refusal, text);
+}
+
+void gq_refusal_print_owned(const struct gq_refusal *refusal, const char *owners,
+			    struct gq_text *text)
+{
+	char rule[160];
+
+	gq_format(rule, sizeof(rule), "owner%s%s", owners ? " = " : "", owners ?: "");
+	gpu_print(refusal, text);
+	gq_text_add(text, " belongs to others, and is not lent ");
+	source_print(refusal, rule, text);
+	gq_text_add(text, "; a smaller batch will not help\n");
+	gq_text_add(text, "  'gpuquota run --gpus 1' picks a GPU that you may use\n");
 	contact_print(refusal, text);
 }
 

@@ -22,14 +22,16 @@ struct gq_refusal {
 	unsigned int ordinal; /* as the program counts */
 
 	struct gq_limit limit;
-	const char *name;    /* of the user, group or job; NULL if @used is the process's own */
+	const char
+		*name; /* of the user, group, job or claimant; NULL for the process's own limit */
 	const char *policy;  /* a path */
 	const char *contact; /* or NULL */
 	bool alone;          /* the daemon is down, and the process is held to @limit by itself */
 
-	uint64_t used;                                /* of @limit */
-	uint64_t own;                                 /* the caller's part of @used */
-	uint64_t overhead;                            /* the part of @own that it did not ask for */
+	uint64_t used;     /* of @limit */
+	uint64_t booked;   /* the part of @used that jobs have booked and not used */
+	uint64_t own;      /* the caller's part of @used */
+	uint64_t overhead; /* the part of @own that it did not ask for */
 	struct gq_holder holders[GQ_REFUSAL_HOLDERS]; /* the largest first */
 	size_t holder_count;                          /* of all, listed or not */
 };
@@ -44,10 +46,11 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text);
 /* A refusal by unified_memory = deny. Of the limit, only the line counts. */
 void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *text);
 
-/* Refusals by allowed_gpus, whose value may be NULL, and by user_gpu_count, which is the limit's.
- */
+/* Refusals by allowed_gpus and owner, whose values may be NULL, and by user_gpu_count. */
 void gq_refusal_print_barred(const struct gq_refusal *refusal, const struct gq_gpu_set *allowed,
 			     struct gq_text *text);
+void gq_refusal_print_owned(const struct gq_refusal *refusal, const char *owners,
+			    struct gq_text *text);
 void gq_refusal_print_gpu_count(const struct gq_refusal *refusal, gq_gpu_mask used,
 				struct gq_text *text);
 

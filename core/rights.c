@@ -130,6 +130,9 @@ static void rights_set(struct gq_rights *rights, enum gq_key key, const struct g
 		rights->unified = setting->word;
 		rights->unified_line = setting->line;
 		break;
+	case GQ_KEY_WEIGHT:
+		rights->weight = setting->count;
+		break;
 	case GQ_KEY_MODE:
 		rights->mode = setting->word;
 		break;
@@ -150,7 +153,7 @@ static void rights_lift(struct gq_rights *rights)
 
 void gq_rights_of(const struct gq_subject *subject, struct gq_rights *rights)
 {
-	*rights = (struct gq_rights){ .mode = GQ_MODE_ENFORCE };
+	*rights = (struct gq_rights){ .mode = GQ_MODE_ENFORCE, .weight = 100 };
 	rights_lift(rights);
 
 	for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {

@@ -29,6 +29,7 @@ struct gq_rights {
 	struct gq_quota user, process;
 	uint64_t gpu_count;
 	int64_t grant_until; /* when the first of the grants that decide anything ends, or 0 */
+	uint32_t weight;
 	enum gq_mode mode;
 	enum gq_unified unified;
 	unsigned int gpus_line, gpu_count_line, unified_line;

@@ -16,6 +16,10 @@
  *   CONTEXT_FAILED -> a reply; the bytes that BEGIN gave are taken back
  *   CONTEXT_GONE   -> a reply; its share of the overhead is dropped
  *
+ * and from a process that need not have joined, after which the connection ends:
+ *
+ *   SHARE -> a reply: what its job may hold on a GPU, and how much of that is left
+ *
  * Jobs outlive upgrades. So a field never moves or changes meaning, new fields go at the end and
  * read as 0 where a packet is too short for them, and a daemon serves every earlier version.
  *
@@ -43,6 +47,7 @@ enum gq_request_type {
 	GQ_REQUEST_CONTEXT_MADE = 7,
 	GQ_REQUEST_CONTEXT_FAILED = 8,
 	GQ_REQUEST_CONTEXT_GONE = 9,
+	GQ_REQUEST_SHARE = 10,
 };
 
 /* How to ask for memory. */
@@ -81,6 +86,17 @@ struct gq_wire_device {
 struct gq_join {
 	struct gq_request request;
 	struct gq_wire_device devices[GQ_DEVICES_MAX]; /* only those that exist are sent */
+};
+
+struct gq_share_request {
+	struct gq_request request;
+	struct gq_uuid uuid;
+};
+
+struct gq_share_reply {
+	uint32_t status;
+	uint32_t reserved;
+	uint64_t max, room; /* GQ_UNLIMITED outside a job with a cap */
 };
 
 struct gq_reply {

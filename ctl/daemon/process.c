@@ -164,8 +164,9 @@ static int holdings_make(struct gq_holding *holdings, const struct gq_wire_devic
 			gpus_put(holdings, i);
 			return -ENOSPC;
 		}
-		holdings[i] =
-			(struct gq_holding){ &gpu->books, devices[i].charged, devices[i].overhead };
+		holdings[i] = (struct gq_holding){ .gpu = &gpu->books,
+						   .granted = devices[i].charged,
+						   .overhead = devices[i].overhead };
 	}
 	return 0;
 }

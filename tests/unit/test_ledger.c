@@ -57,9 +57,9 @@ static void client_rejoin(int c)
 
 	memset(&world.pages[c], 0, sizeof(world.pages[c]));
 	for (int d = 0; d < GPUS; d++) {
-		holdings[d] =
-			(struct gq_holding){ &world.gpus[gpu_at(c, d)], world.used[c][gpu_at(c, d)],
-					     world.overhead[c][gpu_at(c, d)] };
+		holdings[d] = (struct gq_holding){ .gpu = &world.gpus[gpu_at(c, d)],
+						   .granted = world.used[c][gpu_at(c, d)],
+						   .overhead = world.overhead[c][gpu_at(c, d)] };
 		world.recorded[c][d] = holdings[d].granted;
 		gq_stock_close(&world.pages[c].devices[d]);
 	}
