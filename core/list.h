@@ -43,6 +43,15 @@ static inline bool list_empty(const struct list *head)
 	return head->next == head;
 }
 
+static inline size_t list_length(const struct list *head)
+{
+	size_t length = 0;
+
+	for (const struct list *node = head->next; node != head; node = node->next)
+		length++;
+	return length;
+}
+
 /* Adds at the end. */
 static inline void list_add(struct list *head, struct list *node)
 {

@@ -27,6 +27,7 @@
 
 #include "core/host.h"
 
+#include "core/notice.h"
 #include "shim/books.h"
 #include "shim/connection.h"
 #include "shim/devices.h"
@@ -38,7 +39,7 @@
 #define RETRY_LOST_MS 20
 #define RETRY_DOWN_MS 200   /* well within the time for which a new daemon waits for us */
 #define HELLO_WAIT_MS 10000 /* the thread's; a stalled daemon collects one connection in each */
-#define WATCH_MS 1000       /* closing our descriptor does not wake the thread */
+#define WATCH_MS 1000       /* neither a notice nor closing our descriptor wakes the thread */
 #define REQUEST_TRIES 3
 #define THREAD_STACK (256 * GQ_KIB)
 
@@ -54,6 +55,7 @@ static struct {
 	enum link_state state;
 	struct gq_connection connection; /* while JOINED */
 	struct gq_page *page;            /* while JOINED; the books own it */
+	uint64_t notices;                /* its count, as far as we have read */
 	int64_t lost_at;
 	struct gq_error cause; /* of being DOWN */
 	bool announced;        /* the user knows of this outage */
@@ -123,6 +125,7 @@ static int link_join(struct gq_connection *connection, struct gq_page *page, str
 	}
 	self.connection = *connection;
 	self.page = page;
+	self.notices = 0;
 	self.state = LINK_JOINED;
 	self.announced = false;
 	return 0;
@@ -168,9 +171,12 @@ static void watch_connection(void)
 {
 	struct pollfd watched = { .fd = self.connection.fd, .events = POLLRDHUP };
 	ino_t ino = self.connection.ino;
+	char notice[GQ_NOTICE_SIZE];
 	bool ended = !gq_connection_is_ours(&self.connection);
 
+	gq_notice_take(self.page, &self.notices, notice);
 	pthread_mutex_unlock(&self.lock);
+	gq_say(notice);
 	ended = ended || poll(&watched, 1, WATCH_MS) > 0;
 	pthread_mutex_lock(&self.lock);
 	if (ended && self.connection.ino == ino)
@@ -428,7 +434,8 @@ static uint64_t link_room(unsigned int device, struct gq_reply *reply)
 {
 	if (self.terms.barred[device])
 		return 0;
-	if (!self.terms.no_policy && gq_terms_max(&self.terms, device) == GQ_UNLIMITED)
+	if (!self.terms.no_policy && !self.terms.contested[device] &&
+	    gq_terms_max(&self.terms, device) == GQ_UNLIMITED)
 		return GQ_UNLIMITED;
 	if (link_ask(GQ_REQUEST_ROOM, GQ_ASK, device, 0, reply))
 		return reply->bytes;

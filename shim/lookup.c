@@ -10,7 +10,9 @@
 #include <link.h>
 #include <string.h>
 
-#include "shim/driver.h"
+#include "core/site.h"
+#include "core/size.h"
+#include "shim/nvml.h"
 #include "shim/say.h"
 
 /* Comes back to dlsym.S in two registers. */
@@ -134,11 +136,35 @@ static __attribute__((noinline)) struct dlsym_choice choose_cuda(void *handle, c
 	return real && symbol == real ? choose_hook(entry) : choose_real();
 }
 
+/* Our exports must not show where there is no NVML, and outside a job nobody is handed one. */
+static __attribute__((noinline)) struct dlsym_choice choose_nvml(void *handle, const char *name,
+								 void *caller)
+{
+	void *hook = gq_nvml_hook(name), *real, *symbol;
+
+	if (!hook)
+		return choose_real();
+	real = gq_nvml_real(name);
+	if (handle == RTLD_NEXT)
+		symbol = precedes_shim(caller) ? hook : NULL;
+	else
+		symbol = gq_real_dlsym()(handle, name);
+
+	if (symbol == hook && !real)
+		return (struct dlsym_choice){ .answer = gq_lookup_past_shim(name) };
+	if (!real || symbol != real || gq_job_cap() == GQ_UNLIMITED)
+		return choose_real();
+	dlerror();
+	return (struct dlsym_choice){ .answer = hook };
+}
+
 /* Every dlsym() of every process comes here, some from a sanitizer or a malloc() starting up. */
 UNINSTRUMENTED struct dlsym_choice gq_dlsym_choose(void *handle, const char *name, void *caller)
 {
 	if (name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z')
 		return choose_cuda(handle, name, caller);
+	if (name && name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l')
+		return choose_nvml(handle, name, caller);
 	return (struct dlsym_choice){ .jump = gq_real_dlsym() };
 }
 

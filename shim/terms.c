@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/card.h"
 #include "core/ledger.h"
 #include "core/refusal.h"
 #include "core/rights.h"
@@ -30,6 +31,7 @@ void gq_terms_read(struct gq_terms *terms, struct gq_page *page)
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		terms->on[i] = gq_page_limit_get(&page->devices[i].limit);
 		terms->barred[i] = gq_peek(page->devices[i].barred);
+		terms->contested[i] = gq_peek(page->devices[i].contested);
 		terms->overhead[i] = gq_peek(page->devices[i].overhead);
 	}
 }
@@ -53,10 +55,14 @@ static void terms_apply_rights(struct gq_terms *terms, const struct gq_subject *
 
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		const struct gq_wire_device *device = &gq_devices.list[i];
+		struct gq_card_rules rules =
+			gq_card_rules_of(subject->policy, device->index, &device->uuid);
 
 		if (device->index >= 0 &&
 		    !gq_gpu_set_has(&rights->gpus, device->index, &device->uuid))
 			terms->barred[i] = rights->gpus_line;
+		else if (gq_card_is_closed_to(&rules, subject->identity))
+			terms->barred[i] = rules.owner->line | GQ_BARRED_BY_OWNER;
 	}
 }
 
@@ -164,10 +170,14 @@ void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, ui
 static bool barred_refuse(const struct gq_terms *terms, struct gq_refusal refusal,
 			  struct gq_text *text)
 {
-	refusal.limit.line = terms->barred[refusal.ordinal];
-	if (refusal.limit.line)
+	uint32_t bar = terms->barred[refusal.ordinal];
+
+	refusal.limit.line = bar & ~GQ_BARRED_BY_OWNER;
+	if (bar & GQ_BARRED_BY_OWNER)
+		gq_refusal_print_owned(&refusal, NULL, text);
+	else if (bar)
 		gq_refusal_print_barred(&refusal, NULL, text);
-	return refusal.limit.line;
+	return bar;
 }
 
 static bool growth_refuse(const struct gq_terms *terms, const struct gq_refusal *refusal,

@@ -18,6 +18,7 @@ struct gq_terms {
 	struct gq_limit total;
 	struct gq_limit on[GQ_DEVICES_MAX];
 	uint32_t barred[GQ_DEVICES_MAX];   /* as in the page */
+	bool contested[GQ_DEVICES_MAX];    /* likewise */
 	uint64_t overhead[GQ_DEVICES_MAX]; /* as last measured */
 	struct gq_error cause;             /* of @no_policy */
 };

@@ -22,12 +22,27 @@ int change_option_next(struct change *change, int argc, char **argv, const struc
 	}
 }
 
-static int who_parse(struct change *change, const char *who)
+/* It becomes a header in place: "gpu:6, 7" is "gpu 6,7". */
+static int gpus_parse(struct change *change, char *who)
+{
+	struct gq_error error;
+
+	if (change->grant)
+		return complain_usage(change->verb, "a grant is for a user or a @group");
+	who[strlen("gpu")] = ' ';
+	return gq_header_parse(who, &change->edit.header, &error) ?
+		       complain(EXIT_FAILURE, "%s", error.text) :
+		       0;
+}
+
+static int who_parse(struct change *change, char *who)
 {
 	struct gq_header *header = &change->edit.header;
 	bool group = *who == '@';
 	struct gq_error error;
 
+	if (!strncmp(who, "gpu:", strlen("gpu:")))
+		return gpus_parse(change, who);
 	if (!strcmp(who, "default") || !strcmp(who, "global")) {
 		*header = (struct gq_header){ *who == 'd' ? GQ_SECTION_DEFAULT : GQ_SECTION_GLOBAL,
 					      "" };

@@ -17,8 +17,8 @@ struct verb {
 	int (*main)(int argc, char **argv);
 };
 
-extern const struct verb verb_status, verb_run, verb_show, verb_set, verb_unset, verb_grant,
-	verb_revoke, verb_pin, verb_unpin, verb_env, verb_check, verb_reload;
+extern const struct verb verb_status, verb_run, verb_jobs, verb_show, verb_set, verb_unset,
+	verb_grant, verb_revoke, verb_pin, verb_unpin, verb_env, verb_check, verb_reload;
 
 /* Prints "gpuquota: ...", cleaned, and returns @status. */
 int complain(int status, const char *fmt, ...) PRINTF(2, 3);
@@ -52,7 +52,12 @@ bool daemon_is_absent(const struct gq_site *site);
  */
 json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, struct gq_error *error);
 
-/* The same for the GPUs, which also fill @inventory unless that is NULL. */
+/* Its two halves, which never wait. The first returns a descriptor or -errno; the second closes it.
+ */
+int daemon_send(const struct gq_site *site, json_t *request);
+json_t *daemon_receive(int fd);
+
+/* As daemon_ask(), for the GPUs, which also fill @inventory unless that is NULL. */
 json_t *gpus_ask(const struct gq_site *site, struct gq_inventory *inventory,
 		 struct gq_error *error);
 

@@ -85,17 +85,23 @@ void warnings_complain(const json_t *reply)
 		complain(0, "warning: %s", json_string_value(warning) ?: "");
 }
 
-static int exchange(const char *socket, const char *request, json_t **reply)
+static int request_send(const char *socket, const char *request)
 {
-	int fd = gq_connect(socket), reply_fd = -1, ret;
+	int fd = gq_connect(socket), ret = fd < 0 ? fd : gq_send(fd, request, strlen(request), -1);
+
+	if (ret && fd >= 0)
+		close(fd);
+	return ret ?: fd;
+}
+
+/* Closes @fd. */
+static int reply_take(int fd, json_t **reply)
+{
+	int reply_fd = -1, ret;
 	char mark;
 	FILE *in;
 
-	if (fd < 0)
-		return fd;
-	ret = gq_send(fd, request, strlen(request), -1);
-	ret = ret ?: gq_wait_readable(fd, gq_now_ms() + REPLY_MS);
-	ret = ret ?: (int)gq_receive(fd, &mark, 1, &reply_fd);
+	ret = (int)gq_receive(fd, &mark, 1, &reply_fd);
 	close(fd);
 	if (ret < 0)
 		return ret;
@@ -106,6 +112,36 @@ static int exchange(const char *socket, const char *request, json_t **reply)
 	if (in)
 		fclose(in);
 	return json_is_object(*reply) ? 0 : -EPROTO;
+}
+
+static int exchange(const char *socket, const char *request, json_t **reply)
+{
+	int fd = request_send(socket, request);
+	int ret = fd < 0 ? fd : gq_wait_readable(fd, gq_now_ms() + REPLY_MS);
+
+	if (ret && fd >= 0)
+		close(fd);
+	return ret ?: reply_take(fd, reply);
+}
+
+int daemon_send(const struct gq_site *site, json_t *request)
+{
+	char *text = json_dumps(request, JSON_COMPACT);
+	struct gq_error ignored;
+	int ret = text ? gq_site_prepare(site, &ignored) ?: request_send(site->socket, text) :
+			 -ENOMEM;
+
+	json_decref(request);
+	free(text);
+	return ret;
+}
+
+json_t *daemon_receive(int fd)
+{
+	json_t *reply = NULL;
+
+	reply_take(fd, &reply);
+	return reply;
 }
 
 static bool is_absent(int ret)

@@ -55,7 +55,7 @@ static void who_look_up(struct commit *commit)
 {
 	const struct gq_header *header = &commit->change->edit.header;
 
-	if (!*header->name)
+	if (!gq_kind_is_named(header->kind))
 		return;
 	commit->who_ret =
 		gq_principal_lookup(header->name, gq_kind_is_group(header->kind), &commit->who);
@@ -127,13 +127,14 @@ static int edit_audit(const struct commit *commit, const struct gq_edit *edit,
 		gq_policy_section(commit->policy, header->kind, header->name);
 	const char *other = other_spelling(commit, header->name);
 
-	if (*header->name && !commit->who_known && (gq_edit_sets_any(edit) || !commit->differs))
+	if (gq_kind_is_named(header->kind) && !commit->who_known &&
+	    (gq_edit_sets_any(edit) || !commit->differs))
 		return lookup_fail(header->name, gq_kind_is_group(header->kind), commit->who_ret,
 				   error);
 	if (!gq_edit_sets_any(edit))
 		return 0;
 	gq_audit_names(&audit, section);
-	if (edit->values[GQ_KEY_ALLOWED_GPUS])
+	if (edit->values[GQ_KEY_ALLOWED_GPUS] || header->kind == GQ_SECTION_GPU)
 		gq_audit_gpus(&audit, section, &commit->inventory);
 	if (other && (section = gq_policy_section(commit->policy, header->kind, other)))
 		gq_audit_names(&audit, section);

@@ -9,14 +9,7 @@
 #include "core/ini.h"
 #include "ctl/cli/cli.h"
 
-struct pin {
-	bool pinned;
-	gq_gpu_mask gpus;
-	char list[GQ_MASK_TEXT_SIZE];
-	struct gq_inventory inventory;
-};
-
-static int pin_ask(const struct gq_site *site, struct pin *pin, struct gq_error *error)
+int pin_ask(const struct gq_site *site, struct pin *pin, struct gq_error *error)
 {
 	json_t *reply = gpus_ask(site, &pin->inventory, error);
 	struct gq_text list = gq_text_on(pin->list, sizeof(pin->list));
@@ -57,52 +50,69 @@ static int entry_index(const char *entry, const struct gq_inventory *inventory)
 	return found;
 }
 
-/* Keeps the order. As for CUDA, the list ends at the first entry that is no GPU. */
-static int choice_narrow(const char *choice, const struct pin *pin, struct gq_error *error)
+/* As for CUDA, the list ends at the first entry that is no GPU. @kept gets those of @among, in
+ * order. */
+static gq_gpu_mask choice_read(const char *choice, const struct pin *pin, gq_gpu_mask among,
+			       struct gq_text *kept)
 {
-	char entries[GQ_SET_TEXT_SIZE], list[GQ_MASK_TEXT_SIZE], *rest = entries;
-	struct gq_text text = gq_text_on(list, sizeof(list));
+	char entries[GQ_SET_TEXT_SIZE], *rest = entries;
 	gq_gpu_mask chosen = 0;
 	int index;
 
 	gq_format(entries, sizeof(entries), "%s", choice);
 	while (rest &&
 	       (index = entry_index(gq_ini_trim(strsep(&rest, ",")), &pin->inventory)) >= 0) {
-		if (gq_gpu_bit(index) & pin->gpus & ~chosen)
-			gq_text_add(&text, "%s%d", text.len ? "," : "", index);
+		if (gq_gpu_bit(index) & among & ~chosen)
+			gq_text_add(kept, "%s%d", kept->len ? "," : "", index);
 		chosen |= gq_gpu_bit(index);
 	}
-	/* It hides all GPUs, or names what we do not know, such as a MIG instance. */
-	if (!chosen)
-		return 0;
-	if (!text.len)
-		return gq_fail(error, -EPERM,
-			       GQ_ENV_VISIBLE "=%.128s has none of the GPUs that you may use (%s); "
-					      "unset it",
-			       choice, *pin->list ? pin->list : "none");
-	if (setenv(GQ_ENV_VISIBLE, list, true) || setenv(GQ_ENV_ORDER, GQ_ORDER, true) ||
-	    unsetenv(GQ_ENV_PINNED))
-		return gq_fail_errno(error, "cannot set the environment");
-	return 0;
+	return chosen;
 }
 
-int env_apply_pin(const struct gq_site *site, struct gq_error *error)
+bool env_choice(const struct pin *pin, gq_gpu_mask *gpus)
 {
-	struct pin pin;
-	int ret = pin_ask(site, &pin, error);
+	const char *choice = variable_is_ours() ? NULL : getenv(GQ_ENV_VISIBLE);
 
-	if (ret)
-		return ret;
+	if (!choice)
+		return true;
+	*gpus = choice_read(choice, pin, 0, NULL);
+	return *gpus || (strncmp(choice, "MIG-", 4) != 0 && pin->inventory.count);
+}
+
+int env_choose(const char *list)
+{
+	return setenv(GQ_ENV_VISIBLE, list, true)           ?:
+		       setenv(GQ_ENV_ORDER, GQ_ORDER, true) ?:
+							      unsetenv(GQ_ENV_PINNED);
+}
+
+static int choice_narrow(const char *choice, const struct pin *pin, struct gq_error *error)
+{
+	char list[GQ_MASK_TEXT_SIZE];
+	struct gq_text kept = gq_text_on(list, sizeof(list));
+
+	/* It hides all GPUs, or names what we do not know. */
+	if (!choice_read(choice, pin, pin->gpus, &kept))
+		return 0;
+	if (!kept.len)
+		return gq_fail(error, -EPERM,
+			       GQ_ENV_VISIBLE
+			       "=%.128s has none of the GPUs that you may use (%s); unset it",
+			       choice, *pin->list ? pin->list : "none");
+	return env_choose(list) ? gq_fail_errno(error, "cannot set the environment") : 0;
+}
+
+int env_apply_pin(const struct pin *pin, struct gq_error *error)
+{
 	if (variable_is_ours()) {
 		unsetenv(GQ_ENV_VISIBLE);
 		unsetenv(GQ_ENV_PINNED);
 	}
-	if (!pin.pinned)
+	if (!pin->pinned)
 		return 0;
 	if (getenv(GQ_ENV_VISIBLE))
-		return choice_narrow(getenv(GQ_ENV_VISIBLE), &pin, error);
-	if (setenv(GQ_ENV_VISIBLE, pin.list, true) || setenv(GQ_ENV_ORDER, GQ_ORDER, true) ||
-	    setenv(GQ_ENV_PINNED, pin.list, true))
+		return choice_narrow(getenv(GQ_ENV_VISIBLE), pin, error);
+	if (env_choose(pin->list) || setenv(GQ_ENV_PINNED, pin->list, true))
 		return gq_fail_errno(error, "cannot set the environment");
 	return 0;
 }

@@ -1,7 +1,25 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
+#include "core/gpuset.h"
 #include "core/site.h"
 
-/* Sets the caller's pin in our own environment. A choice that is there already is only narrowed. */
-int env_apply_pin(const struct gq_site *site, struct gq_error *error);
+/* The machine's GPUs, and the caller's part of them. */
+struct pin {
+	gq_gpu_mask gpus;
+	bool pinned;
+	char list[GQ_MASK_TEXT_SIZE];
+	struct gq_inventory inventory;
+};
+
+int pin_ask(const struct gq_site *site, struct pin *pin, struct gq_error *error);
+
+/*
+ * If the user has chosen GPUs by the variable, puts those in @gpus. Returns false if it names
+ * something that we do not know, such as a MIG instance.
+ */
+bool env_choice(const struct pin *pin, gq_gpu_mask *gpus);
+
+/* These two change our own environment. In the first, a choice that is there is only narrowed. */
+int env_apply_pin(const struct pin *pin, struct gq_error *error);
+int env_choose(const char *list);

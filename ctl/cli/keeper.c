@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* On the channel, run sends 0 to start and then signal numbers. The keeper sends one outcome. */
+/* On the channel, run sends a list of GPUs to start, then signals. The keeper sends an outcome. */
 #include "ctl/cli/keeper.h"
 
 #include <errno.h>
@@ -17,6 +17,7 @@
 
 #include "core/host.h"
 #include "ctl/cli/cli.h"
+#include "ctl/cli/env.h"
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -98,12 +99,12 @@ static _Noreturn void keeper_serve(int channel, int signals, pid_t command)
 
 static _Noreturn void keeper_main(int channel, int signals, char **argv)
 {
+	char gpus[GQ_MASK_TEXT_SIZE];
 	pid_t command;
-	int go;
 
-	if (read(channel, &go, sizeof(go)) != sizeof(go) || go)
+	if (read(channel, gpus, sizeof(gpus)) <= 0)
 		_exit(EXIT_SUCCESS);
-	command = prctl(PR_SET_CHILD_SUBREAPER, 1) ? -1 : fork();
+	command = (*gpus && env_choose(gpus)) || prctl(PR_SET_CHILD_SUBREAPER, 1) ? -1 : fork();
 	if (command < 0)
 		_exit(complain(EXIT_FAILURE, "cannot start '%s': %s", argv[0], strerror(errno)));
 	if (!command)
@@ -136,6 +137,10 @@ int keeper_start(struct keeper *keeper, char **argv, struct gq_error *error)
 	}
 	close(ends[1]);
 	keeper->channel = ends[0];
+	/* A stderr that has gone with a login must not cost the place in the queue. */
+	all = inherited_mask;
+	sigaddset(&all, SIGPIPE);
+	sigprocmask(SIG_SETMASK, &all, NULL);
 	return 0;
 }
 
@@ -174,7 +179,7 @@ static void signals_pass_on(struct keeper *keeper, bool early)
 	while (read(keeper->signals, &info, sizeof(info)) == sizeof(info)) {
 		int sig = (int)info.ssi_signo;
 
-		if (signal_is_for_command(&info) || (early && sig != SIGCHLD))
+		if (signal_is_for_command(&info) || (early && sig != SIGCHLD && sig != SIGPIPE))
 			gq_send(keeper->channel, &sig, sizeof(sig), -1);
 		if (sig == SIGTSTP || sig == SIGTTIN || sig == SIGTTOU)
 			signal_take(sig);
@@ -182,18 +187,26 @@ static void signals_pass_on(struct keeper *keeper, bool early)
 	}
 }
 
-int keeper_run(struct keeper *keeper)
+int keeper_run(struct keeper *keeper, const char *gpus, int (*listen)(void *arg, bool readable),
+	       void *arg)
 {
 	struct pollfd watched[] = { { keeper->channel, POLLIN, 0 },
-				    { keeper->signals, POLLIN, 0 } };
-	bool early = poll(&watched[1], 1, 0) > 0;
+				    { keeper->signals, POLLIN, 0 },
+				    { -1, POLLIN, 0 } };
 	struct outcome outcome;
-	int go = 0;
+	sigset_t all;
+	bool early;
 
-	gq_send(keeper->channel, &go, sizeof(go), -1);
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, NULL);
+	watched[2].fd = listen(arg, false);
+	early = poll(&watched[1], 1, 0) > 0;
+	gq_send(keeper->channel, gpus, strlen(gpus) + 1, -1);
 	for (; !watched[0].revents; early = false) {
 		signals_pass_on(keeper, early);
-		poll(watched, ARRAY_SIZE(watched), -1);
+		if (!poll(watched, ARRAY_SIZE(watched), watched[2].fd < 0 ? 1000 : -1) ||
+		    watched[2].revents)
+			watched[2].fd = listen(arg, watched[2].revents);
 	}
 
 	if (read(keeper->channel, &outcome, sizeof(outcome)) != sizeof(outcome))

@@ -26,11 +26,17 @@ struct keeper {
 	bool alone;       /* the command left nothing behind */
 };
 
-/* Forks the keeper, which holds the command back. From here on, signals wait to be passed on. */
+/* Forks the keeper, which holds the command back. Until it runs, signals act on us as usual. */
 int keeper_start(struct keeper *keeper, char **argv, struct gq_error *error);
 
-/* Lets the command run, passes signals on to it, and returns its status as a shell would. */
-int keeper_run(struct keeper *keeper);
+/**
+ * keeper_run() - let the command run, pass signals on to it, and return its status as a shell would
+ * @gpus: the list that it is to see, or "" to leave the variable alone
+ * @listen: returns one more descriptor to wait on, or -1; called when that is readable or, if there
+ *	is none, once a second
+ */
+int keeper_run(struct keeper *keeper, const char *gpus, int (*listen)(void *arg, bool readable),
+	       void *arg);
 
 /*
  * Until this is called the keeper stays, and so does the daemon's record of the job. It does not

@@ -8,7 +8,7 @@
 #include "ctl/cli/cli.h"
 
 static const struct verb *const verbs[] = {
-	&verb_status, &verb_run,    &verb_show, &verb_env,   &verb_set,   &verb_unset,
+	&verb_status, &verb_run,    &verb_jobs, &verb_show,  &verb_env,   &verb_set,    &verb_unset,
 	&verb_grant,  &verb_revoke, &verb_pin,  &verb_unpin, &verb_check, &verb_reload,
 };
 

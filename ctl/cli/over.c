@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "core/card.h"
 #include "core/rights.h"
 #include "ctl/cli/cli.h"
 
@@ -81,11 +82,18 @@ static void access_check(struct survey *survey, const struct usage *usage,
 			    gq_gpu_mask_count(usage->gpus), rights->gpu_count);
 	json_array_foreach(json_object_get(survey->status, "gpus"), i, gpu) {
 		int index = (int)field_number(gpu, "index");
+		struct gq_card_rules rules;
 		struct gq_uuid uuid = { 0 };
 
 		gq_uuid_parse(field_text(gpu, "uuid") ?: "", &uuid);
-		if (usage->gpus & gq_gpu_bit(index) && !gq_gpu_set_has(&rights->gpus, index, &uuid))
+		rules = gq_card_rules_of(survey->subject.policy, index, &uuid);
+		if (!(usage->gpus & gq_gpu_bit(index)) || rights->mode == GQ_MODE_OFF)
+			continue;
+		if (!gq_gpu_set_has(&rights->gpus, index, &uuid))
 			finding_add(survey, usage, gq_key_name(GQ_KEY_ALLOWED_GPUS), index,
+				    usage->on[index], 0);
+		else if (gq_card_is_closed_to(&rules, survey->subject.identity))
+			finding_add(survey, usage, gq_key_name(GQ_KEY_OWNER), index,
 				    usage->on[index], 0);
 	}
 }
@@ -229,7 +237,8 @@ static void finding_print(const json_t *row)
 
 	if (!strcmp(key, gq_key_name(GQ_KEY_USER_GPU_COUNT)))
 		printf(": %" JSON_INTEGER_FORMAT " GPUs of %" JSON_INTEGER_FORMAT, current, max);
-	else if (!strcmp(key, gq_key_name(GQ_KEY_ALLOWED_GPUS)))
+	else if (!strcmp(key, gq_key_name(GQ_KEY_ALLOWED_GPUS)) ||
+		 !strcmp(key, gq_key_name(GQ_KEY_OWNER)))
 		printf(": %s there", gq_size_human(current).str);
 	else
 		printf(": %s of %s", gq_size_human(current).str, gq_size_human(max).str);

@@ -4,51 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/size.h"
-#include "ctl/cli/cli.h"
-#include "ctl/cli/env.h"
+#include "core/host.h"
+#include "ctl/cli/job.h"
 #include "ctl/cli/keeper.h"
+#include "ctl/cli/wish.h"
 
 #define SHIM "libgpuquota.so"
+#define EXIT_WAIT_OVER 124
 
-struct run {
-	uint64_t mem;
-	bool quiet;
-	char **argv;
-	struct gq_site site;
-};
-
-static int mem_parse(const char *word, uint64_t *mem)
-{
-	struct gq_error error;
-	struct gq_size size;
-
-	if (strchr(word, '%'))
-		return complain_usage(&verb_run, "--mem takes a size such as 8G, not a percentage");
-	if (gq_size_parse(word, &size, &error))
-		return complain_usage(&verb_run, "--mem: %s", error.text);
-	*mem = size.bytes;
-	return 0;
-}
-
-static int options_parse(struct run *run, int argc, char **argv)
-{
-	static const struct option known[] = {
-		{ "mem", required_argument, NULL, 'm' },
-		{ "quiet", no_argument, NULL, 'q' },
-		OPTIONS_END,
-	};
-	int option;
-
-	while ((option = option_next(&verb_run, argc, argv, "+:hqm:", known)) > 0) {
-		if (option == 'q')
-			run->quiet = true;
-		else if (mem_parse(optarg, &run->mem))
-			return EXIT_USAGE;
-	}
-	run->argv = argv + optind;
-	return optind < argc ? 0 : complain_usage(&verb_run, "run needs a command");
-}
+/* For a job that is not to wait, while a new daemon finds its GPUs. */
+#define START_MS 15000
 
 /* Ours goes first: of two libraries that both take over dlsym(), only the first sees look-ups. */
 static int preload_export(struct gq_error *error)
@@ -75,10 +40,12 @@ static int preload_export(struct gq_error *error)
 }
 
 /* Absolute paths, so that the job finds the daemon that knows it wherever it moves. */
-static int environment_export(const struct run *run, struct gq_error *error)
+static int environment_export(const struct gq_site *site, const struct wish *wish,
+			      struct gq_error *error)
 {
-	const struct gq_site *site = &run->site;
-	struct gq_size cap = { .bytes = min_u64(run->mem, gq_job_cap()) };
+	uint64_t total = mul_ceil(wish->size, wish->count ?: 1);
+	struct gq_size cap = { .bytes = min_u64(total > INT64_MAX ? GQ_UNLIMITED : total,
+						gq_job_cap()) };
 	int ret = setenv(GQ_ENV_JOB_MEM, gq_size_exact(cap).str, true);
 
 	if (!ret && !site->system)
@@ -88,31 +55,19 @@ static int environment_export(const struct run *run, struct gq_error *error)
 	return ret ? gq_fail_errno(error, "cannot set the environment") : preload_export(error);
 }
 
-static json_t *job_start(const struct run *run, pid_t keeper, struct gq_error *error)
-{
-	json_t *mem = run->mem == GQ_UNLIMITED ? json_null() : json_integer((json_int_t)run->mem);
-	json_t *request = json_pack("{sssiso}", "verb", "job_start", "keeper", keeper, "mem", mem);
-	json_t *job = daemon_ask(&run->site, request, true, error);
-
-	if (job)
-		policy_mismatch_warn(&run->site, job);
-	warnings_complain(job);
-	return job;
-}
-
-static void job_report(const struct run *run, const char *id, int sig)
+static void job_report(const struct gq_site *site, const char *id, int sig)
 {
 	json_t *request = json_pack("{ssss}", "verb", "job_show", "id", id);
 	struct gq_error error;
-	json_t *job = daemon_ask(&run->site, request, true, &error);
+	json_t *job = daemon_ask(site, request, true, &error);
 	json_int_t refusals = field_number(job, "refusals");
 	char line[sizeof(error) + 128];
 	struct gq_text text = gq_text_on(line, sizeof(line));
 
 	if (job) {
 		gq_text_add(&text, "peak %s", gq_size_human(field_number(job, "peak")).str);
-		if (run->mem != GQ_UNLIMITED)
-			gq_text_add(&text, " of %s", gq_size_human(run->mem).str);
+		if (json_is_integer(json_object_get(job, "max")))
+			gq_text_add(&text, " of %s", gq_size_human(field_number(job, "max")).str);
 		gq_text_add(&text, ", %" JSON_INTEGER_FORMAT " refusal%s", refusals,
 			    refusals == 1 ? "" : "s");
 	} else {
@@ -125,45 +80,96 @@ static void job_report(const struct run *run, const char *id, int sig)
 	json_decref(job);
 }
 
-static int run_main(int argc, char **argv)
+/* The GPUs that the command is to see. Where the daemon could choose none, only a cap is left. */
+static int gpus_settle(const struct wish *wish, const struct job *job, struct gq_text *list,
+		       struct gq_error *error)
 {
-	struct run run = { .mem = GQ_UNLIMITED };
+	gq_gpu_mask gpus = field_mask(job->state, "gpus");
+
+	if (!gpus && wish->named && wish->count == gq_gpu_mask_count(wish->on.indices))
+		gpus = wish->on.indices;
+	else if (!gpus &&
+		 (wish->count > 1 || wish->named || (wish->count && wish->size == GQ_UNLIMITED)))
+		return gq_fail(error, -ENODEV,
+			       "cannot choose GPUs: NVML lists no whole one of a known size");
+	if (!field_mask(job->state, "gpus") && wish->size != GQ_UNLIMITED)
+		complain(
+			0,
+			"warning: the GPU is not one that NVML lists, so the job has a cap and no booking");
+	gq_gpu_mask_print(gpus, false, list);
+	return 0;
+}
+
+static int job_run(struct job *job, const struct wish *wish)
+{
+	bool waits = wish->wait_ms >= 0;
+	char gpus[GQ_MASK_TEXT_SIZE];
+	struct gq_text list = gq_text_on(gpus, sizeof(gpus));
 	struct gq_error error;
 	struct keeper keeper;
-	int status;
-	json_t *job;
+	int status, ret = keeper_start(&keeper, wish->argv, &error);
 
-	if (options_parse(&run, argc, argv))
-		return EXIT_USAGE;
-	if (site_find(&run.site, &error) || env_apply_pin(&run.site, &error) ||
-	    environment_export(&run, &error) || keeper_start(&keeper, run.argv, &error))
+	if (ret)
 		return complain(EXIT_RUN_FAILED, "%s", error.text);
+	json_object_set_new(job->request, "keeper", json_integer(keeper.pid));
+	ret = job_enter(job, gq_now_ms() + (waits ? wish->wait_ms : START_MS), waits, &error);
+	ret = ret ?: gpus_settle(wish, job, &list, &error);
 
-	job = job_start(&run, keeper.pid, &error);
-	status = job ? keeper_run(&keeper) : complain(EXIT_RUN_FAILED, "%s", error.text);
-	if (job && !run.quiet)
-		job_report(&run, field_text(job, "id") ?: "?", keeper.signal);
+	if (ret)
+		status = complain(ret == -ETIMEDOUT && waits ? EXIT_WAIT_OVER : EXIT_RUN_FAILED,
+				  "%s", error.text);
+	else
+		status = keeper_run(&keeper, gpus, job_listen, job);
+	if (!ret && !wish->quiet)
+		job_report(job->site, field_text(job->state, "id") ?: "?", keeper.signal);
 	keeper_release(&keeper);
-	json_decref(job);
+	return status;
+}
+
+static int run_main(int argc, char **argv)
+{
+	struct gq_site site;
+	struct job job = { &site, .fd = -1 };
+	struct gq_error error;
+	struct wish wish;
+	struct pin pin;
+	int status;
+
+	if (wish_parse(&wish, argc, argv))
+		return EXIT_USAGE;
+	if (site_find(&site, &error) || pin_ask(&site, &pin, &error) ||
+	    !(job.request = wish_request(&wish, &pin, &error)) || env_apply_pin(&pin, &error) ||
+	    environment_export(&site, &wish, &error))
+		status = complain(EXIT_RUN_FAILED, "%s", error.text);
+	else
+		status = job_run(&job, &wish);
+	job_release(&job);
 	return status;
 }
 
 const struct verb verb_run = {
 	.name = "run",
-	.summary = "run a command and its descendants as one job, with a cap",
+	.summary = "run a command as one job, with GPUs and memory of its own",
 	.help = "Usage: gpuquota run [OPTION...] [--] COMMAND [ARGUMENT...]\n"
 		"\n"
-		"Runs COMMAND under the shim. It and all its descendants are one job, held to\n"
-		"the policy and to the job's own cap. Programs see the cap as the card's size.\n"
+		"Runs COMMAND under the shim. It and all its descendants are one job. A size is\n"
+		"both its cap and kept for it; programs see it as the size of the card.\n"
 		"\n"
-		"  -m, --mem SIZE  the most that the job may hold, such as 512M or 7.5G\n"
-		"  -q, --quiet     no closing line with the peak and the refusals\n"
+		"  -m, --mem SIZE          so much, such as 7.5G, on the GPU with most room\n"
+		"  --mem-per-gpu SIZE      so much on each of its GPUs\n"
+		"  --gpus COUNT            that many GPUs, those with most room\n"
+		"  --on LIST               these GPUs; with --gpus, those to choose from\n"
+		"  --wait[=TIME]           queue until there is room, or for at most TIME\n"
+		"  --borrow                also consider GPUs that their owners lend\n"
+		"  --name TEXT             for 'gpuquota jobs'\n"
+		"  -q, --quiet             no closing line with the peak and the refusals\n"
 		"\n"
-		"Exit status: COMMAND's, or 128 + its signal; 125 if run itself fails, 126 if\n"
-		"COMMAND cannot be run, 127 if it is not found.\n"
+		"Exit status: COMMAND's, or 128 + its signal; 124 if the wait ran out, 125 if\n"
+		"there is no room or run itself fails, 126 if COMMAND cannot be run, 127 if it\n"
+		"is not found.\n"
 		"\n"
 		"Examples:\n"
-		"  gpuquota run --mem 8G -- python train.py\n"
-		"  gpuquota run --mem 20G -- bash    a shell in which everything shares 20 GiB\n",
+		"  gpuquota run --mem 8G --wait -- python train.py\n"
+		"  gpuquota run --gpus 4 --mem-per-gpu 20G -- torchrun --nproc-per-node 4 t.py\n",
 	.main = run_main,
 };

@@ -14,27 +14,42 @@
 #define SHORT_LIST 10 /* such a list is never cut, */
 #define ROWS_MIN 3    /* and no other to less than this */
 
-static void bar_add(struct gq_text *cell, uint64_t part, uint64_t whole)
+static uint64_t cells_of(uint64_t part, uint64_t whole)
 {
-	bool unicode = table_has_unicode();
-	uint64_t filled = whole ? (min_u64(part, whole) * BAR_CELLS + whole / 2) / whole : 0;
+	uint64_t cells = whole ? (min_u64(part, whole) * BAR_CELLS + whole / 2) / whole : 0;
 
 	/* Anything shows, and only all fills it. */
-	filled = min_u64(max_u64(filled, !!part), BAR_CELLS - (part < whole));
+	return min_u64(max_u64(cells, !!part), BAR_CELLS - (part < whole));
+}
+
+static void bar_add(struct gq_text *cell, uint64_t used, uint64_t booked, uint64_t whole)
+{
+	static const char *const marks[2][3] = { { "#", "+", "." }, { "█", "▒", "░" } };
+
 	for (uint64_t i = 0; i < BAR_CELLS; i++)
-		gq_text_add(cell, "%s", i < filled ? (unicode ? "█" : "#") : (unicode ? "░" : "."));
+		gq_text_add(cell, "%s",
+			    marks[table_has_unicode()][(i >= cells_of(used, whole)) +
+						       (i >= cells_of(used + booked, whole))]);
 }
 
 static void show_memory(struct gq_text *cell, const json_t *row, const char *key)
 {
-	bar_add(cell, field_number(row, key), field_number(row, "capacity"));
+	bar_add(cell, field_number(row, key), field_number(row, "booked"),
+		field_number(row, "capacity"));
+}
+
+/* So that a column of nothing is left out. */
+static void show_any(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_number(row, key))
+		show_size(cell, row, key);
 }
 
 static void show_busy(struct gq_text *cell, const json_t *row, const char *key)
 {
 	if (!json_is_integer(json_object_get(row, key)))
 		return;
-	bar_add(cell, field_number(row, key), 100);
+	bar_add(cell, field_number(row, key), 0, 100);
 	gq_text_add(cell, " %3" JSON_INTEGER_FORMAT "%%", field_number(row, key));
 }
 
@@ -73,7 +88,9 @@ static void show_use(struct gq_text *cell, const json_t *row, const char *key)
 	uint64_t max = field_number(row, "max");
 
 	if (max)
-		gq_text_add(cell, "%.0f%%", 100.0 * (double)field_number(row, key) / (double)max);
+		gq_text_add(cell, "%.0f%%",
+			    100.0 * (double)(field_number(row, key) + field_number(row, "booked")) /
+				    (double)max);
 }
 
 static void show_gpus(struct gq_text *cell, const json_t *row, const char *key)
@@ -120,14 +137,16 @@ static const struct table {
 		{ "NAME", "name", show_model, SHRINK },
 		{ "MEMORY", "current", show_memory, 0 },
 		{ "CURRENT", "current", show_size, RIGHT },
+		{ "BOOKED", "booked", show_any, RIGHT },
 		{ "CAPACITY", "capacity", show_size, RIGHT },
 		{ "BUSY", "utilization", show_busy, 0 },
 	} },
 	{ "users", {
 		{ "USER", "name", show_text, SHRINK },
 		{ "CURRENT", "current", show_size, RIGHT },
+		{ "BOOKED", "booked", show_any, RIGHT },
 		{ "LIMIT", "max", show_limit, RIGHT },
-		{ "USE", "current", show_use, RIGHT },
+		{ "USE", "current", show_use, RIGHT | SPARE },
 		{ "PEAK", "peak", show_size, RIGHT | SPARE },
 		{ "GPUS", "gpus", show_gpus, SHRINK },
 		{ "REFUSED", "refusals", show_refusals, RIGHT },
@@ -140,9 +159,18 @@ static const struct table {
 		{ "USE", "current", show_use, RIGHT },
 		{ "REFUSED", "refusals", show_refusals, RIGHT },
 	} },
+	{ "shares", {
+		{ "GPU", "gpu", show_number, RIGHT },
+		{ "USER", "user", show_text, SHRINK },
+		{ "HOLDS", "held", show_size, RIGHT },
+		{ "ENTITLED TO", "entitlement", show_size, RIGHT },
+		{ "BORROWED", "borrowed", show_size, RIGHT },
+	} },
 	{ "jobs", {
 		{ "JOB", "id", show_text, RIGHT },
 		{ "USER", "user", show_text, SHRINK },
+		{ "NAME", "name", show_text, SHRINK },
+		{ "GPUS", "gpus", show_gpus, 0 },
 		{ "CURRENT", "current", show_size, RIGHT },
 		{ "LIMIT", "max", show_size, RIGHT },
 		{ "PEAK", "peak", show_size, RIGHT | SPARE },
@@ -234,7 +262,8 @@ static bool is_over(const json_t *row)
 static int row_compare(const void *left, const void *right)
 {
 	const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
-	static const char *const keys[] = { "own", "over", "current", "peak", "pid", "uid" };
+	static const char *const keys[] = { "own",  "over", "borrowed", "current",
+					    "held", "peak", "pid",      "uid" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
 		if (field_number(a, keys[i]) != field_number(b, keys[i]))
@@ -278,7 +307,8 @@ static void rows_cut(json_t *rows, size_t keep, struct gq_text *note)
 	while (json_array_size(rows) > keep) {
 		size_t at = own > (keep + 1) / 2 ? --own : json_array_size(rows) - 1;
 
-		bytes += field_number(json_array_get(rows, at), "current");
+		bytes += field_number(json_array_get(rows, at), "current") ?:
+				 field_number(json_array_get(rows, at), "held");
 		json_array_remove(rows, at);
 	}
 	if (count > keep)
@@ -326,6 +356,49 @@ static const char *head_print(const json_t *status)
 	return caller;
 }
 
+static void rule_add(struct gq_text *text, const json_t *gpu)
+{
+	json_t *owner;
+	size_t i;
+
+	json_array_foreach(json_object_get(gpu, "owners"), i, owner)
+		gq_text_add(text, "%s%s", i ? ", " : "owned by ", json_string_value(owner) ?: "?");
+	if (text->len && json_is_true(json_object_get(gpu, "lend")))
+		gq_text_add(text, ", and lent");
+	if (json_is_true(json_object_get(gpu, "fair_share")))
+		gq_text_add(text, "%sshared fairly", text->len ? "; " : "");
+	if (field_text(gpu, "claimed_by"))
+		gq_text_add(text, "; claimed by %s", field_text(gpu, "claimed_by"));
+}
+
+/* A line for each run of GPUs that have the same rule, and one for the queue. */
+static void rules_print(const json_t *status)
+{
+	const json_t *gpus = json_object_get(status, "gpus");
+	gq_gpu_mask run = 0;
+	json_t *gpu;
+	size_t i;
+
+	json_array_foreach(gpus, i, gpu) {
+		char buf[3][GQ_MASK_TEXT_SIZE];
+		struct gq_text rule = gq_text_on(buf[0], sizeof(buf[0])),
+			       next = gq_text_on(buf[1], sizeof(buf[1])),
+			       list = gq_text_on(buf[2], sizeof(buf[2]));
+
+		rule_add(&rule, gpu);
+		rule_add(&next, json_array_get(gpus, i + 1));
+		run = rule.len ? run | gq_gpu_bit((int)field_number(gpu, "index")) : 0;
+		if (!run || !strcmp(rule.buf, next.buf))
+			continue;
+		gq_gpu_mask_print(run, true, &list);
+		printf("GPU %s: %s\n", list.buf, rule.buf);
+		run = 0;
+	}
+	if (field_number(status, "waiting"))
+		printf("waiting jobs: %" JSON_INTEGER_FORMAT "; see 'gpuquota jobs'\n",
+		       field_number(status, "waiting"));
+}
+
 static void footnote_print(const json_t *users)
 {
 	json_t *user;
@@ -363,6 +436,8 @@ int screen_print(json_t *status, bool whole)
 		fputs(buf, stdout);
 		if (users)
 			footnote_print(rows);
+		if (table == tables)
+			rules_print(status);
 	}
 	return ret;
 }

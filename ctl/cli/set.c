@@ -2,7 +2,7 @@
 /* gpuquota set and unset. */
 #include "ctl/cli/change.h"
 
-#define WHO_HELP "WHO is a user, a @group, default (every user) or global.\n"
+#define WHO_HELP "WHO is a user, a @group, default (every user), gpu:LIST or global.\n"
 
 static int set_main(int argc, char **argv)
 {
@@ -26,6 +26,7 @@ const struct verb verb_set = {
 		"  user_gpu_count                    how many GPUs at once\n"
 		"  allowed_gpus                      2,3 or 1-7, UUIDs, all or none\n"
 		"  mode                              enforce, watch or off\n"
+		"  owner, lend, fair_share, reclaim  for gpu:LIST\n"
 		"gpuquota.ini(5) has all keys.\n"
 		"\n" CHANGE_HELP "\n"
 		"Examples:\n"

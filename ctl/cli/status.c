@@ -57,6 +57,7 @@ static int narrow_to_user(json_t *status, const char *word)
 		return complain(EXIT_FAILURE, "unknown user '%s'", word);
 	rows_keep(status, "users", "name", name);
 	rows_keep(status, "jobs", "user", name);
+	rows_keep(status, "shares", "user", name);
 	rows_keep(status, "processes", "user", name);
 	return 0;
 }
@@ -68,6 +69,7 @@ static int narrow_to_gpu(json_t *status, const char *word)
 	if (!row_resolve(status, "gpus", "index", "uuid", word, index))
 		return complain(EXIT_FAILURE, "unknown GPU '%s'; give an index or a UUID", word);
 	rows_keep(status, "gpus", "index", index);
+	rows_keep(status, "shares", "gpu", index);
 	rows_keep(status, "processes", "gpu", index);
 	return 0;
 }

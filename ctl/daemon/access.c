@@ -1,16 +1,38 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/access.h"
 
-bool access_is_barred(const struct process *process, unsigned int device)
-{
-	const struct gpu *gpu = gpu_of(&process->client.holdings[device]);
+#include "ctl/daemon/config.h"
 
-	return !gpu_is_instance(gpu) &&
-	       !gq_gpu_set_has(&process->user->rights.gpus, gpu->index, &gpu->uuid);
+struct gq_card_rules access_rules(const struct gpu *gpu)
+{
+	return gq_card_rules_of(gpu_is_instance(gpu) ? NULL : config_policy(), gpu->index,
+				&gpu->uuid);
 }
 
-gq_gpu_mask access_in_use(const struct user *user)
+/* As the page has it. */
+static uint32_t bar_of(const struct process *process, unsigned int device)
 {
+	const struct gpu *gpu = gpu_of(&process->client.holdings[device]);
+	const struct user *user = process->user;
+	struct gq_card_rules rules = access_rules(gpu);
+
+	if (user->rights.mode == GQ_MODE_OFF || gpu_is_instance(gpu))
+		return 0;
+	if (!gq_gpu_set_has(&user->rights.gpus, gpu->index, &gpu->uuid))
+		return user->rights.gpus_line;
+	return gq_card_is_closed_to(&rules, &user->identity) ?
+		       rules.owner->line | GQ_BARRED_BY_OWNER :
+		       0;
+}
+
+bool access_is_barred(const struct process *process, unsigned int device)
+{
+	return bar_of(process, device);
+}
+
+gq_gpu_mask access_in_use(const struct user *user, bool with_stock)
+{
+	const struct job *job;
 	const struct gq_member *member;
 	gq_gpu_mask mask = 0;
 
@@ -21,11 +43,15 @@ gq_gpu_mask access_in_use(const struct user *user)
 			const struct gq_holding *holding = &process->client.holdings[i];
 			const struct gauge *gauge = &process->meter.on[i];
 
-			if (holding->granted || holding->overhead || gauge->contexts ||
+			if ((with_stock && holding->granted) ||
+			    gq_holding_current(member->client, i) || gauge->contexts ||
 			    gauge->creating)
 				mask |= gq_gpu_bit(gpu_of(holding)->index);
 		}
 	}
+	list_for_each(job, &jobs, node)
+		if (job_person(job) == user)
+			mask |= job_gpus(job);
 	return mask;
 }
 
@@ -33,20 +59,24 @@ gq_gpu_mask access_in_use(const struct user *user)
 static bool count_allows(struct user *user, gq_gpu_mask more)
 {
 	if (user->rights.gpu_count == GQ_UNLIMITED ||
-	    gq_gpu_mask_count(access_in_use(user) | more) <= user->rights.gpu_count)
+	    gq_gpu_mask_count(access_in_use(user, true) | more) <= user->rights.gpu_count)
 		return true;
 	gq_account_drain(&user->account);
-	return gq_gpu_mask_count(access_in_use(user) | more) <= user->rights.gpu_count;
+	return gq_gpu_mask_count(access_in_use(user, true) | more) <= user->rights.gpu_count;
 }
 
 enum access access_check(struct process *process, unsigned int device)
 {
-	gq_gpu_mask bit = gq_gpu_bit(gpu_of(&process->client.holdings[device])->index);
+	const struct gq_holding *holding = &process->client.holdings[device];
+	gq_gpu_mask bit = gq_gpu_bit(gpu_of(holding)->index);
+	uint32_t bar = bar_of(process, device);
 
-	if (access_is_barred(process, device))
-		return ACCESS_BARRED;
+	if (bar)
+		return bar & GQ_BARRED_BY_OWNER ? ACCESS_OWNED : ACCESS_BARRED;
+	if (holding->claimed && !holding->ceiling)
+		return ACCESS_CLAIMED;
 	/* Who is on too many already, as after a change, may go on where they are. */
-	if (count_allows(process->user, bit) || access_in_use(process->user) & bit)
+	if (count_allows(process->user, bit) || access_in_use(process->user, true) & bit)
 		return ACCESS_OPEN;
 	return ACCESS_TOO_MANY;
 }
@@ -56,12 +86,11 @@ void access_enforce(struct process *process)
 	struct gq_client *client = &process->client;
 
 	for (unsigned int i = 0; client->page && i < client->device_count; i++) {
-		bool barred = access_is_barred(process, i);
+		uint32_t bar = bar_of(process, i);
 
-		if (barred)
+		if (bar)
 			gq_client_drain(client, i);
-		gq_poke(client->page->devices[i].barred,
-			barred && !client->lenient ? process->user->rights.gpus_line : 0);
+		gq_poke(client->page->devices[i].barred, client->lenient ? 0 : bar);
 	}
 	/* Once for each user. */
 	if (process_of_member(container_of(process->user->account.members.next, struct gq_member,

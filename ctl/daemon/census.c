@@ -147,6 +147,27 @@ static void users_observe(void)
 		gq_account_observe(&user->account);
 }
 
+/* The ledger may count more than NVML lists, such as managed memory, and the card has that too. */
+static void unowned_count(const struct sample *sample)
+{
+	uint64_t listed[GQ_GPUS_MAX] = { 0 };
+	struct gpu *gpus[GQ_GPUS_MAX];
+	const struct process *process;
+
+	list_for_each(process, &processes, node) {
+		unsigned int count;
+
+		for (const struct sample_use *use = sample_find(sample, process->life.pid, &count);
+		     count--; use++)
+			listed[use->gpu] += use->bytes == SAMPLE_NO_FIGURE ? 0 : use->bytes;
+	}
+	for (unsigned int i = gpus_list(gpus); i--;)
+		if (gpu_is_placeable(gpus[i]))
+			gpu_account_for(gpus[i],
+					max_u64(listed[gpus[i]->index],
+						gq_account_current(&machine, &gpus[i]->books)));
+}
+
 void census_end(const struct sample *sample)
 {
 	bool answered = roll_call(sample);
@@ -166,4 +187,5 @@ void census_end(const struct sample *sample)
 			process_end(process);
 	}
 	users_observe();
+	unowned_count(sample);
 }

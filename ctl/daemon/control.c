@@ -14,34 +14,15 @@
 
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/jobcalls.h"
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/status.h"
 #include "ctl/daemon/watch.h"
 
-/* For look-ups that hang, after which the reply goes out with what is known. */
-#define WAIT_MS 2000
-/* The same for look-ups that are not the caller's own business. */
+/* As WAIT_MS, for look-ups that are not the caller's own business. */
 #define OTHERS_MS 300
-
-struct call {
-	struct peer *peer;
-	struct user *user;
-	json_t *request;
-	bool park; /* set instead of returning a reply */
-};
-
-static json_t *failure(const char *cause)
-{
-	return json_pack("{ss}", "error", cause);
-}
-
-static bool call_waits_for(struct call *call, bool pending)
-{
-	call->park = pending && peer_waited_ms(call->peer) < WAIT_MS;
-	return call->park;
-}
 
 static json_t *verb_status(struct call *call)
 {
@@ -107,7 +88,7 @@ static json_t *verb_changed(struct call *call)
 	json_t *uid = json_object_get(call->request, "uid");
 
 	if (!change)
-		return failure("the request is malformed");
+		return call_failure("the request is malformed");
 	if (call->peer->acted)
 		return reload_finish(call);
 	if (call_waits_for(call, !call->user->known && peer_waited_ms(call->peer) < OTHERS_MS))
@@ -124,74 +105,35 @@ static json_t *verb_changed(struct call *call)
 	return reload_finish(call);
 }
 
-/* {"keeper": the pid of the caller's child, "mem": bytes or null} */
-static json_t *verb_job_start(struct call *call)
-{
-	struct roster_record record = { .type = ROSTER_JOB, .uid = call->user->identity.user.id };
-	struct job *parent = job_of_pid(call->peer->cred.pid), *job;
-	struct task_stat keeper;
-	json_t *mem, *reply;
-
-	if (json_unpack(call->request, "{siso}", "keeper", &record.pid, "mem", &mem) ||
-	    !(json_is_null(mem) || (json_is_integer(mem) && json_integer_value(mem) >= 0)))
-		return failure("the request is malformed");
-	if (task_stat(record.pid, &keeper) || keeper.parent != call->peer->cred.pid)
-		return failure(
-			"the daemon cannot see this job's processes; is it in another pid namespace?");
-	if (job_of_pid(record.pid) != parent)
-		return failure("that process keeps a job already");
-
-	record.start = keeper.start;
-	record.bytes = json_is_null(mem) ? GQ_UNLIMITED : (uint64_t)json_integer_value(mem);
-	record.job_parent = parent ? parent->id : 0;
-	record.job = roster_next_job_id();
-	job = job_add(&record);
-	if (!job)
-		return NULL;
-	reply = status_job(job);
-	json_object_set_new(reply, "policy", status_policy());
-	json_object_set_new(reply, "warnings", json_array());
-	job_put(job);
-	return reply;
-}
-
-/* {"id": as job_start gave it} */
-static json_t *verb_job_show(struct call *call)
-{
-	const char *id = json_string_value(json_object_get(call->request, "id"));
-	struct job *job = id ? job_by_id(strtoull(id, NULL, 10)) : NULL;
-
-	if (!job)
-		return failure("the daemon does not know this job");
-	gq_account_observe(&user_person(job->user)->account);
-	return status_job(job);
-}
-
 static const struct verb {
 	const char *name;
 	json_t *(*handle)(struct call *call);
 } verbs[] = {
-	{ "status", verb_status },   { "gpus", verb_gpus },           { "reload", verb_reload },
-	{ "changed", verb_changed }, { "job_start", verb_job_start }, { "job_show", verb_job_show },
+	{ "status", verb_status },       { "gpus", verb_gpus },
+	{ "reload", verb_reload },       { "changed", verb_changed },
+	{ "job_start", verb_job_start }, { "job_watch", verb_job_watch },
+	{ "job_show", verb_job_show },   { "jobs", verb_jobs },
 };
 
 static json_t *call_dispatch(struct call *call)
 {
 	const char *name = json_string_value(json_object_get(call->request, "verb"));
 
+	if (call->peer->job)
+		return NULL;
 	if (!peer_is_served(call->peer))
-		return failure("this daemon is another user's");
+		return call_failure("this daemon is another user's");
 	call->user = user_get(task_real_uid(call->peer->cred.pid, call->peer->cred.uid));
 	if (!call->user)
 		return NULL;
 	for (size_t i = 0; name && i < ARRAY_SIZE(verbs); i++)
 		if (!strcmp(name, verbs[i].name))
 			return verbs[i].handle(call);
-	return failure("the daemon does not know this request; restart it if it was upgraded");
+	return call_failure("the daemon does not know this request; restart it if it was upgraded");
 }
 
 /* In a file, so that a reply of any size takes one packet and no waiting. */
-static void reply_send(struct peer *peer, const json_t *reply)
+void control_reply(struct peer *peer, json_t *reply)
 {
 	char *text = json_dumps(reply, JSON_COMPACT);
 	int fd = text ? memfd_create("gpuquota-reply", MFD_CLOEXEC) : -1;
@@ -202,6 +144,7 @@ static void reply_send(struct peer *peer, const json_t *reply)
 		close(fd);
 	}
 	free(text);
+	json_decref(reply);
 }
 
 int control(struct peer *peer, const char *json, size_t len)
@@ -210,8 +153,7 @@ int control(struct peer *peer, const char *json, size_t len)
 	json_t *reply = call_dispatch(&call);
 
 	if (reply)
-		reply_send(peer, reply);
-	json_decref(reply);
+		control_reply(peer, reply);
 	json_decref(call.request);
-	return call.park ? PEER_PARK : PEER_CLOSE;
+	return call.park ? PEER_PARK : call.listen ? PEER_SERVED : PEER_CLOSE;
 }

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/gpu.h"
 
+#define RESERVED_MAX GQ_GIB
+
 static struct gpu gpus[GQ_GPUS_MAX];
 static unsigned int gpu_count;
 static struct gq_inventory inventory;
@@ -29,24 +31,31 @@ static void gpu_describe(struct gpu *gpu, const struct gq_wire_device *device)
 	gq_text_copy(gpu->name, device->name, sizeof(gpu->name));
 }
 
+struct gpu *gpu_find(const struct gq_uuid *uuid)
+{
+	for (unsigned int i = 0; i < gpu_count; i++)
+		if (gq_uuid_equal(&gpus[i].uuid, uuid))
+			return &gpus[i];
+	return NULL;
+}
+
 static struct gpu *gpu_find_or_add(const struct gq_wire_device *device)
 {
-	struct gpu *gpu = NULL;
+	struct gpu *gpu = gpu_find(&device->uuid);
 
-	for (unsigned int i = 0; i < gpu_count; i++) {
-		if (gq_uuid_equal(&gpus[i].uuid, &device->uuid))
-			return &gpus[i];
-		/* MIG instances come and go, so a place that nobody uses can be given away. */
+	if (gpu)
+		return gpu;
+	/* MIG instances come and go, so a place that nobody uses can be given away. */
+	for (unsigned int i = 0; i < gpu_count; i++)
 		if (!gpus[i].from_nvml && !gpus[i].users)
 			gpu = &gpus[i];
-	}
 	if (gpu_count < GQ_GPUS_MAX)
 		gpu = &gpus[gpu_count++];
 	if (!gpu)
 		return NULL;
 
 	*gpu = (struct gpu){ .books.id = gpu - gpus, .uuid = device->uuid, .index = device->index };
-	gpu->used = gpu->utilization = SAMPLE_NO_FIGURE;
+	gpu->used = gpu->last_used = gpu->utilization = SAMPLE_NO_FIGURE;
 	index_settle(gpu);
 	return gpu;
 }
@@ -126,6 +135,7 @@ bool gpus_update(const struct sample *sample)
 		changed |= gpu->books.capacity != capacity;
 		gpu->index = seen->device.index;
 		gpu->from_nvml = true;
+		gpu->mig = seen->mig;
 		gpu->listed = !seen->mig && !seen->fault;
 		gpu->used = seen->used;
 		gpu->utilization = seen->utilization;
@@ -135,6 +145,25 @@ bool gpus_update(const struct sample *sample)
 		if (!gpus[i].from_nvml)
 			index_settle(&gpus[i]);
 	return changed;
+}
+
+/*
+ * NVML's total and its lists are not of one instant, and too high a figure would refuse what fits.
+ * So it counts only if two samples in a row agree. The first is trusted, for want of a better.
+ */
+void gpu_account_for(struct gpu *gpu, uint64_t charged)
+{
+	uint64_t unowned = sub_floor(gpu->used, charged);
+	bool first = gpu->last_used == SAMPLE_NO_FIGURE;
+
+	if (gpu->used == SAMPLE_NO_FIGURE)
+		return;
+	if (first || (gpu->used == gpu->last_used && unowned == gpu->last_unowned))
+		gpu->books.unowned = unowned;
+	gpu->books.unowned = min_u64(gpu->books.unowned, gpu->used);
+	gpu->reserved = min_u64(gpu->books.unowned, first ? RESERVED_MAX : gpu->reserved);
+	gpu->last_used = gpu->used;
+	gpu->last_unowned = unowned;
 }
 
 unsigned int gpus_list(struct gpu *sorted[GQ_GPUS_MAX])

@@ -12,19 +12,38 @@ struct gpu {
 	unsigned int users;
 	bool from_nvml;
 	bool listed; /* the last sample has its processes */
+	bool mig;
 	bool context_known;
+	char claimant[100]; /* "job 5 of bob", or "" */
+	uint64_t reserved;  /* the part of what is unowned that is the driver's own, at a guess */
+	uint64_t last_used, last_unowned;
 	uint64_t context_cost;      /* the lowest that was measured */
 	uint64_t used, utilization; /* by the last sample, or SAMPLE_NO_FIGURE */
 };
 
+static inline struct gpu *gpu_from(const struct gq_gpu *books)
+{
+	return container_of(books, struct gpu, books);
+}
+
 static inline struct gpu *gpu_of(const struct gq_holding *holding)
 {
-	return container_of(holding->gpu, struct gpu, books);
+	return gpu_from(holding->gpu);
 }
+
+/* Whether a job can be put on it: we know its number and its size, and it is whole. */
+static inline bool gpu_is_placeable(const struct gpu *gpu)
+{
+	return gpu->from_nvml && !gpu->mig && gpu->books.capacity && gq_gpu_bit(gpu->index);
+}
+
+/* Takes note that the last sample showed @charged bytes on it that are charged to somebody. */
+void gpu_account_for(struct gpu *gpu, uint64_t charged);
 
 /* The GPU that a shim describes, for gpu_put(). NULL if the table is full. */
 struct gpu *gpu_get(const struct gq_wire_device *device);
 void gpu_put(struct gpu *gpu);
+struct gpu *gpu_find(const struct gq_uuid *uuid);
 
 /* Takes over what NVML says. Returns whether a GPU's size or index has changed. */
 bool gpus_update(const struct sample *sample);

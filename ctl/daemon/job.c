@@ -6,9 +6,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/jobcalls.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/queue.h"
 
-#define ANCESTORS_MAX 4096
 #define WALK_TRIES 4
 
 struct list jobs = LIST_INIT(jobs);
@@ -20,6 +22,14 @@ struct job *job_get(struct job *job)
 	return job;
 }
 
+static void job_unplace(struct job *job)
+{
+	gq_booking_release(&job->booking);
+	while (job->booking.gpu_count)
+		gpu_put(gpu_from(job->booking.gpus[--job->booking.gpu_count]));
+	job->booking.bytes = 0;
+}
+
 void job_put(struct job *job)
 {
 	while (job && !--job->refs) {
@@ -27,8 +37,14 @@ void job_put(struct job *job)
 
 		assert(!job->account.granted && list_empty(&job->account.members));
 		roster_remove(&job->cell);
+		for (size_t i = 0; i < ARRAY_SIZE(job->more_cells); i++)
+			roster_remove(&job->more_cells[i]);
+		if (job->listener)
+			peer_close(job->listener);
+		job_unplace(job);
 		list_del(&job->node);
 		free(job);
+		queue_wake();
 		job = parent;
 	}
 }
@@ -53,6 +69,9 @@ struct job *job_add(const struct roster_record *record)
 	job->account.quota.total.max = record->bytes;
 	job->account.peak = record->job_peak;
 	job->account.refusals = record->job_refusals;
+	job->booking.job = &job->account;
+	job->state = record->type == ROSTER_JOB ? JOB_RUNNING : JOB_WAITING;
+	job->wish.size = GQ_UNLIMITED;
 	job->id = record->job;
 	gq_format(job->name, sizeof(job->name), "%" PRIu64, job->id);
 	job->user = user;
@@ -72,6 +91,74 @@ struct job *job_by_id(uint64_t id)
 		if (job->id == id)
 			break;
 	return job;
+}
+
+struct job *job_booked(struct job *job)
+{
+	while (job && !job->booking.bytes)
+		job = job->parent;
+	return job;
+}
+
+void job_place(struct job *job, const struct gq_wire_device *device, uint64_t bytes)
+{
+	struct gpu *gpu = job->booking.gpu_count < GQ_DEVICES_MAX ? gpu_get(device) : NULL;
+
+	if (!gpu)
+		return;
+	job->booking.gpus[job->booking.gpu_count++] = &gpu->books;
+	job->booking.bytes = bytes;
+}
+
+gq_gpu_mask job_gpus(const struct job *job)
+{
+	gq_gpu_mask mask = 0;
+
+	for (unsigned int i = 0; i < job->booking.gpu_count; i++)
+		mask |= gq_gpu_bit(gpu_from(job->booking.gpus[i])->index);
+	return mask;
+}
+
+int job_stake(struct job *job)
+{
+	struct gq_account **accounts;
+	size_t count;
+	int ret;
+
+	if (!job->booking.bytes)
+		return 0;
+	accounts = user_accounts(job_person(job), 0, &count);
+	ret = accounts ? gq_booking_set_accounts(&job->booking, accounts, count) : -ENOMEM;
+	free(accounts);
+	return ret;
+}
+
+void job_unbook(struct job *job)
+{
+	job_unplace(job);
+	if (job->state == JOB_RUNNING)
+		job_record(job);
+}
+
+void job_start(struct job *job)
+{
+	uint64_t size = job->wish.size, total = mul_ceil(size, job->wish.count ?: 1);
+
+	job->account.quota.per_gpu.max = size;
+	job->account.quota.total.max = size == GQ_UNLIMITED ? size : min_u64(total, INT64_MAX);
+	job->state = JOB_RUNNING;
+	job->started_at = gq_now_ms();
+	job_record(job);
+	job_tell(job, "", true);
+}
+
+void job_tell(struct job *job, const char *news, bool always)
+{
+	if (!always && !strcmp(job->news, news))
+		return;
+	gq_format(job->news, sizeof(job->news), "%s", news);
+	job->news_count++;
+	job_listener_answer(job);
 }
 
 static struct job *job_anchored_at(pid_t pid, uint64_t start)
@@ -112,12 +199,9 @@ struct job *job_of_pid(pid_t pid)
 /* A daemon that was started from inside a job is a descendant of that job's keeper. */
 bool jobs_are_running(void)
 {
-	size_t count = 0;
-	struct job *job;
+	size_t count = list_length(&jobs);
 
-	list_for_each(job, &jobs, node)
-		count++;
-	for (job = job_of_pid(getpid()); job; job = job->parent)
+	for (struct job *job = job_of_pid(getpid()); job; job = job->parent)
 		count--;
 	return count;
 }

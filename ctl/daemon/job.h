@@ -3,30 +3,71 @@
  * Jobs. "gpuquota run" starts its command under a keeper, a subreaper that stays for as long as it
  * has descendants. A process belongs to the job of its nearest ancestor that is a keeper or a
  * member, and to the jobs round that one. A job ends when its keeper and all members have died.
+ *
+ * Of jobs inside one another, at most one has a booking: it covers those inside it.
  */
 #pragma once
 
+#include "core/booking.h"
+#include "ctl/daemon/ending.h"
+#include "ctl/daemon/gpu.h"
 #include "ctl/daemon/roster.h"
 #include "ctl/daemon/task.h"
 #include "ctl/daemon/user.h"
 
+#define JOB_LABEL_SIZE 64
+#define JOB_COMMAND_SIZE 200
+
+enum job_state {
+	JOB_RUNNING,
+	JOB_WAITING,
+	JOB_REFUSED, /* it is told why, and its keeper then leaves */
+};
+
+/* What "run" asks for. */
+struct job_wish {
+	gq_gpu_mask candidates;
+	uint64_t size; /* on each GPU, or GQ_UNLIMITED */
+	unsigned int
+		count; /* of GPUs; 0 if it is not to be placed, or is known only from the roster */
+	bool borrow, patient;
+};
+
 struct job {
-	struct list node;
+	struct job_wish wish;
+	gq_gpu_mask claim; /* these two are the planner's */
+	unsigned int overtaken;
+	enum job_state state;
+
+	struct list node; /* by id */
 	struct gq_account account;
+	struct gq_booking booking; /* its GPUs; with no bytes and no stakes if it books nothing */
 	uint64_t id;
-	char name[24]; /* the id, as text */
-	struct user *user;
+	struct user *user; /* of its uid; see job_person() */
 	struct job *parent;
 	struct life keeper;
-	bool kept;         /* the keeper lives */
+	struct doom doom;
+	int64_t started_at;
+	pid_t runner;
 	unsigned int refs; /* the keeper, members and nested jobs */
+	bool kept;         /* the keeper lives */
+
+	char name[24]; /* the id, as text */
+	char label[JOB_LABEL_SIZE], command[JOB_COMMAND_SIZE];
+
+	/* What it waits for, why it was refused, or the latest notice. */
+	char news[GQ_NOTICE_SIZE];
+	unsigned int news_count;
+	struct peer *listener;
+
 	uint32_t cell;
+	uint32_t more_cells[GQ_DEVICES_MAX + ROSTER_LABELS_MAX];
 };
 
 extern struct list jobs;
 
 /**
- * job_add() - start the job that @record describes, new or from the roster
+ * job_add() - the job that @record describes, running or waiting, new or from the roster
  *
  * Returns it with a reference for the caller, even if the keeper is dead; NULL if memory is short.
  */
@@ -36,12 +77,35 @@ struct job *job_add(const struct roster_record *record);
 struct job *job_get(struct job *job);
 void job_put(struct job *job);
 
+static inline struct user *job_person(const struct job *job)
+{
+	return user_person(job->user);
+}
+
 struct job *job_by_id(uint64_t id);
 
 /* The innermost job of @pid, by ancestry, or NULL. */
 struct job *job_of_pid(pid_t pid);
 
-/* Whether a job is running that does not itself wait for this daemon to leave. */
+/* @job, which may be NULL, or the one round it that has a booking; or NULL. */
+struct job *job_booked(struct job *job);
+
+/* Puts it on one more GPU, with a booking of @bytes there. job_start() or job_stake() follows. */
+void job_place(struct job *job, const struct gq_wire_device *device, uint64_t bytes);
+gq_gpu_mask job_gpus(const struct job *job);
+
+/* Enters its booking in the accounts that are now its user's. Returns 0 or -ENOMEM. */
+int job_stake(struct job *job);
+void job_unbook(struct job *job);
+
+/* Lets a waiting job run, under its cap, and writes all of it to the roster. */
+void job_start(struct job *job);
+void job_record(struct job *job);
+
+/* Sets its news, and passes it on if it is new or @always. */
+void job_tell(struct job *job, const char *news, bool always);
+
+/* Whether a job is there that does not itself wait for this daemon to leave. */
 bool jobs_are_running(void);
 
 void jobs_tick(void);

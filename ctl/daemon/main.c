@@ -15,6 +15,7 @@
 
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/queue.h"
 #include "ctl/daemon/restore.h"
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/watch.h"
@@ -121,6 +122,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	lives_tick();
 	processes_tick();
 	jobs_tick();
+	endings_tick();
 	sampler_tick();
 	watch_tick();
 	pins_tick();
@@ -160,7 +162,7 @@ static int loop_init(struct gq_error *error)
 		ret = sd_event_add_time(gpuquotad.event, NULL, CLOCK_MONOTONIC, 0, 10000, tick,
 					NULL);
 	if (ret >= 0)
-		ret = peers_init() ?: works_init() ?: sampler_init();
+		ret = peers_init() ?: works_init() ?: sampler_init() ?: queue_init();
 	return ret ? gq_fail(error, ret, "cannot set up the event loop: %s", strerror(-ret)) : 0;
 }
 
@@ -169,6 +171,7 @@ static int start(const struct options *options, struct gq_error *error)
 	int ret;
 
 	detach_begin();
+	gq_account_init(&machine, GQ_SCOPE_CARD);
 	ret = site_choose(*options, error) ?: listener_lock(error) ?: loop_init(error);
 	if (ret)
 		return ret;

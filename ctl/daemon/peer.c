@@ -49,6 +49,8 @@ void peer_close(struct peer *peer)
 	peer_unpark(peer);
 	if (peer->process)
 		process_disconnect(peer->process);
+	if (peer->job)
+		peer->job->listener = NULL;
 	if (peer->page)
 		munmap(peer->page, GQ_PAGE_SIZE);
 	sd_event_source_unref(peer->source);

@@ -15,6 +15,7 @@ union packet {
 	char json[sizeof(struct gq_join) + 2048]; /* the margin is for later versions' fields */
 	struct gq_request request;
 	struct gq_join join;
+	struct gq_share_request share;
 };
 
 struct peer {
@@ -22,6 +23,7 @@ struct peer {
 	struct ucred cred;
 	struct gq_page *page;    /* between HELLO and JOIN */
 	struct process *process; /* after JOIN */
+	struct job *job;         /* whose news it waits for */
 
 	struct list parked_node;
 	union packet *parked; /* the request that is put off */

@@ -7,10 +7,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "core/notice.h"
 #include "ctl/daemon/access.h"
+#include "ctl/daemon/claims.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/peer.h"
+#include "ctl/daemon/queue.h"
 #include "ctl/daemon/sampler.h"
 
 /* A live shim is back well within this. */
@@ -70,25 +73,24 @@ static int accounts_assign(struct process *process, struct user *login)
 {
 	struct user *user = user_person(login);
 	struct gq_limit *own = &process->client.self.quota.total;
-	size_t room = 1 + user->identity.group_count, count = 0;
+	struct job *booked = job_booked(process->job), *job;
 	struct gq_account **accounts;
-	struct job *job;
+	size_t depth = 0, count;
 	int ret;
 
 	for (job = process->job; job; job = job->parent)
-		room++;
-	accounts = calloc(room, sizeof(void *));
+		depth++;
+	accounts = user_accounts(user, depth, &count);
 	if (!accounts)
 		return -ENOMEM;
-
+	depth = 0;
 	for (job = process->job; job; job = job->parent)
-		accounts[count++] = &job->account;
-	accounts[count++] = &user->account;
-	count += user_pools(user, accounts + count);
+		accounts[depth++] = &job->account;
 	ret = gq_client_set_accounts(&process->client, accounts, count);
 	free(accounts);
 	if (ret)
 		return ret;
+	process->client.booking = booked ? &booked->booking : NULL;
 	process->login = login;
 	process->user = user;
 	process->client.lenient = user->rights.mode != GQ_MODE_ENFORCE;
@@ -125,20 +127,43 @@ static void process_enforce(struct process *process)
 	if (process->client.page)
 		gq_poke(process->client.page->flags, flags);
 	access_enforce(process);
+	claims_enforce(process);
 	gq_client_enforce(&process->client);
+}
+
+void processes_enforce(const struct user *user)
+{
+	struct process *process;
+
+	list_for_each(process, &processes, node)
+		if (!user || process->user == user)
+			process_enforce(process);
 }
 
 void processes_apply_policy(const struct user *user)
 {
 	struct process *process;
+	struct job *job;
 
+	list_for_each(job, &jobs, node)
+		if ((!user || job_person(job) == user) && job_stake(job))
+			log_line("out of memory: job %s keeps its old accounts", job->name);
 	list_for_each(process, &processes, node)
 		if ((!user || user_person(process->login) == user) &&
 		    accounts_assign(process, process->login))
 			log_line("out of memory: pid %d keeps its old limits", process->life.pid);
-	list_for_each(process, &processes, node)
-		if (!user || process->user == user)
-			process_enforce(process);
+	processes_enforce(user);
+	queue_wake();
+}
+
+uint64_t process_peak(const struct process *process, unsigned int device)
+{
+	struct gq_page *page = process->client.page;
+	uint64_t peak =
+		page ? min_u64(gq_peek(page->devices[device].peak), GQ_CLIENT_BYTES_MAX) : 0;
+
+	return max_u64(max_u64(peak, process->meter.on[device].peak),
+		       gq_holding_current(&process->client, device));
 }
 
 static void gpus_put(const struct gq_holding *holdings, unsigned int count)
@@ -240,6 +265,7 @@ void process_end(struct process *process)
 	tdelete(&process->life, &by_life, life_compare);
 	list_del(&process->node);
 	free(process);
+	queue_wake();
 }
 
 static void process_died(struct life *life)
@@ -281,6 +307,12 @@ void process_track(struct process *process)
 	if (!process->tracked)
 		process->cell = roster_add(&record);
 	process->tracked = true;
+}
+
+void process_tell(struct process *process, const char *text)
+{
+	if (process->client.page)
+		gq_notice_post(process->client.page, &process->notices, text);
 }
 
 void process_disconnect(struct process *process)

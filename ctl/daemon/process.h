@@ -27,6 +27,8 @@ struct process {
 	int64_t lost_at;       /* when that began */
 	int64_t excused_until; /* and until when its figures stand all the same */
 	uint64_t asked;        /* a bit for each device on which it has wanted memory */
+	uint64_t notices;      /* the count in its page */
+	struct doom doom;
 	struct meter meter;
 	uint32_t cell;
 	uint32_t grant_cells[GQ_DEVICES_MAX];
@@ -68,6 +70,12 @@ int process_set_holdings(struct process *process, const struct gq_wire_device *d
 /* The number of its holding on @device, added if need be; or -ENOSPC. */
 int process_holding_on(struct process *process, const struct gq_wire_device *device);
 
+/* The most that it has held on @device, as far as its page and the samples tell. */
+uint64_t process_peak(const struct process *process, unsigned int device);
+
+/* On its stderr, if it has a shim. */
+void process_tell(struct process *process, const char *text);
+
 void process_disconnect(struct process *process);
 
 /* Whether its figures are in doubt, and the doubt is young enough to be settled soon. */
@@ -81,5 +89,8 @@ bool processes_are_tracked(void);
 /* Puts the person @user's processes, or everyone's, in the right accounts and under the right
  * limits. */
 void processes_apply_policy(const struct user *user);
+
+/* The second half of that alone. */
+void processes_enforce(const struct user *user);
 
 void processes_tick(void);

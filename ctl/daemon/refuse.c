@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/keys.h"
 #include "core/refusal.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
@@ -65,7 +66,10 @@ static void refusal_explain(struct gq_refusal *refusal, const struct process *pr
 
 	refusal->limit = verdict->limit;
 	refusal->name = verdict->account == &process->client.self ? NULL : account_name(verdict);
+	if (verdict->limit.scope == GQ_SCOPE_CLAIM)
+		refusal->name = gpu_from(gpu)->claimant;
 	refusal->used = verdict->used;
+	refusal->booked = verdict->booked;
 	refusal->own = gq_client_current(&process->client, gpu);
 	refusal->overhead = gq_client_overhead(&process->client, gpu);
 
@@ -137,21 +141,38 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 	gq_refusal_print(&refusal, &text);
 }
 
+static void refuse_owned(struct gq_refusal refusal, const struct gq_setting *owner,
+			 struct gq_text *text)
+{
+	char buf[128];
+	struct gq_text owners = gq_text_on(buf, sizeof(buf));
+
+	gq_setting_print(GQ_KEY_OWNER, owner, &owners);
+	refusal.limit.line = owner->line;
+	gq_refusal_print_owned(&refusal, buf, text);
+}
+
 void refuse_access(struct process *process, const struct gq_request *request, enum access access,
 		   struct gq_reply *reply)
 {
 	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
 	struct gq_refusal refusal = refusal_of(process, request);
+	const struct gpu *gpu = gpu_of(&process->client.holdings[request->device]);
 	const struct gq_rights *rights = &process->user->rights;
 
-	refusal.name = process->user->name;
+	refusal.name = access == ACCESS_CLAIMED ? gpu->claimant : process->user->name;
 	if (access == ACCESS_BARRED) {
 		refusal.limit.line = rights->gpus_line;
 		gq_refusal_print_barred(&refusal, &rights->gpus, &text);
+	} else if (access == ACCESS_OWNED) {
+		refuse_owned(refusal, access_rules(gpu).owner, &text);
+	} else if (access == ACCESS_CLAIMED) {
+		refusal.limit.scope = GQ_SCOPE_CLAIM;
+		gq_refusal_print(&refusal, &text);
 	} else {
 		refusal.limit =
 			(struct gq_limit){ rights->gpu_count, .line = rights->gpu_count_line };
-		gq_refusal_print_gpu_count(&refusal, access_in_use(process->user), &text);
+		gq_refusal_print_gpu_count(&refusal, access_in_use(process->user, false), &text);
 	}
 }
 

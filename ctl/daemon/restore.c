@@ -36,18 +36,60 @@ static void grant_restore(const struct roster_record *record)
 	process_set_holdings(process, devices, count, NULL);
 }
 
+static void detail_restore(struct job *job, const struct roster_record *record)
+{
+	size_t at = (size_t)record->gpu_index * ROSTER_LABEL_SIZE;
+
+	if (record->type == ROSTER_BOOKING) {
+		job_place(job,
+			  &(struct gq_wire_device){ .uuid = record->gpu_uuid,
+						    .capacity = record->gpu_capacity,
+						    .index = record->gpu_index },
+			  min_u64(record->bytes, GQ_CLIENT_BYTES_MAX));
+		job->started_at = (int64_t)record->start;
+	} else if (record->type == ROSTER_LABEL && at < JOB_LABEL_SIZE + JOB_COMMAND_SIZE) {
+		for (size_t i = 0; i < ROSTER_LABEL_SIZE; i++, at++)
+			*(at < JOB_LABEL_SIZE ? &job->label[at] :
+						&job->command[at - JOB_LABEL_SIZE]) =
+				record->label[i];
+		job->runner = record->pid;
+	}
+}
+
+/* The cap on each GPU follows from the total. */
+static void job_finish(struct job *job)
+{
+	uint64_t cap = job->account.quota.total.max;
+
+	job->label[JOB_LABEL_SIZE - 1] = job->command[JOB_COMMAND_SIZE - 1] = '\0';
+	gq_text_clean(job->label);
+	gq_text_clean(job->command);
+	job->wish.count = job->booking.gpu_count;
+	job->wish.size = cap == GQ_UNLIMITED ? cap : cap / (job->wish.count ?: 1);
+	job->account.quota.per_gpu.max = job->wish.size;
+	job_stake(job);
+	job_record(job);
+}
+
 void restore(const struct roster_record *records, size_t count)
 {
+	const struct roster_record *record = records, *end = records + count;
 	struct job *job, *next;
 
-	for (size_t i = 0; i < count; i++) {
-		if (records[i].type == ROSTER_JOB && records[i].job && !job_by_id(records[i].job))
-			job_add(&records[i]);
-		else if (records[i].type == ROSTER_PROCESS)
-			process_restore(&records[i]);
-		else if (records[i].type == ROSTER_GRANT)
-			grant_restore(&records[i]);
+	for (; record < end && record->type != ROSTER_PROCESS && record->type != ROSTER_GRANT;
+	     record++) {
+		job = record->job ? job_by_id(record->job) : NULL;
+		if ((record->type == ROSTER_JOB || record->type == ROSTER_WAITING) && record->job &&
+		    !job)
+			job_add(record);
+		else if (job && job->state == JOB_RUNNING)
+			detail_restore(job, record);
 	}
+	list_for_each(job, &jobs, node)
+		if (job->state == JOB_RUNNING)
+			job_finish(job);
+	for (; record < end; record++)
+		(record->type == ROSTER_PROCESS ? process_restore : grant_restore)(record);
 
 	/* Now only keepers and members hold jobs. Outer ones come first, so @next is never freed.
 	 */

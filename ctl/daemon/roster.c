@@ -141,13 +141,18 @@ uint64_t roster_next_job_id(void)
 	return roster.last_job_id;
 }
 
+static int record_rank(const struct roster_record *record)
+{
+	if (record->type == ROSTER_JOB || record->type == ROSTER_WAITING)
+		return 0;
+	return record->type == ROSTER_PROCESS ? 2 : record->type == ROSTER_GRANT ? 3 : 1;
+}
+
 static int record_compare(const void *left, const void *right)
 {
 	const struct roster_record *a = left, *b = right;
 
-	if (a->type != b->type)
-		return a->type < b->type ? -1 : 1;
-	return (a->job > b->job) - (a->job < b->job);
+	return record_rank(a) - record_rank(b) ?: (a->job > b->job) - (a->job < b->job);
 }
 
 /* Returns the number of records after the header in @file, none if it is of another boot. */

@@ -15,13 +15,20 @@
 #include "core/text.h"
 #include "core/uuid.h"
 
-/* In the order in which they are restored. */
 enum roster_type {
 	ROSTER_FREE = 0,
 	ROSTER_JOB = 1,
 	ROSTER_PROCESS = 2,
 	ROSTER_GRANT = 3,
+	ROSTER_WAITING =
+		4, /* as a job, and restored with them; its "run" says again what it wants */
+	ROSTER_BOOKING = 5, /* one of a job's GPUs; @start is when the job began, by gq_now_ms() */
+	ROSTER_LABEL =
+		6, /* piece number @gpu_index of a job's label and command; @pid is its "run" */
 };
+
+#define ROSTER_LABEL_SIZE 24
+#define ROSTER_LABELS_MAX 11
 
 struct roster_record {
 	uint32_t type;
@@ -41,6 +48,7 @@ struct roster_record {
 			uint64_t job_peak;
 			uint64_t job_refusals;
 		};
+		char label[ROSTER_LABEL_SIZE];
 	};
 };
 
@@ -48,7 +56,7 @@ static_assert(sizeof(struct roster_record) == 64, "a stored format");
 
 /**
  * roster_open() - start a new roster from the old one
- * @restore: gets the old records by type and then by job id, and adds what is still true
+ * @restore: gets the old records: jobs by id, their details, processes, grants
  *
  * A roster that cannot be kept never stops enforcement; roster_warning() then says why.
  */

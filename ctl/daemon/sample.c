@@ -9,9 +9,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "ctl/daemon/nvml.h"
+#include "core/nvml.h"
+#include "core/site.h"
 
-#define NVML_SONAME "libnvidia-ml.so.1"
 #define NO_SUCH_CALL (-1)
 #define LIST_ROOM 1024 /* the kernel module lists at most 950 */
 #define LIST_TRIES 16
@@ -173,6 +173,8 @@ void sample_main(void)
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, "gpuquotad-nvml");
+	/* Or a shim would show us the card as that job sees it. */
+	unsetenv(GQ_ENV_JOB_MEM);
 	/* The daemon takes end of file for our death, and NVML may run a helper. */
 	fcntl(STDIN_FILENO, F_SETFD, FD_CLOEXEC);
 	/* "pkill -USR1 gpuquotad" and "pkill -HUP gpuquotad" match our name too. */

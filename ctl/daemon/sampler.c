@@ -174,6 +174,11 @@ bool sampler_is_coming(uint64_t ticket)
 	       (is_busy() || due_at() - gq_now_ms() <= SOON_MS);
 }
 
+bool sampler_is_starting(void)
+{
+	return !sampler.ended;
+}
+
 int64_t sampler_period_ms(void)
 {
 	return gq_policy_poll_ms(config_policy());

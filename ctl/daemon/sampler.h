@@ -30,6 +30,9 @@ uint64_t sampler_want(int64_t gap_ms);
 /* Whether that sample has yet to end, and is worth waiting for. */
 bool sampler_is_coming(uint64_t ticket);
 
+/* Whether the very first has yet to end, however long that takes. */
+bool sampler_is_starting(void);
+
 int64_t sampler_period_ms(void);
 
 /* The time since the last sample ended. */

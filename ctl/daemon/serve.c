@@ -148,13 +148,18 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	return reply_send(peer, &reply, -1);
 }
 
+/* With no words and no count, as the driver's own. */
+static int reply_plain_refusal(struct peer *peer)
+{
+	return reply_send(peer, &(struct gq_reply){ .status = GQ_REPLY_REFUSED }, -1);
+}
+
 static int reply_refusal(struct peer *peer, const struct gq_request *request,
 			 struct gq_reply *reply)
 {
-	if (request->manner == GQ_ASK)
-		refusal_count(peer->process, reply);
-	else
-		*reply = (struct gq_reply){ .status = GQ_REPLY_REFUSED };
+	if (request->manner != GQ_ASK)
+		return reply_plain_refusal(peer);
+	refusal_count(peer->process, reply);
 	return reply_send(peer, reply, -1);
 }
 
@@ -166,6 +171,16 @@ static int growth_book(struct process *process, const struct gq_request *request
 		return measure_context_begin(process, request->device, bytes, verdict);
 	process->asked |= UINT64_C(1) << request->device;
 	return gq_client_charge(&process->client, request->device, bytes, verdict);
+}
+
+/*
+ * The card is simply full, which is no rule of ours. But the driver must not be asked: if it found
+ * room after all, that would be somebody's booking.
+ */
+static bool is_beyond_card(const struct gq_verdict *verdict, uint64_t bytes)
+{
+	return verdict->limit.scope == GQ_SCOPE_CARD &&
+	       bytes > sub_floor(verdict->limit.max + verdict->booked, verdict->used);
 }
 
 /* A request for @bytes more, which every rule may object to. */
@@ -189,18 +204,20 @@ static int serve_growth(struct peer *peer, const struct gq_request *request, uin
 	ret = growth_book(process, request, bytes, &verdict);
 	/* No rule objects, but no card is that large: the same plain error as the driver's. */
 	if (ret == -EOVERFLOW)
-		return reply_send(peer, &(struct gq_reply){ .status = GQ_REPLY_REFUSED }, -1);
+		return reply_plain_refusal(peer);
 	if (ret == -EDQUOT) {
 		if (request->manner == GQ_ASK &&
 		    refusal_must_wait(peer, request->device, bytes, &verdict))
 			return PEER_PARK;
+		if (is_beyond_card(&verdict, bytes))
+			return reply_plain_refusal(peer);
 		refuse_by_limit(process, request, bytes, &verdict, &reply);
 		return reply_refusal(peer, request, &reply);
 	}
 
 	if (access)
 		gq_client_drain(&process->client, request->device);
-	else if (ret == GQ_WAIVED)
+	else if (ret == GQ_WAIVED && !is_beyond_card(&verdict, bytes))
 		refuse_by_limit(process, request, bytes, &verdict, &reply);
 	if (*reply.text && process->user->rights.mode == GQ_MODE_WATCH)
 		refusal_waive(process, &reply);
@@ -215,7 +232,7 @@ static int serve_charge(struct peer *peer, const struct gq_request *request)
 	if (request->manner != GQ_TELL)
 		return serve_growth(peer, request, request->bytes);
 	if (gq_client_force(&process->client, request->device, request->bytes))
-		return reply_send(peer, &(struct gq_reply){ .status = GQ_REPLY_REFUSED }, -1);
+		return reply_plain_refusal(peer);
 	gq_client_enforce(&process->client);
 	gq_account_observe(&process->user->account);
 	return reply_ok(peer, 0, -1);
@@ -269,6 +286,30 @@ static int serve_room(struct peer *peer, const struct gq_request *request)
 	return reply_ok(peer, config_is_unusable() ? 0 : room, -1);
 }
 
+static void share_tighten(struct gq_share_reply *reply, const struct gq_account *account,
+			  uint64_t max, const struct gq_gpu *gpu)
+{
+	if (max == GQ_UNLIMITED)
+		return;
+	reply->max = min_u64(reply->max, max);
+	reply->room = min_u64(reply->room, sub_floor(max, gq_account_current(account, gpu)));
+}
+
+static int serve_share(struct peer *peer, const struct gq_share_request *request)
+{
+	struct gq_share_reply reply = { GQ_REPLY_OK, .max = GQ_UNLIMITED, .room = GQ_UNLIMITED };
+	const struct gpu *gpu = gpu_find(&request->uuid);
+
+	for (const struct job *job = job_of_pid(peer->cred.pid); job; job = job->parent) {
+		share_tighten(&reply, &job->account, job->account.quota.total.max, GQ_ALL_GPUS);
+		if (gpu)
+			share_tighten(&reply, &job->account, job->account.quota.per_gpu.max,
+				      &gpu->books);
+	}
+	peer_send(peer, &reply, sizeof(reply), -1);
+	return PEER_CLOSE;
+}
+
 /* The requests of a process that has joined, about one of its devices. */
 static int (*const handlers[])(struct peer *peer, const struct gq_request *request) = {
 	[GQ_REQUEST_CHARGE] = serve_charge,
@@ -288,6 +329,8 @@ int serve(struct peer *peer, const union packet *packet, size_t len)
 		return -EPROTO;
 	if (request->type == GQ_REQUEST_HELLO)
 		return peer->page || peer->process ? -EPROTO : serve_hello(peer, request);
+	if (request->type == GQ_REQUEST_SHARE)
+		return len >= sizeof(packet->share) ? serve_share(peer, &packet->share) : -EPROTO;
 	if (request->type == GQ_REQUEST_JOIN)
 		return peer->page ? serve_join(peer, &packet->join, len) : -EPROTO;
 

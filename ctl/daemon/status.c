@@ -7,6 +7,7 @@
 #include "ctl/daemon/gaps.h"
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/sampler.h"
+#include "ctl/daemon/scene.h"
 
 #define STATUS_VERSION 1
 
@@ -71,9 +72,49 @@ static void account_put(json_t *row, const struct gq_account *account)
 
 	put_count(row, "current", current);
 	put_count(row, "peak", max_u64(account->peak, current));
+	put_count(row, "booked", gq_account_unused(account, GQ_ALL_GPUS, gq_account_current));
 	put_or_null(row, "max", account->quota.total.max);
 	put_count(row, "refusals", account->refusals);
 	put_count(row, "would_refuse", account->would_refuse);
+}
+
+static json_t *text_or_null(const char *text)
+{
+	return text && *text ? json_string(text) : json_null();
+}
+
+static void rules_put(json_t *row, const struct gpu *gpu)
+{
+	struct gq_card_rules rules = access_rules(gpu);
+	json_t *owners = list_put(row, "owners");
+
+	gq_for_each_name(name, rules.owner ? rules.owner->names : "")
+		json_array_append_new(owners, json_string(name));
+	put(row, "lend", json_boolean(rules.lend));
+	put(row, "fair_share", json_boolean(rules.fair_share));
+	put(row, "claimed_by", text_or_null(gpu->claimant));
+}
+
+/* Each user's standing on the cards that have a rule. */
+static void shares_add(json_t *list, const struct scene *scene)
+{
+	for (int gpu = 0; gpu < (int)scene->plan.card_count; gpu++) {
+		for (size_t i = 0; i < scene->plan.tenant_count; i++) {
+			const struct gq_tenant *tenant = &scene->plan.tenants[i];
+			bool waits = tenant->head && tenant->head->gpus & gq_gpu_bit(gpu) &&
+				     tenant->due[gpu];
+			json_t *row;
+
+			if (tenant->due[gpu] == GQ_UNLIMITED || (!tenant->held[gpu] && !waits))
+				continue;
+			row = row_add(list);
+			put_count(row, "gpu", gpu);
+			put(row, "user", json_string(scene->users[i]->name));
+			put_count(row, "held", tenant->held[gpu]);
+			put_count(row, "entitlement", tenant->due[gpu]);
+			put_count(row, "borrowed", gq_tenant_borrowed(tenant, gpu));
+		}
+	}
 }
 
 static void gpus_add(json_t *list)
@@ -84,19 +125,17 @@ static void gpus_add(json_t *list)
 	for (unsigned int i = 0; i < count; i++) {
 		char uuid[GQ_UUID_TEXT_SIZE];
 		json_t *row = row_add(list);
-		const struct user *user;
-		uint64_t current = 0;
+		const struct gq_gpu *books = &gpus[i]->books;
 
-		list_for_each(user, &users, node)
-			current += gq_account_current(&user->account, &gpus[i]->books);
 		put_count(row, "index", gpus[i]->index);
 		put(row, "uuid", json_string(gq_uuid_format(&gpus[i]->uuid, uuid)));
 		put(row, "name", json_string(gpus[i]->name));
 		put_count(row, "capacity", gpus[i]->books.capacity);
-		put_count(row, "current", current);
-		put_count(row, "booked", 0);
+		put_count(row, "current", gq_account_current(&machine, books));
+		put_count(row, "booked", gq_account_unused(&machine, books, gq_account_current));
 		put_or_null(row, "used", gpus[i]->used);
 		put_or_null(row, "utilization", gpus[i]->utilization);
+		rules_put(row, gpus[i]);
 	}
 }
 
@@ -133,19 +172,14 @@ static bool holding_is_over(const struct process *process, unsigned int device)
 static void standing_put(json_t *row, const struct user *user)
 {
 	const struct gq_member *member;
-	gq_gpu_mask mask = 0;
+	gq_gpu_mask mask = access_in_use(user, false);
 	bool over = false;
 
 	list_for_each(member, &user->account.members, node) {
 		const struct process *process = process_of_member(member);
 
-		for (unsigned int i = 0; i < process->client.device_count; i++) {
-			if (!gq_holding_current(member->client, i) &&
-			    !process->meter.on[i].contexts)
-				continue;
-			mask |= gq_gpu_bit(gpu_of(&member->client->holdings[i])->index);
+		for (unsigned int i = 0; i < process->client.device_count; i++)
 			over = over || holding_is_over(process, i);
-		}
 	}
 	put(row, "gpus", mask_json(mask));
 	put(row, "flags",
@@ -165,8 +199,7 @@ static void user_add(json_t *list, const struct user *user)
 	if (config_is_unusable() && user_is_governed(user))
 		put_count(row, "max", 0);
 
-	put(row, "would_refuse_last",
-	    user->would_refuse ? json_string(user->would_refuse) : json_null());
+	put(row, "would_refuse_last", text_or_null(user->would_refuse));
 	standing_put(row, user);
 	put(row, "governed", json_boolean(user_is_governed(user)));
 	put(row, "allowed_gpus", allowed_json(rights));
@@ -185,8 +218,8 @@ static void users_add(json_t *list, const struct user *caller)
 		struct gq_account *account = &user->account;
 
 		gq_account_observe(account);
-		if (user == caller || !list_empty(&account->members) || account->peak ||
-		    account->refusals || account->would_refuse)
+		if (user == caller || user->tenant || account->peak || account->refusals ||
+		    account->would_refuse)
 			user_add(list, user);
 	}
 }
@@ -210,29 +243,34 @@ static void groups_add(json_t *list)
 	}
 }
 
-json_t *status_job(const struct job *job)
+json_t *status_job(const struct job *job, const struct user *caller)
 {
+	static const char *const states[] = { "running", "waiting", "refused" };
+	bool open = caller == job_person(job) || !caller->identity.user.id;
 	json_t *row = json_object();
 
 	put(row, "id", json_string(job->name));
-	put(row, "user", json_string(user_person(job->user)->name));
+	put(row, "name", text_or_null(job->label));
+	put(row, "user", json_string(job_person(job)->name));
+	put(row, "pid", job->runner ? json_integer(job->runner) : json_null());
+	put(row, "command", json_stringn(job->command, strcspn(job->command, open ? "" : " ")));
+	put(row, "state", json_string(states[job->state]));
+	put(row, "gpus", mask_json(job_gpus(job)));
+	put_count(row, "gpu_count", job->wish.count);
+	put_or_null(row, "mem_per_gpu", job->wish.size);
+	put(row, "waiting_for",
+	    job->state == JOB_WAITING ? json_string(*job->news ? job->news : "its turn") :
+					json_null());
 	account_put(row, &job->account);
+	put_count(row, "booked", gq_booking_unused(&job->booking, GQ_ALL_GPUS, gq_account_current));
 	return row;
-}
-
-static uint64_t holding_peak(const struct process *process, unsigned int device)
-{
-	struct gq_page *page = process->client.page;
-	uint64_t peak = page ? gq_peek(page->devices[device].peak) : 0;
-
-	return max_u64(min_u64(peak, GQ_CLIENT_BYTES_MAX), process->meter.on[device].peak);
 }
 
 static bool holding_is_shown(const struct process *process, unsigned int device)
 {
 	const struct gauge *gauge = &process->meter.on[device];
 
-	return process->asked >> device & 1 || holding_peak(process, device) || gauge->contexts ||
+	return process->asked >> device & 1 || process_peak(process, device) || gauge->contexts ||
 	       gauge->listed;
 }
 
@@ -240,18 +278,19 @@ static void holding_add(json_t *list, const struct process *process, unsigned in
 			const struct task_stat *stat)
 {
 	const struct gq_client *client = &process->client;
+	const struct gpu *gpu = gpu_of(&client->holdings[device]);
 	uint64_t current = gq_holding_current(client, device);
 	json_t *row = row_add(list), *flags;
 
 	put_count(row, "pid", process->life.pid);
 	put(row, "user", json_string(process->user->name));
-	put_count(row, "gpu", gpu_of(&client->holdings[device])->index);
+	put_count(row, "gpu", gpu->index);
 	put(row, "command", json_string(stat->command));
 	put(row, "started", time_json(task_start_time(process->life.start)));
 	put(row, "job", process->job ? json_string(process->job->name) : json_null());
 	put(row, "container", json_null());
 	put_count(row, "current", current);
-	put_count(row, "peak", max_u64(holding_peak(process, device), current));
+	put_count(row, "peak", process_peak(process, device));
 	put_or_null(row, "overhead",
 		    process->tracked ? client->holdings[device].overhead : UINT64_MAX);
 	put(row, "tracked", json_boolean(process->tracked));
@@ -259,6 +298,9 @@ static void holding_add(json_t *list, const struct process *process, unsigned in
 	flags = list_put(row, "flags");
 	if (holding_is_over(process, device))
 		json_array_append_new(flags, json_string("over"));
+	if (current && process->user->tenant && gpu_is_placeable(gpu) &&
+	    gq_tenant_borrowed(process->user->tenant, gpu->index))
+		json_array_append_new(flags, json_string("borrowed"));
 	if (task_is_stopped(stat))
 		json_array_append_new(flags, json_string("stopped"));
 }
@@ -319,22 +361,41 @@ json_t *status_gpus(const struct user *caller)
 	return status;
 }
 
+static void jobs_put(json_t *status, const struct user *caller)
+{
+	json_t *list = list_put(status, "jobs");
+	const struct job *job;
+	size_t waiting = 0;
+
+	list_for_each(job, &jobs, node) {
+		if (job->state == JOB_RUNNING)
+			json_array_append_new(list, status_job(job, caller));
+		waiting += job->state == JOB_WAITING;
+	}
+	put_count(status, "waiting", waiting);
+}
+
 json_t *status_build(const struct user *caller)
 {
-	json_t *status = status_header(), *list;
+	json_t *status = NULL;
 	struct process *process;
-	const struct job *job;
+	struct scene scene;
 
 	/* What was freed since the last drain must not count as being over. */
 	list_for_each(process, &processes, node)
 		gq_client_enforce(&process->client);
-	put_count(status, "caller", caller->identity.user.id);
-	gpus_add(list_put(status, "gpus"));
-	users_add(list_put(status, "users"), caller);
-	groups_add(list_put(status, "groups"));
-	list = list_put(status, "jobs");
-	list_for_each(job, &jobs, node)
-		json_array_append_new(list, status_job(job));
-	processes_add(list_put(status, "processes"));
+	/* A pass that is not acted on gives everyone's due. */
+	if (!scene_build(&scene)) {
+		gq_plan(&scene.plan);
+		status = status_header();
+		put_count(status, "caller", caller->identity.user.id);
+		gpus_add(list_put(status, "gpus"));
+		users_add(list_put(status, "users"), caller);
+		groups_add(list_put(status, "groups"));
+		shares_add(list_put(status, "shares"), &scene);
+		jobs_put(status, caller);
+		processes_add(list_put(status, "processes"));
+	}
+	scene_release(&scene);
 	return status;
 }

@@ -2,8 +2,10 @@
 /* Only files that the kernel serves without the process's memory lock: a hung driver holds that. */
 #include "ctl/daemon/task.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -89,6 +91,75 @@ uid_t task_real_uid(pid_t pid, uid_t fallback)
 
 	free(text);
 	return uid;
+}
+
+int64_t task_start_ms(uint64_t start)
+{
+	return gq_now_ms() -
+	       ((int64_t)task_start_now() - (int64_t)start) * 1000 / sysconf(_SC_CLK_TCK);
+}
+
+/* Before Linux 5.3 there is no pidfd, and a moment is left between the check and the signal. */
+int task_signal(pid_t pid, uint64_t start, int sig)
+{
+	int pidfd = (int)syscall(SYS_pidfd_open, pid, 0), ret;
+	struct task_stat stat;
+
+	if (pidfd < 0 && errno != ENOSYS)
+		return -errno;
+	if (task_stat(pid, &stat) || stat.start != start)
+		ret = -ESRCH;
+	else if (pidfd < 0 ? kill(pid, sig) : syscall(SYS_pidfd_send_signal, pidfd, sig, NULL, 0))
+		ret = -errno;
+	else
+		ret = 0;
+	if (pidfd >= 0)
+		close(pidfd);
+	return ret;
+}
+
+static bool task_descends(pid_t ancestor, uint64_t born, struct task_stat stat)
+{
+	/* Nobody is older than their parent, which ends most walks at once. */
+	for (int depth = 0; depth < ANCESTORS_MAX && stat.start >= born && stat.parent > 0;
+	     depth++) {
+		if (stat.parent == ancestor)
+			return true;
+		if (task_stat(stat.parent, &stat))
+			break;
+	}
+	return false;
+}
+
+/* All are found before any is visited: the death of one moves its children. */
+int task_each_descendant(pid_t ancestor, void (*visit)(void *arg, pid_t pid, uint64_t start),
+			 void *arg)
+{
+	struct task_stat root, stat;
+	const struct dirent *entry;
+	struct life *found = NULL;
+	size_t size = 0;
+	FILE *list;
+	DIR *proc;
+
+	if (task_stat(ancestor, &root) || !(proc = opendir("/proc")))
+		return -ESRCH;
+	list = open_memstream((char **)&found, &size);
+	while (list && (entry = readdir(proc))) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (pid > 0 && !task_stat(pid, &stat) && stat.state != 'Z' &&
+		    task_descends(ancestor, root.start, stat))
+			fwrite(&(struct life){ .pid = pid, .start = stat.start }, sizeof(*found), 1,
+			       list);
+	}
+	closedir(proc);
+	if (!list || fclose(list))
+		return -ENOMEM;
+	for (size_t i = 0; i < size / sizeof(*found); i++)
+		visit(arg, found[i].pid, found[i].start);
+	free(found);
+	return 0;
 }
 
 static bool life_is_over(const struct life *life)

@@ -6,6 +6,8 @@
 
 #include "core/list.h"
 
+#define ANCESTORS_MAX 4096
+
 struct task_stat {
 	pid_t parent;
 	char state;
@@ -20,6 +22,16 @@ time_t task_start_time(uint64_t start);
 
 /* The start of a process that began now. */
 uint64_t task_start_now(void);
+
+/* When that was, by gq_now_ms(), if the machine has not slept since. */
+int64_t task_start_ms(uint64_t start);
+
+/* Signals that process and no later one with its pid. Returns 0 or -errno. */
+int task_signal(pid_t pid, uint64_t start, int sig);
+
+/* Leaves out zombies. Returns 0, or -errno and has visited none. */
+int task_each_descendant(pid_t ancestor, void (*visit)(void *arg, pid_t pid, uint64_t start),
+			 void *arg);
 
 /* Returns @fallback if /proc does not tell. */
 uid_t task_real_uid(pid_t pid, uid_t fallback);

@@ -15,6 +15,7 @@
 #define RETRY_MS 5000
 
 struct list users = LIST_INIT(users), groups = LIST_INIT(groups);
+struct gq_account machine;
 
 struct lookup {
 	struct work work;
@@ -118,6 +119,20 @@ size_t user_pools(const struct user *user, struct gq_account **pools)
 			pools[count++] = &group->account;
 	}
 	return count;
+}
+
+struct gq_account **user_accounts(struct user *user, size_t spare, size_t *count)
+{
+	struct gq_account **accounts =
+		calloc(spare + 2 + user->identity.group_count, sizeof(void *));
+
+	if (!accounts)
+		return NULL;
+	*count = spare;
+	accounts[(*count)++] = &user->account;
+	*count += user_pools(user, accounts + *count);
+	accounts[(*count)++] = &machine;
+	return accounts;
 }
 
 static void user_look_up(struct user *user);

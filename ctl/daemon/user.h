@@ -10,9 +10,23 @@
 #include "core/ledger.h"
 #include "core/rights.h"
 
+/* That a card on which they borrow is claimed. */
+struct warning {
+	int64_t at;       /* 0 if none stands */
+	int64_t grace_ms; /* that it named, or -1 if nobody is to be ended */
+};
+
 struct user {
 	struct list node;
 	struct gq_rights rights;
+
+	/* For the queue: */
+	gq_gpu_mask claimed; /* as of the last pass */
+	uint64_t turn;
+	struct warning warnings[GQ_GPUS_MAX];
+	size_t waiting;           /* these two are good while a scene is */
+	struct gq_tenant *tenant; /* or NULL */
+
 	struct gq_account account;
 	struct user *person;         /* if it is an alias */
 	struct gq_identity identity; /* a bare uid until the first look-up ends */
@@ -32,6 +46,7 @@ struct group {
 };
 
 extern struct list users, groups;
+extern struct gq_account machine; /* of everybody */
 
 /* Also starts a look-up if the identity is missing or old. NULL if memory is short. */
 struct user *user_get(uid_t uid);
@@ -48,6 +63,9 @@ bool user_is_governed(const struct user *user);
 
 /* Puts the accounts of @user's pooled groups, at most one for each group, in @pools. */
 size_t user_pools(const struct user *user, struct gq_account **pools);
+
+/* After @spare empty places: the account of @user, their pools' and the machine's. Free it. */
+struct gq_account **user_accounts(struct user *user, size_t spare, size_t *count);
 
 /* Gives every user, group and process the limits of the policy now in force. */
 void users_apply_policy(void);

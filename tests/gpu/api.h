@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "ctl/daemon/nvml.h"
+#include "core/nvml.h"
 #include "shim/cuda.h"
 
 #define CUDA_ERROR_INVALID_VALUE 1

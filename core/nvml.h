@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The little of NVML that the daemon uses, declared here so that the build needs no toolkit.
+ * The little of NVML that we use, declared here so that the build needs no toolkit.
  * tests/real holds every line against NVIDIA's header.
  */
 #pragma once
+
+#define NVML_SONAME "libnvidia-ml.so.1"
 
 typedef enum {
 	NVML_SUCCESS = 0,
 	NVML_ERROR_NOT_SUPPORTED = 3,
 	NVML_ERROR_INSUFFICIENT_SIZE = 7,
+	NVML_ERROR_LIBRARY_NOT_FOUND = 12,
 } nvmlReturn_t;
 
 typedef struct nvmlDevice_st *nvmlDevice_t;
@@ -18,6 +21,14 @@ typedef struct {
 	unsigned long long free;
 	unsigned long long used;
 } nvmlMemory_t;
+
+typedef struct {
+	unsigned int version;
+	unsigned long long total;
+	unsigned long long reserved;
+	unsigned long long free;
+	unsigned long long used;
+} nvmlMemory_v2_t;
 
 typedef struct {
 	unsigned int pid;

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+/* gpuquota jobs. */
+#include <stdlib.h>
+
+#include "ctl/cli/table.h"
+
+static void show_title(struct gq_text *cell, const json_t *row, const char *key)
+{
+	show_text(cell, row, field_text(row, key) ? key : "command");
+}
+
+static void show_placed(struct gq_text *cell, const json_t *row, const char *key)
+{
+	gq_gpu_mask_print(field_mask(row, key), true, cell);
+}
+
+static void show_wish(struct gq_text *cell, const json_t *row, const char *key)
+{
+	json_int_t count = field_number(row, "gpu_count");
+
+	if (!json_is_integer(json_object_get(row, key))) {
+		gq_text_add(cell, "-");
+		return;
+	}
+	if (count > 1)
+		gq_text_add(cell, "%" JSON_INTEGER_FORMAT " x ", count);
+	show_size(cell, row, key);
+}
+
+static const struct column columns[] = {
+	{ "JOB", "id", show_text, RIGHT },
+	{ "USER", "user", show_text, SHRINK },
+	{ "PID", "pid", show_number, RIGHT | SPARE },
+	{ "STATE", "state", show_text, 0 },
+	{ "GPUS", "gpus", show_placed, 0 },
+	{ "MEMORY", "mem_per_gpu", show_wish, RIGHT },
+	{ "CURRENT", "current", show_size, RIGHT | SPARE },
+	{ "NAME", "name", show_title, SHRINK },
+	{ 0 },
+};
+
+/* One line for each run of a user's jobs that wait for the same thing. */
+static void reasons_print(const json_t *jobs)
+{
+	json_t *counts = json_object(), *job;
+	bool first = true;
+	size_t i;
+
+	for (int pass = 0; pass < 2; pass++) {
+		json_array_foreach(jobs, i, job) {
+			const char *reason = field_text(job, "waiting_for");
+			char key[512];
+			json_int_t count;
+
+			gq_format(key, sizeof(key), "%s %s", field_text(job, "user"), reason ?: "");
+			count = field_number(counts, key);
+			json_object_set_new(counts, key, json_integer(pass ? 0 : count + 1));
+			if (!pass || !reason || !count)
+				continue;
+			printf("%sjob %s of %s", first ? "\n" : "", field_text(job, "id"),
+			       field_text(job, "user"));
+			if (count > 1)
+				printf(" and %" JSON_INTEGER_FORMAT " more", count - 1);
+			printf(": waiting for %s\n", reason);
+			first = false;
+		}
+	}
+	json_decref(counts);
+}
+
+static int jobs_print(const json_t *reply)
+{
+	const json_t *jobs = json_object_get(reply, "jobs");
+
+	warnings_complain(reply);
+	if (!json_array_size(jobs))
+		return puts("no jobs") < 0;
+	if (table_print(columns, jobs))
+		return complain(EXIT_FAILURE, "cannot print the table");
+	reasons_print(jobs);
+	return EXIT_SUCCESS;
+}
+
+static int jobs_main(int argc, char **argv)
+{
+	static const struct option options[] = { { "json", no_argument, NULL, 'J' }, OPTIONS_END };
+	int status = EXIT_SUCCESS;
+	struct gq_error error;
+	struct gq_site site;
+	bool json = false;
+	json_t *reply;
+
+	while (option_next(&verb_jobs, argc, argv, ":hJ", options) > 0)
+		json = true;
+	if (optind < argc)
+		return complain_usage(&verb_jobs, "unexpected argument '%s'", argv[optind]);
+	if (site_find(&site, &error))
+		return complain(EXIT_FAILURE, "%s", error.text);
+	reply = daemon_ask(&site, json_pack("{ss}", "verb", "jobs"), true, &error);
+	if (!reply)
+		return complain(EXIT_FAILURE, "%s", error.text);
+
+	policy_mismatch_warn(&site, reply);
+	if (json)
+		json_print_new(json_incref(reply));
+	else
+		status = jobs_print(reply);
+	json_decref(reply);
+	return status;
+}
+
+const struct verb verb_jobs = {
+	.name = "jobs",
+	.summary = "list running and waiting jobs",
+	.help = "Usage: gpuquota jobs [--json]\n"
+		"\n"
+		"Lists the jobs of 'gpuquota run' in the order in which they came, and what each\n"
+		"waits for. To take one out of the queue or to end it, kill its PID.\n"
+		"\n"
+		"  -J, --json  for scripts\n"
+		"\n"
+		"Example:\n"
+		"  watch gpuquota jobs\n",
+	.main = jobs_main,
+};

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/ending.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "ctl/daemon/daemon.h"
+
+#include "ctl/daemon/process.h"
+#include "ctl/daemon/queue.h"
+
+#define KILL_AFTER_MS 5000
+
+struct volley {
+	const struct user *person;
+	const char *reason;
+	int sig; /* 0 only counts */
+	size_t count;
+};
+
+/* A job can have started something as another user, by sudo. That is not ours to end. */
+static void volley_fire(void *arg, pid_t pid, uint64_t start)
+{
+	struct volley *volley = arg;
+	struct user *owner = user_find(task_real_uid(pid, GQ_NO_ID));
+	int ret;
+
+	volley->count++;
+	if (!volley->sig || !owner || user_person(owner) != volley->person)
+		return;
+	ret = task_signal(pid, start, volley->sig);
+	if (!ret && volley->sig == SIGTERM)
+		task_signal(pid, start, SIGCONT);
+	if (ret != -ESRCH)
+		log_line("%s %s to pid %d of %s: %s", ret ? "could not send" : "sent",
+			 volley->sig == SIGTERM ? "SIGTERM and SIGCONT" : "SIGKILL", pid,
+			 volley->person->name, ret ? strerror(-ret) : volley->reason);
+}
+
+/* Returns how many processes it has, or more. Members may have lost their keeper. */
+static size_t job_signal(const struct job *job, int sig, const char *reason)
+{
+	struct volley volley = { job_person(job), reason, sig, 0 };
+	const struct gq_member *member;
+
+	if (job->kept && !task_each_descendant(job->keeper.pid, volley_fire, &volley))
+		return volley.count;
+	list_for_each(member, &job->account.members, node) {
+		const struct life *life = &process_of_member(member)->life;
+
+		volley_fire(&volley, life->pid, life->start);
+	}
+	return volley.count + job->kept;
+}
+
+void end_job(struct job *job, const char *reason)
+{
+	char news[GQ_NOTICE_SIZE];
+
+	gq_format(news, sizeof(news), "job %s is being ended: %s", job->name, reason);
+	job_tell(job, news, true);
+	job->doom.since = gq_now_ms();
+	job_signal(job, SIGTERM, reason);
+}
+
+void end_process(struct process *process, const char *reason)
+{
+	struct volley volley = { process->user, reason, SIGTERM, 0 };
+	char news[GQ_NOTICE_SIZE];
+
+	gq_format(news, sizeof(news), "this process is being ended: %s", reason);
+	process_tell(process, news);
+	process->doom.since = gq_now_ms();
+	volley_fire(&volley, process->life.pid, process->life.start);
+}
+
+static bool doom_is_due(const struct doom *doom)
+{
+	return doom->since && !doom->killed && gq_now_ms() - doom->since >= KILL_AFTER_MS;
+}
+
+static void job_tick(struct job *job, const char *reason)
+{
+	if (job_signal(job, doom_is_due(&job->doom) ? SIGKILL : 0, reason)) {
+		/* What forks meanwhile gets its turn in the next round. */
+		if (doom_is_due(&job->doom))
+			job->doom.since = gq_now_ms();
+		return;
+	}
+	/* Its "run" may be stopped, and would hold the booking for good. */
+	job->doom.killed = true;
+	job_unbook(job);
+	queue_wake();
+}
+
+void endings_tick(void)
+{
+	static const char reason[] = "it has outlived SIGTERM by 5 s";
+	struct process *process;
+	struct job *job;
+
+	list_for_each(job, &jobs, node)
+		if (job->doom.since && !job->doom.killed)
+			job_tick(job, reason);
+	list_for_each(process, &processes, node) {
+		if (!doom_is_due(&process->doom))
+			continue;
+		process->doom.killed = true;
+		volley_fire(&(struct volley){ process->user, reason, SIGKILL, 0 },
+			    process->life.pid, process->life.start);
+	}
+}
