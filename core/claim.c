@@ -14,8 +14,10 @@ static uint64_t tenant_demand(const struct gq_tenant *tenant, int gpu)
 {
 	const struct gq_ticket *head = tenant->head;
 	bool waits = head && head->outcome != GQ_WAIT_QUOTA && head->gpus & gq_gpu_bit(gpu);
+	bool may =
+		tenant->on & gq_gpu_bit(gpu) || gq_gpu_mask_count(tenant->on) < tenant->gpu_count;
 
-	return tenant->held[gpu] + (waits ? head->size : 0);
+	return tenant->held[gpu] + (waits && may ? head->size : 0);
 }
 
 static void card_divide(struct gq_scene *scene, int gpu)

@@ -136,6 +136,19 @@ static void purses_take(const struct gq_ticket *ticket, size_t first, gq_gpu_mas
 	}
 }
 
+/* Whether @ticket takes something that @passed waits for: one of its cards, or a pool's room. */
+static bool ticket_overtakes(const struct gq_ticket *ticket, const struct gq_ticket *passed)
+{
+	if (!(passed->gpus & ticket->gpus))
+		return false;
+	if (passed->outcome != GQ_WAIT_QUOTA)
+		return true;
+	for (size_t i = 1; i < ticket->tenant->purse_count; i++)
+		if (ticket->tenant->purses[i] == passed->tenant->purses[passed->purse])
+			return true;
+	return false;
+}
+
 static void ticket_start(struct gq_scene *scene, struct gq_ticket *ticket)
 {
 	struct gq_tenant *tenant = ticket->tenant;
@@ -155,7 +168,7 @@ static void ticket_start(struct gq_scene *scene, struct gq_ticket *ticket)
 		struct gq_ticket *passed =
 			scene->tenants[i].blocked ? scene->tenants[i].head : NULL;
 
-		if (passed && passed->outcome != GQ_WAIT_QUOTA && passed->gpus & ticket->gpus)
+		if (passed && ticket_overtakes(ticket, passed))
 			passed->overtaken++;
 	}
 }
@@ -167,15 +180,20 @@ static void ticket_start(struct gq_scene *scene, struct gq_ticket *ticket)
 static void ticket_keep(struct gq_scene *scene, const struct gq_ticket *ticket)
 {
 	const struct gq_tenant *tenant = ticket->tenant;
-	unsigned int reach = ticket->count + ticket->overtaken / GQ_OVERTAKES_PER_CARD;
+	unsigned int spares = min_u64(ticket->overtaken / GQ_OVERTAKES_PER_CARD, scene->card_count);
 	gq_gpu_mask among = ticket->gpus, gpus;
 
 	if (ticket->outcome == GQ_WAIT_QUOTA && !ticket->purse)
 		return;
+	if (!is_enough(ticket, gq_pick(scene, tenant, 0, among, ticket->count)))
+		return;
 	gq_for_each_gpu(gpu, ticket->gpus)
 		if (is_guest(scene, tenant, gpu))
 			among &= ~gq_gpu_bit(gpu);
-	gpus = gq_pick(scene, tenant, ticket->claim & among, among, reach);
+	gpus = gq_pick(scene, tenant, ticket->claim & among, among, ticket->count);
+	/* One at a time: they are alternatives, which do not add up to the user's count of GPUs. */
+	while (spares--)
+		gpus |= gq_pick(scene, tenant, 0, among & ~gpus, 1);
 	purses_take(ticket, 1, gpus);
 	if (ticket->outcome == GQ_WAIT_QUOTA)
 		return;

@@ -1,0 +1,373 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A simulation, minute by minute, of 24 hours of 30 users on 8 cards of 80G. The workload is
+ * invented and seeded; the ledger, the queue and the choice of victims are the real ones.
+ *
+ * In the first 12 hours, 5 users submit two sweeps of 8 to 16 like jobs each, and 25 submit four
+ * single jobs. A job runs on one card for 20 to 240 minutes. It holds 50 to 90% of its peak of 4 to
+ * 60G, and the peak for one minute in every 10 to 30. Its user expects 100 to 130% of the peak. One
+ * job in twenty leaks, up to twice its size by its end. A job dies of the first allocation that
+ * fails, and is not submitted again.
+ *
+ * With no policy, users are careful: a job starts when the emptiest card has as much free as they
+ * expect it to need. With caps alone, each user has 160G, and also waits for room under that. With
+ * fair shares, on top of the caps, jobs book what is expected and queue; all cards have fair_share
+ * and reclaim = terminate, with 5 minutes of grace. Contexts, and ceilings under a claim, are left
+ * out.
+ */
+#include <stdlib.h>
+
+#include "core/booking.h"
+#include "core/plan.h"
+
+#define GPUS 8
+#define USERS 30
+#define SWEEPERS 5
+#define JOBS_MAX (SWEEPERS * 32 + (USERS - SWEEPERS) * 4)
+#define MINUTES (24 * 60)
+#define GRACE 5
+#define CAPACITY (80 * GQ_GIB)
+#define CAP (160 * GQ_GIB)
+
+enum regime {
+	NO_POLICY,
+	CAPS,
+	FAIR,
+	REGIMES
+};
+enum fate {
+	WAITS,
+	RUNS,
+	FINISHED,
+	KILLED,
+	OUTGREW,
+	CAPPED,
+	RECLAIMED,
+	FATES
+};
+
+struct job {
+	int user, arrives, lasts, period;
+	uint64_t steady, peak, expected;
+	bool leaks;
+
+	enum fate fate;
+	int started, gpu, claiming; /* minutes for which its claim has stood */
+	uint64_t held;
+	struct gq_ticket ticket;
+	struct gq_account account;
+	struct gq_booking booking;
+	struct gq_client client;
+	struct gq_page page;
+};
+
+struct result {
+	double fates[FATES], in_use, wait[2], wait_max, jain;
+};
+
+static struct {
+	struct job jobs[JOBS_MAX], *end;
+	struct gq_gpu gpus[GPUS];
+	struct gq_account users[USERS], machine;
+	struct gq_scene scene;
+	struct gq_tenant tenants[USERS];
+	struct gq_share shares[USERS];
+	struct gq_purse purses[USERS], *purse_of[USERS];
+	struct gq_ticket tickets[JOBS_MAX];
+	uint64_t seed;
+	enum regime regime;
+	int now;
+} day;
+
+static int between(int low, int high)
+{
+	day.seed = day.seed * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+	return low + (int)((day.seed >> 33) % (high - low + 1));
+}
+
+static void jobs_invent(int user, int count)
+{
+	static const uint64_t peaks[] = { 4, 8, 12, 16, 24, 40, 60 };
+	uint64_t peak = peaks[between(0, ARRAY_SIZE(peaks) - 1)] * GQ_GIB;
+	int arrives = between(0, MINUTES / 2 - 1);
+
+	for (; count--; day.end++) {
+		day.end->user = user;
+		day.end->arrives = arrives;
+		day.end->peak = peak;
+		day.end->lasts = between(20, 240);
+		day.end->period = between(10, 30);
+		day.end->steady = peak * between(50, 90) / 100;
+		day.end->expected = peak * between(100, 130) / 100;
+		day.end->leaks = !between(0, 19);
+	}
+}
+
+static int job_compare(const void *left, const void *right)
+{
+	const struct job *a = left, *b = right;
+
+	return a->arrives - b->arrives     ?:
+		       a->user - b->user   ?:
+		       a->lasts - b->lasts ?:
+					     a->period - b->period;
+}
+
+static void day_begin(enum regime regime, uint64_t seed)
+{
+	memset(&day, 0, sizeof(day));
+	day.regime = regime;
+	day.seed = seed;
+	day.end = day.jobs;
+	day.scene = (struct gq_scene){ .card_count = GPUS,
+				       .tenants = day.tenants,
+				       .shares = day.shares,
+				       .tenant_count = USERS,
+				       .tickets = day.tickets };
+	gq_account_init(&day.machine, GQ_SCOPE_CARD);
+	for (int gpu = 0; gpu < GPUS; gpu++)
+		day.gpus[gpu] = (struct gq_gpu){ .id = gpu, .capacity = CAPACITY };
+	for (int user = 0; user < USERS; user++) {
+		gq_account_init(&day.users[user], GQ_SCOPE_USER);
+		day.users[user].quota.total.max = regime == NO_POLICY ? GQ_UNLIMITED : CAP;
+		day.purse_of[user] = &day.purses[user];
+		day.tenants[user] = (struct gq_tenant){ .purses = &day.purse_of[user],
+							.purse_count = 1,
+							.allowed = 0xff,
+							.gpu_count = GQ_UNLIMITED,
+							.weight = 1 };
+		for (int i = 0; i < (user < SWEEPERS ? 2 : 4); i++)
+			jobs_invent(user, user < SWEEPERS ? between(8, 16) : 1);
+	}
+	qsort(day.jobs, day.end - day.jobs, sizeof(struct job), job_compare);
+	for (struct job *job = day.jobs; job < day.end; job++)
+		job->ticket = (struct gq_ticket){ .tenant = &day.tenants[job->user],
+						  .size = job->expected,
+						  .candidates = 0xff,
+						  .count = 1,
+						  .patient = true };
+}
+
+/* Used or booked. */
+static uint64_t taken(const struct gq_account *account, const struct gq_gpu *gpu)
+{
+	return gq_account_current(account, gpu) +
+	       gq_account_unused(account, gpu, gq_account_current);
+}
+
+static void job_end(struct job *job, enum fate fate)
+{
+	job->fate = fate;
+	gq_client_release(&job->client);
+	gq_booking_release(&job->booking);
+}
+
+/* As the shim and then the driver would take it. */
+static void job_step(struct job *job)
+{
+	int age = day.now - job->started;
+	uint64_t wants = (age + 1) % job->period ? job->steady : job->peak;
+	struct gq_verdict verdict;
+
+	wants += job->leaks ? wants * age / job->lasts : 0;
+	if (age == job->lasts) {
+		job_end(job, FINISHED);
+	} else if (wants <= job->held) {
+		gq_stock_add(job->page.devices, job->held - wants);
+	} else if (!gq_stock_take(job->page.devices, wants - job->held) &&
+		   gq_client_charge(&job->client, 0, wants - job->held, &verdict)) {
+		job_end(job, verdict.limit.scope == GQ_SCOPE_CARD ? KILLED : CAPPED);
+	} else if (gq_account_current(&day.machine, &day.gpus[job->gpu]) > CAPACITY) {
+		job_end(job, wants > job->expected ? OUTGREW : KILLED);
+	}
+	job->held = wants;
+}
+
+static void job_start(struct job *job, int gpu)
+{
+	struct gq_account *accounts[] = { &job->account, &day.users[job->user], &day.machine };
+
+	job->fate = RUNS;
+	job->started = day.now;
+	job->gpu = gpu;
+	gq_account_init(&job->account, GQ_SCOPE_JOB);
+	gq_client_init(&job->client);
+	gq_client_set_holdings(&job->client, &(struct gq_holding){ .gpu = &day.gpus[gpu] }, 1,
+			       &job->page);
+	if (gq_client_set_accounts(&job->client, accounts, 3))
+		abort();
+	if (day.regime == FAIR) {
+		job->account.quota.total.max = job->account.quota.per_gpu.max = job->expected;
+		job->booking = (struct gq_booking){ .job = &job->account,
+						    .bytes = job->expected,
+						    .gpus = { &day.gpus[gpu] },
+						    .gpu_count = 1 };
+		job->client.booking = &job->booking;
+		if (gq_booking_set_accounts(&job->booking, accounts + 1, 2))
+			abort();
+		for (struct job *other = day.jobs; other < day.end; other++)
+			if (other->fate == RUNS)
+				gq_client_enforce(&other->client);
+	}
+	job_step(job);
+}
+
+static bool job_waits(const struct job *job)
+{
+	return job->fate == WAITS && job->arrives <= day.now;
+}
+
+static void start_by_hand(struct job *job)
+{
+	const struct gq_account *user = &day.users[job->user];
+	int best = 0;
+
+	for (int gpu = 1; gpu < GPUS; gpu++)
+		if (taken(&day.machine, &day.gpus[gpu]) < taken(&day.machine, &day.gpus[best]))
+			best = gpu;
+	if (taken(&day.machine, &day.gpus[best]) + job->expected <= CAPACITY &&
+	    taken(user, GQ_ALL_GPUS) + job->expected <= user->quota.total.max)
+		job_start(job, best);
+}
+
+static void scene_fill(void)
+{
+	for (int gpu = 0; gpu < GPUS; gpu++)
+		day.scene.cards[gpu] =
+			(struct gq_card){ .usable = true,
+					  .fair_share = true,
+					  .capacity = CAPACITY,
+					  .room = CAPACITY - taken(&day.machine, &day.gpus[gpu]) };
+	for (int user = 0; user < USERS; user++) {
+		memset(&day.purses[user], 0xff, sizeof(day.purses[user]));
+		day.purses[user].max = CAP;
+		day.purses[user].room = CAP - taken(&day.users[user], GQ_ALL_GPUS);
+		for (int gpu = 0; gpu < GPUS; gpu++)
+			day.tenants[user].held[gpu] = taken(&day.users[user], &day.gpus[gpu]);
+	}
+	day.scene.ticket_count = 0;
+	for (struct job *job = day.jobs; job < day.end; job++)
+		if (job_waits(job))
+			day.tickets[day.scene.ticket_count++] = job->ticket;
+}
+
+static void card_reclaim(int gpu, uint64_t need)
+{
+	struct gq_victim victims[JOBS_MAX];
+	uint64_t borrowed[USERS];
+	size_t count = 0;
+
+	for (int user = 0; user < USERS; user++)
+		borrowed[user] = gq_tenant_borrowed(&day.tenants[user], gpu);
+	for (struct job *job = day.jobs; job < day.end; job++)
+		if (job->fate == RUNS && job->gpu == gpu)
+			victims[count++] = (struct gq_victim){ job->expected,
+							       (uint64_t)job->started * JOBS_MAX +
+								       (job - day.jobs),
+							       &borrowed[job->user], job, false };
+	gq_victims_choose(victims, count, need);
+	for (size_t i = 0; i < count; i++)
+		if (victims[i].chosen)
+			job_end(victims[i].owner, RECLAIMED);
+}
+
+static void start_by_plan(void)
+{
+	struct job *claimants[GPUS] = { 0 };
+	struct gq_ticket *ticket = day.tickets;
+
+	scene_fill();
+	gq_plan(&day.scene);
+	for (struct job *job = day.jobs; job < day.end; job++) {
+		if (!job_waits(job))
+			continue;
+		job->claiming = ticket->claim & job->ticket.claim ? job->claiming + 1 : 0;
+		gq_for_each_gpu(gpu, ticket->claim)
+			if (day.scene.cards[gpu].claimant == ticket && job->claiming >= GRACE)
+				claimants[gpu] = job;
+		job->ticket = *ticket++;
+		if (job->ticket.outcome == GQ_START)
+			job_start(job, gq_gpu_mask_first(job->ticket.gpus));
+	}
+	for (int gpu = 0; gpu < GPUS; gpu++)
+		if (claimants[gpu])
+			card_reclaim(gpu, claimants[gpu]->expected - day.scene.cards[gpu].room);
+}
+
+/* Jain's index is over the part of each user's work, in gigabytes times minutes, that finished. */
+static void day_end(struct result *result)
+{
+	double asked[USERS] = { 0 }, done[USERS] = { 0 }, waits[2] = { 0 }, counts[2] = { 0 };
+	double sum = 0, squares = 0;
+	int longest = 0;
+
+	for (struct job *job = day.jobs; job < day.end; job++) {
+		int wait = (job->fate == WAITS ? MINUTES : job->started) - job->arrives;
+
+		asked[job->user] += (double)job->peak * job->lasts;
+		done[job->user] += job->fate == FINISHED ? (double)job->peak * job->lasts : 0;
+		waits[job->user < SWEEPERS] += wait;
+		counts[job->user < SWEEPERS]++;
+		longest = wait > longest ? wait : longest;
+		result->fates[job->fate == RUNS ? WAITS : job->fate]++;
+		if (job->fate == RUNS)
+			job_end(job, WAITS);
+	}
+	for (int user = 0; user < USERS; user++) {
+		sum += done[user] / asked[user];
+		squares += done[user] / asked[user] * done[user] / asked[user];
+	}
+	result->jain += sum * sum / (USERS * squares);
+	result->wait[0] += waits[0] / counts[0];
+	result->wait[1] += waits[1] / counts[1];
+	result->wait_max += longest;
+}
+
+/* Adds its figures to @result. */
+static void day_run(enum regime regime, uint64_t seed, struct result *result)
+{
+	for (day_begin(regime, seed); day.now < MINUTES; day.now++) {
+		for (struct job *job = day.jobs; job < day.end; job++)
+			if (job->fate == RUNS)
+				job_step(job);
+		if (regime == FAIR)
+			start_by_plan();
+		for (struct job *job = day.jobs; job < day.end; job++)
+			if (regime != FAIR && job_waits(job))
+				start_by_hand(job);
+		result->in_use += 100.0 * (double)gq_account_current(&day.machine, GQ_ALL_GPUS) /
+				  (double)(CAPACITY * GPUS * MINUTES);
+	}
+	day_end(result);
+}
+
+/* One seed would show its own luck. */
+#define DAYS 10
+
+#define ROW(label, digits, field)                                                                \
+	printf("  %-36s %10.*f %11.*f %12.*f\n", label, digits, results[NO_POLICY].field / DAYS, \
+	       digits, results[CAPS].field / DAYS, digits, results[FAIR].field / DAYS)
+
+int main(void)
+{
+	struct result results[REGIMES] = { 0 };
+
+	for (int regime = 0; regime < REGIMES; regime++)
+		for (int seed = 1; seed <= DAYS; seed++)
+			day_run(regime, seed, &results[regime]);
+	printf("A simulation of a day of %d users on %d GPUs (invented workload, mean of %d seeds):\n",
+	       USERS, GPUS, DAYS);
+	printf("  %-36s %10s %11s %12s\n", "", "no policy", "caps alone", "fair shares");
+	ROW("jobs finished", 1, fates[FINISHED]);
+	ROW("killed by a neighbour", 1, fates[KILLED]);
+	ROW("leaked until the card was full", 1, fates[OUTGREW]);
+	ROW("stopped by their own cap", 1, fates[CAPPED]);
+	ROW("ended by reclaim", 1, fates[RECLAIMED]);
+	ROW("still waiting or running", 1, fates[WAITS]);
+	ROW("memory in use, %", 1, in_use);
+	ROW("mean wait of single jobs, minutes", 0, wait[0]);
+	ROW("mean wait in sweeps, minutes", 0, wait[1]);
+	ROW("longest wait, minutes", 0, wait_max);
+	ROW("Jain's index of work finished", 3, jain);
+	return 0;
+}
