@@ -33,21 +33,21 @@ struct gq_card {
 };
 
 struct gq_tenant {
+	gq_gpu_mask allowed, owns;
+	gq_gpu_mask on;           /* for @gpu_count */
+	gq_gpu_mask claimed;      /* in and out: where they borrow, and somebody claims */
 	struct gq_purse **purses; /* their own first, then their pools' */
 	size_t purse_count;
-	gq_gpu_mask allowed, owns;
-	gq_gpu_mask on;      /* for @gpu_count */
-	gq_gpu_mask claimed; /* in and out: where they borrow, and somebody claims */
 	uint64_t gpu_count;
-	uint64_t turn; /* in and out: when a job of theirs last left the queue */
-	uint32_t weight;
-	bool exempt;                /* their mode is not enforce, so owners do not keep them out */
+	uint64_t turn;              /* in and out: when a job of theirs last left the queue */
 	uint64_t held[GQ_GPUS_MAX]; /* used or booked */
+	uint32_t weight;
+	bool exempt; /* their mode is not enforce, so owners do not keep them out */
 
 	/* Results: */
-	uint64_t due[GQ_GPUS_MAX]; /* GQ_UNLIMITED on a card with no rule */
-	struct gq_ticket *head;    /* the first that still waits */
 	bool blocked;
+	struct gq_ticket *head;    /* the first that still waits */
+	uint64_t due[GQ_GPUS_MAX]; /* GQ_UNLIMITED on a card with no rule */
 };
 
 enum gq_outcome {
@@ -68,20 +68,20 @@ enum gq_outcome {
 };
 
 struct gq_ticket {
+	gq_gpu_mask candidates;
+	gq_gpu_mask claim; /* in and out */
 	struct gq_tenant *tenant;
 	uint64_t size; /* on each GPU; 0 books nothing, and always finds room */
-	gq_gpu_mask candidates;
 	unsigned int count;
-	bool borrow;
-	bool patient;           /* if not, it comes after all who are, and keeps nothing */
 	unsigned int overtaken; /* in and out */
-	gq_gpu_mask claim;      /* in and out */
+	bool borrow;
+	bool patient; /* if not, it comes after all who are, and keeps nothing */
 
 	/* Results: */
+	bool per_gpu; /* for GQ_*_QUOTA: which limit of @purse */
 	enum gq_outcome outcome;
 	gq_gpu_mask gpus;       /* where it starts; else where it could, given room */
-	size_t purse;           /* of the tenant's, for the two outcomes that name one */
-	bool per_gpu;           /* and which of its limits */
+	size_t purse;           /* which of the tenant's */
 	struct gq_ticket *next; /* of the same user */
 };
 

@@ -7,7 +7,8 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 # SYNOPSIS
 
 *gpuquota* [*status*] [*--user* _USER_] [*--gpu* _GPU_] [*--all*] [*--json*]++
-*gpuquota run* [*--mem* _SIZE_] [*--quiet*] [*--*] _COMMAND_...++
+*gpuquota run* [_OPTION_...] [*--*] _COMMAND_...++
+*gpuquota jobs* [*--json*]++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
 *gpuquota env*++
 *gpuquota set* _WHO_ _KEY_=_VALUE_...++
@@ -41,15 +42,19 @@ verb takes *--help*.
 	in brackets are those that a watched user was spared.
 
 *run*
-	Runs _COMMAND_ under the shim. It and all its descendants are one job, also
-	those that stay in the background or outlive *run*. *--mem* caps the job,
-	summed over all GPUs; it reserves nothing. The policy binds as well, and a
-	nested job counts against both caps. A pinned user's job sees only their GPUs;
-	a CUDA_VISIBLE_DEVICES of their own is narrowed, and never widened.
+	Runs _COMMAND_ under the shim; see *OPTIONS OF RUN*. It and all its
+	descendants are one job, also those that stay in the background or outlive
+	*run*. The policy binds as well, and a nested job counts against both caps. A
+	pinned user's job sees only their GPUs; a CUDA_VISIBLE_DEVICES of their own is
+	narrowed, and never widened.
 
 	The terminal, signals and descriptors reach _COMMAND_ as without *run*. A
 	signal that another process sends to the whole process group arrives twice.
-	One closing line on stderr gives the peak and the refusals; *-q* drops it.
+	One closing line on stderr gives the peak and the refusals.
+
+*jobs*
+	Lists running and waiting jobs, and what each waits for. The arguments of a
+	command are shown only to its user and to root.
 
 *show*
 	Shows the limits on the caller, another user, a member of a @group or
@@ -68,9 +73,38 @@ verb takes *--help*.
 	Re-reads the policy and group memberships, and returns once the new limits
 	hold for running jobs. It also has NVML opened anew, which finds new GPUs.
 
+# OPTIONS OF RUN
+
+*-m*, *--mem* _SIZE_
+	Caps the job and books that much for it, on one GPU.
+
+*--mem-per-gpu* _SIZE_
+	The same on each of its GPUs.
+
+*--gpus* _COUNT_
+	Takes that many allowed GPUs, those with most room. With a size the default
+	is one. With no size and no GPUs asked for, the job sees all that it may.
+
+*--on* _LIST_
+	Takes these GPUs; with *--gpus*, chooses among them. The job sees its GPUs in
+	the order of their indices.
+
+*--wait*[=_TIME_]
+	Queues until there is room on the cards and in the user's quota, and says
+	what for. A daemon that is down is waited for too.
+
+*--borrow*
+	Also considers cards that their owners lend. *--on* implies it.
+
+*--name* _TEXT_
+	For *jobs* and *status*.
+
+*-q*, *--quiet*
+	No closing line.
+
 # CHANGING THE POLICY
 
-_WHO_ is a user, a @group, *default* or *global*. Names and ids are alike.
+_WHO_ is a user, a @group, *default*, *gpu:*_LIST_ or *global*. Names and ids are alike.
 
 *set*, *unset*
 	Set or remove keys. With no _KEY_, *unset* removes the section.
@@ -120,7 +154,8 @@ counts against the limit, as it does against a card, and can itself be refused.
 
 Free memory is no reservation, and a summed limit shows in full on each GPU. A
 program that sizes itself from these figures, such as JAX or vLLM, needs
-*run --mem* beside other jobs, and a *\_per_gpu* limit if it uses several GPUs.
+*run --mem* beside other jobs, or *--mem-per-gpu* if it uses several GPUs. Inside
+such a job NVML's memory info shows its size too.
 
 A refusal is CUDA_ERROR_OUT_OF_MEMORY and leaves nothing behind. The first is
 explained on stderr. Frameworks probe by failing, so repeats are counted, with
@@ -133,25 +168,32 @@ Sizes are bytes, no limit is null, times are RFC 3339, and "gpu" is nvidia-smi's
 index. Fields and values may be added, but are never removed or changed.
 
 ```
-{"version": 1, "policy", "warnings": [], "caller",
+{"version": 1, "policy", "warnings": [], "caller", "waiting",
  "gpus":      [{"index", "uuid", "name", "capacity", "current", "booked",
-                "used", "utilization"}],
- "users":     [{"name", "uid", "mode", "governed", "current", "peak", "max",
-                "refusals", "would_refuse", "would_refuse_last", "gpus": [],
-                "allowed_gpus", "gpu_count", "grant_until", "limits": [],
-                "flags": []}],
- "groups":    [{"name", "gid", "current", "max", "refusals", "would_refuse",
-                "limits"}],
- "jobs":      [{"id", "user", "current", "peak", "max", "refusals",
-                "would_refuse"}],
+                "used", "utilization", "owners": [], "lend", "fair_share",
+                "claimed_by"}],
+ "users":     [{"name", "uid", "mode", "governed", "current", "booked",
+                "peak", "max", "refusals", "would_refuse",
+                "would_refuse_last", "gpus": [], "allowed_gpus", "gpu_count",
+                "grant_until", "limits": [], "flags": []}],
+ "groups":    [{"name", "gid", "current", "booked", "max", "refusals",
+                "would_refuse", "limits"}],
+ "shares":    [{"gpu", "user", "held", "entitlement", "borrowed"}],
+ "jobs":      [{"id", "name", "user", "pid", "command", "state", "gpus": [],
+                "gpu_count", "mem_per_gpu", "waiting_for", "current",
+                "booked", "peak", "max", "refusals", "would_refuse"}],
  "processes": [{"pid", "user", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
                 "flags": []}]}
 ```
 
 - "caller" is the uid of the caller's own row.
-- "processes" has a row for each process and GPU. Its "flags" are "over" and
-  "stopped".
+- "processes" has a row for each process and GPU. Its "flags" are "over",
+  "borrowed" and "stopped".
+- "booked" is what jobs have booked and not yet used. "held" is used or booked.
+- "jobs" has those that run, and "waiting" counts the others. *jobs --json* lists
+  both under "jobs", with the "state" "running" or "waiting". A job's "id" is a
+  string, and its "pid" is that of *run*.
 - "overhead" is the part of "current" that no allocation explains: contexts and
   code. It is null for an untracked process.
 - A GPU's "current" is what is charged there. "used" and "utilization", a
@@ -166,7 +208,7 @@ index. Fields and values may be added, but are never removed or changed.
   "would_refuse_last" is the latest message that they were spared.
 - Under a personal daemon, other users are not "governed", and their mode is
   "off".
-- "booked" is 0, and "container" is null.
+- "container" is null.
 
 *show* and *--dry-run* give these. "max" is null for all but a size in bytes. A
 row of "over" has a user or a group, and a pid for a limit on each process.
@@ -194,7 +236,7 @@ if they name something else. A setuid program reads none.
 
 *GPUQUOTA_JOB_MEM*
 	Set by *run*: the cap, which holds each process alone if the daemon is down
-	or has lost the job.
+	or has lost the job. Without it, NVML is left alone.
 
 *GPUQUOTA_PINNED*
 	Marks CUDA_VISIBLE_DEVICES as a pin; see *PINS*.
@@ -208,15 +250,16 @@ if they name something else. A setuid program reads none.
 # EXIT STATUS
 
 0 for success, 1 for a failure, 2 for wrong usage. *run* has its command's
-status, or 128 plus its signal; 125 if *run* itself fails, 126 if the command
-cannot be run and 127 if it is not found.
+status, or 128 plus its signal; 124 if the wait ran out, 125 if there is no room
+or *run* itself fails, 126 if the command cannot be run and 127 if it is not
+found.
 
 # EXAMPLES
 
 ```
 gpuquota set @phd user_mem=24G --dry-run
 gpuquota grant bob user_mem=64G --until 2027-01-15 --reason deadline
-gpuquota run --mem 8G -- torchrun --nproc-per-node 2 train.py
+gpuquota run --gpus 2 --mem-per-gpu 8G -- torchrun --nproc-per-node 2 train.py
 gpuquota status --json | jq '.users[] | {name, current, max}'
 ```
 

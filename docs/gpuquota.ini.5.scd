@@ -32,6 +32,10 @@ one, all GPU memory is refused, with the cause.
 *[user* _NAME_*]*
 	One user, by name or uid. A process belongs to its real uid.
 
+*[gpu* _LIST_*]*
+	Rules for some cards, listed as for *allowed_gpus*. Two sections may not set
+	one key for the same card.
+
 *[grant* _NAME_*]*, *[grant @*_NAME_*]*
 	For a user or a group, until it runs out. It then counts for nothing, and can
 	stay in the file.
@@ -75,6 +79,24 @@ a repeated header continues its section.
 	What managed memory counts as: *charge* (the default) charges it in full,
 	*ignore* not at all, and *deny* refuses it. Among groups, *ignore* is the most
 	generous. A change applies to later allocations.
+
+*weight*
+	From 1 to 10000, and 100 by default: a user's part of a shared card.
+
+*owner*, *lend*
+	In *[gpu]*: users and @groups, parted by commas. Others are refused there
+	unless *lend* is *yes*.
+
+*fair_share*
+	In *[gpu]*: *yes* divides the card among those who hold or wait for memory on
+	it. A waiting job can claim what is due to its user, as can an owner's.
+
+*reclaim*
+	In *[gpu]*: *wait* (the default), or *terminate* to end borrowers for a claim.
+
+*grace*
+	In *[global]*: the time from a warning to the signal; *5min* by default. Less
+	than 1.5 s counts as that, so that the warning has arrived.
 
 *aliases*
 	In *[user]*: other accounts of the same person, by name or uid, parted by

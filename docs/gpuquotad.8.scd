@@ -59,8 +59,8 @@ A request waits up to 2 s for a daemon that is silent or unreachable. Then the
 shim says so, once, and until it has rejoined follows *on_daemon_down*:
 
 *local*
-	The process alone is held to each of its limits. *Shared limits can be
-	passed meanwhile.*
+	The process alone is held to each of its limits. *Shared limits and bookings
+	can be passed meanwhile.*
 
 *deny*
 	The process can reuse what it frees, and cannot grow. Its first context is
@@ -70,9 +70,10 @@ A process that has never reached a daemon reads the policy itself, so the file
 must be readable by all. If it cannot, it is refused. *gpuquota run* starts no
 job while the system daemon is down.
 
-A restart, even after SIGKILL, passes no limit and loses no job. The new daemon
-charges live processes what the roster says until they rejoin, and puts off a
-refusal that rests on such a figure for up to 1 s.
+A restart, even after SIGKILL, passes no limit and loses no job, booking or place
+in a user's queue. The new daemon charges live processes what the roster says
+until they rejoin, and puts off a refusal that rests on such a figure for up to
+1 s. Users' turns and the time of grace start anew.
 
 # NAMES AND GROUPS
 

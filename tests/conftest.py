@@ -28,7 +28,8 @@ def pytest_sessionstart(session):
 
 
 def pytest_generate_tests(metafunc):
-    if "build" in metafunc.fixturenames and metafunc.definition.get_closest_marker("sanitized"):
+    marked = metafunc.definition.get_closest_marker
+    if "build" in metafunc.fixturenames and marked("sanitized") and not marked("plain"):
         metafunc.parametrize("build", ["plain", "asan", "tsan"], indirect=True)
 
 

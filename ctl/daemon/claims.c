@@ -7,6 +7,9 @@
 
 #include "ctl/daemon/reclaim.h"
 
+/* A claim that is back within this is the same one, and needs no new warning. */
+#define LAPSE_MS 2000
+
 bool claims_stand(void)
 {
 	struct gpu *gpus[GQ_GPUS_MAX];
@@ -85,17 +88,17 @@ static void tenant_act(const struct scene *scene, const struct gq_tenant *tenant
 		int64_t grace_ms;
 
 		if (!(tenant->claimed & gq_gpu_bit(i)) || tenant->exempt ||
-		    !gq_tenant_borrowed(tenant, i)) {
-			warning->at = 0;
+		    !gq_tenant_borrowed(tenant, i))
 			continue;
-		}
 		grace_ms = access_rules(scene->gpus[i]).terminate ?
 				   gq_policy_grace_ms(config_policy()) :
 				   -1;
-		if (warning->at && warning->grace_ms == grace_ms)
-			continue;
-		*warning = (struct warning){ gq_now_ms(), grace_ms };
-		borrower_tell(user, scene->gpus[i], gq_tenant_borrowed(tenant, i));
+		if (!warning->at || warning->grace_ms != grace_ms ||
+		    gq_now_ms() - warning->true_at > LAPSE_MS) {
+			*warning = (struct warning){ .at = gq_now_ms(), .grace_ms = grace_ms };
+			borrower_tell(user, scene->gpus[i], gq_tenant_borrowed(tenant, i));
+		}
+		warning->true_at = gq_now_ms();
 	}
 	if (changed)
 		processes_enforce(user);

@@ -162,5 +162,8 @@ void reason_refusal(const struct scene *scene, const struct gq_ticket *ticket, s
 	if (ticket->outcome == GQ_WAIT_ROOM && best >= 0)
 		gq_text_add(text, " (GPU %d has the most, %s)", best,
 			    gq_size_human(scene->plan.cards[best].room).str);
+	if (ticket->outcome == GQ_WAIT_QUOTA && !ticket->per_gpu)
+		gq_text_add(text, ", of which %s is left",
+			    gq_size_human(ticket->tenant->purses[ticket->purse]->room).str);
 	gq_text_add(text, "; --wait queues it");
 }

@@ -51,7 +51,7 @@ static bool grace_is_over(const struct user *user, int gpu)
 {
 	const struct warning *warning = &user->warnings[gpu];
 
-	return warning->at && warning->grace_ms >= 0 &&
+	return user->rights.mode == GQ_MODE_ENFORCE && warning->at && warning->grace_ms >= 0 &&
 	       gq_now_ms() - warning->at >= (int64_t)max_u64(warning->grace_ms, GQ_NOTICE_MS);
 }
 

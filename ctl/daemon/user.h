@@ -12,7 +12,8 @@
 
 /* That a card on which they borrow is claimed. */
 struct warning {
-	int64_t at;       /* 0 if none stands */
+	int64_t at;       /* 0 if there has been none */
+	int64_t true_at;  /* when it was last true */
 	int64_t grace_ms; /* that it named, or -1 if nobody is to be ended */
 };
 

@@ -28,16 +28,18 @@ _gpuquota_who() {
 # VERB WHO SUFFIX
 _gpuquota_keys() {
 	local -a keys=(process_mem process_mem_per_gpu user_mem user_mem_per_gpu allowed_gpus
-		user_gpu_count unified_memory mode)
+		user_gpu_count unified_memory weight mode)
 	case $1:$2 in
-	*:global) keys=(contact enforce on_daemon_down poll) ;;
+	*:global) keys=(contact enforce on_daemon_down poll grace) ;;
+	*:gpu:*) keys=(owner lend fair_share reclaim) ;;
 	*:@*) keys+=(group_mem group_mem_per_gpu) ;;
 	*:default | grant:*) ;;
 	*) keys+=(aliases) ;;
 	esac
 	case $cur in
 	mode=*) _gpuquota_offer mode={enforce,watch,off} ;;
-	enforce=*) _gpuquota_offer enforce={yes,no} ;;
+	enforce=* | lend=* | fair_share=*) _gpuquota_offer "${cur%%=*}"={yes,no} ;;
+	reclaim=*) _gpuquota_offer reclaim={wait,terminate} ;;
 	unified_memory=*) _gpuquota_offer unified_memory={charge,ignore,deny} ;;
 	on_daemon_down=*) _gpuquota_offer on_daemon_down={local,deny} ;;
 	*) _gpuquota_offer "${keys[@]/%/$3}" ;;
@@ -47,7 +49,8 @@ _gpuquota_keys() {
 _gpuquota_options() {
 	case $1 in
 	status) _gpuquota_offer --user --gpu --all --json ;;
-	run) _gpuquota_offer --mem --quiet ;;
+	run) _gpuquota_offer --mem --mem-per-gpu --gpus --on --wait --borrow --name --quiet ;;
+	jobs) _gpuquota_offer --json ;;
 	show) _gpuquota_offer --all --json ;;
 	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;
 	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --json ;;
@@ -81,7 +84,7 @@ _gpuquota() {
 	for word in "${words[@]:1}"; do
 		if [[ $value_of ]]; then
 			value_of=
-		elif [[ $word =~ ^(--(user|gpu|mem|for|until|reason)|-[ugm])$ ]]; then
+		elif [[ $word =~ ^(--(user|gpus?|mem|mem-per-gpu|on|name|for|until|reason)|-[ugm])$ ]]; then
 			value_of=$word
 			verb=${verb:-status}
 		elif [[ $word == -* ]]; then
@@ -100,7 +103,8 @@ _gpuquota() {
 	elif [[ $cur == -* && ($verb != run || ! $who) ]]; then
 		_gpuquota_options "${verb:-status}"
 	elif [[ ! $verb || $verb == help ]]; then
-		_gpuquota_offer status run show env set unset grant revoke pin unpin check reload help
+		_gpuquota_offer status run jobs show env set unset grant revoke pin unpin check \
+			reload help
 	else
 		_gpuquota_arguments "$verb" "$who"
 	fi

@@ -9,5 +9,6 @@ $(BENCHES): $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(CORE)
 
 .PHONY: bench
 bench: ## measure speed; needs no GPU
-	@+$(SUBMAKE) $(BENCHES)
+	@+$(SUBMAKE) all $(BENCHES) $(BUILD)/tests/actor sim
 	@set -e; for bench in $(BENCHES); do $$bench; done
+	@python3 -B tests/bench/start.py $(BUILD)

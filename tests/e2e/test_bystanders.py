@@ -35,7 +35,13 @@ def test_it_needs_only_libc_and_exports_only_its_hooks(build):
         return subprocess.check_output([*command, build / "libgpuquota.so"], text=True)
 
     hooks = (ROOT / "shim/cuda.h").read_text().partition("#define CUDA_CALLS")[0]
-    expected = {"dlsym", "__asan_default_options", *re.findall(r"X\((cu\w+)", hooks)}
+    expected = {
+        "dlsym",
+        "__asan_default_options",
+        "nvmlDeviceGetMemoryInfo",
+        "nvmlDeviceGetMemoryInfo_v2",
+        *re.findall(r"X\((cu\w+)", hooks),
+    }
     assert set(output("nm", "-D", "--defined-only").split()[2::3]) == expected
     needed = set(re.findall(r"NEEDED.*\[(lib\w+)", output("readelf", "-d")))
     assert "libc" in needed and needed <= {"libc", "libdl", "libpthread"}
@@ -72,14 +78,14 @@ def test_without_a_driver_cuda_is_not_there(lab, cc, copies):
         "probe",
         """int main(void) {
             void *handles[] = { RTLD_DEFAULT, RTLD_NEXT, dlopen(NULL, RTLD_NOW) };
-            for (int i = 0; i < 3; i++) {
-                void *found = dlsym(handles[i], "cuInit");
+            for (int i = 0; i < 6; i++) {
+                void *found = dlsym(handles[i / 2], i % 2 ? "cuInit" : "nvmlDeviceGetMemoryInfo");
                 printf("%d %d\\n", !!found, !!dlerror());
             }
         }""",
     )
     shims = [lab.shim, shutil.copy(lab.shim, lab.dir)][:copies]
-    assert preloaded(lab, probe, *shims, env=NO_DRIVER).stdout == "0 1\n" * 3
+    assert preloaded(lab, probe, *shims, env=NO_DRIVER).stdout == "0 1\n" * 6
 
 
 def test_a_weak_reference_gets_an_error_and_no_crash(lab, cc):

@@ -35,12 +35,12 @@ def test_a_job_is_held_to_its_cap_and_to_the_policy(lab):
     assert actor.info() == (256 * M, 256 * M)
     actor.free(actor.alloc(100 * M))
     assert actor.has_room(256 * M)
-    lab.actor().alloc(900 * M)
+    lab.set_policy("[default]\nuser_mem = 124M\n")
     assert actor.has_room(124 * M)
     assert lab.status()["processes"][0]["job"] == "1"
     assert actor.finish() == 0
     lines = actor.stderr.splitlines()
-    assert lines[0].endswith("on GPU 0: job 1 holds 0 B of 256 MiB (gpuquota run --mem)")
+    assert lines[0].endswith("(cuda:0): job 1 holds 0 B of 256 MiB (gpuquota run --mem)")
     assert lines[-1] == "gpuquota: job 1: peak 256 MiB of 256 MiB, 2 refusals"
 
 
@@ -58,7 +58,8 @@ def test_the_cap_covers_the_whole_tree_whatever_its_environment(lab):
     lab.sim.set(alloc_delay_ms=5)
     worker = '"$0" "use $i" "fill 1 99999 1048576" "fork"'
     script = (
-        f"exec 3<&0; for i in 0 1 2; do env -u GPUQUOTA_JOB_MEM setsid {worker} <&3 & done; wait"
+        "exec 3<&0; unset GPUQUOTA_JOB_MEM CUDA_VISIBLE_DEVICES; "
+        f"for i in 0 1 2; do setsid {worker} <&3 & done; wait"
     )
     tree = job(lab, "--mem", "90M", script=script)
     assert len([tree.receive() for _ in range(9)]) == 9
@@ -142,6 +143,9 @@ def test_processes_that_take_turns_do_not_add_up_to_a_peak(lab):
         (["--mem", "8", "true"], 2, "--mem: '8' has no unit"),
         (["--mem", "50%", "true"], 2, "not a percentage"),
         (["--mem"], 2, "'--mem' needs a value"),
+        (["--mem", "1G", "--gpus", "2", "true"], 2, "for several, give --mem-per-gpu"),
+        (["--gpus", "0,1", "true"], 2, "--on names them"),
+        (["--wait", "5min", "true"], 2, "write --wait=5min"),
         (["--fast", "true"], 2, "unknown option '--fast'"),
     ],
 )

@@ -30,10 +30,12 @@ def test_json(lab):
     assert status["gpus"][1] == {
         "index": 1, "uuid": lab.sim.uuid(1), "name": lab.sim.name(1), "capacity": 8 * G,
         "current": 100 * M, "booked": 0, "used": 100 * M, "utilization": 40,
+        "owners": [], "lend": False, "fair_share": False, "claimed_by": None,
     }  # fmt: skip
     assert status["users"] == [{
         "name": USER, "uid": os.getuid(), "mode": "enforce", "current": 100 * M, "peak": 300 * M,
-        "max": G, "refusals": 1, "would_refuse": 0, "would_refuse_last": None, "gpus": [1],
+        "max": G, "booked": 0, "refusals": 1, "would_refuse": 0, "would_refuse_last": None,
+        "gpus": [1],
         "flags": [], "governed": True, "allowed_gpus": None, "gpu_count": None, "grant_until": None,
         "limits": [{"key": "user_mem", "max": G, "percent": None, "line": 2}],
     }]  # fmt: skip

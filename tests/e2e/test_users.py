@@ -114,8 +114,8 @@ def test_the_system_daemon_governs_whatever_the_environment(system):
     assert not own["GPUQUOTA_SOCKET"].exists()
 
     command = [system.actor_path, "use 0", "cuMemGetInfo_v2 & &"]
-    result = system.tool("run", "--mem", "512M", *command, uid=ALICE)
-    assert result.stdout == f"0\n0 {256 * M} {512 * M}\n"
+    result = system.tool("run", "--mem", "256M", *command, uid=ALICE)
+    assert result.stdout == f"0\n0 {256 * M} {256 * M}\n"
 
 
 def test_with_the_system_daemon_down_the_policy_still_binds(system):

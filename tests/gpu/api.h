@@ -34,11 +34,6 @@ typedef struct {
 	size_t unused[3];
 } CUDA_ARRAY_MEMORY_REQUIREMENTS;
 
-typedef struct {
-	unsigned int version;
-	unsigned long long total, reserved, free, used;
-} nvmlMemory_v2_t;
-
 /* clang-format off */
 #define CUDA_TEST_CALLS(X) \
 	X(cuGetErrorName, CUresult res, const char **name) \

@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: MIT
+"""Owned and shared cards: who may use them, claims, and reclaiming. The cards have 16 GiB."""
+
+import signal
+import time
+
+import pytest
+from lab import ALICE, BOB, CAROL, OUT_OF_MEMORY, PATIENCE, G, M, eventually, stop
+from runs import hold, queue, refusal, worker
+from simulator import Simulator
+
+pytestmark = pytest.mark.sanitized
+QUICK = "[global]\ngrace = 100ms\n"
+
+
+def start(server, policy, cards=1):
+    server.sim = Simulator(server.dir / "gpus", gpus=[16 * G] * cards)
+    server.write_policy(policy)
+    server.start_daemon()
+
+
+def holding(server, uid, size):
+    actor = server.actor(uid=uid)
+    actor.pointer = actor.alloc(size)
+    time.sleep(0.02)  # start times have two decimals
+    return actor
+
+
+def shares(server):
+    return {
+        row["user"]: (row["entitlement"] // G, row["borrowed"] // G)
+        for row in server.status()["shares"]
+    }
+
+
+def outlives_the_grace(*actors):
+    eventually(lambda: "is claimed by" in actors[0].stderr)
+    time.sleep(2)
+    return all(actor.process.poll() is None for actor in actors)
+
+
+def test_an_owned_card_is_closed_until_it_is_lent(server):
+    start(server, "", cards=2)
+    server.tool("set", "gpu:1", "owner=@vision")
+    bob = server.actor(uid=BOB)
+    bob.alloc(G)
+    assert bob("use", 1) == [OUT_OF_MEMORY]
+    assert "GPU 1 belongs to others, and is not lent (owner = @vision, policy.ini:2)" in bob.stderr
+    assert "others are the owners of GPU 1" in refusal(server, "--on", "1", "--borrow", uid=BOB)
+    assert hold(server, "--mem", "1G", uid=CAROL).gpus == [1]
+
+    server.tool("set", "gpu:1", "lend=yes")
+    bob.ok("use", 1)
+    bob.alloc(G)
+    assert hold(server, "--mem", "8G", uid=BOB).gpus == [0]
+    assert "--borrow takes what they lend" in refusal(server, "--gpus", "2", uid=BOB)
+    assert hold(server, "--mem", "1G", "--borrow", uid=BOB).gpus == [1]
+    assert hold(server, "--mem", "1G", "--on", "1", uid=BOB).gpus == [1]
+    assert shares(server) == {"bob": (0, 3), "carol": (16, 0)}
+    assert server.row(bob.pid, 1)["flags"] == ["borrowed"] and server.row(bob.pid)["flags"] == []
+    assert "GPU 1: owned by @vision, and lent\n" in server.tool().stdout
+    assert "over owner on GPU 1" in server.tool("unset", "gpu:1", "lend", "--dry-run").stdout
+
+
+def test_a_claim_holds_borrowers_where_they_are_and_by_default_signals_nobody(server):
+    start(server, QUICK + "[gpu 0]\nowner = alice\nlend = yes\n")
+    bob = holding(server, BOB, 4 * G)
+    bob.free(bob.alloc(4 * G))
+    job = hold(server, "--mem", "1G", "--borrow", uid=CAROL)
+    alice = queue(server, "--mem", "14G", uid=ALICE)
+    assert "it has a claim on GPU 0" in alice.stderr
+    assert outlives_the_grace(bob, job)
+    assert "claimed by job 2 of alice, and you are borrowing 4.0 GiB of it" in bob.stderr
+    assert "borrowing 1.0 GiB" in job.stderr and "ended" not in job.stderr
+
+    assert bob.info()[0] == 4 * G and bob.has_room(4 * G)
+    assert "job 2 of alice is waiting for it (claimed)" in bob.stderr
+    assert server.actor(None, uid=BOB)("use", 0) == [OUT_OF_MEMORY]
+    assert "no room now" in refusal(server, "--mem", "1M", "--borrow", uid=CAROL)
+    assert server.actor(uid=ALICE).has_room(11 * G)
+
+    bob.free(bob.pointer)
+    assert alice.receive() == [0] and alice.finish() == 0
+    eventually(lambda: bob.info()[0] == 15 * G)
+
+
+def test_a_card_is_divided_by_weight_among_those_who_want_it(server):
+    start(server, "[gpu all]\nfair_share = yes\n[user alice]\nweight = 300\n")
+    bob = holding(server, BOB, 15 * G)
+    assert shares(server) == {"bob": (16, 0)}
+    greedy = queue(server, "--mem", "13G", uid=ALICE)
+    assert shares(server) == {"alice": (12, 0), "bob": (4, 11)}
+    assert "claim" not in greedy.stderr and not bob.is_refused(M)
+    greedy.kill()
+    assert "claim" in queue(server, "--mem", "6G", uid=ALICE).stderr
+    eventually(lambda: shares(server)["bob"] == (10, 5))
+    assert bob.is_refused(M)
+    assert "ENTITLED TO" in server.tool().stdout
+
+
+def test_the_newest_borrowers_are_ended_as_few_as_will_do(server):
+    start(server, QUICK + "[gpu 0]\nfair_share = yes\nreclaim = terminate\n")
+    modest = holding(server, CAROL, 2 * G)
+    oldest = holding(server, BOB, 6 * G)
+    job = worker(server, "--mem", "7G", uid=BOB)
+    time.sleep(0.02)
+    newest = holding(server, BOB, G)
+    began = time.monotonic()
+    alice = queue(server, "--mem", "5G", uid=ALICE)
+
+    assert alice.receive() == [0] and time.monotonic() - began > 1
+    assert job.process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert [actor.process.poll() for actor in (modest, oldest, newest)] == [None] * 3
+    assert job.stderr.index("may be ended") < job.stderr.index("job 1 is being ended: it borrows")
+    assert "may be ended" in newest.stderr and modest.stderr == ""
+    assert "of bob: it borrows GPU 0, which job 2 of alice is due" in server.daemon_log()
+
+
+def test_what_ignores_the_signal_or_is_stopped_is_ended_too(server):
+    start(server, QUICK + "[gpu 0]\nowner = alice\nlend = yes\nreclaim = terminate\n")
+    script = "trap '' TERM; echo 0; sleep 600 & wait"
+    deaf = hold(server, "--mem", "8G", "--borrow", script=script, uid=BOB)
+    stopped = holding(server, CAROL, 8 * G)
+    for pid in (deaf.pid, stopped.pid):
+        stop(pid)
+    assert queue(server, "--mem", "16G", uid=ALICE).receive() == [0]
+    assert stopped.process.wait(PATIENCE) == -signal.SIGTERM
+    assert server.daemon_log().count("sent SIGKILL") == 2
+
+
+@pytest.mark.parametrize("obstacle", ["an owner", "a watched user", "a long grace"])
+def test_nobody_is_signalled_in_vain_or_too_soon(server, obstacle):
+    grace = "1h" if obstacle == "a long grace" else "0s"
+    start(
+        server,
+        f"[global]\ngrace = {grace}\n[gpu 0]\nowner = alice, root\nlend = yes\n"
+        "reclaim = terminate\n[user carol]\nmode = watch\n",
+    )
+    bob = holding(server, BOB, 8 * G)
+    other = holding(server, {"an owner": None, "a watched user": CAROL}.get(obstacle, BOB), 8 * G)
+    queue(server, "--mem", "12G", uid=ALICE)
+    assert outlives_the_grace(bob, other)
+    assert obstacle == "a long grace" or other.stderr == ""
+    assert "sent SIG" not in server.daemon_log()

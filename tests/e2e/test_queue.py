@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: MIT
+"""run --wait, and gpuquota jobs."""
+
+import os
+import signal
+
+import pytest
+from lab import ALICE, BOB, CAROL, PATIENCE, USER, G, eventually
+from runs import hold, jobs, queue, refusal, row_of, submit, worker
+from simulator import Simulator
+
+pytestmark = pytest.mark.sanitized
+
+
+def one_card(lab):
+    lab.sim = Simulator(lab.dir / "gpus", gpus=[16 * G])
+    lab.write_policy("")
+    return lab
+
+
+def running(lab):
+    return [job["name"] for job in jobs(lab) if job["state"] == "running"]
+
+
+def test_a_job_starts_when_memory_is_freed(lab):
+    one_card(lab)
+    holder = lab.actor()
+    pointer = holder.alloc(10 * G)
+    run = queue(lab, "--mem", "8G", "--name", "\x1b[2Jmine")
+    assert run.stderr == "gpuquota: job 1 waits for room for 8.0 GiB on 1 GPU\n"
+    row = row_of(lab, run)
+    assert row["command"].startswith("sh -c echo ")
+    assert {key: row[key] for key in ("id", "name", "user", "state", "gpus", "mem_per_gpu")} == {
+        "id": "1", "name": "?[2Jmine", "user": USER, "state": "waiting", "gpus": [],
+        "mem_per_gpu": 8 * G,
+    }  # fmt: skip
+    assert f"job 1 of {USER}: waiting for {row['waiting_for']}\n" in lab.tool("jobs").stdout
+    assert "waiting jobs: 1;" in lab.tool().stdout
+
+    holder.free(pointer)
+    assert run.receive() == [0]
+    assert run.stderr.endswith("job 1 starts\n") and row_of(lab, run)["waiting_for"] is None
+    assert holder.has_room(8 * G)
+
+
+def test_it_waits_for_its_own_quota_and_follows_the_policy(lab):
+    hold(lab, "--mem", "600M")
+    first, second = queue(lab, "--mem", "600M"), queue(lab, "--mem", "1G")
+    assert "waits for room in your quota of 1.0 GiB (user_mem, policy.ini:2)" in first.stderr
+    assert "waits for your earlier jobs" in second.stderr
+    lab.tool("set", "default", "user_mem=1200M")
+    assert first.receive()
+    lab.tool("set", "default", "user_mem=900M")
+    assert second.process.wait(PATIENCE) == 125 and "can never fit" in second.stderr
+
+
+def test_the_ways_to_leave_the_queue_and_to_stay(lab):
+    one_card(lab)
+    holder = hold(lab, "--mem", "16G")
+    timed = lab.tool("run", "--mem", "1G", "--wait=300ms", "true", expect=124)
+    assert "gives up waiting for room for 1.0 GiB" in timed.stderr
+
+    def with_signal(number, handler):
+        return {"preexec_fn": lambda: signal.signal(number, handler), "start_new_session": True}
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        run = queue(lab, "--mem", "1G", **with_signal(signal.SIGINT, signal.SIG_DFL))
+        os.kill(run.pid, number) if number != signal.SIGINT else os.killpg(run.pid, number)
+        assert run.process.wait(PATIENCE) == -number
+        eventually(lambda: len(jobs(lab)) == 1)
+
+    nohup = queue(lab, "--mem", "1G", **with_signal(signal.SIGHUP, signal.SIG_IGN))
+    os.killpg(nohup.pid, signal.SIGHUP)
+    holder.finish()
+    assert nohup.receive() == [0] and nohup.finish() == 0
+
+
+def test_users_take_turns_and_keep_their_places_over_a_restart(server):
+    one_card(server).start_daemon()
+    runs = {"": hold(server, "--mem", "16G")}
+    for name in ("a1", "a2", "a3", "b1", "b2"):
+        uid = ALICE if name < "b" else BOB
+        runs[name] = queue(server, "--mem", "9G", "--name", name, uid=uid)
+    assert jobs(server, uid=BOB)[1]["command"] == "sh"
+    server.kill_daemon()
+    server.start_daemon()
+    assert [job["id"] for job in jobs(server)] == list("123456")
+
+    last = ""
+    for name in ("a1", "b1", "a2", "b2", "a3"):
+        runs[last].finish()
+        assert runs[name].receive() == [0]
+        assert running(server) == [name]
+        last = name
+
+
+def test_small_jobs_cannot_starve_a_large_one(server):
+    one_card(server).start_daemon()
+    small = [hold(server, "--mem", "4G", uid=ALICE) for _ in range(3)]
+    large = queue(server, "--mem", "14G", uid=BOB)
+    late = queue(server, "--mem", "4G", uid=CAROL)
+    assert "what is free is kept for a job ahead" in late.stderr
+    assert "kept for a job ahead; --wait queues it" in refusal(server, "--mem", "1G", uid=ALICE)
+    for run in small:
+        run.finish()
+    assert large.receive() == [0]
+    large.finish()
+    assert late.receive() == [0]
+
+
+def test_a_sweep_drains_beside_another_users_booking(server):
+    server.write_policy("[default]\nuser_mem = 30G\n")
+    server.sim.set(context_cost=300 << 20)
+    server.start_daemon()
+    steady = worker(server, "--mem", "20G", uid=BOB)
+    pointer = steady.alloc(2 * G)
+    work = f"{server.actor_path} 'use 0' 'churn 2 20 {3 * G}'; sleep 0.1"
+    sweep = [submit(server, "--mem", "7G", "--wait", script=work, uid=ALICE) for _ in range(20)]
+    for run in sweep:
+        assert [run.receive(), run.receive(), run.finish()] == [[0], [40, 0, 0], 0]
+        steady.free(steady.alloc(17 * G))
+    steady.free(pointer)
+    assert [user["refusals"] for user in server.status()["users"]] == [0, 0, 0]
+    assert any(" waits for " in run.stderr for run in sweep)
+
+
+@pytest.mark.plain
+def test_the_queue_has_a_limit_for_each_user(lab):
+    hold(lab, "--mem", "1G")
+    script = (
+        f"for i in $(seq 1000); do {lab.gpuquota} run -m1G --wait true & done; read end; kill 0"
+    )
+    crowd = lab.drive("sh", "-c", script, start_new_session=True)
+    try:
+        eventually(lambda: crowd.stderr.count(" waits for ") == 1000)
+        assert "you have 1000 jobs waiting" in refusal(lab, "--mem", "1G", "--wait")
+        assert "and 998 more: waiting for your earlier jobs" in lab.tool("jobs").stdout
+    finally:
+        crowd.finish()
