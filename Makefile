@@ -50,13 +50,14 @@ $(SHIM): $(call objects,shim/*.c shim/*.S) $(CORE)
 
 $(BUILD)/gpuquotad: $(call objects,ctl/daemon/*.c) $(CORE)
 	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) \
-		$(call libraries,libsystemd jansson)
+		$(call libraries,libsystemd jansson sqlite3)
 
 $(BUILD)/gpuquota: $(call objects,ctl/cli/*.c) $(CORE)
 	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) \
-		$(call libraries,smartcols jansson)
+		$(call libraries,smartcols jansson sqlite3 ncursesw)
 
-MODULE_CFLAGS := $(shell $(PKG_CONFIG) --cflags inih libsystemd jansson smartcols 2>/dev/null)
+MODULES := inih libsystemd jansson smartcols sqlite3 ncursesw
+MODULE_CFLAGS := $(filter -I%,$(shell $(PKG_CONFIG) --cflags $(MODULES) 2>/dev/null))
 COMPILE = $(CC) $(BASE_CFLAGS) $(MODULE_CFLAGS) $(SANITIZE_FLAGS) -fPIC -fvisibility=hidden \
 	-ffunction-sections -fdata-sections -MMD -MP -c -o $@ $<
 

@@ -335,16 +335,43 @@ enum gq_down gq_policy_on_daemon_down(const struct gq_policy *policy)
 	return setting ? setting->word : GQ_DOWN_LOCAL;
 }
 
+static int64_t global_ms(const struct gq_policy *policy, enum gq_key key, int64_t fallback)
+{
+	const struct gq_setting *setting = global_setting(policy, key);
+
+	return setting ? setting->ms : fallback;
+}
+
 int64_t gq_policy_poll_ms(const struct gq_policy *policy)
 {
-	const struct gq_setting *setting = global_setting(policy, GQ_KEY_POLL);
-
-	return setting ? setting->ms : 1000;
+	return global_ms(policy, GQ_KEY_POLL, 1000);
 }
 
 int64_t gq_policy_grace_ms(const struct gq_policy *policy)
 {
-	const struct gq_setting *setting = global_setting(policy, GQ_KEY_GRACE);
+	return global_ms(policy, GQ_KEY_GRACE, INT64_C(5) * 60000);
+}
 
-	return setting ? setting->ms : INT64_C(5) * 60000;
+int64_t gq_policy_idle_ms(const struct gq_policy *policy)
+{
+	return global_ms(policy, GQ_KEY_IDLE_AFTER, INT64_C(2) * 3600000);
+}
+
+int64_t gq_policy_history_ms(const struct gq_policy *policy)
+{
+	return global_ms(policy, GQ_KEY_HISTORY, INT64_C(400) * 86400000);
+}
+
+enum gq_untracked gq_policy_untracked(const struct gq_policy *policy)
+{
+	const struct gq_setting *setting = global_setting(policy, GQ_KEY_UNTRACKED);
+
+	return setting ? setting->word : GQ_UNTRACKED_COUNT;
+}
+
+const char *gq_policy_path(const struct gq_policy *policy, enum gq_key key)
+{
+	const struct gq_setting *setting = global_setting(policy, key);
+
+	return setting ? setting->text : NULL;
 }

@@ -49,6 +49,11 @@ enum gq_key {
 	GQ_KEY_ON_DAEMON_DOWN,
 	GQ_KEY_POLL,
 	GQ_KEY_GRACE,
+	GQ_KEY_IDLE_AFTER,
+	GQ_KEY_UNTRACKED,
+	GQ_KEY_NOTIFY,
+	GQ_KEY_METRICS_FILE,
+	GQ_KEY_HISTORY,
 	GQ_KEY_OWNER,
 	GQ_KEY_LEND,
 	GQ_KEY_FAIR_SHARE,
@@ -61,6 +66,12 @@ enum gq_mode {
 	GQ_MODE_ENFORCE,
 	GQ_MODE_WATCH,
 	GQ_MODE_OFF,
+};
+
+enum gq_untracked {
+	GQ_UNTRACKED_COUNT,
+	GQ_UNTRACKED_WARN,
+	GQ_UNTRACKED_TERMINATE,
 };
 
 /* The values of on_daemon_down. They are part of the wire format. */
@@ -149,6 +160,12 @@ bool gq_policy_enforces(const struct gq_policy *policy);
 enum gq_down gq_policy_on_daemon_down(const struct gq_policy *policy);
 int64_t gq_policy_poll_ms(const struct gq_policy *policy);
 int64_t gq_policy_grace_ms(const struct gq_policy *policy);
+int64_t gq_policy_idle_ms(const struct gq_policy *policy);
+int64_t gq_policy_history_ms(const struct gq_policy *policy);
+enum gq_untracked gq_policy_untracked(const struct gq_policy *policy);
+
+/* Of notify or metrics_file: an absolute path, or NULL. */
+const char *gq_policy_path(const struct gq_policy *policy, enum gq_key key);
 
 /* Whether such a section has the name of a user or a group. */
 static inline bool gq_kind_is_named(enum gq_section_kind kind)

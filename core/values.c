@@ -121,6 +121,10 @@ static int value_parse(const struct gq_key_form *key, char *value, struct gq_set
 		return interval_parse(value, &setting->ms, error);
 	case VALUE_TIME:
 		return gq_time_parse(value, &setting->ms, error);
+	case VALUE_PATH:
+		if (*value != '/')
+			return gq_fail(error, -EINVAL, "'%.64s' is not an absolute path", value);
+		return setting_own(setting, value, strlen(gq_text_clean(value)) + 1, error);
 	case VALUE_TEXT:
 		gq_text_clean(value);
 		return setting_own(setting, value, strlen(value) + 1, error);
@@ -178,6 +182,7 @@ void gq_setting_print(enum gq_key key, const struct gq_setting *setting, struct 
 		gq_text_add(text, "%s", gq_time_exact(setting->ms).str);
 		break;
 	case VALUE_TEXT:
+	case VALUE_PATH:
 		gq_text_add(text, "%s", setting->text);
 		break;
 	case VALUE_NAMES:

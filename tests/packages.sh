@@ -36,6 +36,8 @@ need_group() {
 		need libsystemd-dev module libsystemd
 		need libjansson-dev module jansson
 		need libsmartcols-dev module smartcols
+		need libsqlite3-dev module sqlite3
+		need libncurses-dev module ncursesw
 		;;
 	demo)
 		need python3 has python3
@@ -46,6 +48,7 @@ need_group() {
 		need python3-pytest-xdist imports xdist
 		need strace has strace
 		need zsh has zsh
+		need tmux has tmux
 		;;
 	real)
 		need gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc

@@ -17,8 +17,9 @@ struct verb {
 	int (*main)(int argc, char **argv);
 };
 
-extern const struct verb verb_status, verb_run, verb_jobs, verb_show, verb_set, verb_unset,
-	verb_grant, verb_revoke, verb_pin, verb_unpin, verb_env, verb_check, verb_reload;
+extern const struct verb verb_status, verb_run, verb_jobs, verb_why, verb_top, verb_kill,
+	verb_report, verb_metrics, verb_show, verb_set, verb_unset, verb_grant, verb_revoke,
+	verb_pin, verb_unpin, verb_env, verb_check, verb_reload;
 
 /* Prints "gpuquota: ...", cleaned, and returns @status. */
 int complain(int status, const char *fmt, ...) PRINTF(2, 3);

@@ -22,7 +22,7 @@ void census_begin(void)
 	struct process *process;
 
 	census.begun_at = gq_now_ms();
-	census.youngest = task_start_now();
+	census.youngest = gq_task_start_now();
 	list_for_each(process, &processes, node)
 		measure_open(process);
 }
@@ -94,11 +94,11 @@ static bool use_is_unknown(const struct sample *sample, unsigned int i)
 static bool strangers_are_listed(const struct sample *sample)
 {
 	pid_t last = census.stranger;
-	struct task_stat stat;
+	struct gq_task stat;
 
 	census.stranger = 0;
 	for (unsigned int i = 0; i < sample->use_count && !census.stranger; i++)
-		if (use_is_unknown(sample, i) && task_stat(sample->uses[i].pid, &stat))
+		if (use_is_unknown(sample, i) && gq_task_stat(sample->uses[i].pid, &stat))
 			census.stranger = sample->uses[i].pid;
 
 	/* Once may be a process that has just died. */
@@ -111,12 +111,12 @@ static bool strangers_are_listed(const struct sample *sample)
 
 static void untracked_add(pid_t pid)
 {
-	uid_t uid = task_real_uid(pid, GQ_NO_ID);
+	uid_t uid = gq_task_real_uid(pid, GQ_NO_ID);
 	struct process *process;
-	struct task_stat stat;
+	struct gq_task stat;
 	struct user *user;
 
-	if (uid == GQ_NO_ID || task_stat(pid, &stat) || stat.start > census.youngest)
+	if (uid == GQ_NO_ID || gq_task_stat(pid, &stat) || stat.start > census.youngest)
 		return;
 	if (gq_is_mps_server(stat.command)) {
 		gap_note(

@@ -12,9 +12,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/history.h"
 #include "ctl/daemon/jobcalls.h"
+#include "ctl/daemon/metrics.h"
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/sampler.h"
@@ -97,6 +100,7 @@ static json_t *verb_changed(struct call *call)
 	call->peer->acted = true;
 	log_line("%s (uid %u%s%.64s) changed the policy: %s", user_person(call->user)->name,
 		 call->peer->cred.uid, sudoer ? ", by sudo from " : "", sudoer ?: "", change);
+	history_policy_changed(user_person(call->user), change);
 	config_reload();
 	users_look_up();
 	/* In a thread of its own, which no other user's look-up can hold up. */
@@ -109,10 +113,16 @@ static const struct verb {
 	const char *name;
 	json_t *(*handle)(struct call *call);
 } verbs[] = {
-	{ "status", verb_status },       { "gpus", verb_gpus },
-	{ "reload", verb_reload },       { "changed", verb_changed },
-	{ "job_start", verb_job_start }, { "job_watch", verb_job_watch },
-	{ "job_show", verb_job_show },   { "jobs", verb_jobs },
+	{ "status", verb_status },
+	{ "gpus", verb_gpus },
+	{ "reload", verb_reload },
+	{ "changed", verb_changed },
+	{ "job_start", verb_job_start },
+	{ "job_watch", verb_job_watch },
+	{ "job_show", verb_job_show },
+	{ "jobs", verb_jobs },
+	{ "why", verb_why },
+	{ "metrics", verb_metrics },
 };
 
 static json_t *call_dispatch(struct call *call)
@@ -123,7 +133,7 @@ static json_t *call_dispatch(struct call *call)
 		return NULL;
 	if (!peer_is_served(call->peer))
 		return call_failure("this daemon is another user's");
-	call->user = user_get(task_real_uid(call->peer->cred.pid, call->peer->cred.uid));
+	call->user = user_get(gq_task_real_uid(call->peer->cred.pid, call->peer->cred.uid));
 	if (!call->user)
 		return NULL;
 	for (size_t i = 0; name && i < ARRAY_SIZE(verbs); i++)

@@ -23,15 +23,15 @@ struct volley {
 static void volley_fire(void *arg, pid_t pid, uint64_t start)
 {
 	struct volley *volley = arg;
-	struct user *owner = user_find(task_real_uid(pid, GQ_NO_ID));
+	struct user *owner = user_find(gq_task_real_uid(pid, GQ_NO_ID));
 	int ret;
 
 	volley->count++;
 	if (!volley->sig || !owner || user_person(owner) != volley->person)
 		return;
-	ret = task_signal(pid, start, volley->sig);
+	ret = gq_task_signal(pid, start, volley->sig);
 	if (!ret && volley->sig == SIGTERM)
-		task_signal(pid, start, SIGCONT);
+		gq_task_signal(pid, start, SIGCONT);
 	if (ret != -ESRCH)
 		log_line("%s %s to pid %d of %s: %s", ret ? "could not send" : "sent",
 			 volley->sig == SIGTERM ? "SIGTERM and SIGCONT" : "SIGKILL", pid,
@@ -44,7 +44,7 @@ static size_t job_signal(const struct job *job, int sig, const char *reason)
 	struct volley volley = { job_person(job), reason, sig, 0 };
 	const struct gq_member *member;
 
-	if (job->kept && !task_each_descendant(job->keeper.pid, volley_fire, &volley))
+	if (job->kept && !gq_task_each_descendant(job->keeper.pid, volley_fire, &volley))
 		return volley.count;
 	list_for_each(member, &job->account.members, node) {
 		const struct life *life = &process_of_member(member)->life;

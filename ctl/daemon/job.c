@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/history.h"
 #include "ctl/daemon/jobcalls.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/queue.h"
@@ -36,6 +37,8 @@ void job_put(struct job *job)
 		struct job *parent = job->parent;
 
 		assert(!job->account.granted && list_empty(&job->account.members));
+		if (job->state == JOB_RUNNING)
+			history_job_ended(job);
 		roster_remove(&job->cell);
 		for (size_t i = 0; i < ARRAY_SIZE(job->more_cells); i++)
 			roster_remove(&job->more_cells[i]);
@@ -175,10 +178,10 @@ static struct job *job_anchored_at(pid_t pid, uint64_t start)
 /* Fails if an ancestor dies under our feet. Its child then has a new parent, so try again. */
 static int ancestry_walk(pid_t pid, struct job **job)
 {
-	struct task_stat stat;
+	struct gq_task stat;
 
 	for (int depth = 0; !*job && pid > 0 && depth < ANCESTORS_MAX; depth++) {
-		if (task_stat(pid, &stat))
+		if (gq_task_stat(pid, &stat))
 			return -EAGAIN;
 		*job = job_anchored_at(pid, stat.start);
 		pid = stat.parent;

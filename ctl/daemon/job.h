@@ -11,8 +11,8 @@
 #include "core/booking.h"
 #include "ctl/daemon/ending.h"
 #include "ctl/daemon/gpu.h"
+#include "ctl/daemon/life.h"
 #include "ctl/daemon/roster.h"
-#include "ctl/daemon/task.h"
 #include "ctl/daemon/user.h"
 
 #define JOB_LABEL_SIZE 64

@@ -94,14 +94,14 @@ json_t *verb_job_start(struct call *call)
 	struct roster_record record = { .type = ROSTER_WAITING,
 					.uid = call->user->identity.user.id };
 	struct job *parent = job_of_pid(call->peer->cred.pid), *job;
-	struct task_stat keeper;
+	struct gq_task keeper;
 	struct job_wish wish;
 	json_t *reply;
 
 	if (json_unpack(call->request, "{si}", "keeper", &record.pid) ||
 	    !wish_parse(call->request, &wish))
 		return call_failure("the request is malformed");
-	if (task_stat(record.pid, &keeper) || keeper.parent != call->peer->cred.pid)
+	if (gq_task_stat(record.pid, &keeper) || keeper.parent != call->peer->cred.pid)
 		return call_failure(
 			"the daemon cannot see this job's processes; is it in another pid namespace?");
 	if (wish.count && placing_must_wait(call))

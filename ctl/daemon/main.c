@@ -7,11 +7,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/control.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/detach.h"
+#include "ctl/daemon/history.h"
 #include "ctl/daemon/listener.h"
+#include "ctl/daemon/metrics.h"
+#include "ctl/daemon/notify.h"
 
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
@@ -122,7 +126,12 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	lives_tick();
 	processes_tick();
 	jobs_tick();
+	conducts_tick();
+	cases_tick();
 	endings_tick();
+	history_tick();
+	metrics_tick();
+	notify_tick();
 	sampler_tick();
 	watch_tick();
 	pins_tick();
@@ -180,6 +189,7 @@ static int start(const struct options *options, struct gq_error *error)
 	busy_at = gpuquotad.started_at = gq_now_ms();
 	sampler_restart();
 	config_init();
+	history_init();
 	roster_open(restore);
 	ret = listener_open(error);
 	if (ret)
@@ -195,6 +205,7 @@ static void stop(void)
 	bool for_good = gpuquotad.personal && !processes_are_tracked() && list_empty(&jobs);
 
 	jobs_tick();
+	history_stop();
 	if (for_good && !listener_is_superseded())
 		roster_discard();
 	listener_close(for_good);

@@ -9,6 +9,7 @@
 
 #include "core/notice.h"
 #include "ctl/daemon/access.h"
+#include "ctl/daemon/cases.h"
 #include "ctl/daemon/claims.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
@@ -257,6 +258,8 @@ void process_end(struct process *process)
 
 	if (process->peer)
 		peer_close(process->peer);
+	if (process->user)
+		case_close(process);
 	holdings_replace(process, &none, 0, NULL);
 	gq_client_release(&process->client);
 	job_put(process->job);
@@ -296,6 +299,7 @@ int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
 		process_end(process);
 		return ret;
 	}
+	conduct_look(process);
 	*added = process;
 	return 0;
 }
@@ -349,13 +353,13 @@ void processes_tick(void)
 	int64_t now = gq_now_ms();
 
 	list_for_each_safe(process, next, &processes, node) {
-		struct task_stat stat;
+		struct gq_task stat;
 
 		if (!process->tracked || process->peer)
 			continue;
 		/* A stopped process cannot rejoin, and NVML may not be there to speak for it. */
-		task_stat(process->life.pid, &stat);
-		if (task_is_stopped(&stat))
+		gq_task_stat(process->life.pid, &stat);
+		if (gq_task_is_stopped(&stat))
 			process->excused_until = now + REJOIN_MS;
 
 		/* It is best ended by a sample, which charges what is left in the same step. */

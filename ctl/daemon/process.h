@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "ctl/daemon/conduct.h"
 #include "ctl/daemon/gpu.h"
 #include "ctl/daemon/job.h"
 #include "ctl/daemon/measure.h"
@@ -29,6 +30,9 @@ struct process {
 	uint64_t asked;        /* a bit for each device on which it has wanted memory */
 	uint64_t notices;      /* the count in its page */
 	struct doom doom;
+	struct conduct conduct;
+	int64_t reported_at;     /* when, untracked, it was found to take its user over; or 0 */
+	struct dossier *dossier; /* of cases.c, or NULL */
 	struct meter meter;
 	uint32_t cell;
 	uint32_t grant_cells[GQ_DEVICES_MAX];

@@ -38,9 +38,9 @@ static bool is_display_server(const struct process *process)
 {
 	static const char *const names[] = { "X", "Xorg", "Xwayland", "gnome-shell",
 					     "kwin_wayland" };
-	struct task_stat stat;
+	struct gq_task stat;
 
-	task_stat(process->life.pid, &stat);
+	gq_task_stat(process->life.pid, &stat);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		if (!strcmp(stat.command, names[i]))
 			return true;
@@ -93,7 +93,7 @@ static void units_gather(struct hunt *hunt)
 		    (!process->tracked && is_display_server(process)))
 			continue;
 		unit_consider(hunt, process->user, &process->doom, bytes,
-			      task_start_ms(process->life.start));
+			      gq_task_start_ms(process->life.start));
 	}
 }
 

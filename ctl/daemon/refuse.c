@@ -84,9 +84,9 @@ static void refusal_explain(struct gq_refusal *refusal, const struct process *pr
 		holder->user = other->user == process->user ? NULL : other->user->name;
 	}
 	for (size_t i = 0; i < min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS); i++) {
-		struct task_stat stat;
+		struct gq_task stat;
 
-		task_stat(refusal->holders[i].pid, &stat);
+		gq_task_stat(refusal->holders[i].pid, &stat);
 		memcpy(refusal->holders[i].command, stat.command, sizeof(stat.command));
 	}
 }

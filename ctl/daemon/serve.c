@@ -67,7 +67,7 @@ static int page_create(struct gq_page **page)
 
 static struct user *user_of(const struct peer *peer)
 {
-	return user_get(task_real_uid(peer->cred.pid, peer->cred.uid));
+	return user_get(gq_task_real_uid(peer->cred.pid, peer->cred.uid));
 }
 
 static int serve_hello(struct peer *peer, const struct gq_request *request)
@@ -107,12 +107,12 @@ static int process_of(const struct peer *peer, uint64_t cap, struct process **pr
 {
 	struct user *user = user_of(peer);
 	pid_t pid = peer->cred.pid;
-	struct task_stat stat;
+	struct gq_task stat;
 	int ret;
 
 	if (!user)
 		return -ENOMEM;
-	task_stat(pid, &stat);
+	gq_task_stat(pid, &stat);
 	*process = process_find(pid, stat.start);
 	ret = *process ? 0 : process_add(pid, stat.start, user, job_of_pid(pid), process);
 	if (ret)

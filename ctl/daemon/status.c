@@ -2,9 +2,13 @@
 #include "ctl/daemon/status.h"
 
 #include "ctl/daemon/access.h"
+#include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/gaps.h"
+#include "ctl/daemon/history.h"
+#include "ctl/daemon/metrics.h"
+#include "ctl/daemon/notify.h"
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/scene.h"
@@ -253,6 +257,8 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	put(row, "name", text_or_null(job->label));
 	put(row, "user", json_string(job_person(job)->name));
 	put(row, "pid", job->runner ? json_integer(job->runner) : json_null());
+	put_count(row, "keeper", job->keeper.pid);
+	put_count(row, "keeper_start_ticks", job->keeper.start);
 	put(row, "command", json_stringn(job->command, strcspn(job->command, open ? "" : " ")));
 	put(row, "state", json_string(states[job->state]));
 	put(row, "gpus", mask_json(job_gpus(job)));
@@ -274,8 +280,7 @@ static bool holding_is_shown(const struct process *process, unsigned int device)
 	       gauge->listed;
 }
 
-static void holding_add(json_t *list, const struct process *process, unsigned int device,
-			const struct task_stat *stat)
+static void holding_add(json_t *list, const struct process *process, unsigned int device)
 {
 	const struct gq_client *client = &process->client;
 	const struct gpu *gpu = gpu_of(&client->holdings[device]);
@@ -285,8 +290,9 @@ static void holding_add(json_t *list, const struct process *process, unsigned in
 	put_count(row, "pid", process->life.pid);
 	put(row, "user", json_string(process->user->name));
 	put_count(row, "gpu", gpu->index);
-	put(row, "command", json_string(stat->command));
-	put(row, "started", time_json(task_start_time(process->life.start)));
+	put(row, "command", json_string(process->conduct.command));
+	put(row, "started", time_json(gq_task_start_time(process->life.start)));
+	put_count(row, "start_ticks", process->life.start);
 	put(row, "job", process->job ? json_string(process->job->name) : json_null());
 	put(row, "container", json_null());
 	put_count(row, "current", current);
@@ -301,8 +307,7 @@ static void holding_add(json_t *list, const struct process *process, unsigned in
 	if (current && process->user->tenant && gpu_is_placeable(gpu) &&
 	    gq_tenant_borrowed(process->user->tenant, gpu->index))
 		json_array_append_new(flags, json_string("borrowed"));
-	if (task_is_stopped(stat))
-		json_array_append_new(flags, json_string("stopped"));
+	conduct_flags_add(flags, process, device);
 }
 
 static void processes_add(json_t *list)
@@ -310,12 +315,10 @@ static void processes_add(json_t *list)
 	struct process *process;
 
 	list_for_each(process, &processes, node) {
-		struct task_stat stat;
-
-		task_stat(process->life.pid, &stat);
+		conduct_look(process);
 		for (unsigned int i = 0; i < process->client.device_count; i++)
 			if (holding_is_shown(process, i))
-				holding_add(list, process, i, &stat);
+				holding_add(list, process, i);
 	}
 }
 
@@ -329,7 +332,8 @@ json_t *status_policy(void)
 
 json_t *status_header(void)
 {
-	const char *others[] = { roster_warning(), sampler_warning(), pins_warning() };
+	const char *others[] = { roster_warning(),  sampler_warning(), pins_warning(),
+				 history_warning(), metrics_warning(), notify_warning() };
 	json_t *status = json_object(), *warnings;
 
 	put_count(status, "version", STATUS_VERSION);
@@ -394,6 +398,7 @@ json_t *status_build(const struct user *caller)
 		groups_add(list_put(status, "groups"));
 		shares_add(list_put(status, "shares"), &scene);
 		jobs_put(status, caller);
+		put(status, "failures", cases_recent());
 		processes_add(list_put(status, "processes"));
 	}
 	scene_release(&scene);

@@ -39,6 +39,7 @@ def test_json(lab):
         "flags": [], "governed": True, "allowed_gpus": None, "gpu_count": None, "grant_until": None,
         "limits": [{"key": "user_mem", "max": G, "percent": None, "line": 2}],
     }]  # fmt: skip
+    assert status["processes"][0].pop("start_ticks") > 0
     started = datetime.strptime(status["processes"][0].pop("started"), "%Y-%m-%dT%H:%M:%S%z")
     assert abs(started.timestamp() - time.time()) < 60
     assert status["processes"] == [{

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Only files that the kernel serves without the process's memory lock: a hung driver holds that. */
-#include "ctl/daemon/task.h"
+#include "core/task.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -13,10 +13,8 @@
 #include <unistd.h>
 
 #include "core/file.h"
+#include "core/host.h"
 #include "core/size.h"
-#include "ctl/daemon/daemon.h"
-
-static struct list polled_lives = LIST_INIT(polled_lives);
 
 /* The caller frees it. */
 static char *task_file(pid_t pid, const char *name)
@@ -37,19 +35,21 @@ static uint64_t stat_field(const char *state, int field)
 	return state ? strtoull(state, NULL, 10) : 0;
 }
 
-int task_stat(pid_t pid, struct task_stat *stat)
+int gq_task_stat(pid_t pid, struct gq_task *stat)
 {
 	char *text = task_file(pid, "stat");
 	/* The command can hold anything, parentheses too. */
 	char *open = text ? strchr(text, '(') : NULL, *close = open ? strrchr(open, ')') : NULL;
 	int ret = close && strlen(close) > 2 ? 0 : -ESRCH;
 
-	*stat = (struct task_stat){ .command = "?" };
+	*stat = (struct gq_task){ .command = "?" };
 	if (!ret) {
 		*close = '\0';
 		gq_text_copy(stat->command, open + 1, sizeof(stat->command));
 		stat->state = close[2];
 		stat->parent = (pid_t)stat_field(close + 2, 4);
+		stat->session = (pid_t)stat_field(close + 2, 6);
+		stat->cpu = stat_field(close + 2, 14) + stat_field(close + 2, 15);
 		stat->start = stat_field(close + 2, 22);
 		/* A zombie with threads is only a main thread that has left before the others. */
 		if (stat->state == 'Z' && stat_field(close + 2, 20) > 1)
@@ -59,12 +59,12 @@ int task_stat(pid_t pid, struct task_stat *stat)
 	return ret;
 }
 
-bool task_is_stopped(const struct task_stat *stat)
+bool gq_task_is_stopped(const struct gq_task *stat)
 {
 	return stat->state == 'T' || stat->state == 't';
 }
 
-time_t task_start_time(uint64_t start)
+time_t gq_task_start_time(uint64_t start)
 {
 	struct timespec now, uptime;
 	int64_t booted_ms;
@@ -75,7 +75,7 @@ time_t task_start_time(uint64_t start)
 	return (booted_ms + (int64_t)start * 1000 / sysconf(_SC_CLK_TCK)) / 1000;
 }
 
-uint64_t task_start_now(void)
+uint64_t gq_task_start_now(void)
 {
 	struct timespec uptime;
 
@@ -83,7 +83,7 @@ uint64_t task_start_now(void)
 	return (uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000) * sysconf(_SC_CLK_TCK) / 1000;
 }
 
-uid_t task_real_uid(pid_t pid, uid_t fallback)
+uid_t gq_task_real_uid(pid_t pid, uid_t fallback)
 {
 	char *text = task_file(pid, "status");
 	const char *line = text ? strstr(text, "\nUid:") : NULL;
@@ -93,21 +93,21 @@ uid_t task_real_uid(pid_t pid, uid_t fallback)
 	return uid;
 }
 
-int64_t task_start_ms(uint64_t start)
+int64_t gq_task_start_ms(uint64_t start)
 {
 	return gq_now_ms() -
-	       ((int64_t)task_start_now() - (int64_t)start) * 1000 / sysconf(_SC_CLK_TCK);
+	       ((int64_t)gq_task_start_now() - (int64_t)start) * 1000 / sysconf(_SC_CLK_TCK);
 }
 
 /* Before Linux 5.3 there is no pidfd, and a moment is left between the check and the signal. */
-int task_signal(pid_t pid, uint64_t start, int sig)
+int gq_task_signal(pid_t pid, uint64_t start, int sig)
 {
 	int pidfd = (int)syscall(SYS_pidfd_open, pid, 0), ret;
-	struct task_stat stat;
+	struct gq_task stat;
 
 	if (pidfd < 0 && errno != ENOSYS)
 		return -errno;
-	if (task_stat(pid, &stat) || stat.start != start)
+	if (gq_task_stat(pid, &stat) || stat.start != start)
 		ret = -ESRCH;
 	else if (pidfd < 0 ? kill(pid, sig) : syscall(SYS_pidfd_send_signal, pidfd, sig, NULL, 0))
 		ret = -errno;
@@ -118,40 +118,45 @@ int task_signal(pid_t pid, uint64_t start, int sig)
 	return ret;
 }
 
-static bool task_descends(pid_t ancestor, uint64_t born, struct task_stat stat)
+static bool task_descends(pid_t ancestor, uint64_t born, struct gq_task stat)
 {
 	/* Nobody is older than their parent, which ends most walks at once. */
 	for (int depth = 0; depth < ANCESTORS_MAX && stat.start >= born && stat.parent > 0;
 	     depth++) {
 		if (stat.parent == ancestor)
 			return true;
-		if (task_stat(stat.parent, &stat))
+		if (gq_task_stat(stat.parent, &stat))
 			break;
 	}
 	return false;
 }
 
+struct found {
+	pid_t pid;
+	uint64_t start;
+};
+
 /* All are found before any is visited: the death of one moves its children. */
-int task_each_descendant(pid_t ancestor, void (*visit)(void *arg, pid_t pid, uint64_t start),
-			 void *arg)
+int gq_task_each_descendant(pid_t ancestor, void (*visit)(void *arg, pid_t pid, uint64_t start),
+			    void *arg)
 {
-	struct task_stat root, stat;
+	struct gq_task root, stat;
 	const struct dirent *entry;
-	struct life *found = NULL;
+	struct found *found = NULL;
 	size_t size = 0;
 	FILE *list;
 	DIR *proc;
 
-	if (task_stat(ancestor, &root) || !(proc = opendir("/proc")))
+	if (gq_task_stat(ancestor, &root) || !(proc = opendir("/proc")))
 		return -ESRCH;
 	list = open_memstream((char **)&found, &size);
 	while (list && (entry = readdir(proc))) {
 		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 
-		if (pid > 0 && !task_stat(pid, &stat) && stat.state != 'Z' &&
+		if (pid > 0 && !gq_task_stat(pid, &stat) && stat.state != 'Z' &&
 		    task_descends(ancestor, root.start, stat))
-			fwrite(&(struct life){ .pid = pid, .start = stat.start }, sizeof(*found), 1,
-			       list);
+			fwrite(&(struct found){ .pid = pid, .start = stat.start }, sizeof(*found),
+			       1, list);
 	}
 	closedir(proc);
 	if (!list || fclose(list))
@@ -160,55 +165,4 @@ int task_each_descendant(pid_t ancestor, void (*visit)(void *arg, pid_t pid, uin
 		visit(arg, found[i].pid, found[i].start);
 	free(found);
 	return 0;
-}
-
-static bool life_is_over(const struct life *life)
-{
-	struct task_stat stat;
-
-	/* /proc can hide a live process, and we can be out of descriptors. */
-	if (task_stat(life->pid, &stat))
-		return kill(life->pid, 0) && errno == ESRCH;
-	return stat.state == 'Z' || stat.state == 'X' || (life->start && stat.start != life->start);
-}
-
-static int life_pidfd_ready(sd_event_source *source, int fd, uint32_t events, void *arg)
-{
-	struct life *life = arg;
-
-	life->ended(life);
-	return 0;
-}
-
-int life_watch(struct life *life, pid_t pid, uint64_t start, void (*ended)(struct life *life))
-{
-	int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
-
-	*life = (struct life){ .pid = pid, .start = start, .ended = ended };
-	list_init(&life->polled);
-	if (pidfd < 0 || source_add(&life->source, pidfd, life_pidfd_ready, life))
-		list_add(&polled_lives, &life->polled);
-	else /* A request that follows a death must find the memory released. */
-		sd_event_source_set_priority(life->source, SD_EVENT_PRIORITY_IMPORTANT);
-
-	/* Checked after the open, so that the pidfd is known to be of this process. */
-	if (pid > 0 && !life_is_over(life))
-		return 0;
-	life_unwatch(life);
-	return -ESRCH;
-}
-
-void life_unwatch(struct life *life)
-{
-	life->source = sd_event_source_unref(life->source);
-	list_del(&life->polled);
-}
-
-void lives_tick(void)
-{
-	struct life *life, *next;
-
-	list_for_each_safe(life, next, &polled_lives, polled)
-		if (life_is_over(life))
-			life->ended(life);
 }

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* Reading the history. It needs no daemon. */
+#pragma once
+
+#include "ctl/cli/cli.h"
+
+/* A negative number or a NULL string matches all. */
+struct case_filter {
+	int64_t uid, pid;
+	const char *job;
+	bool failed; /* only those that have a cause */
+	size_t limit;
+};
+
+/* The records of history_case(), newest first; none if there is no history. NULL on failure. */
+json_t *archive_cases(const struct gq_site *site, const struct case_filter *filter,
+		      struct gq_error *error);

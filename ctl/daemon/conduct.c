@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/conduct.h"
+
+#include <unistd.h>
+
+#include "ctl/daemon/config.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/notify.h"
+#include "ctl/daemon/process.h"
+
+#define LOOK_MS 1000
+
+/* A notebook's heartbeat is no work, and nor is the shim's own thread. */
+#define IDLE_CPU_PERCENT 2
+
+/* What is left of a model that was loaded there by mistake, beside the context. */
+#define STRAY_BYTES (256 * GQ_MIB)
+#define STRAY_RATIO 8
+
+static int64_t look_period_ms(void)
+{
+	return (int64_t)min_u64(gq_policy_idle_ms(config_policy()) / 2, LOOK_MS);
+}
+
+static uint64_t allocations_count(const struct gq_client *client)
+{
+	uint64_t count = 0;
+
+	for (unsigned int i = 0; client->page && i < client->device_count; i++)
+		count += gq_peek(client->page->devices[i].allocations);
+	return count;
+}
+
+/* A job's processes have its keeper for a parent or a foster parent. What counts is its "run". */
+static bool launcher_is_dead(const struct process *process, const struct gq_task *stat)
+{
+	const struct job *job = process->job;
+	struct gq_task keeper;
+
+	if (stat->parent != process->conduct.launcher)
+		return true;
+	if (job)
+		return !job->kept || gq_task_stat(job->keeper.pid, &keeper) ||
+		       keeper.parent != job->runner;
+	/* It was adopted before we met it, unless it is a service, which leads its own session. */
+	return stat->parent == 1 && stat->session != process->life.pid;
+}
+
+void conduct_look(struct process *process)
+{
+	uint64_t allocations = allocations_count(&process->client);
+	uint64_t held = gq_client_current(&process->client, GQ_ALL_GPUS), ticks;
+	struct conduct *conduct = &process->conduct;
+	int64_t now = gq_now_ms(), passed = now - conduct->looked_at;
+	struct gq_task stat;
+
+	if (gq_task_stat(process->life.pid, &stat))
+		return;
+	memcpy(conduct->command, stat.command, sizeof(conduct->command));
+	conduct->stopped_at = gq_task_is_stopped(&stat) ? conduct->stopped_at ?: now : 0;
+	conduct->launcher = conduct->looked_at ? conduct->launcher : stat.parent;
+	conduct->forsaken = launcher_is_dead(process, &stat);
+
+	ticks = max_u64(passed * sysconf(_SC_CLK_TCK) * IDLE_CPU_PERCENT / 100000, 1);
+	conduct->working = !conduct->looked_at || allocations != conduct->allocations ||
+			   held != conduct->held || stat.cpu - conduct->cpu > ticks;
+	if (conduct->working)
+		conduct->active_at = now;
+	/* Or frequent looks would each see too little to count. */
+	if (!conduct->working && passed < look_period_ms())
+		return;
+	conduct->looked_at = now;
+	conduct->cpu = stat.cpu;
+	conduct->allocations = allocations;
+	conduct->held = held;
+}
+
+static gq_gpu_mask gpus_of(const struct process *process)
+{
+	gq_gpu_mask mask = 0;
+
+	for (unsigned int i = 0; i < process->client.device_count; i++)
+		if (gq_holding_current(&process->client, i))
+			mask |= gq_gpu_bit(gpu_of(&process->client.holdings[i])->index);
+	return mask;
+}
+
+/* A long kernel needs no processor. If a card is busy and nobody on it seems to be, all may be. */
+static gq_gpu_mask gpus_busy_for_nobody(void)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+	const struct process *process;
+	gq_gpu_mask mask = 0;
+
+	for (unsigned int i = gpus_list(gpus); i--;)
+		if (gpus[i]->utilization && gpus[i]->utilization != SAMPLE_NO_FIGURE)
+			mask |= gq_gpu_bit(gpus[i]->index);
+	list_for_each(process, &processes, node)
+		if (process->conduct.working)
+			mask &= ~gpus_of(process);
+	return mask;
+}
+
+void conducts_tick(void)
+{
+	static int64_t ticked_at;
+	struct process *process;
+	gq_gpu_mask busy;
+
+	if (gq_now_ms() - ticked_at < look_period_ms())
+		return;
+	ticked_at = gq_now_ms();
+	list_for_each(process, &processes, node)
+		conduct_look(process);
+
+	busy = gpus_busy_for_nobody();
+	list_for_each(process, &processes, node) {
+		struct conduct *conduct = &process->conduct;
+		bool idle;
+
+		if (!conduct->stopped_at && gpus_of(process) & busy)
+			conduct->active_at = ticked_at;
+		idle = conduct_idle_ms(process) && conduct->held;
+		if (idle && !conduct->told_idle)
+			notify_idle(process);
+		conduct->told_idle = idle;
+	}
+}
+
+int64_t conduct_idle_ms(const struct process *process)
+{
+	int64_t ms = process->conduct.looked_at ? gq_now_ms() - process->conduct.active_at : 0;
+
+	return ms >= gq_policy_idle_ms(config_policy()) ? ms : 0;
+}
+
+/* What it has ever allocated there itself. */
+static uint64_t own_peak(const struct process *process, unsigned int device)
+{
+	return sub_floor(process_peak(process, device), process->client.holdings[device].overhead);
+}
+
+bool conduct_is_stray(const struct process *process, unsigned int device)
+{
+	uint64_t here = sub_floor(gq_holding_current(&process->client, device),
+				  process->client.holdings[device].overhead);
+
+	if (!process->tracked || here > STRAY_BYTES ||
+	    (!here && !process->meter.on[device].contexts))
+		return false;
+	for (unsigned int i = 0; i < process->client.device_count; i++)
+		if (i != device && gq_holding_current(&process->client, i) &&
+		    own_peak(process, i) > max_u64(STRAY_RATIO * here, own_peak(process, device)) &&
+		    own_peak(process, i) >= STRAY_BYTES)
+			return true;
+	return false;
+}
+
+void conduct_flags_add(json_t *flags, const struct process *process, unsigned int device)
+{
+	if (process->conduct.stopped_at)
+		json_array_append_new(flags, json_string("stopped"));
+	if (conduct_is_stray(process, device))
+		json_array_append_new(flags, json_string("stray_context"));
+	if (conduct_idle_ms(process))
+		json_array_append_new(flags, json_string("idle"));
+	if (conduct_idle_ms(process) && process->conduct.forsaken)
+		json_array_append_new(flags, json_string("orphan"));
+}

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Events for the policy's notify program, which gets each as JSON on stdin. One runs at a time,
+ * beside the loop and under a time limit. Repeats of an event for one user are counted, not sent.
+ */
+#pragma once
+
+#include "ctl/daemon/process.h"
+
+/**
+ * notify() - send @event about @user, if a program is named
+ * @process: may be NULL
+ * @gpu: an index, or -1
+ * @text: clean; only its first line is sent
+ */
+void notify(const char *event, const struct user *user, const struct process *process, int gpu,
+	    const char *text);
+void notify_idle(const struct process *process);
+
+const char *notify_warning(void);
+void notify_tick(void);
