@@ -121,6 +121,29 @@ a repeated header continues its section.
 	In *[global]*: how often NVML is asked; *1s* by default, and *100ms* or more.
 	A time is a number with *ms*, *s*, *min*, *h* or *d*.
 
+*idle_after*
+	In *[global]*: after how long a process that does nothing is _idle_; *2h* by
+	default.
+
+*untracked*
+	In *[global]*: for a process that avoids the shim and takes its user over a
+	limit, or is on a GPU that they may not use. *count* (the default) only
+	charges it. *warn* reports it, in the status, the log and an event.
+	*terminate* also ends it after *grace*, the newest first. Neither concerns a
+	display or MPS server, nor a user whose mode is not *enforce*.
+
+*notify*
+	In *[global]*: the absolute path of a program that gets events; see
+	*gpuquotad*(8).
+
+*metrics_file*
+	In *[global]*: an absolute path at which the daemon keeps the text of
+	*gpuquota metrics*, for node exporter's textfile collector. It is written with
+	the daemon's rights, so whoever may change the policy can replace any file.
+
+*history*
+	In *[global]*: for how long the history is kept; *400d* by default.
+
 # SIZES
 
 *512M*, *1.5G*, *8 GiB*, *8gb* and *8Gi* are all powers of 1024. There are also

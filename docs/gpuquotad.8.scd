@@ -22,13 +22,33 @@ context begins or ends, a refusal may rest on old figures, or somebody asks for
 the status. Samples are at least 50 ms apart. A child that hangs is replaced, at first after 5 s.
 
 The child holds every GPU open, which blocks a reset. It leaves a second after
-the last GPU process. SIGUSR1 sends it away for a minute, or until a reload;
-allocations are limited meanwhile as ever.
+the last GPU process, unless *untracked* has it look for more. SIGUSR1 sends it
+away for a minute, or until a reload; allocations are limited meanwhile as ever.
 
 ```
 pkill -USR1 -x gpuquotad && sleep 1 && nvidia-smi --gpu-reset -i 3
 gpuquota reload
 ```
+
+# EVENTS
+
+The policy's *notify* program runs once for each event, with the daemon's rights,
+no shell and no arguments. It must belong to root or the daemon's user, and others
+may not be able to write it. It gets one line on stdin; a field that does not
+apply is null.
+
+```
+{"version": 1, "event", "time", "user", "uid", "group", "pid", "command",
+ "job", "gpu", "text", "repeats"}
+```
+
+"event" is _refused_, _gpu_full_, _idle_, _untracked_, _claimed_, _terminating_ or
+_grant_expiring_. The last comes a day before the end, or halfway through a short
+grant. For each user, one each of the first two is sent in a minute, and eight of
+each other; "repeats" counts those held back since the last.
+
+One runs at a time, and is ended after 10 s. A failure shows in the status.
+_etc/notify/_ has examples for mail and for the user's terminals.
 
 # WHICH DAEMON GOVERNS
 

@@ -5,6 +5,7 @@
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 
+#include "ctl/daemon/notify.h"
 #include "ctl/daemon/reclaim.h"
 
 /* A claim that is back within this is the same one, and needs no new warning. */
@@ -63,6 +64,7 @@ static void borrower_tell(struct user *user, const struct gpu *gpu, uint64_t bor
 		gq_text_add(&text, "\n  after %s, your newest work there may be ended; save it",
 			    gq_time_exact(gq_policy_grace_ms(config_policy())).str);
 
+	notify("claimed", user, NULL, gpu->index, news);
 	list_for_each(member, &user->account.members, node) {
 		struct process *process = process_of_member(member);
 

@@ -45,7 +45,7 @@ void detach_begin(void)
 	sigset_t handled;
 
 	for (int sig = 1; sig < NSIG; sig++)
-		signal(sig, sig == SIGPIPE || sig == SIGCHLD || sig == SIGXFSZ ? SIG_IGN : SIG_DFL);
+		signal(sig, sig == SIGPIPE || sig == SIGXFSZ ? SIG_IGN : SIG_DFL);
 	/* Blocked before any thread starts, and read by the loop. */
 	sigemptyset(&handled);
 	sigaddset(&handled, SIGTERM);

@@ -7,7 +7,7 @@
 
 #include "ctl/daemon/daemon.h"
 
-#include "ctl/daemon/process.h"
+#include "ctl/daemon/notify.h"
 #include "ctl/daemon/queue.h"
 
 #define KILL_AFTER_MS 5000
@@ -60,6 +60,7 @@ void end_job(struct job *job, const char *reason)
 
 	gq_format(news, sizeof(news), "job %s is being ended: %s", job->name, reason);
 	job_tell(job, news, true);
+	notify("terminating", job_person(job), NULL, -1, news);
 	job->doom.since = gq_now_ms();
 	job_signal(job, SIGTERM, reason);
 }
@@ -71,6 +72,8 @@ void end_process(struct process *process, const char *reason)
 
 	gq_format(news, sizeof(news), "this process is being ended: %s", reason);
 	process_tell(process, news);
+	gq_format(news, sizeof(news), "pid %d is being ended: %s", process->life.pid, reason);
+	notify("terminating", process->user, process, -1, news);
 	process->doom.since = gq_now_ms();
 	volley_fire(&volley, process->life.pid, process->life.start);
 }

@@ -22,6 +22,7 @@
 #include "ctl/daemon/queue.h"
 #include "ctl/daemon/restore.h"
 #include "ctl/daemon/sampler.h"
+#include "ctl/daemon/untracked.h"
 #include "ctl/daemon/watch.h"
 #include "ctl/daemon/work.h"
 
@@ -128,6 +129,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	jobs_tick();
 	conducts_tick();
 	cases_tick();
+	untracked_tick();
 	endings_tick();
 	history_tick();
 	metrics_tick();

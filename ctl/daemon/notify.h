@@ -11,7 +11,7 @@
  * notify() - send @event about @user, if a program is named
  * @process: may be NULL
  * @gpu: an index, or -1
- * @text: clean; only its first line is sent
+ * @text: clean lines
  */
 void notify(const char *event, const struct user *user, const struct process *process, int gpu,
 	    const char *text);

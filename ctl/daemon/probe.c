@@ -2,12 +2,12 @@
 #include "ctl/daemon/probe.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "ctl/daemon/child.h"
 #include "ctl/daemon/daemon.h"
 
 /* One that is stuck in the driver survives SIGKILL. With this many, another would do no better. */
@@ -65,46 +65,28 @@ static int child_readable(sd_event_source *source, int fd, uint32_t events, void
 	return 0;
 }
 
-/* SIGCHLD is ignored, so the child needs no reaping. */
-static int child_spawn(pid_t *pid, int socket)
+/* Until it is reaped, its place is taken and its pid is its own. */
+static bool child_is_gone(struct child *child)
 {
-	char *argv[] = { program_invocation_name, (char *)SAMPLE_OPTION, NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attr;
-	sigset_t none;
-	int ret;
-
-	sigemptyset(&none);
-	posix_spawnattr_init(&attr);
-	posix_spawnattr_setsigmask(&attr, &none);
-	posix_spawnattr_setflags(&attr, POSIX_SPAWN_SETSIGMASK);
-	posix_spawn_file_actions_init(&actions);
-
-	ret = posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
-	/* A personal daemon's stderr is a pipe, whose end its starter is waiting for. */
-	if (!ret && gpuquotad.personal)
-		ret = posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null",
-						       O_WRONLY, 0);
-	/* Not our path, where an upgrade may have put a binary with another struct sample. */
-	ret = ret ?: posix_spawn(pid, "/proc/self/exe", &actions, &attr, argv, environ);
-
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attr);
-	return -ret;
+	if (child->pid && !child->source && waitpid(child->pid, NULL, WNOHANG))
+		child->pid = 0;
+	return !child->pid;
 }
 
 static int child_start(void)
 {
+	char *argv[] = { program_invocation_name, (char *)SAMPLE_OPTION, NULL };
 	struct child *child = probe.children;
 	int ends[2], ret;
 
-	while (child->source)
+	while (!child_is_gone(child))
 		if (++child == probe.children + CHILDREN_MAX)
 			return -EBUSY;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return -errno;
 	ret = source_add(&child->source, ends[0], child_readable, child);
-	ret = ret ?: child_spawn(&child->pid, ends[1]);
+	/* Not our path, where an upgrade may have put a binary with another struct sample. */
+	ret = ret ?: child_spawn(&child->pid, "/proc/self/exe", argv, ends[1]);
 	close(ends[1]);
 	if (ret)
 		child->source = sd_event_source_unref(child->source);
@@ -138,8 +120,8 @@ void probe_release(void)
 
 void probe_tick(void)
 {
-	/* Its end of the socket is open, so the pid is still the child's. */
 	for (struct child *child = probe.children; child < probe.children + CHILDREN_MAX; child++)
-		if (child->source && child != probe.current && gq_now_ms() >= child->kill_at)
+		if (!child_is_gone(child) && child != probe.current &&
+		    gq_now_ms() >= child->kill_at)
 			kill(child->pid, SIGKILL);
 }

@@ -33,20 +33,6 @@ static bool job_is_unit(struct job *job)
 	return true;
 }
 
-/* Its end would take everybody's screen along. */
-static bool is_display_server(const struct process *process)
-{
-	static const char *const names[] = { "X", "Xorg", "Xwayland", "gnome-shell",
-					     "kwin_wayland" };
-	struct gq_task stat;
-
-	gq_task_stat(process->life.pid, &stat);
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		if (!strcmp(stat.command, names[i]))
-			return true;
-	return false;
-}
-
 static bool grace_is_over(const struct user *user, int gpu)
 {
 	const struct warning *warning = &user->warnings[gpu];
@@ -90,7 +76,7 @@ static void units_gather(struct hunt *hunt)
 
 		if (!bytes || job_booked(process->job) ||
 		    (process->job && job_is_unit(process->job)) ||
-		    (!process->tracked && is_display_server(process)))
+		    (!process->tracked && gq_is_display_server(process->conduct.command)))
 			continue;
 		unit_consider(hunt, process->user, &process->doom, bytes,
 			      gq_task_start_ms(process->life.start));

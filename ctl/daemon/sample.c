@@ -180,6 +180,8 @@ void sample_main(void)
 	/* "pkill -USR1 gpuquotad" and "pkill -HUP gpuquotad" match our name too. */
 	signal(SIGUSR1, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
+	/* Even if the daemon has stopped listening, NVML is shut down. */
+	signal(SIGPIPE, SIG_IGN);
 
 	opened = !nvml_open(&sample.error);
 	while (out && read(STDIN_FILENO, &request, 1) == 1) {

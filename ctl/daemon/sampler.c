@@ -52,7 +52,9 @@ static bool is_slow(void)
 
 static int64_t due_at(void)
 {
-	bool idle = list_empty(&processes) && list_empty(&jobs);
+	/* A process without the shim does not announce itself. */
+	bool sought = gq_policy_untracked(config_policy()) != GQ_UNTRACKED_COUNT;
+	bool idle = list_empty(&processes) && list_empty(&jobs) && !sought;
 	uint64_t due = idle ? NEVER : sampler.begun_at + sampler_period_ms();
 
 	due = min_u64(due, (uint64_t)sampler.ended_at + sampler.gap_ms);

@@ -12,6 +12,7 @@
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/scene.h"
+#include "ctl/daemon/untracked.h"
 
 #define STATUS_VERSION 1
 
@@ -346,6 +347,7 @@ json_t *status_header(void)
 			json_array_append_new(warnings, json_string(others[i]));
 	for (size_t i = 0; gap_at(i); i++)
 		json_array_append_new(warnings, json_string(gap_at(i)));
+	untracked_warnings(warnings);
 	return status;
 }
 

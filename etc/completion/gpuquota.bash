@@ -30,7 +30,8 @@ _gpuquota_keys() {
 	local -a keys=(process_mem process_mem_per_gpu user_mem user_mem_per_gpu allowed_gpus
 		user_gpu_count unified_memory weight mode)
 	case $1:$2 in
-	*:global) keys=(contact enforce on_daemon_down poll grace) ;;
+	*:global) keys=(contact enforce on_daemon_down poll grace idle_after untracked notify
+		metrics_file history) ;;
 	*:gpu:*) keys=(owner lend fair_share reclaim) ;;
 	*:@*) keys+=(group_mem group_mem_per_gpu) ;;
 	*:default | grant:*) ;;
@@ -39,6 +40,7 @@ _gpuquota_keys() {
 	case $cur in
 	mode=*) _gpuquota_offer mode={enforce,watch,off} ;;
 	enforce=* | lend=* | fair_share=*) _gpuquota_offer "${cur%%=*}"={yes,no} ;;
+	untracked=*) _gpuquota_offer untracked={count,warn,terminate} ;;
 	reclaim=*) _gpuquota_offer reclaim={wait,terminate} ;;
 	unified_memory=*) _gpuquota_offer unified_memory={charge,ignore,deny} ;;
 	on_daemon_down=*) _gpuquota_offer on_daemon_down={local,deny} ;;

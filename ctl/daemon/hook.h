@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: MIT */
+/* Running the admin's program: one at a time, in a thread, with no shell and under a time limit. */
+#pragma once
+
+/* @input, which may be NULL, is taken over. If too many wait already, it is dropped. */
+void hook_queue(const char *program, char *input);
+
+/* What went wrong with the last one, or NULL. */
+const char *hook_fault(void);

@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: MIT
+"""The notify program, its examples, and what is done about untracked processes."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from lab import ALICE, BOB, CAROL, ONE_GIB, PATIENCE, USER, G, M, eventually, wait_gone
+from runs import queue
+
+pytestmark = pytest.mark.sanitized
+EXAMPLES = Path(__file__).resolve().parents[2] / "etc/notify"
+UNSHIMMED = {"LD_PRELOAD": None}
+
+
+def program(lab, script, name="hook"):
+    path = lab.dir / name
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+def listen(lab, more="", script=None):
+    """Writes a policy whose program keeps the events. `more` goes on in [global]."""
+    hook = program(lab, script or f"cat >>{lab.logs}/events")
+    (lab.logs / "events").touch()
+    lab.write_policy(f"{ONE_GIB}[global]\nnotify = {hook}\npoll = 100ms\n{more}")
+
+
+def events(lab, name):
+    lines = (lab.logs / "events").read_text().split("\n")[:-1]
+    return [event for event in map(json.loads, lines) if event["event"] == name]
+
+
+def test_a_flood_of_refusals_is_one_event_and_its_text_stays_text(lab):
+    listen(lab, "idle_after = 300ms\n")
+    actor = lab.actor()
+    actor.ok("name", *b'$(x)"\n\x1b\xff')
+    actor.alloc(M)
+    assert actor("churn", 1, 500, 2 * G) == [0, 500, 0]
+    (idle,) = eventually(lambda: events(lab, "idle"))[:1]
+    assert (idle["pid"], idle["command"]) == (actor.pid, '$(x)"???')
+    (refused,) = events(lab, "refused")
+    assert refused.pop("time") and refused.pop("command")
+    assert refused.pop("text").startswith("refused 2.0 GiB on GPU 0")
+    assert refused == {
+        "version": 1, "event": "refused", "user": USER, "uid": os.getuid(), "group": None,
+        "pid": actor.pid, "job": None, "gpu": 0, "repeats": 0,
+    }  # fmt: skip
+
+
+def test_a_grant_is_announced_once_before_it_ends(lab):
+    listen(lab)
+    lab.tool("grant", "@0", "user_mem=2G", "--for", "1d")
+    lab.tool("grant", USER, "user_mem=3G", "--for", "4s")
+    eventually(lambda: events(lab, "grant_expiring"))
+    lab.tool("reload")
+    eventually(lambda: lab.status()["users"][0]["max"] != 3 * G)
+    assert [event["user"] for event in events(lab, "grant_expiring")] == [USER]
+
+
+@pytest.mark.plain
+def test_a_program_that_hangs_holds_up_nothing_and_is_ended(lab):
+    listen(lab, "idle_after = 100ms\n", script=f"sleep 600 & echo $! >{lab.logs}/pid; wait")
+    actor = lab.actor()
+    actor.alloc(M)
+    pid = int(eventually(lambda: (lab.logs / "pid").exists() and (lab.logs / "pid").read_text()))
+    program(lab, "exit 3", "next").replace(lab.dir / "hook")
+    assert actor.has_room(G - M)
+    wait_gone(pid)
+    eventually(lambda: "hook ended with status 3" in lab.warnings())
+
+
+@pytest.mark.parametrize(("mode", "fault"), [(0o644, "Permission denied"), (0o777, "others can")])
+def test_a_program_that_cannot_be_run_is_a_warning(lab, mode, fault):
+    listen(lab, "idle_after = 100ms\n")
+    (lab.dir / "hook").chmod(mode)
+    lab.actor().alloc(M)
+    eventually(lambda: fault in lab.warnings())
+
+
+def test_claims_and_endings_are_events(server):
+    listen(server, "grace = 0s\n[gpu 1]\nowner = alice\nlend = yes\nreclaim = terminate\n")
+    server.start_daemon()
+    server.tool("unset", "default")
+    server.actor(1, uid=BOB).alloc(8 * G)
+    queue(server, "--mem", "1G", "--on", 1, uid=ALICE).receive()
+    for name in ("claimed", "terminating"):
+        assert [event["user"] for event in eventually(lambda n=name: events(server, n))] == ["bob"]
+
+
+def test_an_untracked_process_is_reported_and_then_ended(lab):
+    listen(lab, "untracked = warn\ngrace = 500ms\n")
+    lab.start_daemon()
+    oldest = lab.actor(env=UNSHIMMED)
+    oldest.alloc(600 * M)
+    time.sleep(0.02)
+    newest = lab.actor(env=UNSHIMMED)
+    newest.alloc(600 * M)
+    # Nobody asks the daemon anything meanwhile.
+    eventually(lambda: len(events(lab, "untracked")) == 2)
+    assert f"pid {newest.pid} (actor) holds 600 MiB without the shim, which takes" in lab.warnings()
+    time.sleep(1)
+    assert newest.process.poll() is None
+
+    lab.tool("set", "global", "untracked=terminate")
+    assert newest.process.wait(PATIENCE) == -signal.SIGTERM
+    time.sleep(1)
+    assert oldest.process.poll() is None and lab.warnings() == ""
+    assert f"sent SIGTERM and SIGCONT to pid {newest.pid}" in lab.daemon_log()
+
+
+def test_whom_terminate_leaves_alone(server):
+    listen(server, "untracked = terminate\ngrace = 0s\n[user bob]\nmode = watch\n")
+    server.start_daemon()
+    (server.dir / "Xorg").symlink_to(server.actor_path)
+    display = server.drive(server.dir / "Xorg", uid=ALICE)
+    display.ok("use", 0)
+    watched = server.actor(uid=BOB, env=UNSHIMMED)
+    for actor in (display, watched):
+        actor.alloc(2 * G)
+    # It is a lowered limit that has Carol over, and not this process.
+    server.actor(uid=CAROL).alloc(G)
+    server.tool("set", "carol", "user_mem=500M")
+    small = server.actor(uid=CAROL, env=UNSHIMMED)
+    small.alloc(M)
+
+    offender = server.actor(env=UNSHIMMED)
+    offender.alloc(2 * G)
+    assert offender.process.wait(PATIENCE) == -signal.SIGTERM
+    time.sleep(1)
+    assert [actor.process.poll() for actor in (display, watched, small)] == [None] * 3
+
+
+@pytest.mark.plain
+def test_the_examples(server):
+    event = json.dumps({"event": "idle", "user": "alice", "text": "pid 7 is idle"})
+    program(server, 'echo "$@"; cat', "sendmail")
+    path = {"PATH": f"{server.dir}:/usr/bin:/bin"}
+    mail = server.run(EXAMPLES / "mail", stdin=event, env=path).stdout
+    assert mail.startswith("-oi -- alice\nTo: alice\n") and "\npid 7 is idle\n" in mail
+
+    # Only terminals of a user who exists in this test alone are written to.
+    ours, theirs = os.openpty()
+    os.fchown(theirs, ALICE, -1)
+    os.fchmod(theirs, 0o620)
+    server.run(EXAMPLES / "terminal", stdin=event, env=path)
+    assert b"gpuquota: pid 7 is idle" in os.read(ours, 99)
+    os.close(ours)
+    os.close(theirs)
