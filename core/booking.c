@@ -33,12 +33,12 @@ int gq_booking_set_accounts(struct gq_booking *booking, struct gq_account *const
 uint64_t gq_booking_unused(const struct gq_booking *booking, const struct gq_gpu *gpu,
 			   gq_measure_fn *measure)
 {
-	uint64_t sum = 0;
+	uint64_t booked = 0;
 
 	for (unsigned int i = 0; i < booking->gpu_count; i++)
 		if (!gpu || booking->gpus[i] == gpu)
-			sum += sub_floor(booking->bytes, measure(booking->job, booking->gpus[i]));
-	return sum;
+			booked += booking->bytes;
+	return booked ? sub_floor(booked, measure(booking->job, gpu)) : 0;
 }
 
 uint64_t gq_account_unused(const struct gq_account *account, const struct gq_gpu *gpu,

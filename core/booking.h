@@ -36,7 +36,7 @@ int gq_booking_set_accounts(struct gq_booking *booking, struct gq_account *const
 			    size_t count);
 void gq_booking_release(struct gq_booking *booking);
 
-/* Here and below, @gpu may be GQ_ALL_GPUS. */
+/* Here and below, @gpu may be GQ_ALL_GPUS. What the job uses elsewhere then counts as used. */
 uint64_t gq_booking_unused(const struct gq_booking *booking, const struct gq_gpu *gpu,
 			   gq_measure_fn *measure);
 uint64_t gq_account_unused(const struct gq_account *account, const struct gq_gpu *gpu,

@@ -29,6 +29,17 @@ bool gq_is_mps_server(const char *command)
 	return !strncmp(command, "nvidia-cuda-mps", strlen("nvidia-cuda-mps"));
 }
 
+bool gq_is_display_server(const char *command)
+{
+	static const char names[][16] = { "X",           "Xorg",         "Xwayland",
+					  "gnome-shell", "kwin_wayland", "kwin_x11" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (!strcmp(command, names[i]))
+			return true;
+	return false;
+}
+
 uint64_t gq_job_cap(void)
 {
 	const char *cap = gq_getenv(GQ_ENV_JOB_MEM);

@@ -47,6 +47,9 @@ const char *gq_getenv(const char *name);
 /* By a command's name, which may be cut to the kernel's 15 bytes. */
 bool gq_is_mps_server(const char *command);
 
+/* Its end would take everybody's screen along. */
+bool gq_is_display_server(const char *command);
+
 /* What GQ_ENV_JOB_MEM says, or GQ_UNLIMITED. */
 uint64_t gq_job_cap(void);
 

@@ -40,7 +40,7 @@ static void verdict_consider(struct gq_verdict *verdict, const struct gq_questio
 	if (gq_limit_binding(limit, question->lenient).max == GQ_UNLIMITED)
 		return;
 	if (gq_account_has_stake(account, client->booking))
-		own = gq_booking_unused(client->booking, here, question->measure);
+		own = gq_booking_unused(client->booking, gpu, question->measure);
 	/* Use moves under us, so the two need not agree. */
 	booked = sub_floor(gq_account_unused(account, gpu, question->measure), own);
 	used = question->measure(account, gpu) + booked;

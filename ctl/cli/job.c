@@ -83,26 +83,6 @@ static int job_wait(struct job *job, int64_t deadline, bool verbose, struct gq_e
 	return 0;
 }
 
-int job_enter(struct job *job, int64_t deadline, bool verbose, struct gq_error *error)
-{
-	struct gq_error said = { "" };
-
-	if (!job_request(job, error))
-		return -EIO;
-	policy_mismatch_warn(job->site, job->state);
-	warnings_complain(job->state);
-
-	if (job_wait(job, deadline, verbose, &said))
-		return gq_fail(error, -ETIMEDOUT, "job %s gives up waiting for %s",
-			       field_text(job->state, "id"), *said.text ? said.text : "the daemon");
-	if (!job_is(job, "running"))
-		return gq_fail(error, -ENOSPC, "%s",
-			       field_text(job->state, "news") ?: "the job was refused");
-	if (*said.text)
-		complain(0, "job %s starts", field_text(job->state, "id"));
-	return 0;
-}
-
 static void news_tell(const struct job *job)
 {
 	const char *news = field_text(job->state, "news") ?: "";
@@ -113,6 +93,32 @@ static void news_tell(const struct job *job)
 		complain(0, "%.*s", (int)len, news);
 		news += len + !!news[len];
 	}
+}
+
+int job_enter(struct job *job, int64_t deadline, bool verbose, struct gq_error *error)
+{
+	struct gq_error said = { "" }, ignored;
+	bool waited;
+
+	if (!job_request(job, error))
+		return -EIO;
+	policy_mismatch_warn(job->site, job->state);
+	warnings_complain(job->state);
+
+	waited = job_is(job, "waiting");
+	if (job_wait(job, deadline, verbose, &said))
+		return gq_fail(error, -ETIMEDOUT, "job %s gives up waiting for %s",
+			       field_text(job->state, "id"), *said.text ? said.text : "the daemon");
+	/* The news may be old, if we have been stopped. */
+	if (waited)
+		job_request(job, &ignored);
+	if (!job_is(job, "running") || json_is_true(json_object_get(job->state, "ended")))
+		return gq_fail(error, -ENOSPC, "%s",
+			       field_text(job->state, "news") ?: "the job was refused");
+	if (*said.text)
+		complain(0, "job %s starts", field_text(job->state, "id"));
+	news_tell(job);
+	return 0;
 }
 
 int job_listen(void *arg, bool readable)

@@ -23,12 +23,15 @@ bool claims_stand(void)
 void claims_enforce(struct process *process)
 {
 	struct gq_client *client = &process->client;
+	const struct job *booked = job_booked(process->job);
 	const struct user *user = process->user;
+	/* What a job is kept from using of its booking is no room for anybody. */
+	gq_gpu_mask held = user->claimed & ~(booked ? job_gpus(booked) : 0);
 
 	for (unsigned int i = 0; client->page && i < client->device_count; i++) {
 		struct gq_holding *holding = &client->holdings[i];
 		bool claimed = user->rights.mode != GQ_MODE_OFF &&
-			       user->claimed & gq_gpu_bit(gpu_of(holding)->index);
+			       held & gq_gpu_bit(gpu_of(holding)->index);
 
 		if (claimed && !holding->claimed) {
 			gq_client_drain(client, i);
@@ -38,68 +41,106 @@ void claims_enforce(struct process *process)
 	}
 }
 
-static bool is_heard(const struct job *job)
+/* Of @among, the GPUs on which @account holds anything. */
+static gq_gpu_mask gpus_held(const struct scene *scene, const struct gq_account *account,
+			     gq_gpu_mask among)
 {
-	while (job && !job->listener)
-		job = job->parent;
-	return job;
+	gq_gpu_mask held = 0;
+
+	gq_for_each_gpu(gpu, among)
+		if (gq_account_current(account, &scene->gpus[gpu]->books))
+			held |= gq_gpu_bit(gpu);
+	return held;
 }
 
-/* A job's "run" speaks for all of its processes. */
-static void borrower_tell(struct user *user, const struct gpu *gpu, uint64_t borrowed)
+/*
+ * Returns whether one who is on the GPUs @on has to be told of @now. Grace runs from the warning
+ * that names it, so a further GPU or a change of the rules starts it anew.
+ */
+static bool warning_renew(struct warning *warning, const struct warning *now, gq_gpu_mask on)
+{
+	if (now->at - warning->true_at > LAPSE_MS || warning->grace_ms != now->grace_ms ||
+	    now->fatal & warning->gpus & ~warning->fatal)
+		warning->gpus = warning->fatal = 0;
+	if (warning->gpus & now->gpus)
+		warning->true_at = now->at;
+	if (!(on & now->gpus & ~warning->gpus))
+		return false;
+	*warning = *now;
+	return true;
+}
+
+static void warning_print(const struct scene *scene, const struct gq_tenant *tenant,
+			  const struct warning *warning, struct gq_text *text)
+{
+	int first = gq_gpu_mask_first(warning->gpus);
+	gq_gpu_mask others = warning->gpus & ~gq_gpu_bit(first);
+
+	gq_text_add(text, "GPU %d is claimed by %s, and you are borrowing %s of it", first,
+		    scene->gpus[first]->claimant,
+		    gq_size_human(gq_tenant_borrowed(tenant, first)).str);
+	if (others) {
+		gq_text_add(text, "; so is GPU ");
+		gq_gpu_mask_print(others, true, text);
+	}
+	gq_text_add(text,
+		    "\n  until it has room, you can book nothing there, and what is not booked"
+		    " cannot start or grow past its peak");
+	if (warning->fatal)
+		gq_text_add(text, "\n  after %s, your newest work there may be ended; save it",
+			    gq_time_exact(warning->grace_ms).str);
+}
+
+/* Each job and process has a warning, and so a time of grace, of its own. */
+static void borrower_warn(const struct scene *scene, struct user *user, const struct warning *now)
 {
 	const struct gq_member *member;
 	char news[GQ_NOTICE_SIZE];
 	struct gq_text text = gq_text_on(news, sizeof(news));
+	bool told = false;
 	struct job *job;
 
-	gq_text_add(&text, "GPU %d is claimed by %s, and you are borrowing %s of it\n", gpu->index,
-		    gpu->claimant, gq_size_human(borrowed).str);
-	log_line("%s claims GPU %d, of which %s borrows %s", gpu->claimant, gpu->index, user->name,
-		 gq_size_human(borrowed).str);
-	gq_text_add(&text,
-		    "  until it has room, nothing of yours can start or grow past its peak there");
-	if (access_rules(gpu).terminate)
-		gq_text_add(&text, "\n  after %s, your newest work there may be ended; save it",
-			    gq_time_exact(gq_policy_grace_ms(config_policy())).str);
-
+	warning_print(scene, user->tenant, now, &text);
 	list_for_each(member, &user->account.members, node) {
 		struct process *process = process_of_member(member);
 
-		if (gq_client_current(member->client, &gpu->books) && !is_heard(process->job))
+		if (!warning_renew(&process->doom.warning, now,
+				   gpus_held(scene, &process->client.self, now->gpus)))
+			continue;
+		told = true;
+		if (!job_is_heard(process->job))
 			process_tell(process, news);
+		else if (!reclaim_takes_with_job(process))
+			process->job->doom.warning.gpus = 0; /* its "run" will say it */
 	}
-	list_for_each(job, &jobs, node)
-		if (job_person(job) == user && job->state == JOB_RUNNING &&
-		    (job_gpus(job) & gq_gpu_bit(gpu->index) ||
-		     gq_account_current(&job->account, &gpu->books)))
-			job_tell(job, news, true);
+	list_for_each(job, &jobs, node) {
+		if (job_person(job) != user || job->state != JOB_RUNNING || job->doom.since ||
+		    !warning_renew(&job->doom.warning, now,
+				   job_gpus(job) | gpus_held(scene, &job->account, now->gpus)))
+			continue;
+		told = true;
+		job_tell(job, news, true);
+	}
+	if (told)
+		log_line("told %s: %.*s", user->name, (int)strcspn(news, "\n"), news);
 }
 
-/* The time of grace runs from the warning that names it, so a change of the rules starts it anew.
- */
 static void tenant_act(const struct scene *scene, const struct gq_tenant *tenant, struct user *user)
 {
+	struct warning now = { .at = gq_now_ms(), .grace_ms = gq_policy_grace_ms(config_policy()) };
 	bool changed = user->claimed != tenant->claimed;
 
 	user->claimed = tenant->claimed;
-	for (int i = 0; i < (int)scene->plan.card_count; i++) {
-		struct warning *warning = &user->warnings[i];
-		int64_t grace_ms;
-
-		if (!(tenant->claimed & gq_gpu_bit(i)) || tenant->exempt ||
-		    !gq_tenant_borrowed(tenant, i))
+	now.true_at = now.at;
+	gq_for_each_gpu(gpu, tenant->exempt ? 0 : tenant->claimed) {
+		if (!gq_tenant_borrowed(tenant, gpu))
 			continue;
-		grace_ms = access_rules(scene->gpus[i]).terminate ?
-				   gq_policy_grace_ms(config_policy()) :
-				   -1;
-		if (!warning->at || warning->grace_ms != grace_ms ||
-		    gq_now_ms() - warning->true_at > LAPSE_MS) {
-			*warning = (struct warning){ .at = gq_now_ms(), .grace_ms = grace_ms };
-			borrower_tell(user, scene->gpus[i], gq_tenant_borrowed(tenant, i));
-		}
-		warning->true_at = gq_now_ms();
+		now.gpus |= gq_gpu_bit(gpu);
+		if (access_rules(scene->gpus[gpu]).terminate)
+			now.fatal |= gq_gpu_bit(gpu);
 	}
+	if (now.gpus)
+		borrower_warn(scene, user, &now);
 	if (changed)
 		processes_enforce(user);
 }

@@ -19,13 +19,24 @@ struct volley {
 	size_t count;
 };
 
+bool ending_spares(pid_t pid)
+{
+	struct task_stat stat;
+
+	return !task_stat(pid, &stat) &&
+	       (gq_is_display_server(stat.command) || gq_is_mps_server(stat.command));
+}
+
 /* A job can have started something as another user, by sudo. That is not ours to end. */
 static void volley_fire(void *arg, pid_t pid, uint64_t start)
 {
 	struct volley *volley = arg;
+	const struct process *process = process_find(pid, start);
 	struct user *owner = user_find(task_real_uid(pid, GQ_NO_ID));
 	int ret;
 
+	if (!(process && process->tracked) && ending_spares(pid))
+		return;
 	volley->count++;
 	if (!volley->sig || !owner || user_person(owner) != volley->person)
 		return;
@@ -71,6 +82,9 @@ void end_process(struct process *process, const char *reason)
 
 	gq_format(news, sizeof(news), "this process is being ended: %s", reason);
 	process_tell(process, news);
+	gq_format(news, sizeof(news), "pid %d is being ended: %s", process->life.pid, reason);
+	if (process->job)
+		job_tell(process->job, news, true);
 	process->doom.since = gq_now_ms();
 	volley_fire(&volley, process->life.pid, process->life.start);
 }
@@ -89,7 +103,7 @@ static void job_tick(struct job *job, const char *reason)
 		return;
 	}
 	/* Its "run" may be stopped, and would hold the booking for good. */
-	job->doom.killed = true;
+	job->doom = (struct doom){ .killed = true };
 	job_unbook(job);
 	queue_wake();
 }
@@ -101,7 +115,7 @@ void endings_tick(void)
 	struct job *job;
 
 	list_for_each(job, &jobs, node)
-		if (job->doom.since && !job->doom.killed)
+		if (job->doom.since)
 			job_tick(job, reason);
 	list_for_each(process, &processes, node) {
 		if (!doom_is_due(&process->doom))

@@ -7,15 +7,31 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
+
+#include "core/gpuset.h"
 
 struct job;
 struct process;
 
+/* That cards on which its user borrows are claimed. */
+struct warning {
+	gq_gpu_mask gpus;
+	gq_gpu_mask fatal; /* those with reclaim = terminate */
+	int64_t at;
+	int64_t true_at;  /* when it was last true */
+	int64_t grace_ms; /* that it named */
+};
+
 struct doom {
+	struct warning warning;
 	int64_t since; /* 0 until it has been signalled */
 	bool chosen;   /* scratch, for whoever picks victims */
-	bool killed;
+	bool killed;   /* a job's: none of its processes was left */
 };
+
+/* An untracked process that serves others, with a screen or through MPS, is never signalled. */
+bool ending_spares(pid_t pid);
 
 void end_job(struct job *job, const char *reason);
 void end_process(struct process *process, const char *reason);

@@ -161,6 +161,13 @@ void job_tell(struct job *job, const char *news, bool always)
 	job_listener_answer(job);
 }
 
+bool job_is_heard(const struct job *job)
+{
+	while (job && !job->listener)
+		job = job->parent;
+	return job;
+}
+
 static struct job *job_anchored_at(pid_t pid, uint64_t start)
 {
 	struct process *member = process_find(pid, start);

@@ -50,6 +50,7 @@ struct job {
 	int64_t started_at;
 	pid_t runner;
 	unsigned int refs; /* the keeper, members and nested jobs */
+	bool queued;       /* it has been waiting for room, perhaps under an earlier daemon */
 	bool kept;         /* the keeper lives */
 
 	char name[24]; /* the id, as text */
@@ -104,6 +105,9 @@ void job_record(struct job *job);
 
 /* Sets its news, and passes it on if it is new or @always. */
 void job_tell(struct job *job, const char *news, bool always);
+
+/* Whether the "run" of @job, which may be NULL, or of one round it, is there to pass on news. */
+bool job_is_heard(const struct job *job);
 
 /* Whether a job is there that does not itself wait for this daemon to leave. */
 bool jobs_are_running(void);

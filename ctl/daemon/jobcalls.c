@@ -14,8 +14,9 @@ static json_t *job_report(const struct job *job)
 	json_t *reply = status_job(job, job_person(job));
 
 	json_object_update_new(reply,
-			       json_pack("{so s[] ss si}", "policy", status_policy(), "warnings",
-					 "news", job->news, "news_count", job->news_count));
+			       json_pack("{so s[] ss si sb}", "policy", status_policy(), "warnings",
+					 "news", job->news, "news_count", job->news_count, "ended",
+					 job->doom.since || job->doom.killed));
 	return reply;
 }
 

@@ -43,6 +43,7 @@ static void ticket_act(const struct scene *scene, const struct gq_ticket *ticket
 		reason_refusal(scene, ticket, &text);
 		job_refuse(job, why);
 	} else {
+		job->queued = true;
 		reason_wait(scene, ticket, &text);
 		job_tell(job, why, false);
 	}
@@ -82,6 +83,10 @@ bool queue_is_gathering(void)
  */
 static void ticket_act_blindly(struct job *job)
 {
+	if (job->wish.patient && job->queued) {
+		job_tell(job, "NVML, which lists no GPU now", false);
+		return;
+	}
 	if (job->wish.patient) {
 		job_refuse(job, "there is no queue here: NVML lists no whole GPU of a known size");
 		return;
@@ -163,6 +168,8 @@ static void nested_launch(struct job *job, const struct job *outer)
 		job_refuse(job, why);
 		return;
 	}
+	if (job->wish.size != GQ_UNLIMITED)
+		job->wish.size = min_u64(job->wish.size, outer->booking.bytes);
 	for (unsigned int i = 0; i < outer->booking.gpu_count; i++)
 		if (gq_gpu_bit(gpu_from(outer->booking.gpus[i])->index))
 			by_index[gpu_from(outer->booking.gpus[i])->index] =

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What is ended is a *unit*: a job with a booking and all inside it, else a job with no job inside
- * it, else a single process. So a shell under "run" does not go because of one thing started in it.
+ * What is ended is a *unit*: a job with a booking and all inside it, else a job that was given GPUs
+ * and has no job inside it, else a single process. So a shell under a plain "run" does not go
+ * because of one thing started in it.
  */
 #include "ctl/daemon/reclaim.h"
 
@@ -30,28 +31,17 @@ static bool job_is_unit(struct job *job)
 	list_for_each(other, &jobs, node)
 		if (other->parent == job)
 			return false;
-	return true;
+	return job_gpus(job);
 }
 
-/* Its end would take everybody's screen along. */
-static bool is_display_server(const struct process *process)
+bool reclaim_takes_with_job(const struct process *process)
 {
-	static const char *const names[] = { "X", "Xorg", "Xwayland", "gnome-shell",
-					     "kwin_wayland" };
-	struct task_stat stat;
-
-	task_stat(process->life.pid, &stat);
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		if (!strcmp(stat.command, names[i]))
-			return true;
-	return false;
+	return job_booked(process->job) || (process->job && job_is_unit(process->job));
 }
 
-static bool grace_is_over(const struct user *user, int gpu)
+static bool grace_is_over(const struct user *user, const struct warning *warning, int gpu)
 {
-	const struct warning *warning = &user->warnings[gpu];
-
-	return user->rights.mode == GQ_MODE_ENFORCE && warning->at && warning->grace_ms >= 0 &&
+	return user->rights.mode == GQ_MODE_ENFORCE && warning->fatal & gq_gpu_bit(gpu) &&
 	       gq_now_ms() - warning->at >= (int64_t)max_u64(warning->grace_ms, GQ_NOTICE_MS);
 }
 
@@ -66,7 +56,7 @@ static void unit_consider(struct hunt *hunt, const struct user *user, struct doo
 	if (doom->since || doom->chosen) {
 		hunt->coming += bytes;
 		*borrowed = sub_floor(*borrowed, bytes);
-	} else if (grace_is_over(user, hunt->gpu->index)) {
+	} else if (grace_is_over(user, &doom->warning, hunt->gpu->index)) {
 		hunt->victims[hunt->count++] =
 			(struct gq_victim){ bytes, started, borrowed, doom, false };
 	}
@@ -88,9 +78,8 @@ static void units_gather(struct hunt *hunt)
 	list_for_each(process, &processes, node) {
 		uint64_t bytes = gq_client_current(&process->client, gpu);
 
-		if (!bytes || job_booked(process->job) ||
-		    (process->job && job_is_unit(process->job)) ||
-		    (!process->tracked && is_display_server(process)))
+		if (!bytes || reclaim_takes_with_job(process) ||
+		    (!process->tracked && ending_spares(process->life.pid)))
 			continue;
 		unit_consider(hunt, process->user, &process->doom, bytes,
 			      task_start_ms(process->life.start));

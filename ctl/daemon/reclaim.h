@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
+#include "ctl/daemon/process.h"
 #include "ctl/daemon/scene.h"
 
 /* Ends borrowers for @ticket's claim, if their grace is over and that makes all the room it needs.
  */
 void reclaim(const struct scene *scene, const struct gq_ticket *ticket);
+
+/* Whether @process is ended only together with the rest of a job. */
+bool reclaim_takes_with_job(const struct process *process);

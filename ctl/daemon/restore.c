@@ -88,6 +88,8 @@ void restore(const struct roster_record *records, size_t count)
 	list_for_each(job, &jobs, node)
 		if (job->state == JOB_RUNNING)
 			job_finish(job);
+		else
+			job->queued = true;
 	for (; record < end; record++)
 		(record->type == ROSTER_PROCESS ? process_restore : grant_restore)(record);
 

@@ -10,13 +10,6 @@
 #include "core/ledger.h"
 #include "core/rights.h"
 
-/* That a card on which they borrow is claimed. */
-struct warning {
-	int64_t at;       /* 0 if there has been none */
-	int64_t true_at;  /* when it was last true */
-	int64_t grace_ms; /* that it named, or -1 if nobody is to be ended */
-};
-
 struct user {
 	struct list node;
 	struct gq_rights rights;
@@ -24,7 +17,6 @@ struct user {
 	/* For the queue: */
 	gq_gpu_mask claimed; /* as of the last pass */
 	uint64_t turn;
-	struct warning warnings[GQ_GPUS_MAX];
 	size_t waiting;           /* these two are good while a scene is */
 	struct gq_tenant *tenant; /* or NULL */
 

@@ -198,3 +198,13 @@ def test_nvml_shows_a_job_its_share_and_others_the_card(lab):
     outside = lab.run(sys.executable, "nvml.py", env={"LD_PRELOAD": lab.shim})
     assert json.loads(f"[{outside.stdout.replace(' ', ',')}]") == [8 * G, 7 * G, G]
     assert job.finish() == 0
+
+
+def test_a_job_that_strays_from_its_gpu_is_not_charged_twice(lab):
+    lab.write_policy("[default]\nuser_mem = 10G\n")
+    assert worker(lab, "--mem", "8G", "env", "CUDA_VISIBLE_DEVICES=0").has_room(8 * G)
+
+
+def test_the_cap_of_a_job_is_no_larger_than_the_booking_round_it(lab):
+    inner = lab.tool("run", "-q", "--mem", "2G", lab.gpuquota, "run", "--mem", "3G", "true")
+    assert "of 2.0 GiB" in inner.stderr

@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: MIT
 """Owned and shared cards: who may use them, claims, and reclaiming. The cards have 16 GiB."""
 
+import os
 import signal
 import time
 
 import pytest
 from lab import ALICE, BOB, CAROL, OUT_OF_MEMORY, PATIENCE, G, M, eventually, stop
-from runs import hold, queue, refusal, worker
+from runs import hold, queue, refusal, row_of, worker
 from simulator import Simulator
 
 pytestmark = pytest.mark.sanitized
 QUICK = "[global]\ngrace = 100ms\n"
+LENT = "[gpu 0]\nowner = alice\nlend = yes\nreclaim = terminate\n"
 
 
 def start(server, policy, cards=1):
@@ -142,3 +144,68 @@ def test_nobody_is_signalled_in_vain_or_too_soon(server, obstacle):
     assert outlives_the_grace(bob, other)
     assert obstacle == "a long grace" or other.stderr == ""
     assert "sent SIG" not in server.daemon_log()
+
+
+def test_a_job_that_the_queue_has_started_gets_its_booking_though_the_card_is_claimed(server):
+    start(server, "[gpu 0]\nfair_share = yes\n")
+    bob = server.drive(server.gpuquota, "run", "--mem", "10G", server.actor_path, uid=BOB)
+    eventually(lambda: row_of(server, bob))
+    assert "claim" in queue(server, "--mem", "8G", uid=ALICE).stderr
+    bob.ok("use", 0)
+    assert bob.has_room(10 * G)
+
+
+def test_each_job_has_its_own_warning_and_grace(server):
+    start(server, "[global]\ngrace = 2s\n" + LENT)
+    old = holding(server, BOB, 8 * G)
+    alice = queue(server, "--mem", "10G", uid=ALICE)
+    eventually(lambda: "may be ended" in old.stderr)
+    time.sleep(1)
+    assert old.finish() == 0 and alice.receive() == [0] and alice.finish() == 0
+
+    new = worker(server, "--mem", "8G", "--borrow", uid=BOB)
+    began = time.monotonic()
+    queue(server, "--mem", "10G", uid=ALICE)
+    assert new.process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert time.monotonic() - began > 2 and "may be ended" in new.stderr
+
+
+def test_a_process_that_grows_back_is_warned_before_it_is_ended(server):
+    start(server, QUICK + LENT)
+    holding(server, BOB, 5 * G)
+    new = server.actor(uid=BOB)
+    new.free(new.alloc(8 * G))
+    queue(server, "--mem", "12G", uid=ALICE)
+    new.alloc(8 * G)
+    assert new.process.wait(PATIENCE) == -signal.SIGTERM and "may be ended" in new.stderr
+
+
+def test_a_job_that_was_ended_while_its_run_was_stopped_never_starts(server):
+    start(server, QUICK + LENT)
+    full = hold(server, "--mem", "16G", uid=ALICE)
+    bob = queue(server, "--mem", "10G", "--borrow", uid=BOB)
+    stop(bob.pid)
+    full.finish()
+    eventually(lambda: row_of(server, bob)["state"] == "running")
+    assert queue(server, "--mem", "10G", uid=ALICE).receive() == [0]
+    os.kill(bob.pid, signal.SIGCONT)
+    assert bob.process.wait(PATIENCE) == 125 and "is being ended: it borrows" in bob.stderr
+
+
+def test_a_shell_under_run_loses_only_the_process_that_borrows(server):
+    start(server, QUICK + LENT)
+    shell = server.drive(
+        server.gpuquota, "run", "sh", "-c", '"$0"; echo $?', server.actor_path, uid=BOB
+    )
+    shell.ok("use", 0)
+    shell.alloc(10 * G)
+    assert queue(server, "--mem", "10G", uid=ALICE).receive() == [0]
+    assert shell.receive() == [128 + signal.SIGTERM] and shell.finish() == 0
+    assert shell.stderr.index("may be ended") < shell.stderr.index("is being ended")
+
+
+def test_one_warning_names_all_cards_that_are_claimed(server):
+    start(server, "[gpu all]\nowner = alice\nlend = yes\n", cards=3)
+    bob = hold(server, "--gpus", "3", "--mem-per-gpu", "9G", "--borrow", uid=BOB)
+    queue(server, "--gpus", "3", "--mem-per-gpu", "9G", uid=ALICE)
+    eventually(lambda: "borrowing 9.0 GiB of it; so is GPU 1,2" in bob.stderr)

@@ -137,3 +137,16 @@ def test_the_queue_has_a_limit_for_each_user(lab):
         assert "and 998 more: waiting for your earlier jobs" in lab.tool("jobs").stdout
     finally:
         crowd.finish()
+
+
+def test_waiting_jobs_outlast_a_restart_without_nvml(lab):
+    lab.write_policy("")
+    lab.start_daemon()
+    first, second = hold(lab, "--mem", "20G"), queue(lab, "--mem", "20G")
+    lab.sim.set(nvml="absent")
+    lab.kill_daemon()
+    lab.start_daemon()
+    eventually(lambda: "waits for NVML" in second.stderr)
+    lab.sim.set(nvml="ok")
+    first.finish()
+    assert second.receive() == [2]

@@ -121,6 +121,21 @@ static uint64_t model_cost(int a, int g)
 	return sum;
 }
 
+/* Over all GPUs, wherever a job uses its booking. The job @own counts by its use alone. */
+static uint64_t model_total(int a, int own)
+{
+	uint64_t sum = 0;
+
+	for (int c = 2 * JOBS; c < CLIENTS; c++)
+		if (a >= POOL || a == user_of(c))
+			sum += world.used[c][0] + world.used[c][1];
+	for (int j = 0; j < JOBS; j++)
+		if (a >= POOL || a == j % 2)
+			sum += max_u64(job_used(j, 0) + job_used(j, 1),
+				       j == own ? 0 : job_booked(j, 0) + job_booked(j, 1));
+	return sum;
+}
+
 /* Whether client @c may hold what the model has just given it on @g. */
 static bool model_allows(int c, int g)
 {
@@ -134,8 +149,7 @@ static bool model_allows(int c, int g)
 	for (int a = 0; a <= POOL; a++)
 		if (a == POOL || a == user_of(c))
 			ok &= model_cost(a, g) - idle <= world.accounts[a].quota.per_gpu.max &&
-			      model_cost(a, 0) + model_cost(a, 1) - idle <=
-				      world.accounts[a].quota.total.max;
+			      model_total(a, own) <= world.accounts[a].quota.total.max;
 	if (own < JOBS)
 		ok &= job_used(own, g) <= world.jobs[own].quota.per_gpu.max &&
 		      job_used(own, 0) + job_used(own, 1) <= world.jobs[own].quota.total.max;
