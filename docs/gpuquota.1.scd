@@ -9,6 +9,11 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota* [*status*] [*--user* _USER_] [*--gpu* _GPU_] [*--all*] [*--json*]++
 *gpuquota run* [_OPTION_...] [*--*] _COMMAND_...++
 *gpuquota jobs* [*--json*]++
+*gpuquota top* [*--delay* _TIME_] [*--sort* _KEY_] [*--user* _USER_]++
+*gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
+*gpuquota kill* [_OPTION_...] _PID_... | *--job* _ID_ | *--waiting* | *--idle* | *--orphans*++
+*gpuquota report* [*--since* _TIME_|_DATE_] [*--csv* | *--json*] [*--state-dir* _DIR_]++
+*gpuquota metrics*++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
 *gpuquota env*++
 *gpuquota set* _WHO_ _KEY_=_VALUE_...++
@@ -55,6 +60,34 @@ verb takes *--help*.
 *jobs*
 	Lists running and waiting jobs, and what each waits for. The arguments of a
 	command are shown only to its user and to root.
+
+*top*
+	The status, live, with a graph for each GPU that keeps brief peaks, the queue
+	and recent refusals. It refreshes each second, or each *--delay*. *--sort*
+	takes memory, peak, pid, user, gpu or command. The key *e* explains a
+	process, *k* kills it, *h* lists all keys and *q* quits.
+
+*why*
+	Explains the caller's latest out-of-memory failure from what was recorded at
+	that moment: the cause, who held what, the process's memory over time, and
+	what to do next. It prefers a failure that ended a process. With a _PID_ or
+	*--job* it explains that one, alive or dead, failed or not. *--list* lists
+	the latest failures.
+
+*kill*
+	Lists the targets and asks; then sends SIGTERM and SIGCONT, and SIGKILL after
+	5 s, with the caller's own rights, and says what was freed. *--waiting* means
+	the jobs in the queue, and *--idle* and *--orphans* the processes with those
+	*FLAGS*. Only the caller's own are meant, unless *--user* _USER_ or
+	*--all-users* is given. *--yes* does not ask, and *--dry-run* only lists.
+	*--json* needs one of the two.
+
+*report*
+	Each user's GiB-hours, peak, idle share and refusals. It reads the history,
+	and needs no daemon. _docs/history.md_ defines the columns.
+
+*metrics*
+	Prints the present figures as Prometheus text.
 
 *show*
 	Shows the limits on the caller, another user, a member of a @group or
@@ -132,6 +165,23 @@ and the file's owner also wait for a program that is still writing it.
 Each change is logged with its maker: by the system daemon, or else to syslog.
 For a personal daemon it goes to _changes.log_ in the state folder.
 
+# FLAGS
+
+_over_, _borrowed_
+	Its user has passed a limit, or their due of that card.
+
+_stopped_
+	It is suspended, as by Ctrl-Z, and keeps its memory.
+
+_idle_
+	It has had no GPU work, allocation or CPU time for *idle_after*.
+
+_orphan_
+	It is idle, and what launched it is dead. A busy *nohup* job is none.
+
+_stray_context_
+	It holds a context or a little memory on this GPU, and works on another.
+
 # PINS
 
 A GPU outside *allowed_gpus* gives a user no context and no memory. So that
@@ -160,7 +210,9 @@ such a job NVML's memory info shows its size too.
 A refusal is CUDA_ERROR_OUT_OF_MEMORY and leaves nothing behind. The first is
 explained on stderr. Frameworks probe by failing, so repeats are counted, with
 at most one more message in 10 s and the last at exit. Where nvidia-smi and the
-program number a GPU differently, the message reads "GPU 3 (cuda:0)".
+program number a GPU differently, the message reads "GPU 3 (cuda:0)". When it is
+the driver that refuses, a message names who holds the card; a watched user's
+failure is only recorded.
 
 # JSON
 
@@ -181,15 +233,17 @@ index. Fields and values may be added, but are never removed or changed.
  "shares":    [{"gpu", "user", "held", "entitlement", "borrowed"}],
  "jobs":      [{"id", "name", "user", "pid", "command", "state", "gpus": [],
                 "gpu_count", "mem_per_gpu", "waiting_for", "current",
-                "booked", "peak", "max", "refusals", "would_refuse"}],
+                "booked", "peak", "max", "refusals", "would_refuse",
+                "keeper", "keeper_start_ticks"}],
  "processes": [{"pid", "user", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
-                "flags": []}]}
+                "start_ticks", "flags": []}]}
 ```
 
 - "caller" is the uid of the caller's own row.
-- "processes" has a row for each process and GPU. Its "flags" are "over",
-  "borrowed" and "stopped".
+- "processes" has a row for each process and GPU. For its "flags" see *FLAGS*.
+  "start_ticks" tells it from a later process with the same pid. A job's "keeper"
+  is the ancestor of all its processes.
 - "booked" is what jobs have booked and not yet used. "held" is used or booked.
 - "jobs" has those that run, and "waiting" counts the others. *jobs --json* lists
   both under "jobs", with the "state" "running" or "waiting". A job's "id" is a
@@ -219,6 +273,22 @@ row of "over" has a user or a group, and a pid for a limit on each process.
             "section", "until", "reason"}]}]}
 {"version": 1,
  "over": [{"user", "group", "pid", "gpu", "key", "current", "max", "mode"}]}
+```
+
+*why* gives the first of these, with null or nothing in each field if it has no
+record; with *--list* it gives such objects under "failures". "cause" is a key of
+the policy, "job", "booked", "claimed" or "gpu_full", or null if nothing failed.
+"outcome" is "recovered", "exited" or "running". _docs/why.md_ lists the kinds.
+*report* gives the second.
+
+```
+{"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",
+ "cause", "message", "failures", "outcome", "current", "peak", "max",
+ "holders":  [{"pid", "user", "command", "current", "flags": []}],
+ "findings": [{"kind", "text", "advice"}]}
+{"version": 1,
+ "users": [{"name", "uid", "gib_hours", "peak", "idle_share", "refusals",
+            "would_refuse"}]}
 ```
 
 # ENVIRONMENT

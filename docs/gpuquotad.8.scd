@@ -120,15 +120,16 @@ _/run/gpuquota/socket_, _/tmp/gpuquota-UID/HASH_
 	The system's socket, and a personal one. The second is not under
 	XDG_RUNTIME_DIR, which differs between ssh and cron and goes at logout.
 
-_SOCKET.lock_, _SOCKET.roster_
-	The lock that makes one daemon the socket's owner, and the roster.
+_SOCKET.lock_, _SOCKET.roster_, _SOCKET.history_
+	The lock that makes one daemon the socket's owner, the roster, and a link to
+	the history.
 
 _/run/gpuquota/pins/_, _/run/gpuquota/pin_
 	Each pinned user's GPUs, for the shim.
 
 _/var/lib/gpuquota/_, _~/.local/state/gpuquota/_
-	The state folder, with the last good text of the policy. A personal daemon
-	honours XDG_STATE_HOME.
+	The state folder, with the last good text of the policy and the history,
+	which _docs/history.md_ describes. A personal daemon honours XDG_STATE_HOME.
 
 # SEE ALSO
 

@@ -53,6 +53,13 @@ _gpuquota_options() {
 	status) _gpuquota_offer --user --gpu --all --json ;;
 	run) _gpuquota_offer --mem --mem-per-gpu --gpus --on --wait --borrow --name --quiet ;;
 	jobs) _gpuquota_offer --json ;;
+	top) _gpuquota_offer --delay --sort --user ;;
+	why) _gpuquota_offer --job --user --list --json ;;
+	kill)
+		_gpuquota_offer --job --waiting --idle --orphans --user --all-users --yes \
+			--dry-run --json
+		;;
+	report) _gpuquota_offer --since --csv --json --state-dir ;;
 	show) _gpuquota_offer --all --json ;;
 	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;
 	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --json ;;
@@ -76,6 +83,7 @@ _gpuquota_arguments() {
 
 _gpuquota() {
 	local line=${COMP_LINE:0:COMP_POINT} cur typed word value_of='' verb='' who=''
+	local valued='user|gpus?|mem|mem-per-gpu|on|name|for|until|reason|job|delay|sort|since|state-dir'
 	local -a words
 	COMPREPLY=()
 
@@ -86,7 +94,7 @@ _gpuquota() {
 	for word in "${words[@]:1}"; do
 		if [[ $value_of ]]; then
 			value_of=
-		elif [[ $word =~ ^(--(user|gpus?|mem|mem-per-gpu|on|name|for|until|reason)|-[ugm])$ ]]; then
+		elif [[ $word =~ ^(--($valued)|-[ugmjds])$ ]]; then
 			value_of=$word
 			verb=${verb:-status}
 		elif [[ $word == -* ]]; then
@@ -100,13 +108,15 @@ _gpuquota() {
 
 	if [[ $value_of == --user || $value_of == -u ]]; then
 		_gpuquota_who
+	elif [[ $value_of == --sort || $value_of == -s ]]; then
+		_gpuquota_offer memory peak pid user gpu command
 	elif [[ $value_of ]]; then
 		return 0
 	elif [[ $cur == -* && ($verb != run || ! $who) ]]; then
 		_gpuquota_options "${verb:-status}"
 	elif [[ ! $verb || $verb == help ]]; then
-		_gpuquota_offer status run jobs show env set unset grant revoke pin unpin check \
-			reload help
+		_gpuquota_offer status run jobs top why kill report metrics show env set unset \
+			grant revoke pin unpin check reload help
 	else
 		_gpuquota_arguments "$verb" "$who"
 	fi
