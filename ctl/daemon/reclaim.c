@@ -133,7 +133,8 @@ void reclaim(const struct scene *scene, const struct gq_ticket *ticket)
 	struct gq_text text = gq_text_on(reason, sizeof(reason));
 	bool enough;
 
-	hunt.victims = calloc(list_length(&jobs) + list_length(&processes), sizeof(*hunt.victims));
+	hunt.victims =
+		calloc(1 + list_length(&jobs) + list_length(&processes), sizeof(*hunt.victims));
 	enough = hunt.borrowed && hunt.victims;
 	gq_for_each_gpu(gpu, ticket->claim)
 		enough = enough && card_hunt(hunt, ticket, gpu);
