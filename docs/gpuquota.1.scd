@@ -279,16 +279,19 @@ row of "over" has a user or a group, and a pid for a limit on each process.
 record; with *--list* it gives such objects under "failures". "cause" is a key of
 the policy, "job", "booked", "claimed" or "gpu_full", or null if nothing failed.
 "outcome" is "recovered", "exited" or "running". _docs/why.md_ lists the kinds.
-*report* gives the second.
+*report* gives the second, and *kill* the third.
 
 ```
 {"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",
  "cause", "message", "failures", "outcome", "current", "peak", "max",
  "holders":  [{"pid", "user", "command", "current", "flags": []}],
- "findings": [{"kind", "text", "advice"}]}
-{"version": 1,
+ "findings": [{"kind", "text", "advice", "command"}]}
+{"version": 1, "since",
  "users": [{"name", "uid", "gib_hours", "peak", "idle_share", "refusals",
             "would_refuse"}]}
+{"version": 1, "freed",
+ "targets": [{"kind", "pid", "job", "user", "command", "gpus": [], "current",
+              "flags": [], "outcome"}]}
 ```
 
 # ENVIRONMENT
