@@ -305,6 +305,7 @@ void gq_account_observe(struct gq_account *account)
 
 			charged->window += crest;
 			charged->peak = max_u64(charged->peak, charged->window);
+			charged->recent_peak = max_u64(charged->recent_peak, charged->window);
 		}
 	}
 }

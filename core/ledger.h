@@ -37,7 +37,8 @@ struct gq_account {
 	uint64_t granted;
 	uint64_t granted_on[GQ_GPUS_MAX];
 	uint64_t peak;         /* see gq_account_observe() */
-	uint64_t window;       /* its scratch */
+	uint64_t recent_peak;  /* the same, since the history last took it */
+	uint64_t window;       /* their scratch */
 	uint64_t refusals;     /* to members, by any limit */
 	uint64_t would_refuse; /* the same, had they been enforced */
 };

@@ -15,3 +15,13 @@ struct case_filter {
 /* The records of history_case(), newest first; none if there is no history. NULL on failure. */
 json_t *archive_cases(const struct gq_site *site, const struct case_filter *filter,
 		      struct gq_error *error);
+
+/**
+ * archive_usage() - the rows of "gpuquota report", the largest first
+ * @state_dir: where to look, or NULL for where the daemon keeps it
+ * @since_ms: since 1970
+ *
+ * None if there is no history. NULL on failure.
+ */
+json_t *archive_usage(const struct gq_site *site, const char *state_dir, int64_t since_ms,
+		      struct gq_error *error);

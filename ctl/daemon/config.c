@@ -10,6 +10,7 @@
 #include "core/keys.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/gpu.h"
+#include "ctl/daemon/history.h"
 #include "ctl/daemon/lastgood.h"
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/user.h"
@@ -29,6 +30,7 @@ struct audit {
 static struct {
 	struct gq_policy *policy;
 	int64_t installed_at;
+	uint64_t text_hash;         /* of the last text that was applied */
 	int64_t now;                /* these three are wall-clock seconds */
 	int64_t last_end, next_end; /* of any grant, round @now */
 	struct gq_error error;
@@ -153,6 +155,16 @@ static void policy_install(struct gq_policy *policy)
 	audit_start();
 }
 
+/* Neither a start nor a reload of the same text is a change. */
+static void change_note(const struct gq_file *file)
+{
+	uint64_t hash = gq_hash_add(GQ_HASH_START, file->data);
+
+	if (config.text_hash && hash != config.text_hash)
+		history_policy_changed(NULL, "a new text is in force");
+	config.text_hash = hash;
+}
+
 void config_apply(struct gq_file *file, const struct gq_error *error)
 {
 	const char *path = gpuquotad.site.policy;
@@ -167,6 +179,7 @@ void config_apply(struct gq_file *file, const struct gq_error *error)
 	}
 	config.error.text[0] = '\0';
 	policy_install(policy);
+	change_note(file);
 	last_good_keep(*file);
 	log_line("%s is in force", path);
 }

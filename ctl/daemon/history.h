@@ -24,4 +24,6 @@ const char *history_warning(void);
 void history_case(json_t *record);
 
 void history_job_ended(const struct job *job);
+
+/* @by is NULL if all that is known is that the file has changed. */
 void history_policy_changed(const struct user *by, const char *what);

@@ -9,6 +9,7 @@
 
 #include "core/ledger.h"
 #include "core/rights.h"
+#include "ctl/daemon/tally.h"
 
 /* That a card on which they borrow is claimed. */
 struct warning {
@@ -29,6 +30,7 @@ struct user {
 	struct gq_tenant *tenant; /* or NULL */
 
 	struct gq_account account;
+	struct tally tally;
 	struct user *person;         /* if it is an alias */
 	struct gq_identity identity; /* a bare uid until the first look-up ends */
 	char name[64];               /* clean; the uid if there is none */
