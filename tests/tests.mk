@@ -26,9 +26,12 @@ check-built: all test-programs
 test-programs: $(UNITS) $(BUILD)/tests/actor sim
 
 $(BUILD)/tests/test_table: $(BUILD)/obj/shim/table.o
+$(BUILD)/tests/test_entries: $(call objects,ctl/daemon/entry.c ctl/daemon/schema.c)
+$(BUILD)/tests/test_entries: UNIT_MODULES := jansson sqlite3
 $(UNITS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(CORE)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) $(call libraries,cmocka)
+	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(CORE) $(INIH) \
+		$(call libraries,cmocka $(UNIT_MODULES))
 
 $(BUILD)/tests/actor: $(call objects,tests/e2e/actor*.c) $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)

@@ -12,3 +12,4 @@ bench: ## measure speed; needs no GPU
 	@+$(SUBMAKE) all $(BENCHES) $(BUILD)/tests/actor sim
 	@set -e; for bench in $(BENCHES); do $$bench; done
 	@python3 -B tests/bench/start.py $(BUILD)
+	@python3 -B tests/bench/report.py $(BUILD)

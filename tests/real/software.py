@@ -112,6 +112,18 @@ def from_apt_for_arm64(folder, specs, scratch):
         call("dpkg-deb", "--extract", archive, folder)
 
 
+def promtool_from_apt(folder, specs, scratch):
+    """From the first package that exists. It is only unpacked: installing would start a server."""
+    need(shutil.which("apt-get"), "apt-get is missing.")
+    for name in specs:
+        call("apt-get", "download", name, cwd=scratch, check=False)
+        for archive in scratch.glob("*.deb"):
+            call("dpkg-deb", "--extract", archive, folder)
+        if (folder / "usr/bin/promtool").exists():
+            return
+    raise InstallError("apt has no package with promtool; try 'apt-get update'.")
+
+
 @dataclass
 class Package:
     name: str
@@ -164,6 +176,7 @@ PACKAGES = {
         ),
         Package("nvitop", from_pypi, "nvitop==1.7.2 nvidia-ml-py==13.615.71 psutil==7.2.2"),
         Package("pycuda", compiled_pycuda, "pycuda==2026.1 pytools==2026.1.1 numpy==2.4.6"),
+        Package("prometheus", promtool_from_apt, "promtool prometheus", optional=True),
         # Whichever release the distribution has. Ubuntu's usual sources have none for arm64.
         Package("inih-arm64", from_apt_for_arm64, "libinih-dev:arm64", optional=True),
     )
