@@ -163,9 +163,12 @@ static bool vault_shake_off_readers(struct vault *vault)
 {
 	struct part_path copy = part_path(vault->path, ".new");
 
-	if (!vault->db || (vault->copied_at && gq_now_ms() - vault->copied_at < COPY_PAUSE_MS))
+	if (vault->copied_at && gq_now_ms() - vault->copied_at < COPY_PAUSE_MS)
 		return false;
 	vault->copied_at = gq_now_ms();
+	/* A lock has kept us from opening it. The locks are on the index, which can be rebuilt. */
+	if (!vault->db)
+		return !unlink(part_path(vault->path, "-shm").str);
 	unlink(copy.str);
 	if (pages_copy(vault->db, copy.str) || rename(copy.str, vault->path)) {
 		unlink(copy.str);
@@ -241,13 +244,13 @@ void vault_write(struct vault *vault, const struct batch *batch)
 		vault->error.text[0] = '\0';
 		return;
 	}
-	if (log_is_overgrown(vault))
+	if (vault->db && log_is_overgrown(vault))
 		vault_shake_off_readers(vault);
 
 	ret = batch_commit(vault, batch);
 	if ((means_damage(ret) && !vault_set_aside(vault)) ||
-	    (ret == SQLITE_BUSY && vault_shake_off_readers(vault)))
-		batch_commit(vault, batch);
-	if (vault->db)
+	    ((ret == SQLITE_BUSY || ret == SQLITE_PROTOCOL) && vault_shake_off_readers(vault)))
+		ret = batch_commit(vault, batch);
+	if (ret != EXPLAINED)
 		vault_publish(vault);
 }

@@ -286,3 +286,13 @@ def test_machines_that_share_a_folder_keep_apart(server):
     refuse(server, 1)
     script = f"hostname elsewhere && exec {server.gpuquota} report"
     assert server.run("unshare", "--uts", "sh", "-c", script).stdout == "no use is recorded\n"
+
+
+def test_a_lock_taken_while_the_daemon_is_down(lab):
+    seed(lab)
+    with open(f"{path_of(lab)}-shm", "rb") as index:
+        fcntl.lockf(index, fcntl.LOCK_SH, 8, 120)
+        lab.start_daemon()
+        assert lab.actor().is_refused(2 * G)
+        eventually(lambda: not os.fstat(index.fileno()).st_nlink)
+        eventually(lambda: refusals(lab) == 2)
