@@ -300,6 +300,7 @@ void gq_account_observe(struct gq_account *account)
 	list_for_each(member, &account->members, node) {
 		uint64_t crest = client_take_crest(member->client);
 
+		member->client->crest = max_u64(member->client->crest, crest);
 		for (size_t i = 0; i < member->client->member_count; i++) {
 			struct gq_account *charged = member->client->members[i].account;
 

@@ -68,6 +68,7 @@ struct gq_client {
 	struct gq_page *page;  /* NULL for a client known only from the roster or from NVML */
 	uint64_t held;         /* at the last observation */
 	uint64_t most_granted; /* since then */
+	uint64_t crest;        /* the most that observations found since its owner cleared this */
 
 	/* If set, called after each change of a holding. */
 	void (*changed)(struct gq_client *client, unsigned int device);

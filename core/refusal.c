@@ -3,6 +3,25 @@
 
 #include <string.h>
 
+struct gq_size_text gq_age_human(int64_t ms)
+{
+	static const struct {
+		int64_t ms;
+		const char *name;
+	} units[] = { { 86400000, "d" }, { 3600000, "h" }, { 60000, "min" }, { 1000, "s" } };
+	struct gq_size_text age;
+	size_t i = 0;
+
+	while (i + 1 < ARRAY_SIZE(units) && ms < 2 * units[i].ms)
+		i++;
+	if (ms < 1000)
+		gq_format(age.str, sizeof(age.str), "under 1 s");
+	else
+		gq_format(age.str, sizeof(age.str), "%lld %s", (long long)(ms / units[i].ms),
+			  units[i].name);
+	return age;
+}
+
 struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t bytes)
 {
 	size_t at = min_u64(refusal->holder_count++, GQ_REFUSAL_HOLDERS);
@@ -81,6 +100,24 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 	gq_text_add(text, "\n");
 }
 
+/* On a full card the first question is whose it is; under a limit, which process. */
+static void holder_print(const struct gq_holder *holder, bool by_user, struct gq_text *text)
+{
+	struct gq_size_text size = gq_size_human(holder->bytes);
+
+	if (by_user)
+		gq_text_add(text, "; %s %s (pid %d, %s", holder->user, size.str, holder->pid,
+			    holder->command);
+	else
+		gq_text_add(text, "; pid %d (%s%s%s", holder->pid, holder->command,
+			    holder->user ? ", " : "", holder->user ?: "");
+	if (holder->stopped)
+		gq_text_add(text, ", stopped");
+	else if (holder->idle_ms)
+		gq_text_add(text, ", idle %s", gq_age_human(holder->idle_ms).str);
+	gq_text_add(text, ")%s%s", by_user ? "" : " ", by_user ? "" : size.str);
+}
+
 static void holders_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	size_t listed = min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS);
@@ -92,16 +129,12 @@ static void holders_print(const struct gq_refusal *refusal, struct gq_text *text
 	if (refusal->booked)
 		gq_text_add(text, "; %s booked and not yet used",
 			    gq_size_human(refusal->booked).str);
-	for (size_t i = 0; i < listed; i++) {
-		const struct gq_holder *holder = &refusal->holders[i];
-
-		gq_text_add(text, "; pid %d (%s%s%s) %s", holder->pid, holder->command,
-			    holder->user ? ", " : "", holder->user ?: "",
-			    gq_size_human(holder->bytes).str);
-	}
+	for (size_t i = 0; i < listed; i++)
+		holder_print(&refusal->holders[i],
+			     refusal->holders[i].user && refusal->limit.scope == GQ_SCOPE_CARD,
+			     text);
 	if (refusal->holder_count > listed)
 		gq_text_add(text, "; and %zu more", refusal->holder_count - listed);
-	gq_text_add(text, "\n");
 }
 
 static void booked_print(const struct gq_refusal *refusal, struct gq_text *text)
@@ -133,18 +166,50 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
 		return;
 	}
 	limit_print(refusal, text);
-	if (refusal->holder_count || refusal->overhead || refusal->booked)
+	if (refusal->holder_count || refusal->overhead || refusal->booked) {
 		holders_print(refusal, text);
+		gq_text_add(text, "\n");
+	}
 
 	if (refusal->requested > refusal->limit.max)
-		gq_text_add(text, "  this one request is more than the whole limit\n");
+		gq_text_add(text, "  this one request is more than the whole limit%s\n",
+			    refusal->alone ? "" : "; see 'gpuquota why'");
 	else
 		gq_text_add(text, "  free some%s\n",
-			    refusal->alone ? "" : ", or see 'gpuquota status'");
+			    refusal->alone ? "" : ", or see 'gpuquota why'");
 
 	/* Users choose a job's limit themselves. */
 	if (refusal->limit.scope != GQ_SCOPE_JOB)
 		contact_print(refusal, text);
+}
+
+static void full_print(const struct gq_refusal *refusal, struct gq_text *text)
+{
+	uint64_t requested = min_u64(refusal->requested, GQ_UNLIMITED - 1);
+	uint64_t room = sub_floor(refusal->limit.max, refusal->used);
+	/* A pool with a size of its own, a fragmented card, or a holder that we cannot see. */
+	bool unexplained = !refusal->alone && !refusal->for_context && requested <= room;
+
+	gpu_print(refusal, text);
+	gq_text_add(text, " %s (not your quota): asked for %s",
+		    unexplained ? "is out of memory, says the driver" : "is full",
+		    refusal->for_context ? "a new context" : gq_size_human(requested).str);
+	if (!refusal->alone)
+		gq_text_add(text, ", %s %s", gq_size_human(room).str,
+			    unexplained ? "seemed free" : "free");
+	gq_text_add(text, "\n");
+}
+
+void gq_refusal_print_full(const struct gq_refusal *refusal, int other, uint64_t room,
+			   struct gq_text *text)
+{
+	full_print(refusal, text);
+	if (refusal->alone)
+		return;
+	holders_print(refusal, text);
+	if (other >= 0)
+		gq_text_add(text, "; GPU %d has %s free", other, gq_size_human(room).str);
+	gq_text_add(text, "\n  see 'gpuquota why'\n");
 }
 
 void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *text)

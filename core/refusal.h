@@ -12,6 +12,8 @@ struct gq_holder {
 	uint64_t bytes;
 	const char *user; /* NULL if it is the caller's */
 	char command[16];
+	int64_t idle_ms; /* 0 unless it is idle */
+	bool stopped;
 };
 
 /* All strings are already clean. */
@@ -36,12 +38,22 @@ struct gq_refusal {
 	size_t holder_count;                          /* of all, listed or not */
 };
 
+/* A length of time, rounded down: "40 s", "3 h", "2 d". */
+struct gq_size_text gq_age_human(int64_t ms);
+
 /* Counts one more holder. Returns its place in the list, to be filled in, or NULL if too small. */
 struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t bytes);
 
 /* "refused 2.5 GiB on GPU 0: ", for a cause that is not a limit. */
 void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *text);
 void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text);
+
+/**
+ * gq_refusal_print_full() - the driver's own refusal, for which the limit is the card
+ * @other: the index of a GPU with room for the process, which is @room; or -1
+ */
+void gq_refusal_print_full(const struct gq_refusal *refusal, int other, uint64_t room,
+			   struct gq_text *text);
 
 /* A refusal by unified_memory = deny. Of the limit, only the line counts. */
 void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *text);

@@ -8,6 +8,8 @@
  *   CHARGE -> a reply: granted, or refused and why
  *   ROOM   -> a reply: how much more would be granted
  *   MANAGED -> a reply: whether the user may have managed memory at all
+ *   FULL   -> a reply with words for the user; the driver has refused the bytes, or with 0 a
+ * context
  *
  * and round the life of a context, whose size only NVML can tell:
  *
@@ -48,6 +50,7 @@ enum gq_request_type {
 	GQ_REQUEST_CONTEXT_FAILED = 8,
 	GQ_REQUEST_CONTEXT_GONE = 9,
 	GQ_REQUEST_SHARE = 10,
+	GQ_REQUEST_FULL = 11,
 };
 
 /* How to ask for memory. */

@@ -109,7 +109,10 @@ static int pool_allocate(struct gq_pool *pool, struct request *request, enum gq_
 	if (ret && !request->res)
 		allocation_undo(pool, request);
 	pool->debt = min_u64(pool->debt, pool->reserve.held);
-	GQ_SETTLE(&entry, ret ? CUDA_ERROR_OUT_OF_MEMORY : request->res, request->ptr);
+	if (ret)
+		gq_settle_refused(&entry);
+	else
+		GQ_SETTLE(&entry, request->res, request->ptr);
 	return ret;
 }
 

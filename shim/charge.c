@@ -94,6 +94,8 @@ int gq_try_recharge(struct gq_allocation *charge, uint64_t bytes)
 
 CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
 {
+	uint64_t bytes = charge->bytes;
+
 	if (!charge->kind)
 		return res;
 	if (res == CUDA_SUCCESS && address)
@@ -103,7 +105,15 @@ CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
 	/* On a full card, the driver may have found the memory in the process's own pools. */
 	if (unlikely(gq_pools_have_spare()) && charge->kind & GQ_CHARGED)
 		gq_pools_refresh();
+	if (unlikely(res == CUDA_ERROR_OUT_OF_MEMORY))
+		gq_link_full(charge->device, bytes);
 	return res;
+}
+
+CUresult gq_settle_refused(struct gq_allocation *charge)
+{
+	gq_settle(charge, CUDA_SUCCESS, 0);
+	return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 void gq_free_begin(struct gq_allocation *charge, unsigned int kind, uint64_t address)

@@ -22,7 +22,10 @@ int gq_try_charge_on(struct gq_allocation *charge, unsigned int kind, int device
 /* Corrects an estimate. A refusal leaves @charge as it was. */
 int gq_try_recharge(struct gq_allocation *charge, uint64_t bytes);
 
-/* Commits @charge to @address if @res is success, and else cancels it. Returns @res. */
+/*
+ * Commits @charge to @address if @res, the driver's answer, is success. Otherwise it cancels it,
+ * and reports a full card. Returns @res.
+ */
 CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address);
 
 /* The same for a @call that puts its address or handle in *@result. */
@@ -31,6 +34,9 @@ CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
 		CUresult res_ = (call);                                                 \
 		gq_settle(charge, res_, res_ || !(result) ? 0 : (uint64_t)(*(result))); \
 	})
+
+/* Instead, for a call that we have undone. Returns CUDA_ERROR_OUT_OF_MEMORY. */
+CUresult gq_settle_refused(struct gq_allocation *charge);
 
 /* Round a call that frees @address. The charge goes only once the driver has let go. */
 void gq_free_begin(struct gq_allocation *charge, unsigned int kind, uint64_t address);

@@ -110,8 +110,11 @@ static int birth_begin(struct birth *birth, CUdevice dev)
 
 static void birth_end(const struct birth *birth, CUresult res)
 {
-	if (birth->counted)
-		gq_link_context_end(birth->dev, res == CUDA_SUCCESS, birth->advance);
+	if (!birth->counted)
+		return;
+	gq_link_context_end(birth->dev, res == CUDA_SUCCESS, birth->advance);
+	if (res == CUDA_ERROR_OUT_OF_MEMORY)
+		gq_link_full(birth->dev, 0);
 }
 
 /* The end of a context synchronises, and nobody documents what else a reset lets go of. */

@@ -16,6 +16,7 @@
 #include <stdlib.h>
 
 #include "shim/books.h"
+#include "shim/link.h"
 #include "shim/needs.h"
 #include "shim/reclaim.h"
 #include "shim/stream.h"
@@ -282,13 +283,37 @@ static int start_prepare(struct start *start)
 	return GQ_WITH_RECLAIM(manner, start_attempt(start, manner));
 }
 
+/* The driver does not say which device was full, so the one that the graph needs most stands in. */
+static CUresult start_report(const struct start *start, CUresult res)
+{
+	const struct exec *exec;
+	unsigned int neediest = 0;
+	uint64_t bytes = 0;
+
+	if (likely(res != CUDA_ERROR_OUT_OF_MEMORY))
+		return res;
+	pthread_mutex_lock(&lock);
+	exec = exec_find(start->handle);
+	for_each_device(device, start->devices) {
+		if (exec && exec->needs.least[device] > bytes) {
+			bytes = exec->needs.least[device];
+			neediest = device;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+	if (bytes)
+		gq_link_full(neediest, bytes);
+	return res;
+}
+
 static CUresult upload(CUgraphExec handle, CUstream stream)
 {
 	struct start start = { .handle = handle, .stream = stream };
 
 	if (start_prepare(&start))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return start.devices ? start.res : DRIVER(cuGraphUpload, handle, stream);
+	return start.devices ? start_report(&start, start.res) :
+			       DRIVER(cuGraphUpload, handle, stream);
 }
 
 CUresult cuGraphUpload(CUgraphExec exec, CUstream stream)
@@ -323,7 +348,7 @@ static CUresult launch_end(const struct start *start, CUresult res)
 	devices_book(start->devices, false);
 	pthread_mutex_unlock(&lock);
 	unsized_end(start->devices, false);
-	return res;
+	return start_report(start, res);
 }
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)

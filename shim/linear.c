@@ -59,7 +59,7 @@ CUresult cuMemAllocPitch(CUdeviceptr_v1 *ptr, unsigned int *pitch, unsigned int 
 	if (!res && ptr && pitch && gq_try_recharge(&charge, mul_ceil(*pitch, height))) {
 		RELAXED(DRIVER(cuMemFree, *ptr));
 		*ptr = 0;
-		res = CUDA_ERROR_OUT_OF_MEMORY;
+		return gq_settle_refused(&charge);
 	}
 	return GQ_SETTLE(&charge, res, ptr);
 }
@@ -77,7 +77,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *ptr, size_t *pitch, size_t width, size_
 	if (!res && ptr && pitch && gq_try_recharge(&charge, mul_ceil(*pitch, height))) {
 		RELAXED(DRIVER(cuMemFree_v2, *ptr));
 		*ptr = 0;
-		res = CUDA_ERROR_OUT_OF_MEMORY;
+		return gq_settle_refused(&charge);
 	}
 	return GQ_SETTLE(&charge, res, ptr);
 }

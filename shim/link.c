@@ -430,6 +430,21 @@ void gq_link_context_gone(unsigned int device)
 	link_leave(guest, false);
 }
 
+void gq_link_full(unsigned int device, uint64_t bytes)
+{
+	struct gq_guest guest = link_enter();
+	struct gq_reply reply;
+	struct gq_text text;
+
+	if (!link_ask(GQ_REQUEST_FULL, GQ_ASK, device, bytes, &reply)) {
+		text = gq_text_on(reply.text, sizeof(reply.text));
+		gq_terms_explain_full(&self.terms, &gq_site, device, bytes, &text);
+	}
+	link_leave(guest, false);
+	if (*reply.text)
+		gq_say_refusal(reply.text);
+}
+
 static uint64_t link_room(unsigned int device, struct gq_reply *reply)
 {
 	if (self.terms.barred[device])

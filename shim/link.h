@@ -29,6 +29,9 @@ int gq_link_context_begin(unsigned int device, uint64_t *advance, enum gq_manner
 void gq_link_context_end(unsigned int device, bool made, uint64_t advance);
 void gq_link_context_gone(unsigned int device);
 
+/* The driver has refused @bytes, or with 0 a context, and their charge has been cancelled. */
+void gq_link_full(unsigned int device, uint64_t bytes);
+
 /* Returns the lowest limit on @device and, unless @room is NULL, how much more would fit there. */
 uint64_t gq_link_limit(unsigned int device, uint64_t *room);
 

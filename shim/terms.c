@@ -166,6 +166,16 @@ void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, ui
 	gq_refusal_print_managed(&refusal, text);
 }
 
+void gq_terms_explain_full(const struct gq_terms *terms, const struct gq_site *site,
+			   unsigned int device, uint64_t bytes, struct gq_text *text)
+{
+	struct gq_refusal refusal = refusal_of(site, device, bytes);
+
+	refusal.for_context = !bytes;
+	if (!terms->lenient)
+		gq_refusal_print_full(&refusal, -1, 0, text);
+}
+
 /* These two return whether the process may not grow, here or at all, and if so say why. */
 static bool barred_refuse(const struct gq_terms *terms, struct gq_refusal refusal,
 			  struct gq_text *text)

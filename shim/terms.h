@@ -44,5 +44,9 @@ int gq_terms_admit_context(const struct gq_terms *terms, const struct gq_site *s
 void gq_terms_refuse_managed(const struct gq_site *site, unsigned int device, uint64_t bytes,
 			     struct gq_text *text);
 
+/* Says that the driver has refused @bytes, or with 0 a context; unless the user may be watched. */
+void gq_terms_explain_full(const struct gq_terms *terms, const struct gq_site *site,
+			   unsigned int device, uint64_t bytes, struct gq_text *text);
+
 /* What a user can expect from now on, as the end of a sentence; NULL if nothing changes. */
 const char *gq_terms_describe(const struct gq_terms *terms, const struct gq_site *site);

@@ -1,2 +1,326 @@
-#include "ctl/cli/cli.h"
-const struct verb verb_why = { .name = "why", .summary = "", .help = "" };
+/* SPDX-License-Identifier: MIT */
+/* gpuquota why: finding the record that the user means, in the daemon and in the history. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/task.h"
+#include "ctl/cli/archive.h"
+#include "ctl/cli/table.h"
+#include "ctl/cli/whycase.h"
+
+#define WHY_VERSION 1
+#define RECORDS_MAX 200
+#define LISTED_MAX 20
+
+/* A failure that ended a process goes before one that did not, unless it is this much older. */
+#define FATAL_LEAD_MS (INT64_C(24) * 3600 * 1000)
+
+struct options {
+	struct case_filter filter;
+	bool json, list;
+};
+
+static bool outcome_is(const json_t *record, const char *outcome)
+{
+	return !strcmp(field_text(record, "outcome") ?: "", outcome);
+}
+
+/* Its daemon may have stopped before it did. Under hidepid, only kill() tells that one is there. */
+static void outcome_update(json_t *record)
+{
+	pid_t pid = (pid_t)field_number(record, "pid");
+	struct gq_task stat;
+
+	if (!outcome_is(record, "running") || pid <= 0)
+		return;
+	if (gq_task_stat(pid, &stat) ? kill(pid, 0) && errno == ESRCH :
+				       stat.start != (uint64_t)field_number(record, "start_ticks"))
+		json_object_set_new(record, "outcome", json_string("exited"));
+}
+
+/* Keeps @records newest first. The first of a key stays. */
+static void records_add(json_t *records, json_t *record)
+{
+	json_t *other;
+	size_t i, at = 0;
+
+	json_array_foreach(records, i, other) {
+		if (json_equal(json_object_get(other, "key"), json_object_get(record, "key")))
+			return;
+		at += field_number(other, "time_ms") >= field_number(record, "time_ms");
+	}
+	json_array_insert(records, at, record);
+}
+
+static json_t *request_of(const struct case_filter *filter)
+{
+	return json_pack("{ss ss* so* so*}", "verb", "why", "job", filter->job, "pid",
+			 filter->pid > 0 ? json_integer(filter->pid) : NULL, "uid",
+			 filter->uid >= 0 ? json_integer(filter->uid) : NULL);
+}
+
+/* Either source will do without the other. Returns NULL if one failed and nothing was found. */
+static json_t *records_gather(const struct gq_site *site, struct case_filter filter)
+{
+	json_t *records = json_array(), *reply = NULL, *stored, *record;
+	struct gq_error error;
+	bool failed = false;
+	size_t i;
+
+	if (!daemon_is_absent(site)) {
+		reply = daemon_ask(site, request_of(&filter), false, &error);
+		failed = !reply && complain(1, "%s", error.text);
+	}
+	json_array_foreach(json_object_get(reply, "cases"), i, record)
+		records_add(records, record);
+	/* The caller may be an alias. */
+	if (reply && filter.uid >= 0)
+		filter.uid = field_number(reply, "uid");
+	json_decref(reply);
+
+	stored = archive_cases(site, &filter, &error);
+	failed |= !stored && complain(1, "%s", error.text);
+	json_array_foreach(stored, i, record) {
+		outcome_update(record);
+		records_add(records, record);
+	}
+	json_decref(stored);
+	if (!failed || json_array_size(records))
+		return records;
+	json_decref(records);
+	return NULL;
+}
+
+/* Whether @record tells more than @best, which is newer. */
+static bool tells_more(const json_t *record, const json_t *best)
+{
+	struct why_case one, other;
+
+	if (!field_text(record, "cause") != !field_text(best, "cause"))
+		return field_text(record, "cause");
+	if (field_text(record, "cause"))
+		return outcome_is(best, "recovered") && !outcome_is(record, "recovered") &&
+		       (uint64_t)field_number(best, "time_ms") - field_number(record, "time_ms") <
+			       FATAL_LEAD_MS;
+	if (field_number(record, "pid") == field_number(best, "pid"))
+		return false;
+	case_read(&one, record);
+	case_read(&other, best);
+	return one.peak > other.peak;
+}
+
+static const json_t *record_choose(const json_t *records, const struct case_filter *filter)
+{
+	const json_t *best = json_array_get(records, 0), *record;
+	size_t i;
+
+	json_array_foreach(records, i, record) {
+		/* A pid means the latest process that had it. */
+		if (filter->pid > 0 &&
+		    field_number(record, "start_ticks") != field_number(best, "start_ticks"))
+			continue;
+		if (tells_more(record, best))
+			best = record;
+	}
+	return best;
+}
+
+static json_t *holders_json(const struct why_case *why)
+{
+	json_t *list = json_array();
+
+	for (const struct case_holder *at = why->holders; at < why->holders + why->holder_count;
+	     at++)
+		json_array_append_new(list, json_pack("{si ss ss sI s[s*s*s*s*]}", "pid", at->pid,
+						      "user", at->user, "command", at->command,
+						      "current", (json_int_t)at->bytes, "flags",
+						      at->stopped_ms ? "stopped" : NULL,
+						      at->stray ? "stray_context" : NULL,
+						      at->idle_ms ? "idle" : NULL,
+						      at->orphan ? "orphan" : NULL));
+	return list;
+}
+
+/* With no @record, every field is null or empty. */
+static json_t *answer_of(const json_t *record, struct why_case *why)
+{
+	static const char *const kept[] = {
+		"time",      "pid",   "user",    "job",      "gpu",
+		"requested", "cause", "message", "failures", "outcome"
+	};
+	json_t *answer = json_pack("{si}", "version", WHY_VERSION);
+
+	case_read(why, record);
+	for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
+		json_object_set(answer, kept[i], json_object_get(record, kept[i]) ?: json_null());
+	json_object_update_new(
+		answer,
+		json_pack("{ss? so? so? so? so so}", "command", record ? why->self.command : NULL,
+			  "current", record ? json_integer((json_int_t)why->self.bytes) : NULL,
+			  "peak", record ? json_integer((json_int_t)why->peak) : NULL, "max",
+			  why->limited ? json_integer((json_int_t)why->max) : NULL, "holders",
+			  holders_json(why), "findings", case_findings(why)));
+	return answer;
+}
+
+static int answer_print(const json_t *records, const struct options *options)
+{
+	const struct case_filter *filter = &options->filter;
+	const json_t *record = record_choose(records, filter);
+	struct why_case why;
+	json_t *answer;
+
+	if (!record && filter->job)
+		return complain(EXIT_FAILURE, "no process of job %s is on record", filter->job);
+	if (!record && filter->pid > 0)
+		return complain(EXIT_FAILURE, "pid %d is not on record as having used a GPU",
+				(int)filter->pid);
+	answer = answer_of(record, &why);
+	if (options->json)
+		json_print_new(json_incref(answer));
+	else if (record)
+		case_print(&why, json_object_get(answer, "findings"));
+	else
+		puts("No out-of-memory failure is on record. Only programs under gpuquota are seen,\n"
+		     "as with 'gpuquota run -- COMMAND'.");
+	json_decref(answer);
+	return EXIT_SUCCESS;
+}
+
+static void show_time(struct gq_text *cell, const json_t *row, const char *key)
+{
+	gq_text_add(cell, "%.11s",
+		    date_for_people(field_text(row, key) ?: "").text + strlen("2000-"));
+}
+
+static void show_kind(struct gq_text *cell, const json_t *row, const char *key)
+{
+	show_text(cell, json_array_get(json_object_get(row, key), 0), "kind");
+}
+
+static int list_print(const json_t *records, bool json)
+{
+	static const struct column columns[] = {
+		{ "TIME", "time", show_time, 0 },
+		{ "PID", "pid", show_number, RIGHT },
+		{ "COMMAND", "command", show_text, SHRINK },
+		{ "GPU", "gpu", show_number, RIGHT },
+		{ "ASKED", "requested", show_size, RIGHT | SPARE },
+		{ "CAUSE", "cause", show_text, SHRINK },
+		{ "OUTCOME", "outcome", show_text, 0 },
+		{ "FINDING", "findings", show_kind, 0 },
+		{ 0 },
+	};
+	json_t *rows = json_array(), *record;
+	struct why_case why;
+	int ret = 0;
+	size_t i;
+
+	json_array_foreach(records, i, record)
+		if (field_text(record, "cause") &&
+		    json_array_size(rows) < (json ? RECORDS_MAX : LISTED_MAX))
+			json_array_append_new(rows, answer_of(record, &why));
+	if (json)
+		json_print_new(json_pack("{si sO}", "version", WHY_VERSION, "failures", rows));
+	else if (json_array_size(rows))
+		ret = table_print(columns, rows);
+	else
+		puts("no failures");
+	json_decref(rows);
+	return ret ? complain(EXIT_FAILURE, "cannot print the table") : EXIT_SUCCESS;
+}
+
+static int user_parse(const char *name, int64_t *uid)
+{
+	struct gq_principal who;
+	struct gq_error error;
+	int ret = gq_principal_lookup(name, false, &who);
+
+	if (ret) {
+		lookup_fail(name, false, ret, &error);
+		return complain(EXIT_FAILURE, "%s", error.text);
+	}
+	free(who.name);
+	*uid = who.id;
+	return 0;
+}
+
+static int pid_parse(const char *word, int64_t *pid)
+{
+	*pid = word[strspn(word, "0123456789")] ? 0 : strtoll(word, NULL, 10);
+	return *pid > 0 && *pid <= INT32_MAX ? 0 :
+					       complain_usage(&verb_why, "'%s' is not a pid", word);
+}
+
+static int options_parse(int argc, char **argv, struct options *options)
+{
+	static const struct option known[] = {
+		{ "job", required_argument, NULL, 'j' },
+		{ "user", required_argument, NULL, 'u' },
+		{ "list", no_argument, NULL, 'l' },
+		{ "json", no_argument, NULL, 'J' },
+		OPTIONS_END,
+	};
+	struct case_filter *filter = &options->filter;
+	const char *user = NULL;
+	int letter;
+
+	while ((letter = option_next(&verb_why, argc, argv, ":hj:u:lJ", known)) > 0) {
+		filter->job = letter == 'j' ? optarg : filter->job;
+		user = letter == 'u' ? optarg : user;
+		options->list |= letter == 'l';
+		options->json |= letter == 'J';
+	}
+	if (argc - optind + !!filter->job + !!user > 1)
+		return complain_usage(&verb_why, "give one of a pid, --job and --user");
+	if (optind < argc)
+		return pid_parse(argv[optind], &filter->pid);
+	if (filter->job && (!*filter->job || filter->job[strspn(filter->job, "0123456789")]))
+		return complain_usage(&verb_why, "'%s' is not a job's id", filter->job);
+	if (filter->job)
+		return 0;
+	filter->failed = true;
+	filter->uid = getuid();
+	return user ? user_parse(user, &filter->uid) : 0;
+}
+
+static int why_main(int argc, char **argv)
+{
+	struct options options = { .filter = { .uid = -1, .pid = -1, .limit = RECORDS_MAX } };
+	int status = options_parse(argc, argv, &options);
+	struct gq_error error;
+	struct gq_site site;
+	json_t *records;
+
+	if (status)
+		return status;
+	if (site_find(&site, &error))
+		return complain(EXIT_FAILURE, "%s", error.text);
+	records = records_gather(&site, options.filter);
+	if (!records)
+		return EXIT_FAILURE;
+	status = options.list ? list_print(records, options.json) : answer_print(records, &options);
+	json_decref(records);
+	return status;
+}
+
+const struct verb verb_why = {
+	.name = "why",
+	.summary = "explain why memory ran out",
+	.help = "Usage: gpuquota why [PID | --job ID | --user USER] [--list] [--json]\n"
+		"\n"
+		"Explains your latest out-of-memory failure: the cause, who held what, and what\n"
+		"to do next. With a PID, it explains that process, alive or dead, failed or not.\n"
+		"\n"
+		"  -j, --job ID     the failure in that job, or else its largest process\n"
+		"  -u, --user USER  that user's latest failure\n"
+		"  -l, --list       list the latest failures\n"
+		"  -J, --json       for scripts\n"
+		"\n"
+		"Example:\n"
+		"  gpuquota run -- python train.py || gpuquota why\n",
+	.main = why_main,
+};

@@ -1,15 +1,195 @@
+/* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/cases.h"
-void case_close(struct process *process)
+
+#include <string.h>
+#include <time.h>
+
+#include "ctl/daemon/dossier.h"
+#include "ctl/daemon/history.h"
+#include "ctl/daemon/notify.h"
+#include "ctl/daemon/status.h"
+
+#define RECENT_MAX 32
+#define CLOSED_MAX 64
+
+static struct recent {
+	time_t at;
+	pid_t pid;
+	const struct user *user;
+	int gpu;
+	uint64_t requested, count;
+	const char *cause;
+	bool waived;
+} recent[RECENT_MAX]; /* newest first */
+static size_t recent_count;
+
+/* The records of the last to end. Those that failed are apart, or the rest would push them out. */
+static struct shelf {
+	json_t *records[CLOSED_MAX];
+	size_t next;
+} shelves[2];
+
+static void recent_add(const struct process *process, const struct failure *failure, bool waived)
 {
+	struct recent entry = {
+		.at = time(NULL),
+		.pid = process->life.pid,
+		.user = process->user,
+		.gpu = gpu_of(&process->client.holdings[failure->device])->index,
+		.requested = failure->requested,
+		.count = 1,
+		.cause = failure->cause,
+		.waived = waived,
+	};
+	size_t at = 0;
+
+	while (at < recent_count && (recent[at].pid != entry.pid || recent[at].waived != waived ||
+				     strcmp(recent[at].cause, entry.cause) != 0))
+		at++;
+	if (at < recent_count)
+		entry.count += recent[at].count;
+	else if (recent_count < RECENT_MAX)
+		recent_count++;
+	memmove(recent + 1, recent, min_u64(at, RECENT_MAX - 1) * sizeof(entry));
+	recent[0] = entry;
 }
-void cases_tick(void)
-{
-}
-json_t *verb_why(struct call *call)
-{
-	return NULL;
-}
+
 json_t *cases_recent(void)
 {
-	return json_array();
+	json_t *list = json_array();
+
+	for (const struct recent *entry = recent; entry < recent + recent_count; entry++)
+		json_array_append_new(
+			list,
+			json_pack("{ss si ss si sI ss sb sI}", "time", gq_date_utc(entry->at).text,
+				  "pid", entry->pid, "user", entry->user->name, "gpu", entry->gpu,
+				  "requested", json_size(entry->requested), "cause", entry->cause,
+				  "waived", entry->waived, "count", json_size(entry->count)));
+	return list;
+}
+
+static void case_observe(struct process *process)
+{
+	gq_account_observe(&process->user->account);
+	dossier_observe(process);
+}
+
+static void news_pass_on(struct process *process)
+{
+	json_t *record = dossier_take_news(process) ? dossier_record(process, false) : NULL;
+
+	if (record)
+		history_case(record);
+}
+
+void case_fail(struct process *process, const struct failure *failure, const char *text)
+{
+	case_observe(process);
+	dossier_fail(process, failure, text);
+	recent_add(process, failure, false);
+	notify(strcmp(failure->cause, CAUSE_FULL) ? "refused" : CAUSE_FULL, process->user, process,
+	       recent[0].gpu, text);
+	news_pass_on(process);
+}
+
+void case_waive(const struct process *process, const struct failure *failure)
+{
+	recent_add(process, failure, true);
+}
+
+void case_close(struct process *process)
+{
+	struct shelf *shelf = &shelves[dossier_has_failure(process)];
+	json_t *record, *copy;
+
+	case_observe(process);
+	/* Nothing is to be told of one that never had memory nor wanted any. */
+	record = process->client.self.peak || dossier_has_failure(process) ?
+			 dossier_record(process, true) :
+			 NULL;
+	dossier_free(process);
+	if (!record)
+		return;
+	json_decref(shelf->records[shelf->next]);
+	shelf->records[shelf->next] = record;
+	shelf->next = (shelf->next + 1) % CLOSED_MAX;
+
+	/* History may use it in another thread. */
+	copy = json_deep_copy(record);
+	if (copy)
+		history_case(copy);
+}
+
+void cases_tick(void)
+{
+	struct process *process;
+	struct user *user;
+
+	list_for_each(user, &users, node)
+		gq_account_observe(&user->account);
+	list_for_each(process, &processes, node) {
+		dossier_observe(process);
+		news_pass_on(process);
+	}
+}
+
+/* A request names a pid or a job. With neither, it is for the failures of one user. */
+struct query {
+	json_int_t pid, uid;
+	const char *job;
+};
+
+static bool query_matches(const struct query *query, json_int_t pid, const char *job,
+			  json_int_t uid, bool failed)
+{
+	if (query->job)
+		return job && !strcmp(job, query->job);
+	return query->pid ? pid == query->pid : failed && uid == query->uid;
+}
+
+static void living_add(json_t *list, const struct query *query)
+{
+	struct process *process;
+
+	list_for_each(process, &processes, node) {
+		if (!query_matches(query, process->life.pid,
+				   process->job ? process->job->name : NULL,
+				   process->user->identity.user.id, dossier_has_failure(process)))
+			continue;
+		case_observe(process);
+		json_array_append_new(list, dossier_record(process, false));
+	}
+}
+
+static void closed_add(json_t *list, const struct query *query, bool failed)
+{
+	for (size_t i = 0; i < CLOSED_MAX; i++) {
+		json_t *record = shelves[failed].records[i];
+
+		if (record &&
+		    query_matches(query, json_integer_value(json_object_get(record, "pid")),
+				  json_string_value(json_object_get(record, "job")),
+				  json_integer_value(json_object_get(record, "uid")), failed))
+			json_array_append(list, record);
+	}
+}
+
+json_t *verb_why(struct call *call)
+{
+	struct query query = { .uid = call->user->identity.user.id };
+	json_t *list;
+	struct user *user;
+
+	if (json_unpack(call->request, "{s?I s?I s?s}", "pid", &query.pid, "uid", &query.uid, "job",
+			&query.job))
+		return call_failure("bad request");
+	user = user_find((uid_t)query.uid);
+	if (user)
+		query.uid = user_person(user)->identity.user.id;
+
+	list = json_array();
+	living_add(list, &query);
+	closed_add(list, &query, true);
+	closed_add(list, &query, false);
+	return json_pack("{sI so so}", "uid", query.uid, "policy", status_policy(), "cases", list);
 }

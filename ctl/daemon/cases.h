@@ -4,7 +4,14 @@
 
 #include "ctl/daemon/call.h"
 
+struct failure;
 struct process;
+
+/* @text is what the process is told, or would be. */
+void case_fail(struct process *process, const struct failure *failure, const char *text);
+
+/* What would have failed, were its user not only watched. It is listed, and is no case. */
+void case_waive(const struct process *process, const struct failure *failure);
 
 /* Its last word: the process is still in all its accounts. */
 void case_close(struct process *process);
@@ -13,5 +20,5 @@ void cases_tick(void);
 json_t *verb_why(struct call *call);
 
 /* The latest failures, newest first: {"time", "pid", "user", "gpu", "requested", "cause",
- * "waived"}. */
+ * "waived", "count"}. Repeats by one process make one entry. */
 json_t *cases_recent(void);

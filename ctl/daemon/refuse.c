@@ -6,6 +6,7 @@
 
 #include "core/keys.h"
 #include "core/refusal.h"
+#include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/sampler.h"
@@ -57,6 +58,27 @@ static const char *account_name(const struct gq_verdict *verdict)
 	}
 }
 
+/* Only those that are listed are worth a look at /proc. */
+static void holders_describe(struct gq_refusal *refusal, const struct gq_account *account)
+{
+	const struct gq_member *member;
+
+	list_for_each(member, &account->members, node) {
+		struct process *other = process_of_member(member);
+
+		for (size_t i = 0; i < min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS); i++) {
+			struct gq_holder *holder = &refusal->holders[i];
+
+			if (holder->pid != other->life.pid)
+				continue;
+			conduct_look(other);
+			memcpy(holder->command, other->conduct.command, sizeof(holder->command));
+			holder->idle_ms = conduct_idle_ms(other);
+			holder->stopped = other->conduct.stopped_at;
+		}
+	}
+}
+
 static void refusal_explain(struct gq_refusal *refusal, const struct process *process,
 			    const struct gq_verdict *verdict)
 {
@@ -83,12 +105,7 @@ static void refusal_explain(struct gq_refusal *refusal, const struct process *pr
 		holder->pid = other->life.pid;
 		holder->user = other->user == process->user ? NULL : other->user->name;
 	}
-	for (size_t i = 0; i < min_u64(refusal->holder_count, GQ_REFUSAL_HOLDERS); i++) {
-		struct gq_task stat;
-
-		gq_task_stat(refusal->holders[i].pid, &stat);
-		memcpy(refusal->holders[i].command, stat.command, sizeof(stat.command));
-	}
+	holders_describe(refusal, verdict->account);
 }
 
 static struct gq_refusal refusal_of(const struct process *process, const struct gq_request *request)
@@ -103,7 +120,15 @@ static struct gq_refusal refusal_of(const struct process *process, const struct 
 	};
 }
 
-void refusal_count(struct process *process, struct gq_reply *reply)
+static struct failure failure_of(const struct gq_refusal *refusal, const char *cause)
+{
+	return (struct failure){ .cause = cause,
+				 .device = refusal->ordinal,
+				 .requested = refusal->requested,
+				 .for_context = refusal->for_context };
+}
+
+void refusal_count(struct process *process, const struct failure *failure, struct gq_reply *reply)
 {
 	struct gq_client *client = &process->client;
 
@@ -114,9 +139,11 @@ void refusal_count(struct process *process, struct gq_reply *reply)
 			 (int)strcspn(reply->text, "\n"), reply->text);
 	for (size_t i = 0; i < client->member_count; i++)
 		client->members[i].account->refusals++;
+	case_fail(process, failure, reply->text);
 }
 
-void refusal_waive(struct process *process, const struct gq_reply *reply)
+void refusal_waive(struct process *process, const struct failure *failure,
+		   const struct gq_reply *reply)
 {
 	struct gq_client *client = &process->client;
 	struct user *user = process->user;
@@ -128,17 +155,24 @@ void refusal_waive(struct process *process, const struct gq_reply *reply)
 			 user->would_refuse ?: "");
 	for (size_t i = 0; i < client->member_count; i++)
 		client->members[i].account->would_refuse++;
+	case_waive(process, failure);
 }
 
-void refuse_by_limit(struct process *process, const struct gq_request *request, uint64_t bytes,
-		     const struct gq_verdict *verdict, struct gq_reply *reply)
+struct failure refuse_by_limit(struct process *process, const struct gq_request *request,
+			       uint64_t bytes, const struct gq_verdict *verdict,
+			       struct gq_reply *reply)
 {
 	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
 	struct gq_refusal refusal = refusal_of(process, request);
+	struct failure failure;
 
 	refusal.requested = bytes;
 	refusal_explain(&refusal, process, verdict);
 	gq_refusal_print(&refusal, &text);
+	failure = failure_of(&refusal, gq_limit_name(&verdict->limit));
+	if (verdict->limit.scope != GQ_SCOPE_CLAIM)
+		failure.verdict = *verdict;
+	return failure;
 }
 
 static void refuse_owned(struct gq_refusal refusal, const struct gq_setting *owner,
@@ -152,9 +186,15 @@ static void refuse_owned(struct gq_refusal refusal, const struct gq_setting *own
 	gq_refusal_print_owned(&refusal, buf, text);
 }
 
-void refuse_access(struct process *process, const struct gq_request *request, enum access access,
-		   struct gq_reply *reply)
+struct failure refuse_access(struct process *process, const struct gq_request *request,
+			     enum access access, struct gq_reply *reply)
 {
+	static const char *const causes[] = {
+		[ACCESS_BARRED] = "allowed_gpus",
+		[ACCESS_OWNED] = "owner",
+		[ACCESS_CLAIMED] = "claimed",
+		[ACCESS_TOO_MANY] = "user_gpu_count",
+	};
 	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
 	struct gq_refusal refusal = refusal_of(process, request);
 	const struct gpu *gpu = gpu_of(&process->client.holdings[request->device]);
@@ -174,19 +214,21 @@ void refuse_access(struct process *process, const struct gq_request *request, en
 			(struct gq_limit){ rights->gpu_count, .line = rights->gpu_count_line };
 		gq_refusal_print_gpu_count(&refusal, access_in_use(process->user, false), &text);
 	}
+	return failure_of(&refusal, causes[access]);
 }
 
-void refuse_without_policy(struct process *process, const struct gq_request *request,
-			   struct gq_reply *reply)
+struct failure refuse_without_policy(struct process *process, const struct gq_request *request,
+				     struct gq_reply *reply)
 {
 	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
 	struct gq_refusal refusal = refusal_of(process, request);
 
 	gq_refusal_print_no_policy(&refusal, config_error(), &text);
+	return failure_of(&refusal, "no_policy");
 }
 
-void refuse_managed(struct process *process, const struct gq_request *request,
-		    struct gq_reply *reply)
+struct failure refuse_managed(struct process *process, const struct gq_request *request,
+			      struct gq_reply *reply)
 {
 	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
 	struct gq_refusal refusal = refusal_of(process, request);
@@ -194,4 +236,55 @@ void refuse_managed(struct process *process, const struct gq_request *request,
 	refusal.name = process->user->name;
 	refusal.limit.line = process->user->rights.unified_line;
 	gq_refusal_print_managed(&refusal, &text);
+	return failure_of(&refusal, "unified_memory");
+}
+
+bool full_must_wait(struct peer *peer, const struct gq_request *request)
+{
+	const struct gpu *gpu = gpu_of(&peer->process->client.holdings[request->device]);
+
+	return (request->bytes ?: gpu->context_cost) <= card_verdict(gpu).room &&
+	       sampler_age_ms() >= sampler_period_ms() / 4 &&
+	       peer_awaits_sample(peer, 0, SAMPLE_WAIT_MS);
+}
+
+/* The other GPU with most room, if all that the process has here and @bytes more would fit it. */
+static int roomiest_other(const struct process *process, const struct gpu *full, uint64_t bytes,
+			  uint64_t *room)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+	int index = -1;
+
+	*room = add_ceil(gq_client_current(&process->client, &full->books), max_u64(bytes, 1));
+	for (unsigned int i = gpus_list(gpus); i--;) {
+		uint64_t there = gpus[i] == full ? 0 : room_after_move(process, full, gpus[i]);
+
+		if (there >= *room) {
+			*room = there;
+			index = gpus[i]->index;
+		}
+	}
+	return index;
+}
+
+void refuse_full(struct process *process, const struct gq_request *request, struct gq_reply *reply)
+{
+	const struct gpu *gpu = gpu_of(&process->client.holdings[request->device]);
+	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
+	struct gq_refusal refusal = refusal_of(process, request);
+	struct failure failure;
+	uint64_t room;
+	int other;
+
+	refusal.for_context |= !request->bytes;
+	refusal.requested = refusal.for_context ? gpu->context_cost : request->bytes;
+	failure = failure_of(&refusal, CAUSE_FULL);
+	failure.verdict = card_verdict(gpu);
+	refusal_explain(&refusal, process, &failure.verdict);
+	other = roomiest_other(process, gpu, refusal.requested, &room);
+	gq_refusal_print_full(&refusal, other, room, &text);
+
+	case_fail(process, &failure, reply->text);
+	if (process->user->rights.mode == GQ_MODE_WATCH)
+		*reply->text = '\0';
 }

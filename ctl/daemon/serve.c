@@ -148,19 +148,28 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	return reply_send(peer, &reply, -1);
 }
 
-/* With no words and no count, as the driver's own. */
+/* With no words and no count. */
 static int reply_plain_refusal(struct peer *peer)
 {
 	return reply_send(peer, &(struct gq_reply){ .status = GQ_REPLY_REFUSED }, -1);
 }
 
 static int reply_refusal(struct peer *peer, const struct gq_request *request,
-			 struct gq_reply *reply)
+			 struct failure failure, struct gq_reply *reply)
 {
 	if (request->manner != GQ_ASK)
 		return reply_plain_refusal(peer);
-	refusal_count(peer->process, reply);
+	refusal_count(peer->process, &failure, reply);
 	return reply_send(peer, reply, -1);
+}
+
+static int reply_full(struct peer *peer, const struct gq_request *request)
+{
+	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
+
+	if (request->manner == GQ_ASK)
+		refuse_full(peer->process, request, &reply);
+	return reply_send(peer, &reply, -1);
 }
 
 /* Books memory, or the advance for a context. Returns as gq_client_charge() does. */
@@ -189,38 +198,39 @@ static int serve_growth(struct peer *peer, const struct gq_request *request, uin
 	struct process *process = peer->process;
 	enum access access = access_check(process, request->device);
 	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
+	struct failure failure = { 0 };
 	struct gq_verdict verdict;
 	int ret;
 
 	if (bytes && config_is_unusable()) {
-		refuse_without_policy(process, request, &reply);
-		return reply_refusal(peer, request, &reply);
+		failure = refuse_without_policy(process, request, &reply);
+		return reply_refusal(peer, request, failure, &reply);
 	}
 	if (access)
-		refuse_access(process, request, access, &reply);
+		failure = refuse_access(process, request, access, &reply);
 	if (access && !process->client.lenient)
-		return reply_refusal(peer, request, &reply);
+		return reply_refusal(peer, request, failure, &reply);
 
 	ret = growth_book(process, request, bytes, &verdict);
-	/* No rule objects, but no card is that large: the same plain error as the driver's. */
+	/* No rule objects, but no card is that large. */
 	if (ret == -EOVERFLOW)
-		return reply_plain_refusal(peer);
+		return reply_full(peer, request);
 	if (ret == -EDQUOT) {
 		if (request->manner == GQ_ASK &&
 		    refusal_must_wait(peer, request->device, bytes, &verdict))
 			return PEER_PARK;
 		if (is_beyond_card(&verdict, bytes))
-			return reply_plain_refusal(peer);
-		refuse_by_limit(process, request, bytes, &verdict, &reply);
-		return reply_refusal(peer, request, &reply);
+			return reply_full(peer, request);
+		failure = refuse_by_limit(process, request, bytes, &verdict, &reply);
+		return reply_refusal(peer, request, failure, &reply);
 	}
 
 	if (access)
 		gq_client_drain(&process->client, request->device);
 	else if (ret == GQ_WAIVED && !is_beyond_card(&verdict, bytes))
-		refuse_by_limit(process, request, bytes, &verdict, &reply);
+		failure = refuse_by_limit(process, request, bytes, &verdict, &reply);
 	if (*reply.text && process->user->rights.mode == GQ_MODE_WATCH)
-		refusal_waive(process, &reply);
+		refusal_waive(process, &failure, &reply);
 	gq_account_observe(&process->user->account);
 	return reply_ok(peer, request->type == GQ_REQUEST_CONTEXT_BEGIN ? bytes : 0, -1);
 }
@@ -242,13 +252,14 @@ static int serve_managed(struct peer *peer, const struct gq_request *request)
 {
 	struct process *process = peer->process;
 	struct gq_reply reply = { .status = GQ_REPLY_REFUSED };
+	struct failure failure;
 
 	if (process->user->rights.unified != GQ_UNIFIED_DENY)
 		return reply_ok(peer, 0, -1);
-	refuse_managed(process, request, &reply);
+	failure = refuse_managed(process, request, &reply);
 	if (!process->client.lenient)
-		return reply_refusal(peer, request, &reply);
-	refusal_waive(process, &reply);
+		return reply_refusal(peer, request, failure, &reply);
+	refusal_waive(process, &failure, &reply);
 	return reply_ok(peer, 0, -1);
 }
 
@@ -277,6 +288,11 @@ static int serve_context_failed(struct peer *peer, const struct gq_request *requ
 {
 	measure_context_failed(peer->process, request->device, request->bytes);
 	return reply_ok(peer, 0, -1);
+}
+
+static int serve_full(struct peer *peer, const struct gq_request *request)
+{
+	return full_must_wait(peer, request) ? PEER_PARK : reply_full(peer, request);
 }
 
 static int serve_room(struct peer *peer, const struct gq_request *request)
@@ -319,6 +335,7 @@ static int (*const handlers[])(struct peer *peer, const struct gq_request *reque
 	[GQ_REQUEST_CONTEXT_MADE] = serve_context_change,
 	[GQ_REQUEST_CONTEXT_FAILED] = serve_context_failed,
 	[GQ_REQUEST_CONTEXT_GONE] = serve_context_change,
+	[GQ_REQUEST_FULL] = serve_full,
 };
 
 int serve(struct peer *peer, const union packet *packet, size_t len)

@@ -20,7 +20,7 @@ def test_two_jobs_share_a_quota(lab):
         f"gpuquota: refused 512 MiB on GPU 0: user {USER} holds 768 MiB of 1.0 GiB"
         " (user_mem, policy.ini:2)\n"
         f"gpuquota:   this process 0 B; pid {first.pid} (actor) 768 MiB\n"
-        "gpuquota:   free some, or see 'gpuquota status'\n"
+        "gpuquota:   free some, or see 'gpuquota why'\n"
     )
     assert second.has_room(256 * M)
     first.kill()

@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The diagnosis, and its findings about the process's own use. The shim sees no tensors, so these
+ * are guesses from the shape of that use, and are worded as likely.
+ */
+#include "ctl/cli/whyfind.h"
+
+#include <string.h>
+
+/* A climb or a jump within this much of the start may be only the program getting going. */
+#define YOUNG_MS 60000
+#define WORKING_MIN (256 * GQ_MIB)
+
+void words_init(struct words *words)
+{
+	words->text = gq_text_on(words->bufs[0], sizeof(words->bufs[0]));
+	words->advice = gq_text_on(words->bufs[1], sizeof(words->bufs[1]));
+	words->command = gq_text_on(words->bufs[2], sizeof(words->bufs[2]));
+}
+
+bool finding_add(struct diagnosis *d, const char *kind, struct words *words)
+{
+	const char *command = words->command.len ? words->command.buf : NULL;
+
+	if (command)
+		gq_text_add(&words->advice, ": %s", command);
+	json_array_append_new(d->findings,
+			      json_pack("{ss ss ss ss?}", "kind", kind, "text",
+					gq_text_clean(words->text.buf), "advice",
+					gq_text_clean(words->advice.buf), "command", command));
+	return true;
+}
+
+static const char *limit_name(const struct why_case *why)
+{
+	return why->card ? "the card" : "the limit";
+}
+
+static bool is_young(const struct why_case *why)
+{
+	return why->trace.step_ms * (int64_t)why->trace.count < YOUNG_MS;
+}
+
+static bool too_large_find(struct diagnosis *d)
+{
+	const struct why_case *why = d->why;
+	struct words words;
+
+	if (!why->limited || why->for_context || why->requested <= why->max)
+		return false;
+	words_init(&words);
+	gq_text_add(&words.text, "One request, for %s, is larger than all of %s (%s).",
+		    SIZE(why->requested), limit_name(why), SIZE(why->max));
+	gq_text_add(
+		&words.advice,
+		"Freeing memory cannot help. Check layer sizes and tensor shapes: "
+		"the likely cause is one oversized tensor, as from a wide linear layer or an unintended broadcast.");
+	return finding_add(d, "too_large", &words);
+}
+
+static void rate_print(const struct gq_growth *growth, struct gq_text *text)
+{
+	static const struct {
+		double ms;
+		const char *name;
+	} units[] = { { 3600e3, "an hour" }, { 60e3, "a minute" }, { 1e3, "a second" } };
+	size_t i = 0;
+
+	while (i + 1 < ARRAY_SIZE(units) && (double)growth->ms < units[i].ms)
+		i++;
+	gq_text_add(text, "%s %s",
+		    SIZE((uint64_t)((double)(growth->to - growth->from) * units[i].ms /
+				    (double)growth->ms)),
+		    units[i].name);
+}
+
+static bool growth_find(struct diagnosis *d)
+{
+	struct gq_growth growth;
+	struct words words;
+
+	if (!gq_trace_grows(&d->why->trace, &growth))
+		return false;
+	words_init(&words);
+	gq_text_add(&words.text, "Its memory climbed steadily, from %s to %s in %s: about ",
+		    SIZE(growth.from), SIZE(growth.to), AGE(growth.ms));
+	rate_print(&growth, &words.text);
+	gq_text_add(&words.text, ". It likely keeps something from every step.");
+	gq_text_add(&words.advice, "Sum loss.item(), not the loss tensor; detach what you store; "
+				   "delete temporaries. A smaller batch only delays the failure.");
+	if (is_young(d->why))
+		gq_text_add(&words.advice,
+			    " If it was still loading, the model is simply too big.");
+	return finding_add(d, "growth", &words);
+}
+
+static bool spike_find(struct diagnosis *d)
+{
+	const struct why_case *why = d->why;
+	uint64_t usual = gq_trace_usual(&why->trace), wanted = why->trace.level + why->requested;
+	uint64_t peak = gq_trace_settled_peak(&why->trace);
+	struct words words;
+
+	/* A jump that did no harm has to be larger to be worth a word. */
+	if (!usual || (why->cause ? wanted < usual + usual / 4 :
+				    peak < usual + max_u64(usual / 2, WORKING_MIN)))
+		return false;
+	words_init(&words);
+	gq_text_add(&words.text, "It usually held %s, then jumped: its exact peak was %s",
+		    SIZE(usual), SIZE(peak));
+	if (why->cause)
+		gq_text_add(&words.text, ", and the failed request would have made %s",
+			    SIZE(wanted));
+	gq_text_add(&words.text,
+		    ". That is likely validation with gradients on, or one unusually large batch.");
+	gq_text_add(&words.advice,
+		    "Evaluate under torch.no_grad(), and limit the size of the largest batch.");
+	if (why->cause && is_young(why))
+		gq_text_add(&words.advice,
+			    " If this was its first step, the job is simply too big.");
+	return finding_add(d, "spike", &words);
+}
+
+static void own_size_find(struct diagnosis *d)
+{
+	const struct why_case *why = d->why;
+	struct words words;
+
+	if (!d->lacking || d->need < why->max / 5 * 4)
+		return;
+	words_init(&words);
+	gq_text_add(&words.text,
+		    "The job is too big for %s: it needed at least %s of %s, and was %s short. "
+		    "This is GPU memory; more RAM will not help.",
+		    limit_name(why), SIZE(d->need), SIZE(why->max), SIZE(d->lacking));
+	gq_text_add(&words.advice,
+		    "Use a smaller batch, mixed precision or gradient checkpointing.");
+	if (!strcmp(why->cause, "job"))
+		gq_text_add(&words.advice, " Or give 'gpuquota run' a larger --mem.");
+	else if (!why->card && why->contact)
+		gq_text_add(&words.advice, " For a higher limit: %s", why->contact);
+	finding_add(d, "own_size", &words);
+}
+
+/* The GPU that failed, or else the fullest, if the process's own use nearly fills it. */
+static const struct case_gpu *fullest_gpu(const struct diagnosis *d)
+{
+	const struct why_case *why = d->why;
+	const struct case_gpu *fullest = NULL;
+
+	for (const struct case_gpu *gpu = why->gpus; gpu < why->gpus + why->gpu_count; gpu++) {
+		if (why->cause && gpu->index == why->gpu)
+			return why->per_gpu && gpu->peak + why->requested >= why->max / 4 * 3 ?
+				       gpu :
+				       NULL;
+		if (!fullest || gpu->peak > fullest->peak)
+			fullest = gpu;
+	}
+	return !why->cause && fullest && fullest->peak >= fullest->capacity / 20 * 17 ? fullest :
+											NULL;
+}
+
+static bool imbalance_find(struct diagnosis *d)
+{
+	const struct why_case *why = d->why;
+	const struct case_gpu *top = fullest_gpu(d);
+	bool several = false;
+	struct words words;
+
+	if (!top)
+		return false;
+	words_init(&words);
+	gq_text_add(
+		&words.text,
+		"GPU %d carried far more than the others, likely because outputs are gathered there. "
+		"Peaks: GPU %d %s",
+		top->index, top->index, SIZE(top->peak));
+	for (const struct case_gpu *gpu = why->gpus; gpu < why->gpus + why->gpu_count; gpu++) {
+		if (gpu == top || gpu->peak < WORKING_MIN)
+			continue;
+		if (gpu->peak + gpu->peak / 2 > top->peak)
+			return false;
+		gq_text_add(&words.text, ", GPU %d %s", gpu->index, SIZE(gpu->peak));
+		several = true;
+	}
+	gq_text_add(&words.text, ".");
+	gq_text_add(
+		&words.advice,
+		"Use DistributedDataParallel in place of DataParallel, or give GPU %d a smaller share.",
+		top->index);
+	return several && finding_add(d, "imbalance", &words);
+}
+
+static void elsewhere_find(struct diagnosis *d)
+{
+	const struct why_case *why = d->why;
+	const struct case_gpu *best = NULL;
+	uint64_t need = why->requested;
+	struct words words;
+
+	/* These rules hold on every card. */
+	if (!strcmp(why->cause, "unified_memory") || !strcmp(why->cause, "no_policy"))
+		return;
+	for (const struct case_gpu *gpu = why->gpus; gpu < why->gpus + why->gpu_count; gpu++) {
+		if (gpu->index == why->gpu)
+			need += gpu->current;
+		else if (!best || gpu->room > best->room)
+			best = gpu;
+	}
+	if (!best || !best->room || best->room < need)
+		return;
+	words_init(&words);
+	gq_text_add(&words.text, "GPU %d had %s free for you", best->index, SIZE(best->room));
+	if (need)
+		gq_text_add(&words.text, ", and this process needed at least %s", SIZE(need));
+	gq_text_add(&words.text, ".");
+	gq_text_add(&words.advice, "Run it there");
+	gq_text_add(&words.command, "gpuquota run --on %d -- COMMAND", best->index);
+	finding_add(d, "fits_elsewhere", &words);
+}
+
+/* Returns whether the process's own trouble would follow it to another card. */
+static bool own_use_diagnose(struct diagnosis *d)
+{
+	/* How a small process got to its size is not what filled the card. */
+	if (d->need < d->why->max / 2)
+		return false;
+	if (imbalance_find(d)) {
+		growth_find(d);
+		return true;
+	}
+	if (growth_find(d))
+		return true;
+	if (!spike_find(d))
+		own_size_find(d);
+	return false;
+}
+
+static void failure_diagnose(struct diagnosis *d)
+{
+	bool follows = false;
+
+	if (d->crowded)
+		crowd_diagnose(d);
+	if (d->why->limited && !too_large_find(d))
+		follows = own_use_diagnose(d);
+	if (!follows)
+		elsewhere_find(d);
+}
+
+static void health_diagnose(struct diagnosis *d)
+{
+	if (!strcmp(d->why->outcome, "running"))
+		dormancy_diagnose(d);
+	if (!growth_find(d))
+		spike_find(d);
+	imbalance_find(d);
+}
+
+json_t *case_findings(const struct why_case *why)
+{
+	struct diagnosis d = {
+		.why = why,
+		.findings = json_array(),
+		.need = why->self.bytes + why->requested,
+		.lacking = sub_floor(why->used + why->requested, why->max),
+	};
+
+	/* What a context costs is not known until one has been made. */
+	d.crowded = why->limited && d.need <= why->max &&
+		    (d.lacking || why->for_context || why->used >= why->max / 10 * 9);
+	if (why->cause)
+		failure_diagnose(&d);
+	else
+		health_diagnose(&d);
+	own_stray_find(&d);
+	return d.findings;
+}

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The machine as one process found it at one moment. Frameworks probe by failing, so a snapshot is
+ * a plain copy of figures, and becomes JSON only when somebody is to read it.
+ */
+#pragma once
+
+#include "ctl/daemon/process.h"
+
+#define CAUSE_FULL "gpu_full"
+#define SNAPSHOT_HOLDERS 12
+
+struct failure {
+	const char *cause; /* static */
+	unsigned int device;
+	uint64_t requested;
+	bool for_context;
+	struct gq_verdict verdict; /* with no account if the rule is not about a size */
+};
+
+struct holder {
+	const struct user *user;
+	uint64_t bytes;
+	int64_t idle_ms, stopped_ms; /* 0 if it is not */
+	pid_t pid;
+	bool orphan, stray, same_job;
+	char command[16];
+};
+
+struct snapshot_gpu {
+	int index;
+	uint64_t capacity;
+	uint64_t room; /* see room_after_move() */
+	uint64_t current;
+	uint64_t peak; /* of its job, if it has one; strays are left out */
+	bool stray;
+};
+
+struct snapshot {
+	struct failure failure; /* with no cause if there is none; the account may have gone */
+	int gpu;                /* the index of the failure's */
+	struct holder self;     /* its part of the limit, or with none all that it holds */
+	struct holder holders[SNAPSHOT_HOLDERS]; /* the others under the limit, largest first */
+	size_t holder_count;
+	uint64_t unlisted; /* what further holders have */
+	struct snapshot_gpu gpus[GQ_GPUS_MAX];
+	size_t gpu_count;
+};
+
+/* The card as a limit. Bookings do not count: the driver knows nothing of them. */
+struct gq_verdict card_verdict(const struct gpu *gpu);
+
+/* What @process could have on @to if it gave up what it has on @from, which may be NULL. */
+uint64_t room_after_move(const struct process *process, const struct gpu *from,
+			 const struct gpu *to);
+
+/* @failure may be NULL. With @look, what the holders are doing is read afresh from /proc. */
+void snapshot_take(struct snapshot *snapshot, struct process *process,
+		   const struct failure *failure, bool look);
+
+/* Its fields of a record. */
+json_t *snapshot_json(const struct snapshot *snapshot);
+
+static inline json_int_t json_size(uint64_t bytes)
+{
+	return (json_int_t)min_u64(bytes, INT64_MAX);
+}
