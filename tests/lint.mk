@@ -3,18 +3,23 @@
 
 LINT_VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpuquota-lint
 RUFF_VERSION := 0.14.10
+MYPY_VERSION := 1.14.1
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: lint
-lint: ## clang-format, clang-tidy, clang's warnings, ruff, shellcheck and the man pages
+lint: ## clang-format, clang-tidy, clang's warnings, ruff, mypy, shellcheck and the man pages
 	@tests/packages.sh install build check lint
 	@$(LINT_VENV)/bin/ruff --version 2>/dev/null | grep -q ' $(RUFF_VERSION)$$' || { \
 		echo "Installing ruff $(RUFF_VERSION) into $(LINT_VENV)"; \
 		/usr/bin/python3 -m venv $(LINT_VENV) && \
 		$(LINT_VENV)/bin/pip install -q ruff==$(RUFF_VERSION); }
+	@$(LINT_VENV)/bin/mypy --version 2>/dev/null | grep -q ' $(MYPY_VERSION) ' || { \
+		echo "Installing mypy $(MYPY_VERSION) into $(LINT_VENV)"; \
+		$(LINT_VENV)/bin/pip install -q mypy==$(MYPY_VERSION); }
 	@clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
 	@$(LINT_VENV)/bin/ruff check -q --no-cache .
 	@$(LINT_VENV)/bin/ruff format -q --no-cache --diff .
+	@$(LINT_VENV)/bin/mypy --strict --no-error-summary --cache-dir /dev/null etc/ipython
 	@shellcheck $$(grep -lE '^(#!.*|# shellcheck shell=ba)sh$$' $(call sources))
 	@+$(SUBMAKE) CC=clang WERROR=1 BUILD=$(BUILD)/clang all man
 	@printf '%s\n' $(call sources,'*.c') | \

@@ -46,6 +46,7 @@ need_group() {
 		need libcmocka-dev module cmocka
 		need python3-pytest imports pytest
 		need python3-pytest-xdist imports xdist
+		need python3-ipython imports IPython
 		need strace has strace
 		need zsh has zsh
 		need tmux has tmux

@@ -1,6 +1,6 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
-# Shows two jobs sharing a quota, and checks that each step goes as it is told.
+# Shows two jobs sharing a quota and a failure explained, and checks each step.
 #
 #   demo.sh BUILD_FOLDER
 #
@@ -22,6 +22,7 @@ personal() { python3 -B "$tests/gpu/personal.py" "$@"; }
 
 holder_end() {
 	kill "$holder"
+	kill -CONT "$holder" || true
 	wait "$holder" || true
 	holder=
 } 2>/dev/null
@@ -131,6 +132,22 @@ cap_one_job() {
 	printed "free of $cap MiB" 'alloc=192M: ok' 'gpuquota run --mem' CUDA_ERROR_OUT_OF_MEMORY
 }
 
+explain_a_failure() {
+	tell "A job is stopped, as by Ctrl-Z, and forgotten. Later another one runs out of memory."
+	holder_start 'build/gpu-job alloc=768M sleep=60'
+	printed 'alloc=768M: ok'
+	show 0 "kill -STOP $holder"
+	for _ in $(seq 1200); do
+		! grep -q '^State:.T' "/proc/$holder/status" || break
+		sleep 0.05
+	done
+	show 1 'build/gpu-job alloc=512M 2>/dev/null'
+
+	tell "Why? The answer comes from what was recorded at that moment."
+	show 0 'build/gpuquota why'
+	printed 'A stopped process' "gpuquota kill $holder"
+}
+
 obstacle=$(personal possible 2>&1) || {
 	echo "The demo cannot run: $obstacle" >&2
 	exit 1
@@ -148,4 +165,5 @@ export GPUQUOTA_SOCKET="$folder/socket" XDG_STATE_HOME="$folder"
 choose_gpu
 share_a_quota
 cap_one_job
+explain_a_failure
 tell "To cap a program of your own on a real GPU: $1/gpuquota run --mem 4G -- python3 train.py"

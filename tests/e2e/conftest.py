@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("lab", "routes", "runs")
+pytest.register_assert_rewrite("lab", "routes", "runs", "whys")
 
 from lab import ONE_GIB, Lab  # noqa: E402
 

@@ -53,7 +53,8 @@ def test_no_path_leads_into_a_booking(lab, path):
     if path in ("failed after", "failed when full"):
         assert neighbour.is_refused(100 * G)
         # The card is too small, which is no rule's doing.
-        assert neighbour.stderr == "" and lab.status()["users"][0]["refusals"] == 0
+        assert "is full (not your quota)" in neighbour.stderr
+        assert lab.status()["users"][0]["refusals"] == 0
     job.free(pointer)
     assert neighbour("fill", 4, 10**6, 64 * M) == [32, 4, 0]
     assert job.has_room(6 * G)

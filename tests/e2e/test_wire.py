@@ -16,6 +16,7 @@ from lab import G, M, eventually
 
 pytestmark = pytest.mark.sanitized
 HELLO, JOIN, CHARGE, ROOM, MANAGED, BEGIN, MADE, FAILED_CONTEXT, GONE = range(1, 10)
+FULL = 11
 QUIETLY, TELL = 1, 2
 OK, REFUSED, FAILED = 0, 1, 2
 CLOSED = 1 << 63
@@ -89,6 +90,21 @@ def test_version_1_of_manners_and_contexts(lab):
     lab.kill_daemon()  # this process is in its books, and will not die
 
 
+def test_version_1_of_a_full_card(lab):
+    lab.sim.set(nvml="absent")
+    lab.start_daemon()
+    with lab.connect() as link:
+        os.close(hello(link))
+        assert ask(link, join(lab, 100 * M))[0] == OK
+        for size, words in [(9 * G, "9.0 GiB"), (0, "a new context")]:
+            status, _, text = ask(link, request(FULL, 0, size))
+            assert status == REFUSED and f"is full (not your quota): asked for {words}," in text
+        (failure,) = lab.status()["failures"]
+        assert (failure["cause"], failure["gpu"], failure["count"]) == ("gpu_full", 1, 2)
+        assert lab.current() == 100 * M
+    lab.kill_daemon()  # this process is in its books, and will not die
+
+
 def test_version_1_of_the_roster(lab):
     holder = lab.spawn("sleep", "600")
     with open(f"/proc/{holder.pid}/stat") as stat, open("/proc/sys/kernel/random/boot_id") as boot:
@@ -132,7 +148,7 @@ def test_nonsense_costs_only_the_senders_connection(lab):
     actor = lab.actor()
     actor.alloc(600 * M)
     chance = random.Random(5)
-    packets = [request(kind, device, 1) for kind in range(12) for device in (0, 99, 2**32 - 1)]
+    packets = [request(kind, device, 1) for kind in range(13) for device in (0, 99, 2**32 - 1)]
     packets += [b"", b"{", b"{}", b'{"verb": 1}', b'{"verb": "job_start"}', b"{" * 20000]
     packets += [b'{"verb": "job_start", "keeper": 1, "mem": 0}', b'{"verb": "job_show", "id": 1}']
     packets += [bytes(chance.choices(range(256), k=chance.randrange(200))) for _ in range(200)]
