@@ -126,7 +126,8 @@ static void own_size_find(struct diagnosis *d)
 	const struct why_case *why = d->why;
 	struct words words;
 
-	if (!d->lacking || d->need < why->max / 5 * 4)
+	if (!d->lacking ||
+	    (d->need <= why->max && sub_floor(why->used, why->self.bytes) > why->max / 5))
 		return;
 	words_init(&words);
 	gq_text_add(&words.text,

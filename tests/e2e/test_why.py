@@ -15,7 +15,8 @@ BIGGEST = 2  # no other card has room for what fills this one
 
 
 @pytest.fixture
-def lab(lab):
+def lab(lab, build):
+    """It names `build`, or pytest would not see that it is used."""
     lab.write_policy("")
     return lab
 
@@ -159,8 +160,7 @@ def test_a_barred_card(lab):
 
 def crowd_out(lab, holder):
     actor = lab.actor(BIGGEST)
-    actor.alloc(2 * G)
-    fail(actor, 17 * G)
+    fail(actor, 20 * G)
     (finding,) = why(lab)["findings"]
     assert finding["advice"].endswith(f": gpuquota kill {holder}")
     assert f" gpuquota kill {holder}\n" in page(lab)

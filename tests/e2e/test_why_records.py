@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: MIT
 """Which failures are recorded, for how long, and which one `why` picks."""
 
+import contextlib
 import os
 import signal
+import sqlite3
 import sys
 import time
 from pathlib import Path
@@ -33,7 +35,8 @@ cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(word), 0), cuda.cuCtx
 
 
 @pytest.fixture
-def lab(lab):
+def lab(lab, build):
+    """It names `build`, or pytest would not see that it is used."""
     lab.write_policy("")
     return lab
 
@@ -54,7 +57,7 @@ def test_every_route_is_recorded_once(lab, route, cause):
 def test_our_own_undoing_is_no_full_card(lab):
     lab.write_policy("[default]\nuser_mem = 1G\n")
     program = start(lab, pitch_alignment=4096, pool_step=2 * G)
-    assert program.refuses("cuMemAllocPitch_v2", "&", "&", 512, M, 4)
+    assert program("cuMemAllocPitch_v2", "&", "&", 512, M, 4)[0] == OUT_OF_MEMORY
     assert program.refuses("cuMemAllocAsync", "&", M, 0)
     assert [row["cause"] for row in lab.status()["failures"]] == ["user_mem"]
 
@@ -110,13 +113,21 @@ def test_a_fatal_failure_goes_before_a_later_one_that_was_survived(lab):
     assert page(lab, "--list").count("too_large") == 2
 
 
+def is_stored(lab):
+    uri = f"file:{os.path.realpath(f'{lab.socket}.history')}?mode=ro"
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(
+        sqlite3.connect(uri, uri=True)
+    ) as db:
+        return db.execute("SELECT 1 FROM cases").fetchone()
+
+
 @pytest.mark.parametrize("sig", [signal.SIGTERM, signal.SIGKILL])
 def test_the_answer_outlasts_the_daemon_and_the_process(lab, sig):
     actor = lab.actor()
     actor.alloc(15 * G)
     assert actor.is_refused(2 * G)
     before = why(lab)
-    eventually(lambda: why(lab, env={"GPUQUOTA_SOCKET": lab.dir / "none"}) == before)
+    eventually(lambda: is_stored(lab))
     lab.kill_daemon(sig)
     assert why(lab) == before and not lab.daemon_pid()
     lab.start_daemon()
