@@ -102,6 +102,6 @@ def test_calls_that_the_driver_fails_change_nothing(lab):
     assert actor("cuMemFree_v2", array) == [INVALID_VALUE]
     lab.sim.set(fail_frees=1)
     assert actor("cuArrayDestroy", array) == [FAULT]
-    assert actor.stderr == ""
+    assert "(not your quota)" in actor.stderr and "refused" not in actor.stderr
     assert actor.refuses("cuArray3DCreate_v2", "&", shape(2**32, 2**32, 2**32))
     assert charged(lab) == 600

@@ -200,7 +200,7 @@ def test_calls_that_the_driver_fails_change_nothing(lab):
     actor.ok("cuGraphExecDestroy", graph)
     for name in (*STARTS, "cuGraphExecDestroy"):
         assert actor(name, graph, 0) == [INVALID_VALUE]
-    assert actor.stderr == ""
+    assert "(not your quota)" in actor.stderr and "refused" not in actor.stderr
     assert charged(lab) == 0
 
 

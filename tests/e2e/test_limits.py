@@ -108,7 +108,7 @@ def test_calls_that_the_driver_fails_change_nothing(lab):
     assert lab.current() == G
     actor.free(pointer)
     assert actor("cuMemFree_v2", pointer) == [1]
-    assert actor.stderr == ""
+    assert "(not your quota)" in actor.stderr and "refused" not in actor.stderr
     assert actor.has_room(G)
 
 

@@ -302,7 +302,7 @@ def test_calls_that_the_driver_fails_change_nothing(lab):
     assert actor("cuMemAllocFromPoolAsync", "&", 2 * G, 0, 0) == [INVALID_VALUE, 0]
     assert actor("cuMemPoolCreate", "&", 0)[0] == INVALID_VALUE
     assert actor("cuMemPoolDestroy", actor.ok("cuDeviceGetMemPool", "&", 0)) == [INVALID_VALUE]
-    assert actor.stderr == ""
+    assert "(not your quota)" in actor.stderr and "refused" not in actor.stderr
     for size in (2**64 - 1, 2**64 - M, 2**63):
         assert actor.refuses("cuMemAllocAsync", "&", size, 0)
     assert charged(lab) == 0

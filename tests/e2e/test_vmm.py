@@ -113,5 +113,5 @@ def test_calls_that_the_driver_fails_change_nothing(lab):
     assert actor("cuMemUnmap", address, 600 * M) == [FAULT]
     assert charged(lab) == 600
     actor.ok("cuMemUnmap", address, 600 * M)
-    assert actor.stderr == ""
+    assert "(not your quota)" in actor.stderr and "refused" not in actor.stderr
     assert actor.has_room(G)

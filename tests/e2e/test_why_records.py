@@ -114,11 +114,11 @@ def test_a_fatal_failure_goes_before_a_later_one_that_was_survived(lab):
 
 
 def is_stored(lab):
-    uri = f"file:{os.path.realpath(f'{lab.socket}.history')}?mode=ro"
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(
-        sqlite3.connect(uri, uri=True)
-    ) as db:
-        return db.execute("SELECT 1 FROM cases").fetchone()
+    for path in lab.dir.glob("state/gpuquota/history*.db"):
+        history = sqlite3.connect(f"file:{path}?mode=ro", uri=True)
+        with contextlib.closing(history), contextlib.suppress(sqlite3.Error):
+            return history.execute("SELECT 1 FROM cases").fetchone()
+    return None
 
 
 @pytest.mark.parametrize("sig", [signal.SIGTERM, signal.SIGKILL])
