@@ -14,8 +14,8 @@
 
 static struct recent {
 	time_t at;
-	pid_t pid;
 	const struct user *user;
+	pid_t pid;
 	int gpu;
 	uint64_t requested, count;
 	const char *cause;

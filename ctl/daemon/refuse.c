@@ -272,6 +272,7 @@ void refuse_full(struct process *process, const struct gq_request *request, stru
 	const struct gpu *gpu = gpu_of(&process->client.holdings[request->device]);
 	struct gq_text text = gq_text_on(reply->text, sizeof(reply->text));
 	struct gq_refusal refusal = refusal_of(process, request);
+	struct gq_verdict card = card_verdict(gpu);
 	struct failure failure;
 	uint64_t room;
 	int other;
@@ -279,8 +280,8 @@ void refuse_full(struct process *process, const struct gq_request *request, stru
 	refusal.for_context |= !request->bytes;
 	refusal.requested = refusal.for_context ? gpu->context_cost : request->bytes;
 	failure = failure_of(&refusal, CAUSE_FULL);
-	failure.verdict = card_verdict(gpu);
-	refusal_explain(&refusal, process, &failure.verdict);
+	failure.verdict = card;
+	refusal_explain(&refusal, process, &card);
 	other = roomiest_other(process, gpu, refusal.requested, &room);
 	gq_refusal_print_full(&refusal, other, room, &text);
 
