@@ -48,7 +48,8 @@ struct gq_page_device {
 
 	_Atomic uint64_t barred;    /* daemon: the line that keeps the user off it, or 0 */
 	_Atomic uint64_t contested; /* daemon: its room depends on more than its limits */
-	uint64_t reserved[3];
+	_Atomic uint64_t summit; /* owner: the most allocated here since the daemon cleared this */
+	uint64_t reserved[2];
 };
 
 enum gq_page_flags {

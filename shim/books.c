@@ -103,6 +103,8 @@ static void peaks_update(unsigned int device)
 
 	if (level > gq_peek(shared->peak))
 		gq_poke(shared->peak, level);
+	if (books.on[device].held > gq_peek(shared->summit))
+		gq_poke(shared->summit, books.on[device].held);
 	/* If the daemon clears the crest just now, it reads @held afterwards and loses nothing. */
 	if (books.held_total > gq_peek(books.page->crest))
 		gq_poke(books.page->crest, books.held_total);

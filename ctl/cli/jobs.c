@@ -2,37 +2,14 @@
 /* gpuquota jobs. */
 #include <stdlib.h>
 
-#include "ctl/cli/table.h"
-
-static void show_title(struct gq_text *cell, const json_t *row, const char *key)
-{
-	show_text(cell, row, field_text(row, key) ? key : "command");
-}
-
-static void show_placed(struct gq_text *cell, const json_t *row, const char *key)
-{
-	gq_gpu_mask_print(field_mask(row, key), true, cell);
-}
-
-static void show_wish(struct gq_text *cell, const json_t *row, const char *key)
-{
-	json_int_t count = field_number(row, "gpu_count");
-
-	if (!json_is_integer(json_object_get(row, key))) {
-		gq_text_add(cell, "-");
-		return;
-	}
-	if (count > 1)
-		gq_text_add(cell, "%" JSON_INTEGER_FORMAT " x ", count);
-	show_size(cell, row, key);
-}
+#include "ctl/cli/cells.h"
 
 static const struct column columns[] = {
 	{ "JOB", "id", show_text, RIGHT },
 	{ "USER", "user", show_text, SHRINK },
 	{ "PID", "pid", show_number, RIGHT | SPARE },
 	{ "STATE", "state", show_text, 0 },
-	{ "GPUS", "gpus", show_placed, 0 },
+	{ "GPUS", "gpus", show_gpus, 0 },
 	{ "MEMORY", "mem_per_gpu", show_wish, RIGHT },
 	{ "CURRENT", "current", show_size, RIGHT | SPARE },
 	{ "NAME", "name", show_title, SHRINK },

@@ -8,124 +8,10 @@
 #include <string.h>
 
 #include "core/size.h"
-#include "ctl/cli/table.h"
+#include "ctl/cli/cells.h"
 
-#define BAR_CELLS 10
 #define SHORT_LIST 10 /* such a list is never cut, */
 #define ROWS_MIN 3    /* and no other to less than this */
-
-static uint64_t cells_of(uint64_t part, uint64_t whole)
-{
-	uint64_t cells = whole ? (min_u64(part, whole) * BAR_CELLS + whole / 2) / whole : 0;
-
-	/* Anything shows, and only all fills it. */
-	return min_u64(max_u64(cells, !!part), BAR_CELLS - (part < whole));
-}
-
-static void bar_add(struct gq_text *cell, uint64_t used, uint64_t booked, uint64_t whole)
-{
-	static const char *const marks[2][3] = { { "#", "+", "." }, { "█", "▒", "░" } };
-
-	for (uint64_t i = 0; i < BAR_CELLS; i++)
-		gq_text_add(cell, "%s",
-			    marks[table_has_unicode()][(i >= cells_of(used, whole)) +
-						       (i >= cells_of(used + booked, whole))]);
-}
-
-static void show_memory(struct gq_text *cell, const json_t *row, const char *key)
-{
-	bar_add(cell, field_number(row, key), field_number(row, "booked"),
-		field_number(row, "capacity"));
-}
-
-/* So that a column of nothing is left out. */
-static void show_any(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (field_number(row, key))
-		show_size(cell, row, key);
-}
-
-static void show_busy(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (!json_is_integer(json_object_get(row, key)))
-		return;
-	bar_add(cell, field_number(row, key), 0, 100);
-	gq_text_add(cell, " %3" JSON_INTEGER_FORMAT "%%", field_number(row, key));
-}
-
-static void show_model(struct gq_text *cell, const json_t *row, const char *key)
-{
-	const char *name = field_text(row, key) ?: "";
-
-	gq_text_add(cell, "%s", name + (strncmp(name, "NVIDIA ", 7) ? 0 : 7));
-}
-
-static void limit_add(struct gq_text *text, const json_t *limit)
-{
-	double percent = json_number_value(json_object_get(limit, "percent"));
-
-	if (percent > 0)
-		gq_text_add(text, "%g%%", percent);
-	else
-		show_size(text, limit, "max");
-}
-
-/* The summed limit, or else the first of the others, which "show" has in full. */
-static void show_limit(struct gq_text *cell, const json_t *row, const char *key)
-{
-	const json_t *other = json_array_get(json_object_get(row, "limits"), 0);
-
-	if (!json_is_null(json_object_get(row, key)) || !other) {
-		show_size(cell, row, key);
-		return;
-	}
-	limit_add(cell, other);
-	gq_text_add(cell, strncmp(field_text(other, "key") ?: "", "process", 7) ? "/GPU" : "/proc");
-}
-
-static void show_use(struct gq_text *cell, const json_t *row, const char *key)
-{
-	uint64_t max = field_number(row, "max");
-
-	if (max)
-		gq_text_add(cell, "%.0f%%",
-			    100.0 * (double)(field_number(row, key) + field_number(row, "booked")) /
-				    (double)max);
-}
-
-static void show_gpus(struct gq_text *cell, const json_t *row, const char *key)
-{
-	gq_gpu_mask_print(field_mask(row, key), true, cell);
-}
-
-static void word_add(struct gq_text *cell, const char *word)
-{
-	gq_text_add(cell, "%s%s", cell->len ? "," : "", word);
-}
-
-static void show_refusals(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (field_number(row, key) || !field_number(row, "would_refuse"))
-		show_number(cell, row, key);
-	if (field_number(row, "would_refuse"))
-		gq_text_add(cell, "%s(%" JSON_INTEGER_FORMAT ")", cell->len ? " " : "",
-			    field_number(row, "would_refuse"));
-}
-
-static void show_state(struct gq_text *cell, const json_t *row, const char *key)
-{
-	json_t *word;
-	size_t i;
-
-	if (json_is_false(json_object_get(row, "tracked")))
-		word_add(cell, "untracked");
-	if (strcmp(field_text(row, "mode") ?: "enforce", "enforce") != 0)
-		word_add(cell, field_text(row, "mode"));
-	if (field_text(row, "grant_until"))
-		word_add(cell, "grant");
-	json_array_foreach(json_object_get(row, key), i, word)
-		word_add(cell, json_string_value(word) ?: "?");
-}
 
 static const struct table {
 	const char *key;
@@ -223,7 +109,7 @@ static void clauses_print(const json_t *user, size_t column)
 			continue;
 		text = gq_text_on(buf, sizeof(buf));
 		gq_text_add(&text, "%s ", field_text(limit, "key") ?: "?");
-		limit_add(&text, limit);
+		limit_text_add(&text, limit);
 		clause_print(buf, &column);
 	}
 	if (field_text(user, "grant_until")) {

@@ -14,6 +14,7 @@
 #define CELL_SIZE 256
 #define GAP "  "
 #define SHRUNK_MIN 9
+#define ESCAPE_WIDTH 4
 
 /* A width of 0 leaves a column out. */
 struct layout {
@@ -67,7 +68,7 @@ static size_t character_take(const char **text)
 	int len = mbtowc(&character, *text, MB_CUR_MAX), width = len > 0 ? wcwidth(character) : -1;
 
 	*text += width < 0 ? 1 : len;
-	return width < 0 ? 4 : width;
+	return width < 0 ? ESCAPE_WIDTH : width;
 }
 
 static size_t text_width(const char *text)
@@ -177,4 +178,64 @@ int table_print(const struct column *columns, const json_t *rows)
 	ret = ret ?: scols_print_table(out);
 	scols_unref_table(out);
 	return ret;
+}
+
+size_t table_text_add(struct gq_text *out, const char *text, size_t room)
+{
+	size_t used = 0;
+
+	while (*text) {
+		const char *character = text;
+		size_t width = character_take(&text);
+
+		if (used + width > room)
+			break;
+		used += width;
+		if (width == ESCAPE_WIDTH)
+			gq_text_add(out, "\\x%02x", (unsigned char)*character);
+		else
+			gq_text_add(out, "%.*s", (int)(text - character), character);
+	}
+	return used;
+}
+
+/* Of the titles, if @row is NULL. */
+static json_t *line_format(const struct layout *layout, const json_t *row)
+{
+	char buf[COLUMNS_MAX * CELL_SIZE];
+	struct gq_text line = gq_text_on(buf, sizeof(buf));
+
+	for (size_t i = 0; i < layout->count; i++) {
+		const struct column *column = &layout->columns[i];
+		char cell[CELL_SIZE];
+		int slack;
+
+		if (!layout->widths[i])
+			continue;
+		if (row)
+			cell_fill(cell, column, row, layout->widths[i]);
+		else
+			gq_format(cell, sizeof(cell), "%s", column->title);
+		slack = (int)sub_floor(layout->widths[i], text_width(cell));
+		gq_text_add(&line, "%s%*s", line.len ? GAP : "", column->flags & RIGHT ? slack : 0,
+			    "");
+		table_text_add(&line, cell, SIZE_MAX);
+		gq_text_add(&line, "%*s", column->flags & RIGHT ? 0 : slack, "");
+	}
+	return json_string_nocheck(buf);
+}
+
+json_t *table_lines(const struct column *columns, const json_t *rows, size_t room)
+{
+	struct layout layout = { .columns = columns };
+	json_t *list = json_array(), *row;
+	size_t i;
+
+	layout_measure(&layout, rows);
+	while (layout_tighten(&layout, room))
+		continue;
+	json_array_append_new(list, line_format(&layout, NULL));
+	json_array_foreach(rows, i, row)
+		json_array_append_new(list, line_format(&layout, row));
+	return list;
 }

@@ -7,6 +7,7 @@
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/notify.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/sampler.h"
 
 #define LOOK_MS 1000
 
@@ -35,15 +36,22 @@ static uint64_t allocations_count(const struct gq_client *client)
 static bool launcher_is_dead(const struct process *process, const struct gq_task *stat)
 {
 	const struct job *job = process->job;
-	struct gq_task keeper;
+	struct gq_task keeper, parent;
 
 	if (stat->parent != process->conduct.launcher)
 		return true;
 	if (job)
 		return !job->kept || gq_task_stat(job->keeper.pid, &keeper) ||
 		       keeper.parent != job->runner;
-	/* It was adopted before we met it, unless it is a service, which leads its own session. */
-	return stat->parent == 1 && stat->session != process->life.pid;
+	/*
+	 * It may have been adopted before we met it, and not only by pid 1: a login's service
+	 * manager adopts too. A true parent is in the same session, unless this is a service and
+	 * leads its own.
+	 */
+	if (stat->session == process->life.pid)
+		return false;
+	return gq_task_stat(stat->parent, &parent) ? stat->parent == 1 :
+						     parent.session != stat->session;
 }
 
 void conduct_look(struct process *process)
@@ -53,8 +61,9 @@ void conduct_look(struct process *process)
 	struct conduct *conduct = &process->conduct;
 	int64_t now = gq_now_ms(), passed = now - conduct->looked_at;
 	struct gq_task stat;
+	bool working;
 
-	if (gq_task_stat(process->life.pid, &stat))
+	if (gq_task_stat(process->life.pid, &stat) || stat.start != process->life.start)
 		return;
 	memcpy(conduct->command, stat.command, sizeof(conduct->command));
 	conduct->stopped_at = gq_task_is_stopped(&stat) ? conduct->stopped_at ?: now : 0;
@@ -62,12 +71,14 @@ void conduct_look(struct process *process)
 	conduct->forsaken = launcher_is_dead(process, &stat);
 
 	ticks = max_u64(passed * sysconf(_SC_CLK_TCK) * IDLE_CPU_PERCENT / 100000, 1);
-	conduct->working = !conduct->looked_at || allocations != conduct->allocations ||
-			   held != conduct->held || stat.cpu - conduct->cpu > ticks;
-	if (conduct->working)
+	working = !conduct->looked_at || allocations != conduct->allocations ||
+		  held != conduct->held || stat.cpu - conduct->cpu > ticks;
+	if (working)
+		conduct->worked_at = now;
+	if (working || (conduct->card_busy && !conduct->stopped_at))
 		conduct->active_at = now;
 	/* Or frequent looks would each see too little to count. */
-	if (!conduct->working && passed < look_period_ms())
+	if (!working && passed < look_period_ms())
 		return;
 	conduct->looked_at = now;
 	conduct->cpu = stat.cpu;
@@ -88,6 +99,8 @@ static gq_gpu_mask gpus_of(const struct process *process)
 /* A long kernel needs no processor. If a card is busy and nobody on it seems to be, all may be. */
 static gq_gpu_mask gpus_busy_for_nobody(void)
 {
+	/* Not just the last look: that may span a moment, and the card's figure is a sample old. */
+	int64_t lately = gq_now_ms() - sampler_period_ms() - 2 * (int64_t)LOOK_MS;
 	struct gpu *gpus[GQ_GPUS_MAX];
 	const struct process *process;
 	gq_gpu_mask mask = 0;
@@ -96,7 +109,7 @@ static gq_gpu_mask gpus_busy_for_nobody(void)
 		if (gpus[i]->utilization && gpus[i]->utilization != SAMPLE_NO_FIGURE)
 			mask |= gq_gpu_bit(gpus[i]->index);
 	list_for_each(process, &processes, node)
-		if (process->conduct.working)
+		if (process->conduct.worked_at > lately)
 			mask &= ~gpus_of(process);
 	return mask;
 }
@@ -118,7 +131,8 @@ void conducts_tick(void)
 		struct conduct *conduct = &process->conduct;
 		bool idle;
 
-		if (!conduct->stopped_at && gpus_of(process) & busy)
+		conduct->card_busy = !!(gpus_of(process) & busy);
+		if (conduct->card_busy && !conduct->stopped_at)
 			conduct->active_at = ticked_at;
 		idle = conduct_idle_ms(process) && conduct->held;
 		if (idle && !conduct->told_idle)
@@ -131,6 +145,10 @@ int64_t conduct_idle_ms(const struct process *process)
 {
 	int64_t ms = process->conduct.looked_at ? gq_now_ms() - process->conduct.active_at : 0;
 
+	/* A desktop that nobody looks at is not a forgotten job, and nor is an MPS server. */
+	if (gq_is_display_server(process->conduct.command) ||
+	    gq_is_mps_server(process->conduct.command))
+		return 0;
 	return ms >= gq_policy_idle_ms(config_policy()) ? ms : 0;
 }
 

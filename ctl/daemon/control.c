@@ -15,6 +15,7 @@
 #include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/graphs.h"
 #include "ctl/daemon/history.h"
 #include "ctl/daemon/jobcalls.h"
 #include "ctl/daemon/metrics.h"
@@ -113,15 +114,11 @@ static const struct verb {
 	const char *name;
 	json_t *(*handle)(struct call *call);
 } verbs[] = {
-	{ "status", verb_status },
-	{ "gpus", verb_gpus },
-	{ "reload", verb_reload },
-	{ "changed", verb_changed },
-	{ "job_start", verb_job_start },
-	{ "job_watch", verb_job_watch },
-	{ "job_show", verb_job_show },
-	{ "jobs", verb_jobs },
-	{ "why", verb_why },
+	{ "status", verb_status },       { "top", verb_top },
+	{ "gpus", verb_gpus },           { "reload", verb_reload },
+	{ "changed", verb_changed },     { "job_start", verb_job_start },
+	{ "job_watch", verb_job_watch }, { "job_show", verb_job_show },
+	{ "jobs", verb_jobs },           { "why", verb_why },
 	{ "metrics", verb_metrics },
 };
 

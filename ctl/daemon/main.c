@@ -12,6 +12,7 @@
 #include "ctl/daemon/control.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/detach.h"
+#include "ctl/daemon/graphs.h"
 #include "ctl/daemon/history.h"
 #include "ctl/daemon/listener.h"
 #include "ctl/daemon/metrics.h"
@@ -126,6 +127,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	lives_tick();
 	processes_tick();
 	jobs_tick();
+	graphs_update();
 	conducts_tick();
 	cases_tick();
 	endings_tick();

@@ -13,6 +13,7 @@
 #include "ctl/daemon/claims.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/graphs.h"
 #include "ctl/daemon/peer.h"
 #include "ctl/daemon/queue.h"
 #include "ctl/daemon/sampler.h"
@@ -260,6 +261,8 @@ void process_end(struct process *process)
 		peer_close(process->peer);
 	if (process->user)
 		case_close(process);
+	if (process->client.page)
+		graphs_update();
 	holdings_replace(process, &none, 0, NULL);
 	gq_client_release(&process->client);
 	job_put(process->job);
