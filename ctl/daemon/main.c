@@ -23,6 +23,7 @@
 #include "ctl/daemon/queue.h"
 #include "ctl/daemon/restore.h"
 #include "ctl/daemon/sampler.h"
+#include "ctl/daemon/untracked.h"
 #include "ctl/daemon/watch.h"
 #include "ctl/daemon/work.h"
 
@@ -130,6 +131,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	graphs_update();
 	conducts_tick();
 	cases_tick();
+	untracked_tick();
 	endings_tick();
 	history_tick();
 	metrics_tick();
