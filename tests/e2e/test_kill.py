@@ -1,0 +1,183 @@
+# SPDX-License-Identifier: MIT
+"""gpuquota kill."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+from lab import ALICE, BOB, PATIENCE, USER, M, eventually, state_of, stop, wait_gone
+from runs import hold, jobs, queue, row_of, submit, worker
+
+pytestmark = pytest.mark.sanitized
+
+IMPATIENT = "[global]\nidle_after = 100ms\n"
+
+
+def holder(lab, size=100 * M, **options):
+    actor = lab.actor(**options)
+    actor.alloc(size)
+    return actor
+
+
+def listed(lab, *args, **options):
+    reply = json.loads(lab.tool("kill", "--dry-run", "--json", *args, **options).stdout)
+    return {target["pid"] for target in reply["targets"]}
+
+
+def ask(lab, *args):
+    """Starts kill on a terminal, and returns a function that answers its question."""
+    terminal, other = pty.openpty()
+    pipes = {"stdin": other, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = lab.spawn(lab.gpuquota, "kill", *args, bufsize=0, **pipes)
+    assert b"[y/N]" in process.stderr.read(100)
+
+    def answer(text):
+        os.write(terminal, text)
+        output = b"".join(process.communicate(timeout=PATIENCE)).decode()
+        os.close(terminal)
+        os.close(other)
+        return process.returncode, output
+
+    return answer
+
+
+def test_ends_a_stopped_process_and_reports_the_memory(lab):
+    actor, other = holder(lab), holder(lab)
+    actor.ok("use", 1)
+    actor.alloc(50 * M)
+    stop(actor.pid)
+    lines = lab.tool("kill", "--yes", actor.pid, actor.pid).stdout.splitlines()
+    assert lines[1].split() == [str(actor.pid), USER, "0,1", "150", "MiB", "actor", "stopped"]
+    assert lines[2:] == [f"ended pid {actor.pid} (actor) of {USER}", "freed 150 MiB"]
+    assert actor.process.wait(PATIENCE) == -signal.SIGTERM
+    other.alloc(M)
+
+
+def test_kill_follows_term(lab):
+    actor = holder(lab, preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN))
+    assert json.loads(lab.tool("kill", "-yJ", actor.pid).stdout) == {
+        "version": 1, "freed": 100 * M,
+        "targets": [{"kind": "process", "pid": actor.pid, "job": None, "user": USER, "gpus": [0],
+                     "command": "actor", "current": 100 * M, "flags": [], "outcome": "killed"}],
+    }  # fmt: skip
+    assert actor.process.wait(PATIENCE) == -signal.SIGKILL
+
+
+def test_ends_nothing_without_consent(lab):
+    actor = holder(lab)
+    assert "add --yes" in lab.tool("kill", actor.pid, stdin="y\n", expect=1).stderr
+    assert str(actor.pid) in lab.tool("kill", "--dry-run", "--yes", actor.pid).stdout
+    for text in (b"\n", b"n\n", b"yesterday\n", b"\x04"):
+        assert ask(lab, actor.pid)(text)[0] == 1
+    actor.alloc(M)
+    assert ask(lab, actor.pid)(b"y\n")[0] == 0
+    assert actor.process.wait(PATIENCE) == -signal.SIGTERM
+
+
+def test_only_what_the_daemon_lists(lab):
+    actor, bystander = holder(lab), lab.spawn("sleep", "600")
+    stderr = lab.tool("kill", "-y", actor.pid, bystander.pid, expect=1).stderr
+    assert f"pid {bystander.pid} is neither on a GPU nor a job" in stderr
+    assert "there is no job 99" in lab.tool("kill", "-y", "--job", 99, expect=1).stderr
+    assert lab.tool("kill", "--orphans").stdout == "nothing to end\n"
+    assert bystander.poll() is None
+    actor.alloc(M)
+
+
+def test_wrong_usage(lab):
+    for args in ("", "0", "12x", "99999999999", "--idle --orphans", "--idle 5", "--job"):
+        lab.tool("kill", "-n", *args.split(), expect=2)
+    lab.tool("kill", "-n", "--idle", "--user", USER, "--all-users", expect=2)
+    assert "unknown user" in lab.tool("kill", "--idle", "-u", "no such", expect=1).stderr
+
+
+def test_a_job_ends_whole_and_its_run_reports(lab):
+    script = "setsid sleep 600 & echo $! $$; wait"
+    run, other = lab.drive(lab.gpuquota, "run", "sh", "-c", script), hold(lab)
+    pids = run.receive()
+    lab.strays += pids
+    job = row_of(lab, run)["id"]
+    for pid in (*pids, run.pid):
+        stop(pid)
+    assert f"ended job {job} " in lab.tool("kill", "-y", "--job", job).stdout
+    assert run.process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert "ended by signal 15" in run.stderr
+    for pid in pids:
+        wait_gone(pid)
+    assert other.finish() == 0
+
+
+def test_the_pid_of_a_run_stands_for_its_job(lab):
+    run = worker(lab)
+    run.alloc(100 * M)
+    member = lab.status()["processes"][0]["pid"]
+    assert lab.tool("kill", "-y", run.pid, member).stdout.endswith("freed 100 MiB\n")
+    assert run.process.wait(PATIENCE) == 128 + signal.SIGTERM
+
+
+def test_what_a_job_forks_as_it_ends(lab):
+    run = submit(lab, script="trap 'sleep 600 & echo $!; exit' TERM; echo 0; read line")
+    run.receive()
+    assert "with SIGKILL" in lab.tool("kill", "-y", run.pid).stdout
+    assert state_of(run.receive()[0]) in (None, "Z")
+
+
+def test_waiting(lab):
+    lab.write_policy("")
+    running = hold(lab, "--on", 1, "--mem", "7G")
+    first, second = (queue(lab, "--on", 1, "--mem", "7G") for _ in range(2))
+    answer = ask(lab, "--waiting")
+    running.finish()
+    first.receive()
+    status, output = answer(b"y\n")
+    assert status == 0
+    assert "no longer waiting" in output
+    assert second.process.wait(PATIENCE) != 0
+    eventually(lambda: [job["pid"] for job in jobs(lab)] == [first.pid])
+    assert first.finish() == 0
+
+
+def test_idle_spares_servers_and_those_that_hold_nothing(lab):
+    lab.write_policy(IMPATIENT)
+    display, empty = holder(lab), lab.actor()
+    display.ok("name", *b"Xorg")
+    empty.free(empty.alloc(M))
+    actor = holder(lab)
+    eventually(lambda: actor.pid in listed(lab, "--idle"))
+    assert listed(lab, "--idle") == {actor.pid}
+    assert not listed(lab, "--orphans")
+    eventually(lambda: "ended" in lab.tool("kill", "--idle", "--yes").stdout)
+    assert actor.process.wait(PATIENCE) == -signal.SIGTERM
+    display.alloc(M)
+
+
+def test_orphans(lab):
+    lab.write_policy(IMPATIENT)
+    actor, run = holder(lab), worker(lab)
+    run.alloc(M)
+    run.kill()
+    (orphan,) = eventually(lambda: listed(lab, "--orphans"))
+    eventually(lambda: "freed 1" in lab.tool("kill", "--orphans", "--yes").stdout)
+    wait_gone(orphan)
+    actor.alloc(M)
+
+
+def test_other_users(server):
+    server.write_policy(IMPATIENT)
+    server.start_daemon()
+    alice, bob = holder(server, uid=ALICE), holder(server, uid=BOB)
+    eventually(lambda: listed(server, "--idle", "--all-users") == {alice.pid, bob.pid})
+    eventually(lambda: listed(server, "--idle", uid=ALICE) == {alice.pid})
+    eventually(lambda: listed(server, "--idle", "--user", BOB) == {bob.pid})
+    assert not listed(server, "--idle")
+    assert "add --user bob" in server.tool("kill", "-y", bob.pid, expect=1).stderr
+
+    denied = server.tool("kill", "-y", "--user", "bob", bob.pid, uid=ALICE, expect=1)
+    assert "only its owner or root may" in denied.stderr
+    assert "freed" not in denied.stdout
+    bob.alloc(M)
+    server.tool("kill", "-y", "--user", "bob", bob.pid)
+    assert bob.process.wait(PATIENCE) == -signal.SIGTERM
