@@ -78,6 +78,9 @@ extern const struct sort_order sort_orders[SORT_ORDERS];
 void rows_update(struct top *top);
 void cursor_move(struct pane *pane, long by);
 
+/* top_columns.c */
+const struct column *columns_of(enum pane_id id);
+
 /* top_draw.c */
 void colours_init(void);
 void top_draw(struct top *top);

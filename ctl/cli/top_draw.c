@@ -20,96 +20,6 @@ enum colour {
 
 static bool coloured;
 
-static void show_percent(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (json_is_integer(json_object_get(row, key)))
-		gq_text_add(cell, "%" JSON_INTEGER_FORMAT "%%", field_number(row, key));
-}
-
-/* Of one width, since the graph that it is read from gets the width that is left. */
-static void show_graph_peak(struct gq_text *cell, const json_t *row, const char *key)
-{
-	gq_text_add(cell, "%9s", gq_size_human(field_number(row, key)).str);
-}
-
-static void show_against_limit(struct gq_text *cell, const json_t *row, const char *key)
-{
-	json_t *card = json_pack("{sI sI sI}", key, field_number(row, key), "booked",
-				 field_number(row, "booked"), "capacity", field_number(row, "max"));
-
-	if (field_number(row, "max")) {
-		show_memory(cell, card, key);
-		gq_text_add(cell, " ");
-		show_use(cell, row, key);
-	}
-	json_decref(card);
-}
-
-static void show_clock(struct gq_text *cell, const json_t *row, const char *key)
-{
-	struct gq_date date = date_for_people(field_text(row, key) ?: "");
-
-	/* Without the year. */
-	gq_text_add(cell, "%s", strchr(date.text, '-') ? strchr(date.text, '-') + 1 : date.text);
-}
-
-static void show_cause(struct gq_text *cell, const json_t *row, const char *key)
-{
-	show_text(cell, row, key);
-	if (json_is_true(json_object_get(row, "waived")))
-		gq_text_add(cell, " (only watched)");
-}
-
-static const struct column tables[PANE_COUNT][COLUMNS_MAX] = {
-	/* clang-format off */
-	[PANE_GPUS] = {
-		{ "GPU", "index", show_number, RIGHT },
-		{ "NAME", "name", show_model, SPARE },
-		{ "BUSY", "utilization", show_percent, RIGHT },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "BOOKED", "booked", show_any, RIGHT },
-		{ "PEAK", "peak", show_graph_peak, RIGHT },
-		{ "CAPACITY", "capacity", show_size, RIGHT },
-	},
-	[PANE_USERS] = {
-		{ "USER", "name", show_text, SHRINK },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "BOOKED", "booked", show_any, RIGHT | SPARE },
-		{ "LIMIT", "max", show_limit, RIGHT },
-		{ "USE", "current", show_against_limit, 0 },
-		{ "PEAK", "peak", show_size, RIGHT | SPARE },
-		{ "GPUS", "gpus", show_gpus, SPARE },
-		{ "REFUSED", "refusals", show_refusals, RIGHT },
-		{ "STATE", "flags", show_state, 0 },
-	},
-	[PANE_PROCESSES] = {
-		{ "PID", "pid", show_number, RIGHT },
-		{ "USER", "user", show_text, SHRINK },
-		{ "GPU", "gpu", show_number, RIGHT },
-		{ "JOB", "job", show_text, RIGHT | SPARE },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "PEAK", "peak", show_size, RIGHT | SPARE },
-		{ "COMMAND", "command", show_text, SHRINK },
-		{ "STATE", "flags", show_state, 0 },
-	},
-	[PANE_QUEUE] = {
-		{ "QUEUED", "id", show_text, RIGHT },
-		{ "USER", "user", show_text, SHRINK },
-		{ "NAME", "name", show_title, SHRINK },
-		{ "MEMORY", "mem_per_gpu", show_wish, RIGHT },
-		{ "WAITS FOR", "waiting_for", show_text, 0 },
-	},
-	[PANE_REFUSALS] = {
-		{ "REFUSED AT", "time", show_clock, 0 },
-		{ "PID", "pid", show_number, RIGHT },
-		{ "USER", "user", show_text, SHRINK },
-		{ "GPU", "gpu", show_number, RIGHT },
-		{ "ASKED FOR", "requested", show_size, RIGHT },
-		{ "CAUSE", "cause", show_cause, 0 },
-	},
-	/* clang-format on */
-};
-
 void colours_init(void)
 {
 	static const short inks[] = { [GREEN] = COLOR_GREEN,
@@ -188,7 +98,7 @@ static void graph_draw(const json_t *gpu, int y, int width, int height)
 /* Gives each GPU the "peak" of the columns in view, and returns how many those are. */
 static int graphs_fit(const json_t *gpus, size_t room)
 {
-	json_t *list = table_lines(tables[PANE_GPUS], gpus, room), *gpu;
+	json_t *list = table_lines(columns_of(PANE_GPUS), gpus, room), *gpu;
 	int width = (int)sub_floor(COLS, strlen(line_at(list, 0)) + 2);
 	size_t i;
 
@@ -216,6 +126,15 @@ static attr_t row_attributes(const struct top *top, const json_t *row)
 	return weight;
 }
 
+static size_t titles_width(const char *titles)
+{
+	size_t len = strlen(titles);
+
+	while (len && titles[len - 1] == ' ')
+		len--;
+	return len;
+}
+
 static void titles_draw(const struct top *top, const struct pane *pane, int y, const char *titles,
 			size_t shown, int graph_width)
 {
@@ -231,6 +150,8 @@ static void titles_draw(const struct top *top, const struct pane *pane, int y, c
 		text_put(y, COLS - graph_width, attributes, text);
 	gq_format(text, sizeof(text), " %zu-%zu of %zu", pane->first + 1, pane->first + shown,
 		  count);
+	if (!graph_width && titles_width(titles) + strlen(text) > (size_t)COLS)
+		gq_format(text, sizeof(text), " +%zu", count - shown);
 	if (shown && shown < count)
 		text_put(y, COLS - (int)strlen(text), attributes, text);
 }
@@ -239,11 +160,10 @@ static void pane_draw(struct top *top, enum pane_id id, int y)
 {
 	struct pane *pane = &top->panes[id];
 	size_t count = json_array_size(pane->rows), shown = min_u64(count, pane->height - 1);
-	/* A reason for waiting is cut at the edge, and the names before it are not. */
-	size_t room = id == PANE_GPUS ? COLS * 2 / 3 : id == PANE_QUEUE ? COLS * 2 : COLS;
+	size_t room = id == PANE_GPUS ? COLS * 2 / 3 : COLS;
 	int graph_width = id == PANE_GPUS ? graphs_fit(pane->rows, room) : 0;
 	int each = id == PANE_GPUS && shown ? (pane->height - 1) / (int)shown : 1;
-	json_t *list = table_lines(tables[id], pane->rows, room);
+	json_t *list = table_lines(columns_of(id), pane->rows, room);
 
 	pane->first = min_u64(min_u64(pane->first, pane->cursor), count - shown);
 	pane->first = max_u64(pane->first, sub_floor(pane->cursor + 1, shown));

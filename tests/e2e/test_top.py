@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: MIT
 """gpuquota top, under tmux, and the graphs that the daemon keeps for it."""
 
+import contextlib
 import json
 import os
 import re
 import signal
 import socket
+import threading
 import time
 
 import pytest
@@ -128,6 +130,40 @@ def test_explain_shows_what_why_prints(lab, top):
     screen.sees("train", "REFUSED AT", "30.0 GiB")
     screen.press("e")
     screen.sees(actor.pid, "30.0 GiB", "goes back", but=["CAPACITY"])
+
+
+@contextlib.contextmanager
+def mock_daemon(lab, reply):
+    def serve():
+        with contextlib.suppress(OSError):
+            while True:
+                with server.accept()[0] as link, open(lab.dir / "reply") as file:
+                    link.recv(4096)
+                    socket.send_fds(link, [b"{"], [file.fileno()])
+
+    (lab.dir / "reply").write_text(json.dumps(reply))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
+        server.bind(str(lab.socket))
+        server.listen()
+        thread = threading.Thread(target=serve)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.shutdown(socket.SHUT_RDWR)
+            thread.join()
+
+
+def test_refusals_warnings_and_missing_fields(lab, top):
+    failure = {"time": "2025-03-04T05:06:07Z", "pid": 41, "user": "bob", "gpu": 0, "requested": G,
+               "cause": "user_mem", "waived": True}  # fmt: skip
+    lists = {key: [{}] for key in ("gpus", "users", "processes", "jobs")}
+    with mock_daemon(lab, {**lists, "failures": [failure, {}], "warnings": ["take \x1b[2J care"]}):
+        screen = top(env=["TZ=UTC"])
+        text = screen.sees("REFUSED AT", "warnings (w)", "q quit")
+        assert re.search(r"03-04 05:06:07 +41 +bob +0 +1\.0 GiB +user_mem \(only watched\)", text)
+        screen.press("w")
+        screen.sees(r"warning: take \x1b[2J care")
 
 
 def test_kill_asks_and_keeps_its_target(lab, top):
