@@ -11,8 +11,8 @@ from runs import queue, worker
 from simulator import Simulator
 from terminal import Terminal
 
-COLUMNS, ROWS = 100, 30
-WIDTH, HEIGHT = 8, 17  # of one character
+COLUMNS, ROWS = 100, 32
+WIDTH, HEIGHT = 8, 16  # of one character
 INKS = {31: "#f47067", 32: "#57ab5a", 33: "#daaa3f", 36: "#56b6c2", 39: "#cdd9e5"}
 PAPER = "#1c2128"
 BLOCKS = "▁▂▃▄▅▆▇█"
@@ -40,7 +40,7 @@ def shapes(text, x, y, style):
             box = f"M{left} {y + HEIGHT}v-{height}h{width}v{height}z"
             yield f'<path d="{box}" fill="{ink}"{shade}/>'
         else:
-            place = f'x="{left}" y="{y + 13}" fill="{PAPER if style[7] else ink}"'
+            place = f'x="{left}" y="{y + 12}" fill="{PAPER if style[7] else ink}"'
             bold = ' font-weight="bold"' if style[1] else ""
             yield f"<text {place}{bold}>{html.escape(part[0])}</text>"
 
@@ -78,7 +78,8 @@ def test_picture(server):
     leaky = start(CAROL, 1, "finetune.py", 2 * G)
     steady = start(BOB, 2, "pretrain.py", 17 * G, "--on", 2, "--mem", "20G")
     start(CAROL, 3, "ipykernel", 11 * G)
-    stop(start(BOB, 3, "eval.py", 4 * G).pid)
+    paused = start(BOB, 3, "eval.py", 4 * G)
+    stop(paused.pid)
     queue(server, "--mem", "22G", "--on", 2, "--name", "sweep-lr", uid=ALICE)
     for second in range(42):
         spiky.free(spiky.alloc(15 * G if second % 11 == 6 else G))
@@ -87,6 +88,7 @@ def test_picture(server):
         time.sleep(1)
     leaky.is_refused(2 * G)
 
+    assert "stopped" in server.row(paused.pid, 3)["flags"], paused.process.poll()
     screen = Terminal(server, size=(COLUMNS, ROWS))
     try:
         screen.sees("q quit")
