@@ -99,7 +99,9 @@ static bool events_handle(struct top *top, struct feed *feed)
 		feed->fd < 0 ? sub_floor(feed->asked_at + feed->delay_ms, gq_now_ms()) : WAKE_MS;
 	bool any = poll(watched, ARRAY_SIZE(watched), (int)min_u64(due, WAKE_MS));
 
-	top->quit = watched[0].revents & (POLLHUP | POLLERR | POLLNVAL);
+	/* The terminal can go without a signal reaching us. */
+	if (watched[0].revents & (POLLHUP | POLLERR | POLLNVAL))
+		fatal_signal = SIGHUP;
 	if (watched[2].revents)
 		errand_read(&top->why);
 	if (watched[3].revents && errand_read(&top->kill))

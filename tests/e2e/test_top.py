@@ -228,6 +228,7 @@ def test_a_signal_restores_the_terminal(top, sig):
     screen.sees(f"status {128 + sig}, terminal restored", but=["q quit"])
 
 
+@pytest.mark.plain  # a newterm() that fails leaks inside ncurses
 @pytest.mark.parametrize("term", ["dumb", "no-such-terminal"])
 def test_a_terminal_that_cannot_draw(top, term):
     top(env=[f"TERM={term}"]).sees(f"type '{term}'", "status 1, terminal restored")
