@@ -61,7 +61,6 @@ void conduct_look(struct process *process)
 	struct conduct *conduct = &process->conduct;
 	int64_t now = gq_now_ms(), passed = now - conduct->looked_at;
 	struct gq_task stat;
-	bool working;
 
 	if (gq_task_stat(process->life.pid, &stat) || stat.start != process->life.start)
 		return;
@@ -71,14 +70,14 @@ void conduct_look(struct process *process)
 	conduct->forsaken = launcher_is_dead(process, &stat);
 
 	ticks = max_u64(passed * sysconf(_SC_CLK_TCK) * IDLE_CPU_PERCENT / 100000, 1);
-	working = !conduct->looked_at || allocations != conduct->allocations ||
-		  held != conduct->held || stat.cpu - conduct->cpu > ticks;
-	if (working)
+	conduct->working = !conduct->looked_at || allocations != conduct->allocations ||
+			   held != conduct->held || stat.cpu - conduct->cpu > ticks;
+	if (conduct->working)
 		conduct->worked_at = now;
-	if (working || (conduct->card_busy && !conduct->stopped_at))
+	if (conduct->working || (conduct->card_busy && !conduct->stopped_at))
 		conduct->active_at = now;
 	/* Or frequent looks would each see too little to count. */
-	if (!working && passed < look_period_ms())
+	if (!conduct->working && passed < look_period_ms())
 		return;
 	conduct->looked_at = now;
 	conduct->cpu = stat.cpu;

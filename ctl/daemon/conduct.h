@@ -16,6 +16,7 @@ struct conduct {
 	int64_t stopped_at; /* 0 while it is not */
 	uint64_t cpu, allocations, held;
 	pid_t launcher;
+	bool working;   /* it used the processor or allocated, just now */
 	bool card_busy; /* one of its GPUs is at work, and for nobody that we can name */
 	bool forsaken;  /* its launcher is dead */
 	bool told_idle;
