@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#define NVML_SONAME "libnvidia-ml.so.1"
+#define GQ_NVML_SONAME "libnvidia-ml.so.1"
 
 typedef enum {
 	NVML_SUCCESS = 0,

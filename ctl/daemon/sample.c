@@ -34,7 +34,7 @@ typedef nvmlReturn_t list_fn(nvmlDevice_t dev, unsigned int *count, nvmlProcessI
 
 static int nvml_open(struct gq_error *error)
 {
-	void *handle = dlopen(NVML_SONAME, RTLD_LAZY);
+	void *handle = dlopen(GQ_NVML_SONAME, RTLD_LAZY);
 	int ret;
 
 	if (!handle)

@@ -22,7 +22,7 @@ print(*old, flush=True)
 
 
 @pytest.fixture
-def lab(lab):
+def lab(lab, build):
     lab.write_policy("")
     return lab
 
