@@ -174,13 +174,15 @@ _stopped_
 	It is suspended, as by Ctrl-Z, and keeps its memory.
 
 _idle_
-	It has had no GPU work, allocation or CPU time for *idle_after*.
+	It has had no GPU work, allocation or CPU time (above 2%) for *idle_after*.
+	NVML gives work for the whole card, so long kernels beside a busy neighbour
+	can look idle. The time starts anew with the daemon.
 
 _orphan_
 	It is idle, and what launched it is dead. A busy *nohup* job is none.
 
 _stray_context_
-	It holds a context or a little memory on this GPU, and works on another.
+	It holds a context or at most 256 MiB on this GPU, and works on another.
 
 # PINS
 
@@ -230,6 +232,8 @@ index. Fields and values may be added, but are never removed or changed.
                 "grant_until", "limits": [], "flags": []}],
  "groups":    [{"name", "gid", "current", "booked", "max", "refusals",
                 "would_refuse", "limits"}],
+ "failures":  [{"time", "pid", "user", "gpu", "requested", "cause", "waived",
+                "count"}],
  "shares":    [{"gpu", "user", "held", "entitlement", "borrowed"}],
  "jobs":      [{"id", "name", "user", "pid", "command", "state", "gpus": [],
                 "gpu_count", "mem_per_gpu", "waiting_for", "current",
@@ -262,6 +266,8 @@ index. Fields and values may be added, but are never removed or changed.
   "would_refuse_last" is the latest message that they were spared.
 - Under a personal daemon, other users are not "governed", and their mode is
   "off".
+- "failures" are the latest refusals and full cards. "waived" marks one that a
+  watched user was spared.
 - "container" is null.
 
 *show* and *--dry-run* give these. "max" is null for all but a size in bytes. A
@@ -277,9 +283,11 @@ row of "over" has a user or a group, and a pid for a limit on each process.
 
 *why* gives the first of these, with null or nothing in each field if it has no
 record; with *--list* it gives such objects under "failures". "cause" is a key of
-the policy, "job", "booked", "claimed" or "gpu_full", or null if nothing failed.
+the policy, "job", "booked", "claimed", "no_policy" or "gpu_full", or null
+if nothing failed.
 "outcome" is "recovered", "exited" or "running". _docs/why.md_ lists the kinds.
-*report* gives the second, and *kill* the third.
+*report* gives the second, and *kill* the third. A target's "outcome" is "ended",
+"killed", "gone", "denied" or "survived"; with the last two *kill* fails.
 
 ```
 {"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",

@@ -17,9 +17,10 @@ lint: ## clang-format, clang-tidy, clang's warnings, ruff, mypy, shellcheck and 
 		echo "Installing mypy $(MYPY_VERSION) into $(LINT_VENV)"; \
 		$(LINT_VENV)/bin/pip install -q mypy==$(MYPY_VERSION); }
 	@clang-format --dry-run --Werror $(call sources,'*.c' '*.h')
-	@$(LINT_VENV)/bin/ruff check -q --no-cache .
-	@$(LINT_VENV)/bin/ruff format -q --no-cache --diff .
-	@$(LINT_VENV)/bin/mypy --strict --no-error-summary --cache-dir /dev/null etc/ipython
+	@$(LINT_VENV)/bin/ruff check -q --no-cache . etc/notify/*
+	@$(LINT_VENV)/bin/ruff format -q --no-cache --diff . etc/notify/*
+	@$(LINT_VENV)/bin/mypy --strict --no-error-summary --cache-dir /dev/null \
+		--scripts-are-modules etc/ipython etc/notify/*
 	@shellcheck $$(grep -lE '^(#!.*|# shellcheck shell=ba)sh$$' $(call sources))
 	@+$(SUBMAKE) CC=clang WERROR=1 BUILD=$(BUILD)/clang all man
 	@printf '%s\n' $(call sources,'*.c') | \
