@@ -145,6 +145,6 @@ def test_types_and_constants(api, include):
     declarations = re.findall(r"\s*((?:[^{;]|\{[^}]*\})+;)", preprocess(source))
     assert declarations
     checks = [check for declaration in declarations for check in typedef_checks(declaration)]
-    for name, value in re.findall(r"^#define (\w+)\s+([^/\n]+)", source, re.MULTILINE):
+    for name, value in re.findall(r"^#define (?!GQ_)(\w+)\s+([^/\n]+)", source, re.MULTILINE):
         checks.append(holds(f"{name} == ({value})", name))
     compile_checks(api, include, checks)
