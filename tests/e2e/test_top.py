@@ -123,6 +123,15 @@ def test_sort_and_filter(lab, top):
     screen.sees("status 0, terminal restored")
 
 
+def test_the_options_set_the_order_and_the_user(lab, top):
+    holder(lab, 100 * M, b"alpha")
+    holder(lab, 200 * M, b"omega")
+    screen = top("--sort", "command", "--user", USER)
+    assert re.search("alpha.*omega", screen.sees("by command", "alpha", "omega"), re.DOTALL)
+    screen.press("q")
+    screen.sees("status 0")
+
+
 def test_explain_shows_what_why_prints(lab, top):
     actor = holder(lab, G, b"train")
     assert actor.is_refused(30 * G)
