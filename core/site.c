@@ -31,8 +31,11 @@ bool gq_is_mps_server(const char *command)
 
 bool gq_is_display_server(const char *command)
 {
-	static const char names[][16] = { "X",           "Xorg",         "Xwayland",
-					  "gnome-shell", "kwin_wayland", "kwin_x11" };
+	static const char names[][16] = {
+		"X",         "Xorg", "Xorg.bin",    "Xwayland", "Xvnc",
+		"Xtigervnc", "Xvfb", "gnome-shell", "mutter",   "kwin_wayland",
+		"kwin_x11",  "sway", "weston",      "Hyprland",
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		if (!strcmp(command, names[i]))

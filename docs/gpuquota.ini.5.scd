@@ -129,8 +129,14 @@ a repeated header continues its section.
 	In *[global]*: for a process that avoids the shim and takes its user over a
 	limit, or is on a GPU that they may not use. *count* (the default) only
 	charges it. *warn* reports it, in the status, the log and an event.
-	*terminate* also ends it after *grace*, the newest first. Neither concerns a
-	display or MPS server, nor a user whose mode is not *enforce*.
+	*terminate* also ends it after *grace*: the newest whose end is enough, or
+	else the largest. Unused bookings and *user_gpu_count* play no part.
+
+	Neither concerns a user whose mode is not *enforce*, or whom the directory has
+	not answered for; nor a display or MPS server. Those are known by their
+	command's name, which any program can take: X, Xorg, Xorg.bin, Xwayland, Xvnc,
+	Xtigervnc, Xvfb, gnome-shell, mutter, kwin_wayland, kwin_x11, sway, weston,
+	Hyprland and nvidia-cuda-mps.
 
 *notify*
 	In *[global]*: the absolute path of a program that gets events; see

@@ -34,7 +34,7 @@ gpuquota reload
 
 The policy's *notify* program runs once for each event, with the daemon's rights,
 no shell and no arguments. It must belong to root or the daemon's user, and others
-may not be able to write it. It gets one line on stdin; a field that does not
+may not be able to write it; for the system daemon, nor any folder above it. It gets one line on stdin; a field that does not
 apply is null.
 
 ```
@@ -43,9 +43,10 @@ apply is null.
 ```
 
 "event" is _refused_, _gpu_full_, _idle_, _untracked_, _claimed_, _terminating_ or
-_grant_expiring_. The last comes a day before the end, or halfway through a short
-grant. For each user, one each of the first two is sent in a minute, and eight of
-each other; "repeats" counts those held back since the last.
+_grant_expiring_. The last comes once, a day before the end or halfway through a
+short grant. For each user, one each of the first two is sent in a minute, and eight
+of each of the next four; "repeats" counts those held back since the last. An
+_untracked_ event is put off instead, and with it the start of *grace*.
 
 One runs at a time, and is ended after 10 s. A failure shows in the status.
 _etc/notify/_ has examples for mail and for the user's terminals.

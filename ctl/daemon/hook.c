@@ -2,6 +2,7 @@
 #include "ctl/daemon/hook.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -32,22 +33,40 @@ struct run {
 static struct list runs = LIST_INIT(runs); /* the first is under way */
 static struct gq_error last_fault;
 
-/* It runs with the daemon's rights, so nobody with fewer may be able to change it. */
-static int program_check(const char *program, struct gq_error *fault)
+static int path_check(const char *path, struct run *run)
 {
 	struct stat st;
+	mode_t open_bits = S_IWOTH | (gpuquotad.serves_all ? S_IWGRP : 0);
 
-	if (stat(program, &st))
-		return gq_fail_errno(fault, "notify: %s", program);
-	if ((st.st_uid && st.st_uid != geteuid()) || st.st_mode & S_IWOTH ||
-	    (st.st_mode & S_IWGRP && gpuquotad.serves_all))
-		return gq_fail(fault, -EPERM, "notify: %s is not run, since others can change it",
-			       program);
+	if (stat(path, &st))
+		return gq_fail_errno(&run->fault, "notify: %s", path);
+	if (S_ISDIR(st.st_mode) && st.st_mode & S_ISVTX)
+		open_bits = 0;
+	if ((st.st_uid && st.st_uid != geteuid()) || st.st_mode & open_bits)
+		return gq_fail(&run->fault, -EPERM,
+			       "notify: %s is not run, since others can change %s", run->program,
+			       path);
 	return 0;
 }
 
+/* It runs with the daemon's rights, so nobody with fewer may be able to change or replace it. */
+static int program_find(struct run *run, char path[PATH_MAX])
+{
+	char part[PATH_MAX];
+	int ret;
+
+	if (!realpath(run->program, path))
+		return gq_fail_errno(&run->fault, "notify: %s", run->program);
+	gq_format(part, sizeof(part), "%s", path);
+	do {
+		ret = path_check(part, run);
+		*strrchr(part, '/') = '\0';
+	} while (!ret && *part && gpuquotad.serves_all);
+	return ret;
+}
+
 /* Its input is a file, so a program that does not read holds up nothing. */
-static int program_start(struct run *run, pid_t *pid)
+static int program_start(struct run *run, const char *path, pid_t *pid)
 {
 	char *argv[] = { run->program, NULL };
 	int fd = memfd_create("gpuquota-event", MFD_CLOEXEC), ret;
@@ -55,7 +74,7 @@ static int program_start(struct run *run, pid_t *pid)
 	if (fd < 0 || dprintf(fd, "%s\n", run->input) < 0 || lseek(fd, 0, SEEK_SET))
 		ret = -errno;
 	else
-		ret = child_spawn(pid, run->program, argv, fd);
+		ret = child_spawn(pid, path, argv, fd);
 	if (fd >= 0)
 		close(fd);
 	return ret ? gq_fail(&run->fault, ret, "notify: %s: %s", run->program, strerror(-ret)) : 0;
@@ -65,10 +84,11 @@ static void run_run(struct work *work)
 {
 	struct run *run = container_of(work, struct run, work);
 	int64_t deadline = gq_now_ms() + LIMIT_MS;
+	char path[PATH_MAX];
 	int status = 0;
 	pid_t pid = 0;
 
-	if (program_check(run->program, &run->fault) || program_start(run, &pid))
+	if (program_find(run, path) || program_start(run, path, &pid))
 		return;
 	while (!waitpid(pid, &status, WNOHANG)) {
 		if (gq_now_ms() >= deadline) {
@@ -122,6 +142,7 @@ void hook_queue(const char *program, char *input)
 	struct run *run = input && waiting < WAITING_MAX ? calloc(1, sizeof(*run) + size) : NULL;
 
 	if (!run) {
+		gq_fail(&last_fault, 0, "notify: %s cannot keep up, and events are lost", program);
 		free(input);
 		return;
 	}

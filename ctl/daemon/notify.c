@@ -54,26 +54,40 @@ static struct rate *rate_of(const char *event, const struct user *user)
 	return rate;
 }
 
+static bool rate_is_spent(const struct rate *rate)
+{
+	bool failure = !strcmp(rate->event, "refused") || !strcmp(rate->event, "gpu_full");
+
+	return rate->sent == (failure ? FAILURES_PER_WINDOW : OTHERS_PER_WINDOW) &&
+	       gq_now_ms() - rate->since < WINDOW_MS;
+}
+
 /* Returns whether this one may go, and how many were held back since the last that went. */
 static bool rate_admit(const char *event, const struct user *user, unsigned int *repeats)
 {
-	bool failure = !strcmp(event, "refused") || !strcmp(event, "gpu_full");
 	struct rate *rate = rate_of(event, user);
 
 	if (!rate)
 		return false;
+	if (rate_is_spent(rate)) {
+		rate->held_back++;
+		return false;
+	}
 	if (!rate->sent || gq_now_ms() - rate->since >= WINDOW_MS) {
 		rate->since = gq_now_ms();
 		rate->sent = 0;
-	}
-	if (rate->sent == (failure ? FAILURES_PER_WINDOW : OTHERS_PER_WINDOW)) {
-		rate->held_back++;
-		return false;
 	}
 	rate->sent++;
 	*repeats = rate->held_back;
 	rate->held_back = 0;
 	return true;
+}
+
+bool notify_would_send(const char *event, const struct user *user)
+{
+	const struct rate *rate = program() ? rate_of(event, user) : NULL;
+
+	return !rate || !rate_is_spent(rate);
 }
 
 /* One line, which is safe for a terminal and for the header of a mail. */

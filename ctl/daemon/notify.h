@@ -17,5 +17,8 @@ void notify(const char *event, const struct user *user, const struct process *pr
 	    const char *text);
 void notify_idle(const struct process *process);
 
+/* False while @event about @user would be held back. */
+bool notify_would_send(const char *event, const struct user *user);
+
 const char *notify_warning(void);
 void notify_tick(void);

@@ -41,7 +41,8 @@ bool reclaim_takes_with_job(const struct process *process)
 
 static bool grace_is_over(const struct user *user, const struct warning *warning, int gpu)
 {
-	return user->rights.mode == GQ_MODE_ENFORCE && warning->fatal & gq_gpu_bit(gpu) &&
+	return user->identified && user->rights.mode == GQ_MODE_ENFORCE &&
+	       warning->fatal & gq_gpu_bit(gpu) &&
 	       gq_now_ms() - warning->at >= (int64_t)max_u64(warning->grace_ms, GQ_NOTICE_MS);
 }
 

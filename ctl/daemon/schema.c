@@ -59,9 +59,11 @@ static const struct {
 	[ENTRY_CHANGE] = { "INSERT INTO changes VALUES (?1, ?3, ?4, ?5)",
 			   TRIM("changes", "uid = ?1", 2000) },
 	[ENTRY_USAGE] = { "INSERT INTO usage VALUES (1000, ?4 - ?4 % 1000, ?1, ?3, ?4, ?5, ?6, ?7,"
-			  " ?8, ?9)" USAGE_MERGE },
+			  " ?8, ?9)" USAGE_MERGE,
+			  NULL },
 	[ENTRY_NAME] = { "INSERT INTO users VALUES (?1, ?3) ON CONFLICT (uid)"
-			 " DO UPDATE SET name = ?3 WHERE name != ?3" },
+			 " DO UPDATE SET name = ?3 WHERE name != ?3",
+			 NULL },
 };
 
 static const struct tier {

@@ -11,110 +11,162 @@
 
 static enum gq_untracked rule; /* under which the reports that stand were made */
 
-/* Whether a limit is passed that would not be without untracked processes. Returns its key. */
-static const char *holding_offence(const struct process *process, unsigned int device)
+/* A limit that is passed, and would not be without untracked processes that may be ended. */
+struct offence {
+	const char *limit;
+	const struct gq_account *account; /* NULL on a GPU that is barred */
+	const struct gq_gpu *gpu;         /* or GQ_ALL_GPUS */
+	uint64_t excess;
+};
+
+/* Until the directory has answered, we do not know the user's mode. */
+static bool is_liable(const struct process *process)
 {
-	const struct gq_gpu *gpu = process->client.holdings[device].gpu;
+	return !process->tracked && process->login->identified &&
+	       process->user->rights.mode == GQ_MODE_ENFORCE &&
+	       !gq_is_display_server(process->conduct.command);
+}
+
+/* Never on a figure that is older than the end of the grace: it may have freed since. */
+static bool is_due(const struct process *process)
+{
+	int64_t end = process->reported_at + gq_policy_grace_ms(config_policy());
+
+	return process->reported_at && !process->doom.since &&
+	       gq_now_ms() - sampler_age_ms() > end && !sampler_warning();
+}
+
+/* Those that are being ended count as gone; with @due_only, so do those that still have time. */
+static struct offence offence_on(const struct process *process, unsigned int device, bool due_only)
+{
 	struct gq_verdict verdict = gq_client_room(&process->client, device);
+	const struct gq_gpu *gpu =
+		verdict.limit.per_gpu ? process->client.holdings[device].gpu : GQ_ALL_GPUS;
+	uint64_t held = verdict.used - verdict.booked, liable = 0;
 	const struct gq_member *member;
-	uint64_t untracked = 0;
 
 	if (!gq_holding_current(&process->client, device))
-		return NULL;
+		return (struct offence){ 0 };
 	if (access_is_barred(process, device))
-		return "the GPUs that they may use";
-	if (verdict.used <= verdict.limit.max || verdict.limit.scope == GQ_SCOPE_CARD)
-		return NULL;
-	list_for_each(member, &verdict.account->members, node)
-		if (!process_of_member(member)->tracked)
-			untracked += gq_client_current(member->client,
-						       verdict.limit.per_gpu ? gpu : GQ_ALL_GPUS);
-	return sub_floor(verdict.used, untracked) <= verdict.limit.max ?
-		       gq_limit_name(&verdict.limit) :
-		       NULL;
+		return (struct offence){ .limit = "the GPUs that they may use" };
+	if (held <= verdict.limit.max || verdict.limit.scope == GQ_SCOPE_CARD)
+		return (struct offence){ 0 };
+	list_for_each(member, &verdict.account->members, node) {
+		const struct process *other = process_of_member(member);
+		uint64_t bytes = gq_client_current(member->client, gpu);
+
+		if (other->doom.since || (due_only && is_liable(other) && !is_due(other)))
+			held = sub_floor(held, bytes);
+		else if (is_liable(other))
+			liable += bytes;
+	}
+	if (held <= verdict.limit.max || held - verdict.limit.max > liable)
+		return (struct offence){ 0 };
+	return (struct offence){ gq_limit_name(&verdict.limit), verdict.account, gpu,
+				 held - verdict.limit.max };
 }
 
-/* Returns false if there is nothing to say of @process. */
-static bool offence_describe(const struct process *process, struct gq_error *text)
+static struct offence offence_of(const struct process *process, bool due_only)
 {
-	const char *limit = NULL;
+	struct offence offence = { 0 };
 
-	if (process->tracked || rule == GQ_UNTRACKED_COUNT ||
-	    process->user->rights.mode != GQ_MODE_ENFORCE ||
-	    gq_is_display_server(process->conduct.command))
-		return false;
-	for (unsigned int i = 0; !limit && i < process->client.device_count; i++)
-		limit = holding_offence(process, i);
-	if (limit)
-		gq_fail(text, 0, "pid %d (%s) holds %s without the shim, which takes %s beyond %s",
-			process->life.pid, process->conduct.command,
-			gq_size_human(gq_client_current(&process->client, GQ_ALL_GPUS)).str,
-			process->user->name, limit);
-	return limit;
+	if (rule == GQ_UNTRACKED_COUNT || !is_liable(process))
+		return offence;
+	for (unsigned int i = 0; !offence.limit && i < process->client.device_count; i++)
+		offence = offence_on(process, i, due_only);
+	return offence;
 }
 
-static void offence_report(struct process *process, const struct gq_error *offence)
+static struct gq_error offence_text(const struct process *process, const char *limit)
 {
-	struct gq_error text = *offence;
+	struct gq_error text;
 
+	gq_fail(&text, 0, "pid %d (%s) holds %s without the shim, which takes %s beyond %s",
+		process->life.pid, process->conduct.command,
+		gq_size_human(gq_client_current(&process->client, GQ_ALL_GPUS)).str,
+		process->user->name, limit);
+	return text;
+}
+
+/* The event may be all that its user hears, so the time of grace waits for it. */
+static void offence_report(struct process *process, const char *limit)
+{
+	struct gq_error offence = offence_text(process, limit), text = offence;
+
+	if (!notify_would_send("untracked", process->user))
+		return;
 	if (rule == GQ_UNTRACKED_TERMINATE)
-		gq_fail(&text, 0, "%s; it may be ended in %s", offence->text,
+		gq_fail(&text, 0, "%s; it may be ended in %s", offence.text,
 			gq_time_exact(gq_policy_grace_ms(config_policy())).str);
 	process->reported_at = gq_now_ms();
 	log_line("%s", text.text);
 	notify("untracked", process->user, process, -1, text.text);
 }
 
-/* One at a time and the newest first, since its end may be enough. */
-static bool is_next(const struct process *process)
+/* The newest whose end is enough, or else the largest. */
+static struct process *victim_of(const struct offence *offence, struct process *victim)
 {
-	const struct process *other;
+	const struct gq_member *member;
+	uint64_t most = 0;
 
-	list_for_each(other, &processes, node)
-		if (other->reported_at && ((other->doom.since && !other->doom.killed) ||
-					   (other->user == process->user && !other->doom.since &&
-					    other->life.start > process->life.start)))
-			return false;
-	return !process->doom.since;
+	if (!offence->account)
+		return victim;
+	list_for_each(member, &offence->account->members, node) {
+		struct process *other = process_of_member(member);
+		uint64_t helps =
+			min_u64(gq_client_current(member->client, offence->gpu), offence->excess);
+
+		if (!is_due(other) || helps < most ||
+		    (helps == most && other->life.start < victim->life.start))
+			continue;
+		victim = other;
+		most = helps;
+	}
+	return victim;
 }
 
-/* Never on a figure that is older than the end of the grace: it may have freed since. */
-static bool grace_is_over(const struct process *process)
+static void offence_end(struct process *process)
 {
-	int64_t end = process->reported_at + gq_policy_grace_ms(config_policy());
+	struct offence offence = offence_of(process, true);
 
-	return gq_now_ms() - sampler_age_ms() > end && !sampler_warning();
+	if (!offence.limit)
+		return;
+	process = victim_of(&offence, process);
+	end_process(process, offence_text(process, offence.limit).text);
 }
 
 void untracked_tick(void)
 {
 	bool changed = rule != gq_policy_untracked(config_policy());
 	struct process *process;
-	struct gq_error offence;
 
 	rule = gq_policy_untracked(config_policy());
 	list_for_each(process, &processes, node) {
-		if (!offence_describe(process, &offence))
+		const char *limit = offence_of(process, false).limit;
+
+		if (rule != GQ_UNTRACKED_COUNT && !process->login->identified)
+			user_get(process->login->identity.user.id);
+		if (!limit || changed)
 			process->reported_at = 0;
-		else if (!process->reported_at || changed)
-			offence_report(process, &offence);
+		if (limit && !process->reported_at && !process->doom.since)
+			offence_report(process, limit);
 	}
 	list_for_each(process, &processes, node)
-		if (rule == GQ_UNTRACKED_TERMINATE && process->reported_at &&
-		    grace_is_over(process) && is_next(process) &&
-		    offence_describe(process, &offence))
-			end_process(process, offence.text);
+		if (rule == GQ_UNTRACKED_TERMINATE && is_due(process))
+			offence_end(process);
 }
 
 void untracked_warnings(json_t *list)
 {
 	const struct process *process;
-	struct gq_error offence;
 	size_t count = 0;
 
-	list_for_each(process, &processes, node)
-		if (offence_describe(process, &offence) && count++ < LISTED_MAX)
-			json_array_append_new(list, json_string(offence.text));
+	list_for_each(process, &processes, node) {
+		const char *limit = offence_of(process, false).limit;
+
+		if (limit && count++ < LISTED_MAX)
+			json_array_append_new(list, json_string(offence_text(process, limit).text));
+	}
 	if (count > LISTED_MAX)
 		json_array_append_new(
 			list, json_sprintf("and %zu more such processes", count - LISTED_MAX));

@@ -186,7 +186,7 @@ static void user_identify(struct user *user, struct gq_identity *identity)
 	}
 	gq_identity_release(&person->identity);
 	person->identity = *identity;
-	person->known = true;
+	person->known = person->identified = user->identified = true;
 	user->person = person == user ? NULL : person;
 	user->fresh_until = gq_now_ms() + FRESH_MS;
 	user_apply_policy(person);

@@ -27,6 +27,7 @@ struct user {
 	struct gq_identity identity; /* a bare uid until the first look-up ends */
 	char name[64];               /* clean; the uid if there is none */
 	char *would_refuse;          /* the latest such message, or NULL */
+	bool identified;             /* a look-up has ended well */
 	bool known;                  /* a look-up has ended, well or not */
 	bool alias_by_id;            /* so the uid may never have had a name to lose */
 	bool looking, look_again;

@@ -44,6 +44,13 @@ static struct part_path part_path(const char *path, const char *suffix)
 	return part;
 }
 
+static ino_t log_inode(const struct vault *vault)
+{
+	struct stat st;
+
+	return stat(part_path(vault->path, "-wal").str, &st) ? 0 : st.st_ino;
+}
+
 static int execute(struct vault *vault, const char *sql)
 {
 	return sqlite3_exec(vault->db, sql, NULL, NULL, NULL);
@@ -123,6 +130,16 @@ static void vault_publish(struct vault *vault)
 	vault->published = true;
 }
 
+/* Another file has taken its place, over which our log must not be replayed. */
+static void vault_abandon(struct vault *vault)
+{
+	if (log_inode(vault) == vault->log_inode) {
+		unlink(part_path(vault->path, "-wal").str);
+		unlink(part_path(vault->path, "-shm").str);
+	}
+	vault_drop(vault);
+}
+
 static int vault_set_aside(struct vault *vault)
 {
 	struct part_path aside;
@@ -174,9 +191,7 @@ static bool vault_shake_off_readers(struct vault *vault)
 		unlink(copy.str);
 		return false;
 	}
-	vault_drop(vault);
-	unlink(part_path(vault->path, "-wal").str);
-	unlink(part_path(vault->path, "-shm").str);
+	vault_abandon(vault);
 	return true;
 }
 
@@ -203,6 +218,9 @@ static int batch_commit(struct vault *vault, const struct batch *batch)
 	bool opening = !vault->db;
 	int ret = opening ? vault_open(vault) : SQLITE_OK;
 	bool usable = !ret;
+
+	if (opening)
+		vault->log_inode = log_inode(vault);
 
 	ret = ret ?: execute(vault, "BEGIN IMMEDIATE");
 	ret = ret ?: schema_insert(vault->db, &batch->entries);
@@ -239,7 +257,7 @@ void vault_write(struct vault *vault, const struct batch *batch)
 
 	/* Somebody has removed or replaced it. */
 	if (vault->db && (absent || st.st_ino != vault->inode))
-		vault_drop(vault);
+		vault_abandon(vault);
 	if (absent && list_empty(&batch->entries)) {
 		vault->error.text[0] = '\0';
 		return;

@@ -12,7 +12,7 @@
 struct vault {
 	char path[PATH_MAX];
 	sqlite3 *db; /* NULL while it is closed */
-	ino_t inode;
+	ino_t inode, log_inode;
 	bool published;
 	int64_t copied_at;
 	struct gq_error error;  /* why the last batch was not written, or "" */

@@ -296,3 +296,19 @@ def test_a_lock_taken_while_the_daemon_is_down(lab):
         assert lab.actor().is_refused(2 * G)
         eventually(lambda: not os.fstat(index.fileno()).st_nlink)
         eventually(lambda: refusals(lab) == 2)
+
+
+def test_a_copy_that_is_moved_into_place_stays_whole(lab):
+    lab.start_daemon()
+    lab.actor().alloc(M)
+    eventually(lambda: report(lab))
+    path, now = path_of(lab), int(time.time() * 1000)
+    sql(lab, "VACUUM INTO ?", str(lab.dir / "copy"))
+    with contextlib.closing(sqlite3.connect(lab.dir / "copy")) as db, db:
+        db.execute(
+            "INSERT INTO usage VALUES (?, ?2, 777, ?2, ?2 + 1, 1e15, 0, 1, 0, 0)", (DAY, now)
+        )
+    time.sleep(1.5)
+    (lab.dir / "copy").rename(path)
+    time.sleep(2.5)
+    assert "777" in report(lab) and lab.warnings() == ""

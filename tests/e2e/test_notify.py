@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from lab import ALICE, BOB, CAROL, ONE_GIB, PATIENCE, USER, G, M, eventually, wait_gone
-from runs import queue
+from runs import hold, queue
 
 pytestmark = pytest.mark.sanitized
 EXAMPLES = Path(__file__).resolve().parents[2] / "etc/notify"
@@ -135,6 +135,74 @@ def test_whom_terminate_leaves_alone(server):
     assert [actor.process.poll() for actor in (display, watched, small)] == [None] * 3
 
 
+def untracked(lab, size, **options):
+    actor = lab.actor(env=UNSHIMMED, **options)
+    actor.alloc(size)
+    time.sleep(0.02)  # start times have two decimals
+    return actor
+
+
+def lives_on(*actors):
+    time.sleep(1.5)
+    return all(actor.process.poll() is None for actor in actors)
+
+
+@pytest.mark.parametrize("mode", ["enforce", "watch"])
+def test_nobody_is_ended_for_what_another_member_holds(server, mode):
+    pool = f"[group phd]\ngroup_mem = 500M\n[user bob]\nmode = {mode}\n"
+    listen(server, "untracked = terminate\ngrace = 300ms\n" + pool)
+    server.start_daemon()
+    small = untracked(server, M, uid=ALICE)
+    large = untracked(server, 600 * M, uid=BOB)
+    if mode == "enforce":
+        assert large.process.wait(PATIENCE) == -signal.SIGTERM
+    assert lives_on(small)
+
+
+def test_small_newcomers_neither_go_nor_shield_a_large_process(lab):
+    listen(lab, "untracked = terminate\ngrace = 1s\n")
+    lab.start_daemon()
+    large = untracked(lab, M)
+    small = [untracked(lab, M)]
+    large.alloc(2 * G)
+    while large.process.poll() is None and len(small) < 20:
+        time.sleep(0.7)
+        small.append(untracked(lab, M))
+    assert large.process.poll() == -signal.SIGTERM and lives_on(*small)
+
+
+def test_an_unused_booking_makes_no_offender(lab):
+    listen(lab, "untracked = terminate\ngrace = 0s\n")
+    hold(lab, "--mem", "1G")
+    assert lives_on(untracked(lab, M))
+
+
+def test_grace_starts_only_with_the_event(lab):
+    listen(lab, "untracked = terminate\ngrace = 0s\n")
+    lab.start_daemon()
+    for _ in range(8):
+        assert untracked(lab, 2 * G).process.wait(PATIENCE) == -signal.SIGTERM
+    assert lives_on(untracked(lab, 2 * G)) and "without the shim" in lab.warnings()
+
+
+@pytest.mark.plain
+def test_nobody_is_ended_while_the_directory_fails(server, cc):
+    source = "int getpwuid_r(int u, void *p, char *b, size_t n, void **r) { *r = 0; return 5; }"
+    listen(server, "untracked = terminate\ngrace = 0s\n[user bob]\nmode = watch\n")
+    server.start_daemon(env={"LD_PRELOAD": cc("nss.so", source)})
+    assert lives_on(untracked(server, 2 * G, uid=BOB))
+
+
+def test_a_program_in_a_folder_of_others_is_not_run(server):
+    (server.dir / "theirs").mkdir()
+    os.chown(server.dir / "theirs", BOB, -1)
+    hook = program(server, "true", "theirs/hook")
+    server.write_policy(f"[global]\nnotify = {hook}\nidle_after = 100ms\n")
+    server.start_daemon()
+    server.actor().alloc(M)
+    eventually(lambda: f"others can change {hook.parent}" in server.warnings())
+
+
 @pytest.mark.plain
 def test_the_examples(server):
     event = json.dumps({"event": "idle", "user": "alice", "text": "pid 7 is idle"})
@@ -142,6 +210,9 @@ def test_the_examples(server):
     path = {"PATH": f"{server.dir}:/usr/bin:/bin"}
     mail = server.run(EXAMPLES / "mail", stdin=event, env=path).stdout
     assert mail.startswith("-oi -- alice\nTo: alice\n") and "\npid 7 is idle\n" in mail
+
+    grant = json.dumps({"event": "grant_expiring", "user": None, "group": "phd", "text": "soon"})
+    assert "To: alice, bob\n" in server.run(EXAMPLES / "mail", stdin=grant, env=path).stdout
 
     # Only terminals of a user who exists in this test alone are written to.
     ours, theirs = os.openpty()
