@@ -26,6 +26,7 @@ static struct case_holder holder_read(const json_t *row)
 	return (struct case_holder){
 		.user = field_text(row, "user") ?: "?",
 		.command = field_text(row, "command") ?: "?",
+		.job = field_text(row, "job"),
 		.bytes = field_figure(row, "bytes"),
 		.idle_ms = field_figure(row, "idle_ms"),
 		.stopped_ms = field_figure(row, "stopped_ms"),
@@ -42,6 +43,7 @@ static struct case_gpu gpu_read(const json_t *row)
 	return (struct case_gpu){
 		.index = (int)field_number(row, "index"),
 		.capacity = field_figure(row, "capacity"),
+		.max = field_figure(row, json_object_get(row, "max") ? "max" : "capacity"),
 		.room = field_figure(row, "room"),
 		.current = field_figure(row, "current"),
 		.peak = field_figure(row, "peak"),

@@ -14,6 +14,7 @@
 /* Strings point into the record, and are never NULL unless noted. */
 struct case_holder {
 	const char *user, *command;
+	const char *job; /* or NULL */
 	uint64_t bytes;
 	int64_t idle_ms, stopped_ms;
 	int pid;
@@ -22,7 +23,7 @@ struct case_holder {
 
 struct case_gpu {
 	int index;
-	uint64_t capacity, room, current, peak;
+	uint64_t capacity, max, room, current, peak;
 	bool stray;
 };
 

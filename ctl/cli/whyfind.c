@@ -41,12 +41,35 @@ static bool is_young(const struct why_case *why)
 	return why->trace.step_ms * (int64_t)why->trace.count < YOUNG_MS;
 }
 
+static void higher_limit_advise(const struct why_case *why, struct gq_text *advice)
+{
+	if (!strcmp(why->cause, "job"))
+		gq_text_add(advice, " Or give 'gpuquota run' a larger --mem.");
+	else if (!why->card && why->contact)
+		gq_text_add(advice, " For a higher limit: %s", why->contact);
+}
+
+static bool no_allowance_find(struct diagnosis *d)
+{
+	const struct why_case *why = d->why;
+	struct words words;
+
+	if (why->max || why->card)
+		return false;
+	words_init(&words);
+	gq_text_add(&words.text, "The limit is 0: no GPU memory is allowed%s.",
+		    why->per_gpu ? " on this GPU" : "");
+	gq_text_add(&words.advice, "No change to the program can help. Ask the administrator.");
+	higher_limit_advise(why, &words.advice);
+	return finding_add(d, "too_large", &words);
+}
+
 static bool too_large_find(struct diagnosis *d)
 {
 	const struct why_case *why = d->why;
 	struct words words;
 
-	if (!why->limited || why->for_context || why->requested <= why->max)
+	if (why->for_context || why->requested <= why->max)
 		return false;
 	words_init(&words);
 	gq_text_add(&words.text, "One request, for %s, is larger than all of %s (%s).",
@@ -55,6 +78,10 @@ static bool too_large_find(struct diagnosis *d)
 		&words.advice,
 		"Freeing memory cannot help. Check layer sizes and tensor shapes: "
 		"the likely cause is one oversized tensor, as from a wide linear layer or an unintended broadcast.");
+	/* No limit is high enough for what the card could not hold. */
+	for (const struct case_gpu *gpu = why->gpus; gpu < why->gpus + why->gpu_count; gpu++)
+		if (gpu->index == why->gpu && why->requested <= gpu->capacity)
+			higher_limit_advise(why, &words.advice);
 	return finding_add(d, "too_large", &words);
 }
 
@@ -94,6 +121,49 @@ static bool growth_find(struct diagnosis *d)
 	return finding_add(d, "growth", &words);
 }
 
+static bool nearly_fills(uint64_t bytes, const struct case_gpu *gpu)
+{
+	return bytes >= gpu->max / 4 * 3;
+}
+
+/* The trace's @peak is summed over all GPUs, and a GPU's own may date from the warm-up. */
+static bool came_near_limit(const struct why_case *why, uint64_t peak)
+{
+	for (const struct case_gpu *gpu = why->gpus; gpu < why->gpus + why->gpu_count; gpu++)
+		if (gpu->peak && nearly_fills(min_u64(peak, gpu->peak), gpu))
+			return true;
+	return false;
+}
+
+static bool is_about(uint64_t bytes, uint64_t usual)
+{
+	return bytes >= usual / 2 && bytes < usual + usual / 4;
+}
+
+/* To its usual level, that is: freeing everything on the way out does not count. */
+static bool came_back_down(const struct gq_trace *trace, uint64_t usual, uint64_t peak)
+{
+	bool back = is_about(trace->level, usual), jumped = false;
+
+	for (size_t i = 0; i < trace->count; i++) {
+		back |= jumped && is_about(trace->slots[i].peak, usual);
+		jumped |= trace->slots[i].peak == peak;
+	}
+	return back;
+}
+
+static bool is_spike(const struct why_case *why, uint64_t usual, uint64_t peak, uint64_t wanted)
+{
+	/* A context that waits for its model is steady too, but is not yet at work. */
+	if (!usual || usual < (why->cause ? wanted : peak) / 5)
+		return false;
+	if (why->cause)
+		return wanted >= usual + usual / 4;
+	/* A jump that did no harm has to be larger, and a near thing, to be worth a word. */
+	return peak >= usual + max_u64(usual / 2, WORKING_MIN) && came_near_limit(why, peak) &&
+	       came_back_down(&why->trace, usual, peak);
+}
+
 static bool spike_find(struct diagnosis *d)
 {
 	const struct why_case *why = d->why;
@@ -101,9 +171,7 @@ static bool spike_find(struct diagnosis *d)
 	uint64_t peak = gq_trace_settled_peak(&why->trace);
 	struct words words;
 
-	/* A jump that did no harm has to be larger to be worth a word. */
-	if (!usual || (why->cause ? wanted < usual + usual / 4 :
-				    peak < usual + max_u64(usual / 2, WORKING_MIN)))
+	if (!is_spike(why, usual, peak, wanted))
 		return false;
 	words_init(&words);
 	gq_text_add(&words.text, "It usually held %s, then jumped: its exact peak was %s",
@@ -136,10 +204,7 @@ static void own_size_find(struct diagnosis *d)
 		    limit_name(why), SIZE(d->need), SIZE(why->max), SIZE(d->lacking));
 	gq_text_add(&words.advice,
 		    "Use a smaller batch, mixed precision or gradient checkpointing.");
-	if (!strcmp(why->cause, "job"))
-		gq_text_add(&words.advice, " Or give 'gpuquota run' a larger --mem.");
-	else if (!why->card && why->contact)
-		gq_text_add(&words.advice, " For a higher limit: %s", why->contact);
+	higher_limit_advise(why, &words.advice);
 	finding_add(d, "own_size", &words);
 }
 
@@ -165,7 +230,7 @@ static bool imbalance_find(struct diagnosis *d)
 {
 	const struct why_case *why = d->why;
 	const struct case_gpu *top = fullest_gpu(d);
-	bool several = false;
+	bool has_room = false;
 	struct words words;
 
 	if (!top)
@@ -182,14 +247,15 @@ static bool imbalance_find(struct diagnosis *d)
 		if (gpu->peak + gpu->peak / 2 > top->peak)
 			return false;
 		gq_text_add(&words.text, ", GPU %d %s", gpu->index, SIZE(gpu->peak));
-		several = true;
+		/* A smaller card that is full too could take no larger share. */
+		has_room |= !nearly_fills(gpu->peak, gpu);
 	}
 	gq_text_add(&words.text, ".");
 	gq_text_add(
 		&words.advice,
 		"Use DistributedDataParallel in place of DataParallel, or give GPU %d a smaller share.",
 		top->index);
-	return several && finding_add(d, "imbalance", &words);
+	return has_room && finding_add(d, "imbalance", &words);
 }
 
 static void elsewhere_find(struct diagnosis *d)
@@ -224,7 +290,7 @@ static void elsewhere_find(struct diagnosis *d)
 static bool own_use_diagnose(struct diagnosis *d)
 {
 	/* How a small process got to its size is not what filled the card. */
-	if (d->need < d->why->max / 2)
+	if (d->need < d->why->max / 5)
 		return false;
 	if (imbalance_find(d)) {
 		growth_find(d);
@@ -243,7 +309,7 @@ static void failure_diagnose(struct diagnosis *d)
 
 	if (d->crowded)
 		crowd_diagnose(d);
-	if (d->why->limited && !too_large_find(d))
+	if (d->why->limited && !no_allowance_find(d) && !too_large_find(d))
 		follows = own_use_diagnose(d);
 	if (!follows)
 		elsewhere_find(d);

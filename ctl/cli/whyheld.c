@@ -2,6 +2,10 @@
 /* Findings about who held the memory, and whether they were using it. */
 #include "ctl/cli/whyfind.h"
 
+#include <string.h>
+
+#include "core/site.h"
+
 #define NAMED_MAX 3
 
 static bool is_orphan(const struct case_holder *holder)
@@ -68,10 +72,11 @@ static void holder_name(const struct case_holder *holder, struct gq_text *text)
 	gq_text_add(text, ") held %s", SIZE(holder->bytes));
 }
 
-/* Returns what they hold together. Ranks of the same job are no candidates for a kill. */
-static uint64_t holders_name(const struct case_holder *holders, size_t count,
-			     const struct sort *sort, struct words *words)
+/* Returns what they hold together. With @partial, there are holders beyond @holders. */
+static uint64_t holders_name(const struct case_holder *holders, size_t count, bool partial,
+			     const struct sort *sort, struct gq_text *text)
 {
+	const char *bound = partial ? "at least " : "";
 	uint64_t bytes = 0, rest = 0;
 	size_t named = 0;
 
@@ -79,59 +84,140 @@ static uint64_t holders_name(const struct case_holder *holders, size_t count,
 		if (!sort->has(holder))
 			continue;
 		bytes += holder->bytes;
-		if (sort->advice && holder->same_user && !holder->same_job)
-			gq_text_add(&words->command, "%s %d",
-				    words->command.len ? "" : "gpuquota kill", holder->pid);
 		if (named++ >= NAMED_MAX) {
 			rest += holder->bytes;
 			continue;
 		}
-		gq_text_add(&words->text, named > 1 ? "; " : ": ");
-		holder_name(holder, &words->text);
+		if (named == 1)
+			gq_text_add(text, "%s", sort->text);
+		gq_text_add(text, named > 1 ? "; " : ": ");
+		holder_name(holder, text);
 	}
 	if (rest)
-		gq_text_add(&words->text, "; %zu more held %s", named - NAMED_MAX, SIZE(rest));
+		gq_text_add(text, "; %s%zu more held %s%s", bound, named - NAMED_MAX, bound,
+			    SIZE(rest));
+	if (named)
+		gq_text_add(text, ".");
 	return bytes;
 }
 
-/* What is in the way and has no pid. */
-static uint64_t nameless_name(const struct why_case *why, bool first, struct gq_text *text)
+static void sentence_add(struct gq_text *text, const char *sentence)
 {
-	const struct {
-		uint64_t bytes;
-		const char *who;
-	} parts[] = {
-		{ why->card ? why->booked : 0, "other jobs had booked" },
-		{ why->unseen, "programs that gpuquota cannot see held" },
-	};
-	uint64_t bytes = 0;
+	gq_text_add(text, "%s%s", text->len ? " " : "", sentence);
+}
 
-	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-		if (parts[i].bytes)
-			gq_text_add(text, "%s %s %s", first && !bytes ? ":" : ";", parts[i].who,
-				    SIZE(parts[i].bytes));
-		bytes += parts[i].bytes;
+/* What is in the way and has no pid. It may be anybody's, the user's own too. */
+static uint64_t nameless_name(const struct why_case *why, struct words *words)
+{
+	uint64_t booked = why->card ? why->booked : 0;
+
+	if (booked) {
+		sentence_add(&words->text, "Bookings were in the way: jobs had booked");
+		gq_text_add(&words->text, " %s beyond what they held.", SIZE(booked));
+		sentence_add(&words->advice, "'gpuquota jobs' shows whose bookings they are.");
 	}
-	return bytes;
+	if (why->unseen) {
+		sentence_add(&words->text, "Programs that gpuquota cannot see held");
+		gq_text_add(&words->text, " %s.", SIZE(why->unseen));
+	}
+	return booked + why->unseen;
 }
 
-static void sort_advise(const struct why_case *why, const struct sort *sort, struct words *words)
+static bool is_server(const struct case_holder *holder)
 {
-	if (words->command.len) {
-		gq_text_add(&words->advice, "%s", sort->advice);
-	} else if (sort->has == is_stray) {
-		gq_text_add(&words->advice, "%s", stray_advice);
-	} else if (sort->has == is_own) {
-		gq_text_add(
-			&words->advice,
+	return gq_is_display_server(holder->command) || gq_is_mps_server(holder->command);
+}
+
+/* Ranks of the same job are no candidates for a kill, and nor is what others depend on. */
+static bool is_expendable(const struct case_holder *holder)
+{
+	return holder->same_user && !holder->same_job && !is_server(holder);
+}
+
+/* Ending the process alone would leave the rest of such a job, and its booking. */
+static const char *job_to_end(const struct case_holder *holder)
+{
+	const char *job = holder->stopped_ms || holder->orphan ? holder->job : NULL;
+
+	/* It goes into a command line, and a record may be damaged. */
+	return job && *job && !job[strspn(job, "0123456789")] ? job : NULL;
+}
+
+/* Ends the largest of @holders, and no more of them than make up for @lacking. */
+static void kill_compose(const struct case_holder *holders, size_t count, const struct sort *sort,
+			 uint64_t lacking, struct gq_text *command)
+{
+	const char *jobs[CASE_HOLDERS];
+	size_t job_count = 0;
+	uint64_t freed = 0;
+
+	for (const struct case_holder *holder = holders;
+	     holder < holders + count && (!freed || freed < lacking); holder++) {
+		const char *job = job_to_end(holder);
+		size_t at = 0;
+
+		if (!sort->has(holder) || !is_expendable(holder))
+			continue;
+		freed += holder->bytes;
+		if (!job) {
+			gq_text_add(command, "%s %d", command->len ? "" : "gpuquota kill",
+				    holder->pid);
+			continue;
+		}
+		while (at < job_count && strcmp(jobs[at], job) != 0)
+			at++;
+		if (at == job_count)
+			jobs[job_count++] = job;
+	}
+	/* One kill takes either pids or one job. */
+	for (size_t i = 0; i < job_count; i++)
+		gq_text_add(command, "%sgpuquota kill --job %s", command->len ? "; " : "", jobs[i]);
+}
+
+/* For holders that the user is not to end. */
+static void kept_advise(const struct why_case *why, const struct case_holder *holders, size_t count,
+			const struct sort *sort, struct gq_text *advice)
+{
+	bool same_job = false, server = false, foreign = sort->has == is_neighbour;
+
+	for (const struct case_holder *holder = holders; holder < holders + count; holder++) {
+		if (!sort->has(holder))
+			continue;
+		same_job |= holder->same_job;
+		server |= holder->same_user && is_server(holder);
+		foreign |= !holder->same_user;
+	}
+	if (same_job && sort->has == is_own)
+		sentence_add(
+			advice,
 			"They belong to this same job: use fewer workers, or give each a GPU of its own.");
-	} else {
-		gq_text_add(
-			&words->advice,
-			"Ask the owner, or queue for room with 'gpuquota run --mem SIZE --wait'.");
-		if (why->contact)
-			gq_text_add(&words->advice, " For help: %s", why->contact);
-	}
+	else if (same_job)
+		sentence_add(
+			advice,
+			"It belongs to this same job: have it free its memory or exit, or give it a GPU of its own.");
+	if (server)
+		sentence_add(
+			advice,
+			"A desktop or an MPS server has to keep running: use less memory, or another GPU.");
+	if (!foreign)
+		return;
+	sentence_add(advice,
+		     "Ask the owner, or queue for room with 'gpuquota run --mem SIZE --wait'.");
+	if (why->contact)
+		gq_text_add(advice, " For help: %s", why->contact);
+}
+
+static void sort_advise(const struct diagnosis *d, const struct case_holder *holders, size_t count,
+			const struct sort *sort, struct words *words)
+{
+	if (sort->advice)
+		kill_compose(holders, count, sort, d->lacking, &words->command);
+	if (words->command.len)
+		sentence_add(&words->advice, sort->advice);
+	else if (sort->has == is_stray)
+		sentence_add(&words->advice, stray_advice);
+	else
+		kept_advise(d->why, holders, count, sort, &words->advice);
 }
 
 static void holders_find(struct diagnosis *d, const struct sort *sort)
@@ -141,18 +227,16 @@ static void holders_find(struct diagnosis *d, const struct sort *sort)
 	struct words words;
 
 	words_init(&words);
-	gq_text_add(&words.text, "%s", sort->text);
-	bytes = holders_name(why->holders, why->holder_count, sort, &words);
+	bytes = holders_name(why->holders, why->holder_count, why->unlisted, sort, &words.text);
 	if (sort->has == is_neighbour)
-		bytes += nameless_name(why, !bytes, &words.text);
+		bytes += nameless_name(why, &words);
 
 	/* They must matter: a desktop's few MiB are not why a job that fills the card has failed.
 	 */
 	if (!bytes || (bytes < d->lacking && bytes < others / 4) ||
 	    (bytes < why->max / 20 && (sort->has == is_neighbour || sort->has == is_own)))
 		return;
-	gq_text_add(&words.text, ".");
-	sort_advise(why, sort, &words);
+	sort_advise(d, why->holders, why->holder_count, sort, &words);
 	finding_add(d, sort->kind, &words);
 }
 
@@ -161,11 +245,9 @@ static void dormant_find(struct diagnosis *d, const struct sort *sort)
 	struct words words;
 
 	words_init(&words);
-	gq_text_add(&words.text, "%s", sort->text);
-	if (!holders_name(&d->why->self, 1, sort, &words))
+	if (!holders_name(&d->why->self, 1, false, sort, &words.text))
 		return;
-	gq_text_add(&words.text, ".");
-	sort_advise(d->why, sort, &words);
+	sort_advise(d, &d->why->self, 1, sort, &words);
 	finding_add(d, sort->kind, &words);
 }
 

@@ -84,6 +84,8 @@ static void heading_print(const struct why_case *why)
 		paragraph("", "%s ran out of GPU memory at %s.", who,
 			  date_for_people(why->time).text);
 		paragraph("Cause:   ", "%s", why->message);
+	} else if (!why->trace.count) {
+		paragraph("", "%s has no out-of-memory failure on record.", who);
 	} else {
 		paragraph("", "%s has no out-of-memory failure on record. Its peak was %s.", who,
 			  SIZE(why->peak));

@@ -67,10 +67,15 @@ void dossier_observe(struct process *process)
 
 	if (!dossier)
 		return;
-	/* The page leaves out a request that the driver has yet to answer, and may refuse. */
-	gq_trace_add(&dossier->trace, gq_now_ms(),
-		     client->page ? client->held : gq_client_current(client, GQ_ALL_GPUS),
-		     client->crest);
+	/*
+	 * The page leaves out a request that the driver has yet to answer, and may refuse. Until a
+	 * tracked process has rejoined there is only the roster's figure, which includes its stock.
+	 */
+	if (client->page)
+		gq_trace_add(&dossier->trace, gq_now_ms(), client->held, client->crest);
+	else if (!process->tracked)
+		gq_trace_add(&dossier->trace, gq_now_ms(), gq_client_current(client, GQ_ALL_GPUS),
+			     client->crest);
 	client->crest = 0;
 
 	if (!incident || incident->recovered)

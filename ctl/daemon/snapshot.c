@@ -66,6 +66,28 @@ uint64_t room_after_move(const struct process *process, const struct gpu *from,
 	return room;
 }
 
+static uint64_t max_on(const struct gq_client *client, const struct gpu *gpu)
+{
+	uint64_t max = card_verdict(gpu).limit.max;
+
+	for (size_t i = 0; i < client->member_count && !client->lenient; i++) {
+		const struct gq_quota *quota = &client->members[i].account->quota;
+
+		max = min_u64(max, gq_quota_on_gpu(quota, gpu->books.capacity).max);
+		max = min_u64(max, quota->total.max);
+	}
+	return max;
+}
+
+/* Jobs nest, so @job need not be its innermost. */
+static bool is_within(const struct gq_client *client, const struct job *job)
+{
+	for (size_t i = 0; job && i < client->member_count; i++)
+		if (client->members[i].account == &job->account)
+			return true;
+	return false;
+}
+
 static bool is_stray_on(const struct process *process, const struct gq_gpu *gpu)
 {
 	for (unsigned int i = 0; i < process->client.device_count; i++)
@@ -91,6 +113,8 @@ static struct holder holder_of(struct process *process, const struct gq_gpu *gpu
 	};
 	holder.orphan = holder.idle_ms && conduct->forsaken;
 	memcpy(holder.command, conduct->command, sizeof(holder.command));
+	if (process->job)
+		gq_text_copy(holder.job, process->job->name, sizeof(holder.job));
 	return holder;
 }
 
@@ -122,7 +146,7 @@ static void holders_take(struct snapshot *snapshot, const struct process *proces
 		if (other == process || !gq_client_current(member->client, gpu))
 			continue;
 		holder = holder_of(other, gpu, look);
-		holder.same_job = process->job && other->job == process->job;
+		holder.same_job = is_within(&process->client, other->job);
 		holder_insert(snapshot, holder);
 	}
 }
@@ -144,6 +168,7 @@ static struct snapshot_gpu gpu_take(const struct process *process, const struct 
 	struct snapshot_gpu seen = {
 		.index = gpu->index,
 		.capacity = gpu->books.capacity,
+		.max = max_on(&process->client, gpu),
 		.room = gpu == failed ? 0 : room_after_move(process, failed, gpu),
 		.current = gq_client_current(&process->client, &gpu->books),
 		.stray = is_stray_on(process, &gpu->books),
@@ -176,20 +201,20 @@ void snapshot_take(struct snapshot *snapshot, struct process *process,
 
 static json_t *holder_json(const struct holder *holder, const struct user *user)
 {
-	return json_pack("{si ss ss sI sI sI sb sb sb sb}", "pid", holder->pid, "user",
+	return json_pack("{si ss ss sI sI sI sb sb sb sb ss?}", "pid", holder->pid, "user",
 			 holder->user->name, "command", holder->command, "bytes",
 			 json_size(holder->bytes), "idle_ms", (json_int_t)holder->idle_ms,
 			 "stopped_ms", (json_int_t)holder->stopped_ms, "orphan", holder->orphan,
 			 "stray", holder->stray, "same_user", holder->user == user, "same_job",
-			 holder->same_job);
+			 holder->same_job, "job", *holder->job ? holder->job : NULL);
 }
 
 static json_t *gpu_json(const struct snapshot_gpu *gpu)
 {
-	return json_pack("{si sI sI sI sI sb}", "index", gpu->index, "capacity",
-			 json_size(gpu->capacity), "room", json_size(gpu->room), "current",
-			 json_size(gpu->current), "peak", json_size(gpu->peak), "stray",
-			 gpu->stray);
+	return json_pack("{si sI sI sI sI sI sb}", "index", gpu->index, "capacity",
+			 json_size(gpu->capacity), "max", json_size(gpu->max), "room",
+			 json_size(gpu->room), "current", json_size(gpu->current), "peak",
+			 json_size(gpu->peak), "stray", gpu->stray);
 }
 
 static json_t *limit_json(const struct snapshot *snapshot)

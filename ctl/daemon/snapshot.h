@@ -25,11 +25,13 @@ struct holder {
 	pid_t pid;
 	bool orphan, stray, same_job;
 	char command[16];
+	char job[24]; /* its id, or empty */
 };
 
 struct snapshot_gpu {
 	int index;
 	uint64_t capacity;
+	uint64_t max;  /* the most that the card and the limits would ever let it have here */
 	uint64_t room; /* see room_after_move() */
 	uint64_t current;
 	uint64_t peak; /* of its job, if it has one; strays are left out */

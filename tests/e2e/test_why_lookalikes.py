@@ -1,0 +1,184 @@
+# SPDX-License-Identifier: MIT
+"""Troubles that pass for others, and advice that must be safe to follow. Cards: 16, 8, 24 GiB."""
+
+import os
+import signal
+import time
+
+import pytest
+from lab import G, M, eventually, state_of, stop
+from runs import worker
+from whys import fail, kinds, prose, why
+
+pytestmark = pytest.mark.sanitized
+STEADY = 3.5  # seconds, enough for a level to count as usual
+
+
+@pytest.fixture
+def lab(lab, build):
+    """It names `build`, or pytest would not see that it is used."""
+    lab.write_policy("")
+    return lab
+
+
+def holding(lab, gpu, size):
+    actor = lab.actor(gpu)
+    actor.alloc(size)
+    return actor
+
+
+def commands(lab):
+    return {finding["kind"]: finding["command"] for finding in why(lab)["findings"]}
+
+
+@pytest.mark.parametrize("server", [b"Xorg", b"nvidia-cuda-mps"])
+def test_the_kill_line_spares_servers_and_what_need_not_go(lab, server):
+    desktop = lab.actor(2)
+    desktop.ok("name", *server)
+    desktop.alloc(9 * G)
+    fail(lab.actor(2), 17 * G)
+    assert commands(lab) == {"own_processes": None} and "has to keep running" in prose(lab)
+    first, second, _ = (holding(lab, 2, size * G) for size in (6, 5, 4))
+    for size, pids in ((6, f"{first.pid}"), (7, f"{first.pid} {second.pid}")):
+        fail(lab.actor(2), size * G)
+        assert commands(lab)["own_processes"] == f"gpuquota kill {pids}"
+
+
+def test_a_stopped_job_is_ended_whole(lab):
+    script = f"{lab.actor_path}; true"
+    job = lab.drive(lab.gpuquota, "run", "-q", "--mem", "20G", "sh", "-c", script, process_group=0)
+    job.ok("use", 0)
+    job.alloc(14 * G)
+    pid = lab.status()["processes"][0]["pid"]
+    os.killpg(job.pid, signal.SIGTSTP)
+    try:
+        eventually(lambda: state_of(pid) == "T")
+        fail(lab.actor(2), 10 * G)
+        assert commands(lab)["stopped"] == "gpuquota kill --job 1"
+        text = prose(lab)
+        assert "jobs had booked 6.0 GiB" in text and "'gpuquota jobs'" in text
+        assert "Other people" not in text
+        lab.tool("kill", "--yes", "--job", 1)
+    finally:
+        os.killpg(job.pid, signal.SIGCONT)
+    eventually(lambda: lab.current() == 0)
+    holding(lab, 2, 10 * G)
+
+
+def test_stopped_jobs_and_processes_each_get_their_kill(lab):
+    job = worker(lab, "--on", "2")
+    job.alloc(12 * G)
+    pid = lab.status()["processes"][0]["pid"]
+    loose = holding(lab, 2, 10 * G)
+    stop(pid)
+    stop(loose.pid)
+    try:
+        fail(lab.actor(2), 20 * G)
+        assert commands(lab) == {"stopped": f"gpuquota kill {loose.pid}; gpuquota kill --job 1"}
+        assert "--job 1" in prose(lab)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_an_idle_process_of_the_same_job(lab):
+    lab.write_policy("[global]\nidle_after = 100ms\n")
+    orders = f"echo use 2; echo 'cuMemAlloc_v2 & {20 * G}'; cat hold"
+    script = f"({orders}) | {lab.actor_path} >/dev/null & exec {lab.actor_path}"
+    os.mkfifo(lab.dir / "hold")
+    job = lab.drive(lab.gpuquota, "run", "-q", "sh", "-c", f"cd {lab.dir}; {script}")
+    with (lab.dir / "hold").open("w"):
+        job.ok("use", 2)
+        eventually(
+            lambda: any(row["current"] and row["flags"] for row in lab.status()["processes"])
+        )
+        assert job.is_refused(8 * G)
+        assert commands(lab)["idle"] is None
+        assert "this same job" in prose(lab) and "Ask the owner" not in prose(lab)
+    job.finish()
+
+
+def test_more_holders_than_are_listed(lab):
+    for _ in range(14):
+        holding(lab, 2, G)
+    fail(lab.actor(2), 17 * G)
+    assert "at least 9 more held at least 9.0 GiB" in prose(lab)
+
+
+def test_loading_after_a_pause_is_no_spike(lab):
+    lab.sim.set(context_cost=400 * M)
+    fits, too_big = lab.actor(1), lab.actor(2)
+    time.sleep(STEADY)
+    fits.free(fits.alloc(7 * G))
+    too_big.alloc(22 * G)
+    assert kinds(lab, fits.pid) == []
+    fail(too_big, 2 * G)
+    assert kinds(lab) == ["own_size"]
+
+
+def test_a_harmless_spike_comes_near_the_limit_and_back_down(lab):
+    capped = worker(lab, "--mem", "4G", "--on", "1")
+    capped.alloc(2 * G)
+    roomy, stays = holding(lab, 2, 8 * G), holding(lab, 0, 5 * G)
+    time.sleep(STEADY + 1)
+    capped.free(capped.alloc(3 * G // 2))
+    roomy.free(roomy.alloc(5 * G))
+    block = stays.alloc(10 * G)
+    assert kinds(lab, stays.pid) == kinds(lab, roomy.pid) == []
+    assert kinds(lab, "--job", 1) == ["spike"]
+    stays.free(block)
+    assert kinds(lab, stays.pid) == ["spike"]
+
+
+def test_a_leak_beside_another_process(lab):
+    holding(lab, 0, 9 * G)
+    actor = holding(lab, 0, G)
+    while not actor.is_refused(128 * M):
+        time.sleep(0.1)
+    assert kinds(lab) == ["own_processes", "growth"]
+
+
+def test_a_spike_beside_another_process_unless_it_is_small(lab):
+    holding(lab, 2, 12 * G)
+    actor, small = holding(lab, 2, 4 * G), holding(lab, 2, G)
+    time.sleep(STEADY)
+    actor.alloc(6 * G)
+    assert actor.is_refused(1500 * M) and small.is_refused(2 * G)
+    assert kinds(lab, actor.pid) == ["own_processes", "spike", "fits_elsewhere"]
+    assert kinds(lab, small.pid) == ["own_processes", "fits_elsewhere"]
+
+
+def test_two_full_cards_are_no_imbalance(lab):
+    actor = holding(lab, 1, 7 * G + 800 * M)
+    actor.ok("use", 2)
+    actor.alloc(23 * G)
+    assert kinds(lab, actor.pid) == []
+    fail(actor, 2 * G)
+    assert kinds(lab) == ["own_size"]
+
+
+def test_too_large_for_a_small_limit(lab):
+    for size, helps in ((1200 * M, True), (30 * G, False)):
+        fail(worker(lab, "--mem", "1G"), size)
+        assert kinds(lab) == ["too_large"] and ("larger --mem" in prose(lab)) == helps
+    for limit, words in (("1G", "layer sizes"), ("0", "no GPU memory is allowed")):
+        lab.set_policy(f"[global]\ncontact = #gpu-help\n[default]\nuser_mem = {limit}\n")
+        actor = lab.actor(None)
+        actor("use", 0)
+        actor("cuMemAlloc_v2", "&", 1200 * M)
+        actor.finish()
+        assert kinds(lab) == ["too_large"]
+        assert words in prose(lab) and "For a higher limit: #gpu-help" in prose(lab)
+
+
+def test_stock_is_no_peak_after_a_restart(lab):
+    lab.start_daemon()
+    actor = holding(lab, 2, 2 * G)
+    actor.free(actor.alloc(10 * G))
+    time.sleep(1)
+    stop(actor.pid)
+    lab.kill_daemon(signal.SIGTERM)
+    lab.start_daemon()
+    assert "peak was" not in prose(lab, actor.pid)
+    os.kill(actor.pid, signal.SIGCONT)
+    eventually(lambda: why(lab, actor.pid)["peak"])
+    assert why(lab, actor.pid)["peak"] == 2 * G
