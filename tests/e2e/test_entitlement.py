@@ -209,3 +209,14 @@ def test_one_warning_names_all_cards_that_are_claimed(server):
     bob = hold(server, "--gpus", "3", "--mem-per-gpu", "9G", "--borrow", uid=BOB)
     queue(server, "--gpus", "3", "--mem-per-gpu", "9G", uid=ALICE)
     eventually(lambda: "borrowing 9.0 GiB of it; so is GPU 1,2" in bob.stderr)
+
+
+def test_two_sweeps_drain_through_a_shared_card_without_a_failure(server):
+    start(server, "[gpu 0]\nfair_share = yes\n")
+    gate = hold(server, "--mem", "16G")
+    runs = []
+    for uid, size in [(ALICE, 8 * G)] * 5 + [(BOB, 10 * G)] * 4:
+        script = f"sleep .2; printf 'use 0\\ncuMemAlloc_v2 & {size}\\n' | {server.actor_path}"
+        runs.append(queue(server, "--mem", f"{size // G}G", script=script, uid=uid))
+    gate.finish()
+    assert [[run.receive()[0] for _ in range(2)] for run in runs] == [[0, 0]] * 9

@@ -10,8 +10,9 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import OUT_OF_MEMORY, USER, G, M, eventually
+from lab import ALICE, BOB, OUT_OF_MEMORY, USER, G, M, eventually
 from routes import props, start, structure
+from runs import worker
 from whys import fail, kinds, page, why
 
 pytestmark = pytest.mark.sanitized
@@ -185,3 +186,21 @@ def test_ipython_explains_the_cell_that_failed(lab):
     cells = lab.run(sys.executable, "-B", "cells.py", env=env).stdout.split("CELL\n")[1:]
     assert ["gpuquota" in cell for cell in cells] == [index == 2 for index in range(8)]
     assert cells[2].rindex("CUDA out of memory") < cells[2].index("larger than all of the card")
+
+
+def test_under_hidepid_a_neighbour_is_named_and_its_arguments_are_not(server):
+    server.write_policy("")
+    server.run("mount", "-t", "proc", "-o", "hidepid=2", "proc", "/proc")
+    server.start_daemon()
+    alice = worker(server, "--on", "1", "env", "TOKEN=secret", uid=ALICE)
+    alice.alloc(8 * G - M)
+    assert server.run("test", "!", "-e", f"/proc/{alice.pid}", uid=BOB).returncode == 0
+    bob = server.actor(1, uid=BOB)
+    assert bob.is_refused(2 * M)
+
+    told = [server.tool(verb, "--json", uid=BOB).stdout for verb in ("why", "status", "jobs")]
+    assert all('"alice"' in text and "secret" not in text for text in told)
+    assert '"neighbour"' in told[0] and "secret" in server.tool("jobs", uid=ALICE).stdout
+    assert "only its owner" in (
+        server.tool("kill", "-y", "--all-users", "--job", "1", uid=BOB, expect=1).stderr
+    )
