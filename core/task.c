@@ -16,6 +16,14 @@
 #include "core/host.h"
 #include "core/size.h"
 
+/* Headers before Linux 5.3 lack them. They have these numbers on x86-64 and aarch64 alike. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_pidfd_send_signal
+#define SYS_pidfd_send_signal 424
+#endif
+
 /* The caller frees it. */
 static char *task_file(pid_t pid, const char *name)
 {
