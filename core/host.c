@@ -13,12 +13,22 @@ union fd_message {
 	char space[CMSG_SPACE(sizeof(int))];
 };
 
-int64_t gq_now_ms(void)
+static int64_t clock_ms(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	clock_gettime(clock, &now);
+	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
+}
+
+int64_t gq_now_ms(void)
+{
+	return clock_ms(CLOCK_MONOTONIC);
+}
+
+int64_t gq_wall_ms(void)
+{
+	return clock_ms(CLOCK_REALTIME);
 }
 
 int gq_wait_readable(int fd, int64_t deadline_ms)

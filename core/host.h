@@ -13,6 +13,9 @@
 /* Milliseconds on a clock that never jumps. */
 int64_t gq_now_ms(void);
 
+/* Milliseconds since 1970. */
+int64_t gq_wall_ms(void);
+
 /* Waits for input or end of file. Returns 0, -ETIMEDOUT or -errno. Always looks at least once. */
 int gq_wait_readable(int fd, int64_t deadline_ms);
 

@@ -27,6 +27,9 @@ uint64_t gq_task_start_now(void);
 /* When that was, by gq_now_ms(), if the machine has not slept since. */
 int64_t gq_task_start_ms(uint64_t start);
 
+/* From SIGTERM to SIGKILL, whoever ends a process. */
+#define GQ_KILL_AFTER_MS 5000
+
 /* Signals that process and no later one with its pid. Returns 0 or -errno. */
 int gq_task_signal(pid_t pid, uint64_t start, int sig);
 

@@ -4,6 +4,7 @@
 
 #include <getopt.h>
 #include <jansson.h>
+#include <string.h>
 
 #include "core/identity.h"
 #include "core/site.h"
@@ -69,6 +70,12 @@ void warnings_complain(const json_t *reply);
 static inline const char *field_text(const json_t *object, const char *key)
 {
 	return json_string_value(json_object_get(object, key));
+}
+
+/* A field that is absent or no text counts as "". */
+static inline bool field_is(const json_t *object, const char *key, const char *text)
+{
+	return !strcmp(field_text(object, key) ?: "", text);
 }
 
 static inline json_int_t field_number(const json_t *object, const char *key)

@@ -11,7 +11,7 @@
 
 static bool job_is(const struct job *job, const char *state)
 {
-	return !strcmp(field_text(job->state, "state") ?: "", state);
+	return field_is(job->state, "state", state);
 }
 
 static void job_subscribe(struct job *job)

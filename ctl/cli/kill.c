@@ -74,7 +74,7 @@ static int owner_find(const json_t *status, const char *word, char name[GQ_NAME_
 
 static bool is_owned(const json_t *row, const char *owner)
 {
-	return !owner || !strcmp(field_text(row, "user") ?: "", owner);
+	return !owner || field_is(row, "user", owner);
 }
 
 static bool targets_have(const json_t *targets, const json_t *target)

@@ -12,7 +12,6 @@
 #include "core/task.h"
 #include "ctl/cli/kill.h"
 
-#define KILL_AFTER_MS 5000
 #define GIVE_UP_MS 30000 /* a driver can take many seconds to tear a large process down */
 #define LOOK_MS 50
 
@@ -97,7 +96,7 @@ static bool targets_signal(json_t *targets, int sig)
 		const char *outcome = sig == SIGTERM ? "gone" : "ended";
 		struct volley volley;
 
-		if (sig != SIGTERM && strcmp(field_text(target, "outcome") ?: "", "survived") != 0)
+		if (sig != SIGTERM && !field_is(target, "outcome", "survived"))
 			continue;
 		volley = target_signal(target, sig);
 		if (volley.reached && sig == SIGKILL)
@@ -112,11 +111,6 @@ static bool targets_signal(json_t *targets, int sig)
 	return open;
 }
 
-static bool outcome_is(const json_t *target, const char *outcome)
-{
-	return !strcmp(field_text(target, "outcome") ?: "", outcome);
-}
-
 int targets_end(json_t *targets)
 {
 	bool open = targets_signal(targets, SIGTERM);
@@ -128,13 +122,13 @@ int targets_end(json_t *targets)
 	/* KILL is sent on every round, for what a job forks meanwhile. */
 	for (int64_t waited = 0; open && waited < GIVE_UP_MS; waited = gq_now_ms() - began) {
 		poll(NULL, 0, LOOK_MS);
-		open = targets_signal(targets, waited < KILL_AFTER_MS ? 0 : SIGKILL);
+		open = targets_signal(targets, waited < GQ_KILL_AFTER_MS ? 0 : SIGKILL);
 	}
 	json_array_foreach(targets, i, target) {
-		if (outcome_is(target, "denied"))
+		if (field_is(target, "outcome", "denied"))
 			status = complain(EXIT_FAILURE, "cannot end %s: only its owner or root may",
 					  target_name(target).text);
-		if (outcome_is(target, "survived"))
+		if (field_is(target, "outcome", "survived"))
 			status = complain(EXIT_FAILURE,
 					  "%s has outlived SIGKILL; it may be stuck in the driver",
 					  target_name(target).text);
@@ -144,7 +138,7 @@ int targets_end(json_t *targets)
 
 static bool was_ended(const json_t *target)
 {
-	return outcome_is(target, "ended") || outcome_is(target, "killed");
+	return field_is(target, "outcome", "ended") || field_is(target, "outcome", "killed");
 }
 
 /* A process can be named beside its job, and frees its memory only once. */
@@ -179,11 +173,11 @@ void targets_report(const json_t *targets)
 	size_t i;
 
 	json_array_foreach(targets, i, target) {
-		if (outcome_is(target, "gone"))
+		if (field_is(target, "outcome", "gone"))
 			printf("%s had already gone\n", target_name(target).text);
 		if (was_ended(target))
 			printf("ended %s%s\n", target_name(target).text,
-			       outcome_is(target, "killed") ? ", with SIGKILL" : "");
+			       field_is(target, "outcome", "killed") ? ", with SIGKILL" : "");
 		any |= was_ended(target);
 	}
 	if (any)

@@ -117,7 +117,7 @@ json_t *target_of_job(const json_t *status, const char *id)
 	size_t i;
 
 	json_array_foreach(json_object_get(status, "jobs"), i, job)
-		if (!strcmp(field_text(job, "id") ?: "", id))
+		if (field_is(job, "id", id))
 			return job_target(status, job);
 	return NULL;
 }

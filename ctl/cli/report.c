@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/host.h"
 #include "core/size.h"
 #include "ctl/cli/archive.h"
 #include "ctl/cli/table.h"
@@ -110,15 +111,14 @@ static int date_parse(const char *text, int64_t *since_ms, struct gq_error *erro
 
 static int since_parse(const char *text, int64_t *since_ms, struct gq_error *error)
 {
-	struct timespec now;
 	int64_t ms;
 
 	if (isdigit((unsigned char)*text) && strchr(text, '-'))
 		return date_parse(text, since_ms, error);
 	if (gq_time_parse(text, &ms, error))
 		return -EINVAL;
-	clock_gettime(CLOCK_REALTIME, &now);
-	*since_ms = (int64_t)sub_floor(now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000, ms);
+
+	*since_ms = (int64_t)sub_floor(gq_wall_ms(), ms);
 	return 0;
 }
 

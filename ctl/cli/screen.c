@@ -105,7 +105,7 @@ static void clauses_print(const json_t *user, size_t column)
 		clause_print(buf, &column);
 	}
 	json_array_foreach(json_object_get(user, "limits"), i, limit) {
-		if (!strcmp(field_text(limit, "key") ?: "", "user_mem"))
+		if (field_is(limit, "key", "user_mem"))
 			continue;
 		text = gq_text_on(buf, sizeof(buf));
 		gq_text_add(&text, "%s ", field_text(limit, "key") ?: "?");
@@ -117,7 +117,7 @@ static void clauses_print(const json_t *user, size_t column)
 			  date_for_people(field_text(user, "grant_until")).text);
 		clause_print(buf, &column);
 	}
-	if (!strcmp(field_text(user, "mode") ?: "", "watch"))
+	if (field_is(user, "mode", "watch"))
 		clause_print("only watched", &column);
 }
 
@@ -165,7 +165,7 @@ static int rows_arrange(json_t *rows, const char *key, const char *caller)
 	if (!sorted)
 		return -ENOMEM;
 	json_array_foreach(rows, i, row) {
-		bool own = caller && !strcmp(field_text(row, key) ?: "", caller);
+		bool own = caller && field_is(row, key, caller);
 
 		json_object_set_new(row, "own", json_integer(own));
 		json_object_set_new(row, "over", json_integer(is_over(row)));

@@ -13,7 +13,7 @@ struct options {
 };
 
 /* A string or a number, against a word from the command line. */
-static bool field_is(const json_t *row, const char *key, const char *word)
+static bool field_matches(const json_t *row, const char *key, const char *word)
 {
 	char number[24];
 
@@ -26,7 +26,7 @@ static void rows_keep(json_t *status, const char *list, const char *key, const c
 	json_t *rows = json_object_get(status, list);
 
 	for (size_t i = json_array_size(rows); i--;)
-		if (!field_is(json_array_get(rows, i), key, word))
+		if (!field_matches(json_array_get(rows, i), key, word))
 			json_array_remove(rows, i);
 }
 
@@ -38,7 +38,7 @@ static bool row_resolve(const json_t *status, const char *list, const char *want
 	size_t i;
 
 	json_array_foreach(json_object_get(status, list), i, row) {
-		if (!field_is(row, wanted, word) && !field_is(row, alias, word))
+		if (!field_matches(row, wanted, word) && !field_matches(row, alias, word))
 			continue;
 		if (field_text(row, wanted))
 			return gq_format(out, 64, "%s", field_text(row, wanted));

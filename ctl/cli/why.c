@@ -23,18 +23,13 @@ struct options {
 	bool json, list;
 };
 
-static bool outcome_is(const json_t *record, const char *outcome)
-{
-	return !strcmp(field_text(record, "outcome") ?: "", outcome);
-}
-
 /* Its daemon may have stopped before it did. Under hidepid, only kill() tells that one is there. */
 static void outcome_update(json_t *record)
 {
 	pid_t pid = (pid_t)field_number(record, "pid");
 	struct gq_task stat;
 
-	if (!outcome_is(record, "running") || pid <= 0)
+	if (!field_is(record, "outcome", "running") || pid <= 0)
 		return;
 	if (gq_task_stat(pid, &stat) ? kill(pid, 0) && errno == ESRCH :
 				       stat.start != (uint64_t)field_number(record, "start_ticks"))
@@ -102,7 +97,8 @@ static bool tells_more(const json_t *record, const json_t *best)
 	if (!field_text(record, "cause") != !field_text(best, "cause"))
 		return field_text(record, "cause");
 	if (field_text(record, "cause"))
-		return outcome_is(best, "recovered") && !outcome_is(record, "recovered") &&
+		return field_is(best, "outcome", "recovered") &&
+		       !field_is(record, "outcome", "recovered") &&
 		       (uint64_t)field_number(best, "time_ms") - field_number(record, "time_ms") <
 			       FATAL_LEAD_MS;
 	if (field_number(record, "pid") == field_number(best, "pid"))

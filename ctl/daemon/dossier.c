@@ -32,20 +32,12 @@ struct dossier {
 	struct incident *incident; /* or NULL */
 };
 
-static int64_t wall_ms(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
-}
-
 static struct dossier *dossier_of(struct process *process)
 {
 	if (!process->dossier) {
 		process->dossier = calloc(1, sizeof(*process->dossier));
 		if (process->dossier)
-			process->dossier->opened_ms = wall_ms();
+			process->dossier->opened_ms = gq_wall_ms();
 	}
 	return process->dossier;
 }
@@ -107,7 +99,7 @@ void dossier_fail(struct process *process, const struct failure *failure, const 
 	incident->trace = dossier->trace;
 	incident->allocations = allocations_of(&process->client);
 	incident->at = now;
-	incident->wall_ms = wall_ms();
+	incident->wall_ms = gq_wall_ms();
 	incident->recovered = false;
 	incident->untold = true;
 	gq_text_copy(incident->message, text,
@@ -163,7 +155,7 @@ static json_t *story_json(const struct process *process, bool ended)
 {
 	const struct incident *incident = process->dossier->incident;
 	const struct gq_trace *trace = incident ? &incident->trace : &process->dossier->trace;
-	int64_t now = wall_ms(), at = incident ? incident->wall_ms : now;
+	int64_t now = gq_wall_ms(), at = incident ? incident->wall_ms : now;
 	const char *fate = ended ? "exited" : "running";
 
 	return json_pack("{ss sI so? ss sI ss? ss? so}", "time", gq_date_utc(at / 1000).text,

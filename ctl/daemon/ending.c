@@ -10,8 +10,6 @@
 #include "ctl/daemon/notify.h"
 #include "ctl/daemon/queue.h"
 
-#define KILL_AFTER_MS 5000
-
 struct volley {
 	const struct user *person;
 	const char *reason;
@@ -93,7 +91,7 @@ void end_process(struct process *process, const char *reason)
 
 static bool doom_is_due(const struct doom *doom)
 {
-	return doom->since && !doom->killed && gq_now_ms() - doom->since >= KILL_AFTER_MS;
+	return doom->since && !doom->killed && gq_now_ms() - doom->since >= GQ_KILL_AFTER_MS;
 }
 
 static void job_tick(struct job *job, const char *reason)

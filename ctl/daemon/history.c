@@ -40,14 +40,6 @@ static struct {
 	struct gq_error error, damage;
 } history = { .queue = LIST_INIT(history.queue) };
 
-static int64_t wall_ms(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
-}
-
 static void *writer_run(void *arg)
 {
 	sigset_t all;
@@ -88,7 +80,7 @@ static void writer_start(void)
 
 	/* Without its policy we do not know how much is to be kept. */
 	batch->keep_ms = config_is_unusable() ? INT64_MAX : gq_policy_history_ms(config_policy());
-	batch->now_ms = wall_ms();
+	batch->now_ms = gq_wall_ms();
 	batch->tidy = !history.tidied_at ||
 		      now - history.tidied_at >= (int64_t)min_u64(batch->keep_ms, TIDY_MS);
 	if (list_empty(&batch->entries) || writer.last) {
@@ -186,7 +178,7 @@ static json_int_t case_time_ms(const json_t *record)
 	struct tm tm = { 0 };
 
 	return text && strptime(text, "%Y-%m-%dT%H:%M:%SZ", &tm) ? timegm(&tm) * INT64_C(1000) :
-								   wall_ms();
+								   gq_wall_ms();
 }
 
 /* The caller may share parts of @record, so the thread gets only copies. */
@@ -208,7 +200,7 @@ void history_case(json_t *record)
 /* Everyone can read the file, so of a command it gets no more than status shows to others. */
 void history_job_ended(const struct job *job)
 {
-	json_int_t now = wall_ms();
+	json_int_t now = gq_wall_ms();
 	bool capped = job->wish.size != GQ_UNLIMITED;
 
 	entry_add(&history.queue, ENTRY_JOB, job_person(job)->identity.user.id, NULL,
@@ -225,5 +217,6 @@ void history_policy_changed(const struct user *by, const char *what)
 
 	gq_text_copy(change, what, sizeof(change));
 	entry_add(&history.queue, ENTRY_CHANGE, by ? (int64_t)by->identity.user.id : ENTRY_NOBODY,
-		  NULL, json_pack("[Is?s]", (json_int_t)wall_ms(), by ? by->name : NULL, change));
+		  NULL,
+		  json_pack("[Is?s]", (json_int_t)gq_wall_ms(), by ? by->name : NULL, change));
 }
