@@ -214,7 +214,7 @@ static void lookup_done(struct work *work)
 	free(lookup);
 
 	user->known = true;
-	user->looking = false;
+	user->lookup = NULL;
 	if (user->look_again)
 		user_look_up(user);
 }
@@ -224,8 +224,8 @@ static void user_look_up(struct user *user)
 	struct lookup *lookup;
 
 	/* The one under way may have read the database before the change that we are told of. */
-	user->look_again = user->looking;
-	if (user->looking)
+	user->look_again = user->lookup;
+	if (user->lookup)
 		return;
 
 	lookup = calloc(1, sizeof(*lookup));
@@ -235,9 +235,9 @@ static void user_look_up(struct user *user)
 		lookup->uid = user->identity.user.id;
 		lookup->policy = config_policy();
 		user->looked_at = gq_now_ms();
-		user->looking = !work_start(&lookup->work);
+		user->lookup = work_start(&lookup->work) ? NULL : lookup;
 	}
-	if (user->looking) {
+	if (user->lookup) {
 		gq_policy_get(config_policy());
 	} else {
 		log_line("cannot look up uid %u: out of memory or threads", user->identity.user.id);
@@ -259,7 +259,7 @@ bool users_are_looking(bool first, int64_t patience_ms)
 	struct user *user;
 
 	list_for_each(user, &users, node)
-		if (user->looking && !(first && user->known) &&
+		if (user->lookup && !(first && user->known) &&
 		    gq_now_ms() - user->looked_at < patience_ms)
 			break;
 	return user;
@@ -272,7 +272,7 @@ struct user *user_get(uid_t uid)
 	if (!user)
 		return NULL;
 	/* A parked request comes back here, so a look-up that fails must not bring one at once. */
-	if (!user->looking && gq_now_ms() >= user->fresh_until) {
+	if (!user->lookup && gq_now_ms() >= user->fresh_until) {
 		user->fresh_until = gq_now_ms() + RETRY_MS;
 		user_look_up(user);
 	}

@@ -30,7 +30,8 @@ struct user {
 	bool identified;             /* a look-up has ended well */
 	bool known;                  /* a look-up has ended, well or not */
 	bool alias_by_id;            /* so the uid may never have had a name to lose */
-	bool looking, look_again;
+	struct lookup *lookup;       /* the one under way, or NULL */
+	bool look_again;
 	int64_t looked_at, fresh_until;
 };
 
