@@ -23,7 +23,8 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota pin* _WHO_ _LIST_++
 *gpuquota unpin* _WHO_++
 *gpuquota check* [_FILE_]++
-*gpuquota reload*
+*gpuquota reload*++
+*gpuquota preload* [*on* | *off*]
 
 # DESCRIPTION
 
@@ -105,6 +106,18 @@ verb takes *--help*.
 *reload*
 	Re-reads the policy and group memberships, and returns once the new limits
 	hold for running jobs. It also has NVML opened anew, which finds new GPUs.
+
+*preload*
+	*on* puts the shim into _/etc/ld.so.preload_, in place of any older entry for
+	it, and *off* takes it out. Both need root, replace the file atomically and
+	keep all else in it. Running programs are unaffected. With no argument it
+	prints "off", or "on:" and the entry.
+
+	*on* first loads the entry in a test process. It refuses if anybody but root
+	could replace the library, or a link or folder on the way to it, or if users
+	cannot read it. The entry has the loader's $PLATFORM in it, which leads 32-bit
+	programs to an empty library. *off* needs neither the library nor the daemon,
+	and removes the file if nothing else is in it.
 
 # OPTIONS OF RUN
 

@@ -7,9 +7,9 @@
 #include "core/host.h"
 #include "ctl/cli/job.h"
 #include "ctl/cli/keeper.h"
+#include "ctl/cli/preload.h"
 #include "ctl/cli/wish.h"
 
-#define SHIM "libgpuquota.so"
 #define EXIT_WAIT_OVER 124
 
 /* For a job that is not to wait, while a new daemon finds its GPUs. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Changing the policy file: lock, read, replace. Whoever may write the file may change it.
+ * Changing the policy or the loader's list: lock, read, replace. Whoever may write the file may
+ * change it.
  *
  * It is replaced by a rename, with its owner, mode and attributes. An admin who has only the
  * group's right to write cannot make such a copy, and writes in place instead: room is taken first,
