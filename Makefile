@@ -3,10 +3,12 @@
 #   make              build/libgpuquota.so, build/gpuquota and build/gpuquotad; installs nothing
 #   make demo         two jobs share a quota, on a real GPU or on the simulator
 #   make check        the tests that need no GPU and no download
+#   make install      into PREFIX, by default /usr/local; etc/install.mk lists the variables
 #   make help         the rest
 #
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD names the output folder, WERROR=1 turns
-# warnings into errors, and SANITIZE is a list for -fsanitize=.
+# warnings into errors, and SANITIZE is a list for -fsanitize=. PORTABLE=1 also builds the shim
+# that loads under glibc 2.28 and later, and installs that one.
 
 VERSION := 0.1.0
 BUILD ?= build
@@ -19,6 +21,19 @@ SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=
 	-fno-omit-frame-pointer)
 BASE_CPPFLAGS := -std=gnu11 -I. -D_GNU_SOURCE -DGQ_VERSION='"$(VERSION)"'
 BASE_CFLAGS = $(BASE_CPPFLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
+
+# Hardening comes before the user's flags, so theirs win. FORTIFY needs an optimiser, hides calls
+# from the sanitizers, and may have been chosen already by the user or the distribution.
+PREDEFINED := $(filter __OPTIMIZE__ _FORTIFY_SOURCE __x86_64__, \
+	$(shell $(CC) $(CPPFLAGS) $(CFLAGS) -dM -E -x c /dev/null 2>/dev/null))
+X86_64 := $(filter __x86_64__,$(PREDEFINED))
+accepted = $(shell $(CC) -Werror $(1) -S -o /dev/null -x c /dev/null 2>/dev/null && echo $(1))
+HARDEN_CFLAGS := -fstack-protector-strong $(call accepted,-fstack-clash-protection) \
+	$(call accepted,$(if $(X86_64),-fcf-protection,-mbranch-protection=standard)) \
+	$(if $(SANITIZE)$(filter _FORTIFY_SOURCE,$(PREDEFINED)),, \
+		$(if $(filter __OPTIMIZE__,$(PREDEFINED)),-D_FORTIFY_SOURCE=2))
+HARDEN_LDFLAGS := -Wl,-z,relro,-z,now,-z,noexecstack
+LINK_FLAGS = $(HARDEN_LDFLAGS) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS)
 
 # libraries: the pkg-config modules $(1), and libc's own parts, which old releases keep apart.
 libraries = $(shell $(PKG_CONFIG) --libs $(1)) -Wl,--as-needed -pthread -ldl
@@ -42,24 +57,26 @@ $(CORE): $(call objects,core/*.c)
 
 # -Bsymbolic-functions: the address of a hook must be ours, whatever was preloaded before us.
 # -z nodelete: the link's thread runs our code until the process ends.
-$(SHIM): $(call objects,shim/*.c shim/*.S) $(CORE)
-	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -shared -o $@ $^ $(INIH) \
-		-Wl,--as-needed -pthread -ldl -Wl,--exclude-libs,ALL,--gc-sections \
-		-Wl,-Bsymbolic-functions,-z,nodelete,-z,relro,-z,noexecstack \
-		$(if $(SANITIZE),,-Xlinker --no-undefined)
+SHIM_OBJECTS := $(call objects,shim/*.c shim/*.S) $(CORE)
+LINK_SHIM = $(CC) $(LINK_FLAGS) -shared -o $@ -Wl,--as-needed $^ $(INIH) -pthread -ldl \
+	-Wl,--exclude-libs,ALL,--gc-sections,-Bsymbolic-functions,-z,nodelete \
+	$(if $(SANITIZE),,-Xlinker --no-undefined)
+
+$(SHIM): $(SHIM_OBJECTS)
+	$(LINK_SHIM)
 
 $(BUILD)/gpuquotad: $(call objects,ctl/daemon/*.c) $(CORE)
-	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) \
-		$(call libraries,libsystemd jansson sqlite3)
+	$(CC) -pie $(LINK_FLAGS) -o $@ $^ $(INIH) \
+		$(call libraries,libsystemd libcap jansson sqlite3)
 
 $(BUILD)/gpuquota: $(call objects,ctl/cli/*.c) $(CORE)
-	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) \
+	$(CC) -pie $(LINK_FLAGS) -o $@ $^ $(INIH) \
 		$(call libraries,smartcols jansson sqlite3 ncursesw)
 
-MODULES := inih libsystemd jansson smartcols sqlite3 ncursesw
+MODULES := inih libsystemd libcap jansson smartcols sqlite3 ncursesw
 MODULE_CFLAGS := $(filter -I%,$(shell $(PKG_CONFIG) --cflags $(MODULES) 2>/dev/null))
-COMPILE = $(CC) $(BASE_CFLAGS) $(MODULE_CFLAGS) $(SANITIZE_FLAGS) -fPIC -fvisibility=hidden \
-	-ffunction-sections -fdata-sections -MMD -MP -c -o $@ $<
+COMPILE = $(CC) $(HARDEN_CFLAGS) $(BASE_CFLAGS) $(MODULE_CFLAGS) $(SANITIZE_FLAGS) -fPIC \
+	-fvisibility=hidden -ffunction-sections -fdata-sections -MMD -MP -c -o $@ $<
 
 $(BUILD)/obj/%.o: %.c Makefile | prerequisites
 	@mkdir -p $(@D)
@@ -85,4 +102,5 @@ help:
 	@sed -n 's/^\([a-z-]*\):.* ## \(.*\)/make \1\t\2/p' $(MAKEFILE_LIST) | sort | expand -t 24
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+include shim/portable/portable.mk etc/install.mk debian/deb.mk
 include $(wildcard tests/*.mk tests/*/*.mk)

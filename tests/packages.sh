@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # Names or installs the Debian and Ubuntu packages that a group of make targets needs.
 #
-#   packages.sh name|install GROUP...     GROUP is build, demo, check, real or lint
+#   packages.sh name|install GROUP...     GROUP is build, deb, demo, check, real or lint
 #
 # What counts is whether a thing works, not whether a package provided it, so other systems get by.
 set -eu
@@ -34,10 +34,18 @@ need_group() {
 		need pkg-config has "$PKG_CONFIG"
 		need libinih-dev module inih
 		need libsystemd-dev module libsystemd
+		need libcap-dev module libcap
 		need libjansson-dev module jansson
 		need libsmartcols-dev module smartcols
 		need libsqlite3-dev module sqlite3
 		need libncurses-dev module ncursesw
+		;;
+	deb)
+		# dpkg-buildpackage asks dpkg, and nothing else will do.
+		for name in build-essential debhelper scdoc libinih-dev libsystemd-dev libcap-dev \
+			libjansson-dev libsmartcols-dev libsqlite3-dev libncurses-dev; do
+			need "$name" installed "$name"
+		done
 		;;
 	demo)
 		need python3 has python3
@@ -58,6 +66,8 @@ need_group() {
 		need python3-venv /usr/bin/python3 -c 'import ensurepip'
 		need python3-dev installed python3-dev
 		need g++ has g++
+		need lintian has lintian
+		need git has git
 		;;
 	lint)
 		for tool in clang clang-format clang-tidy shellcheck scdoc; do

@@ -1,0 +1,41 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# Makes an outline of glibc 2.28's libdl.so.2 or libpthread.so.0, for the linker's eyes only.
+#
+#   outline.sh OUTPUT x86_64|aarch64 CC...
+#
+# glibc has since moved these functions into libc.so.6, under new versions. Linked against the
+# outline, the shim asks for the old version from the old file, which every release answers.
+# Asking libc.so.6 for the old version would not do: before 2.30 the loader insists on the file.
+set -eu
+
+output=$1
+processor=$2
+shift 2
+
+# Each line has a version on x86-64, then the functions that carry it.
+functions() {
+	case ${output##*/} in
+	libdl.so.2)
+		echo 2.2.5 dladdr dlclose dlerror dlopen dlvsym
+		echo 2.3.3 dladdr1 dlinfo
+		;;
+	libpthread.so.0)
+		echo 2.2.5 pthread_attr_setstacksize pthread_create pthread_detach pthread_join \
+			pthread_mutex_trylock pthread_mutexattr_destroy pthread_mutexattr_init \
+			pthread_mutexattr_settype pthread_once pthread_sigmask
+		echo 2.12 pthread_setname_np
+		;;
+	esac
+}
+
+names=$(functions | cut -d ' ' -f 2- | xargs)
+# On aarch64 all have the version of its first release.
+if [ "$processor" = aarch64 ]; then echo "2.17 $names"; else functions; fi |
+	while read -r version list; do
+		echo "GLIBC_$version { $(echo "$list" | tr ' ' ';'); };"
+	done >"$output.map"
+# shellcheck disable=SC2086 # a list
+printf 'void %s(void) {}\n' $names |
+	"$@" -w -fno-builtin -fPIC -shared -nostdlib -o "$output" -x c - \
+		"-Wl,-soname,${output##*/},--version-script=$output.map"

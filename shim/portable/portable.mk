@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: MIT
+# The shim among programs that are not like the ones it was built with: those of an older glibc,
+# as in a container, and 32-bit ones.
+
+PORTABLE_SHIM := $(BUILD)/portable/libgpuquota.so
+OLDEST_GLIBC := 2.28
+
+.PHONY: portable
+portable: $(PORTABLE_SHIM) ## build/portable/libgpuquota.so, which loads under glibc 2.28 and later
+all: $(if $(PORTABLE),$(PORTABLE_SHIM)) $(BUILD)/platform
+
+# The link to gpuquotad lets this shim start a personal daemon, as the plain one does.
+$(PORTABLE_SHIM): $(BUILD)/obj/shim/portable/old_glibc.o $(SHIM_OBJECTS) \
+		$(BUILD)/obj/shim/portable/libdl.so.2 $(BUILD)/obj/shim/portable/libpthread.so.0
+	@mkdir -p $(@D)
+	$(LINK_SHIM)
+	@shim/portable/versions.sh $(OLDEST_GLIBC) $@
+	@ln -sf ../gpuquotad $(@D)/gpuquotad
+
+$(BUILD)/obj/shim/portable/lib%: shim/portable/outline.sh Makefile | prerequisites
+	@mkdir -p $(@D)
+	$< $@ $(if $(X86_64),x86_64,aarch64) $(CC)
+
+# /etc/ld.so.preload names platform/$PLATFORM/libgpuquota.so, and each loader fills in its own
+# word. A 32-bit one finds an empty library there, where it would complain of ours at every start.
+PLATFORMS := $(if $(X86_64),x86_64 haswell xeon_phi,aarch64)
+
+$(BUILD)/platform: shim/portable/portable.mk | prerequisites
+	@rm -rf $@.new $@
+	@for name in $(PLATFORMS); do \
+		mkdir -p $@.new/$$name && ln -s ../../libgpuquota.so $@.new/$$name/ || exit; \
+	done
+ifneq ($(X86_64),)
+	@mkdir $@.new/i686
+	@if $(CC) -m32 -shared -nostdlib -fPIC -s $(HARDEN_LDFLAGS) \
+		-o $@.new/i686/libgpuquota.so -x c /dev/null 2>/dev/null; then \
+		for name in i386 i486 i586; do \
+			mkdir $@.new/$$name && ln -s ../i686/libgpuquota.so $@.new/$$name/ || exit; \
+		done; \
+	else \
+		rmdir $@.new/i686; \
+		echo "This compiler makes no 32-bit code: 32-bit programs will warn of the preload."; \
+	fi
+endif
+	@mv $@.new $@
