@@ -3,7 +3,10 @@
 
 import json
 import os
+import re
 import signal
+import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -203,16 +206,38 @@ def test_a_program_in_a_folder_of_others_is_not_run(server):
     eventually(lambda: f"others can change {hook.parent}" in server.warnings())
 
 
+def mail_sent(lab, event):
+    """What the example says to a mail server of the test's own, in lower case."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        script = (EXAMPLES / "mail").read_text()
+        assert '("localhost", 25)' in script
+        script = script.replace('("localhost", 25)', repr(listener.getsockname()))
+        sender = lab.spawn("python3", "-c", script, stdin=subprocess.PIPE, text=True)
+        with sender.stdin:
+            sender.stdin.write(event)
+        said, in_data = "", False
+        with listener.accept()[0] as link, link.makefile(newline="") as lines:
+            link.sendall(b"220 ready\r\n")
+            for line in map(str.lower, lines):
+                said += line
+                in_data = line == "data\r\n" or (in_data and line != ".\r\n")
+                if line == "data\r\n" or not in_data:
+                    code = 354 if in_data else 221 if line == "quit\r\n" else 250
+                    link.sendall(b"%d ok\r\n" % code)
+    assert sender.wait(PATIENCE) == 0
+    return said
+
+
 @pytest.mark.plain
 def test_the_examples(server):
     event = json.dumps({"event": "idle", "user": "alice", "text": "pid 7 is idle"})
-    program(server, 'echo "$@"; cat', "sendmail")
-    path = {"PATH": f"{server.dir}:/usr/bin:/bin"}
-    mail = server.run(EXAMPLES / "mail", stdin=event, env=path).stdout
-    assert mail.startswith("-oi -- alice\nTo: alice\n") and "\npid 7 is idle\n" in mail
+    path = {"PATH": "/usr/bin:/bin"}
+    mail = mail_sent(server, event)
+    assert "rcpt to:<alice@" in mail and "\r\npid 7 is idle\r\n" in mail
 
     grant = json.dumps({"event": "grant_expiring", "user": None, "group": "phd", "text": "soon"})
-    assert "To: alice, bob\n" in server.run(EXAMPLES / "mail", stdin=grant, env=path).stdout
+    assert re.findall(r"rcpt to:<(\w+)@", mail_sent(server, grant)) == ["alice", "bob"]
 
     # Only terminals of a user who exists in this test alone are written to.
     ours, theirs = os.openpty()
