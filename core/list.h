@@ -67,3 +67,15 @@ static inline void list_del(struct list *node)
 	node->next->prev = node->prev;
 	list_init(node);
 }
+
+/* Moves all of @from to the end of @head. */
+static inline void list_splice(struct list *head, struct list *from)
+{
+	if (list_empty(from))
+		return;
+	from->next->prev = head->prev;
+	head->prev->next = from->next;
+	from->prev->next = head;
+	head->prev = from->prev;
+	list_init(from);
+}

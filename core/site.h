@@ -7,7 +7,8 @@
 #include "core/text.h"
 
 #define GQ_SYSTEM_POLICY "/etc/gpuquota/policy.ini"
-#define GQ_SYSTEM_SOCKET "/run/gpuquota/socket"
+#define GQ_SYSTEM_RUN "/run/gpuquota"
+#define GQ_SYSTEM_SOCKET GQ_SYSTEM_RUN "/socket"
 #define GQ_SYSTEM_STATE "/var/lib/gpuquota"
 
 /*

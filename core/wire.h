@@ -26,7 +26,7 @@
  * read as 0 where a packet is too short for them, and a daemon serves every earlier version.
  *
  * A packet that starts with '{' is a control request instead: JSON, answered with a descriptor from
- * which the JSON reply can be read, whatever its size.
+ * which the JSON reply can be read, whatever its size; or, as any request can be, with FAILED.
  */
 #pragma once
 

@@ -6,7 +6,7 @@ gpuquotad - the daemon that keeps gpuquota's books
 
 # SYNOPSIS
 
-*gpuquotad* [*--policy* _FILE_] [*--socket* _PATH_] [*--state-dir* _DIR_]
+*gpuquotad* [*--system*] [*--policy* _FILE_] [*--socket* _PATH_] [*--state-dir* _DIR_]
 
 # DESCRIPTION
 

@@ -25,7 +25,7 @@ struct question {
 	json_t *(*row)(sqlite3_stmt *statement);
 };
 
-/* A socket may be in a folder that others can write to. */
+/* Any socket but the system's may be in a folder that others can write to. */
 static bool link_follow(const struct gq_site *site, char path[PATH_MAX])
 {
 	char link[GQ_SOCKET_PATH_SIZE + sizeof(GQ_HISTORY_LINK) + 1];
@@ -33,7 +33,8 @@ static bool link_follow(const struct gq_site *site, char path[PATH_MAX])
 	ssize_t len;
 
 	gq_format(link, sizeof(link), "%s." GQ_HISTORY_LINK, site->socket);
-	if (lstat(link, &st) || (st.st_uid && st.st_uid != geteuid()))
+	if (lstat(link, &st) ||
+	    (st.st_uid && st.st_uid != geteuid() && strcmp(site->socket, GQ_SYSTEM_SOCKET) != 0))
 		return false;
 	len = readlink(link, path, PATH_MAX - 1);
 	path[len > 0 ? len : 0] = '\0';

@@ -97,14 +97,18 @@ static int request_send(const char *socket, const char *request)
 /* Closes @fd. */
 static int reply_take(int fd, json_t **reply)
 {
+	struct gq_reply refusal = { 0 };
 	int reply_fd = -1, ret;
-	char mark;
 	FILE *in;
 
-	ret = (int)gq_receive(fd, &mark, 1, &reply_fd);
+	ret = (int)gq_receive(fd, &refusal, sizeof(refusal) - 1, &reply_fd);
 	close(fd);
 	if (ret < 0)
 		return ret;
+	if (reply_fd < 0 && refusal.status == GQ_REPLY_FAILED) {
+		*reply = json_pack("{ss}", "error", gq_text_clean(refusal.text));
+		return *reply ? 0 : -ENOMEM;
+	}
 
 	/* Through stdio: json_loadfd() makes a system call for every byte. */
 	in = fdopen(reply_fd, "r");

@@ -28,6 +28,9 @@
 /* As WAIT_MS, for look-ups that are not the caller's own business. */
 #define OTHERS_MS 300
 
+/* What a reload is taken to cost: its look-ups, log lines and history are not the loop's work. */
+#define RELOAD_US 20000
+
 static json_t *verb_status(struct call *call)
 {
 	bool stale = peer_awaits_sample(call->peer, sampler_period_ms() / 10, WAIT_MS);
@@ -75,8 +78,10 @@ static json_t *reload_finish(struct call *call)
 
 static json_t *verb_reload(struct call *call)
 {
-	if (peer_waited_ms(call->peer) < 0)
+	if (peer_waited_ms(call->peer) < 0) {
+		allowance_spend(call->peer->allowance, RELOAD_US);
 		control_reload();
+	}
 	return reload_finish(call);
 }
 
@@ -99,13 +104,14 @@ static json_t *verb_changed(struct call *call)
 		return NULL;
 
 	call->peer->acted = true;
+	allowance_spend(call->peer->allowance, RELOAD_US);
 	log_line("%s (uid %u%s%.64s) changed the policy: %s", user_person(call->user)->name,
 		 call->peer->cred.uid, sudoer ? ", by sudo from " : "", sudoer ?: "", change);
 	history_policy_changed(user_person(call->user), change);
 	config_reload();
 	users_look_up();
 	/* In a thread of its own, which no other user's look-up can hold up. */
-	if (json_is_integer(uid) && call->peer->cred.uid == geteuid())
+	if (json_is_integer(uid) && (!call->peer->cred.uid || call->peer->cred.uid == geteuid()))
 		user_get((uid_t)json_integer_value(uid));
 	return reload_finish(call);
 }

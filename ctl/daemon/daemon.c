@@ -4,37 +4,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "core/date.h"
-
 struct daemon gpuquotad;
-
-void log_line(const char *fmt, ...)
-{
-	struct pollfd log = { .fd = STDERR_FILENO, .events = POLLOUT };
-	char buf[1024];
-	struct gq_text text = gq_text_on(buf, sizeof(buf));
-	va_list args;
-
-	/* A personal daemon's stderr is its starter's, to whom any word means failure. */
-	if (gpuquotad.personal || poll(&log, 1, 0) != 1)
-		return;
-	va_start(args, fmt);
-	gq_text_vadd(&text, fmt, args);
-	va_end(args);
-	/* The journal keeps times itself. */
-	if (gq_getenv("JOURNAL_STREAM"))
-		fprintf(stderr, "%s\n", gq_text_clean(buf));
-	else
-		fprintf(stderr, "%s gpuquotad: %s\n", gq_date_utc(time(NULL)).text,
-			gq_text_clean(buf));
-}
 
 int source_add(sd_event_source **source, int fd, sd_event_io_handler_t handler, void *arg)
 {

@@ -8,6 +8,7 @@
 #include <systemd/sd-event.h>
 
 #include "core/host.h"
+#include "ctl/daemon/log.h"
 
 /* Timeouts are looked at this often, so each can be this late. */
 #define TICK_MS 250
@@ -26,9 +27,6 @@ struct daemon {
 };
 
 extern struct daemon gpuquotad;
-
-/* One line on stderr. It is dropped rather than waited for. */
-void log_line(const char *fmt, ...) PRINTF(1, 2);
 
 /* Watches @fd, and closes it when the source is released. On failure it is closed at once. */
 int source_add(sd_event_source **source, int fd, sd_event_io_handler_t handler, void *arg);

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "ctl/daemon/daemon.h"
-
 #include "ctl/daemon/notify.h"
 #include "ctl/daemon/queue.h"
 
@@ -23,6 +22,24 @@ bool ending_spares(pid_t pid)
 
 	return !gq_task_stat(pid, &stat) &&
 	       (gq_is_display_server(stat.command) || gq_is_mps_server(stat.command));
+}
+
+static void volley_log(const struct volley *volley, const struct user *owner, pid_t target,
+		       const struct job *job, int ret)
+{
+	struct log_number uid = log_number(owner->identity.user.id), pid = log_number(target);
+	struct log_fields fields = {
+		.event = ret ? "signal_failed" : "signal",
+		.user = volley->person->name,
+		.uid = uid.str,
+		.pid = pid.str,
+		.job = job ? job->name : NULL,
+		.signal = volley->sig == SIGTERM ? "SIGTERM" : "SIGKILL",
+	};
+
+	log_event(&fields, "%s %s%s to pid %s of %s: %s", ret ? "could not send" : "sent",
+		  fields.signal, volley->sig == SIGTERM ? " and SIGCONT" : "", pid.str, fields.user,
+		  ret ? strerror(-ret) : volley->reason);
 }
 
 /* A job can have started something as another user, by sudo. That is not ours to end. */
@@ -42,9 +59,7 @@ static void volley_fire(void *arg, pid_t pid, uint64_t start)
 	if (!ret && volley->sig == SIGTERM)
 		gq_task_signal(pid, start, SIGCONT);
 	if (ret != -ESRCH)
-		log_line("%s %s to pid %d of %s: %s", ret ? "could not send" : "sent",
-			 volley->sig == SIGTERM ? "SIGTERM and SIGCONT" : "SIGKILL", pid,
-			 volley->person->name, ret ? strerror(-ret) : volley->reason);
+		volley_log(volley, owner, pid, process ? process->job : NULL, ret);
 }
 
 /* Returns how many processes it has, or more. Members may have lost their keeper. */

@@ -16,6 +16,7 @@
 #include "core/list.h"
 #include "ctl/daemon/child.h"
 #include "ctl/daemon/daemon.h"
+#include "ctl/daemon/privilege.h"
 #include "ctl/daemon/work.h"
 
 #define WAITING_MAX 256
@@ -49,7 +50,7 @@ static int path_check(const char *path, struct run *run)
 	return 0;
 }
 
-/* It runs with the daemon's rights, so nobody with fewer may be able to change or replace it. */
+/* It runs as the daemon's user, so nobody with fewer may be able to change or replace it. */
 static int program_find(struct run *run, char path[PATH_MAX])
 {
 	char part[PATH_MAX];
@@ -74,7 +75,7 @@ static int program_start(struct run *run, const char *path, pid_t *pid)
 	if (fd < 0 || dprintf(fd, "%s\n", run->input) < 0 || lseek(fd, 0, SEEK_SET))
 		ret = -errno;
 	else
-		ret = child_spawn(pid, path, argv, fd);
+		ret = privileges_shed(false) ?: child_spawn(pid, path, argv, fd);
 	if (fd >= 0)
 		close(fd);
 	return ret ? gq_fail(&run->fault, ret, "notify: %s: %s", run->program, strerror(-ret)) : 0;

@@ -79,7 +79,8 @@ struct job *job_add(const struct roster_record *record)
 	gq_format(job->name, sizeof(job->name), "%" PRIu64, job->id);
 	job->user = user;
 	job->parent = job_get(job_by_id(record->job_parent));
-	job->kept = !life_watch(&job->keeper, record->pid, record->start, keeper_ended);
+	job->kept =
+		!life_watch(&job->keeper, record->pid, record->start, record->uid, keeper_ended);
 	job->refs = 1 + job->kept;
 	job->cell = roster_add(record);
 	list_add(&jobs, &job->node);

@@ -8,6 +8,8 @@
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/status.h"
 
+#define JOBS_MAX 2000 /* of one user, running or waiting */
+
 /* For its own "run". */
 static json_t *job_report(const struct job *job)
 {
@@ -62,14 +64,28 @@ static bool placing_must_wait(struct call *call)
 	return call_waits_for(call, stale || !call->user->known);
 }
 
-static bool queue_is_full(const struct user *person)
+/* Returns the failure for a user who has all the jobs that one may, or NULL. */
+static json_t *excess_check(const struct user *person, bool patient)
 {
+	size_t all = 0, waiting = 0;
 	const struct job *job;
-	size_t count = 0;
 
-	list_for_each(job, &jobs, node)
-		count += job->state == JOB_WAITING && job_person(job) == person;
-	return count >= QUEUE_MAX;
+	list_for_each(job, &jobs, node) {
+		all += job_person(job) == person;
+		waiting += job_person(job) == person && job->state == JOB_WAITING;
+	}
+	patient = patient && waiting >= QUEUE_MAX;
+	if (!patient && all < JOBS_MAX)
+		return NULL;
+	return json_pack("{so}", "error",
+			 json_sprintf("you have %zu jobs%s, which is the most; let some %s first",
+				      patient ? waiting : all, patient ? " waiting" : "",
+				      patient ? "start" : "end"));
+}
+
+static bool job_is_callers(const struct job *job, const struct call *call)
+{
+	return job_person(job) == user_person(call->user);
 }
 
 static void text_take(char *out, size_t size, const json_t *request, const char *key)
@@ -109,15 +125,12 @@ json_t *verb_job_start(struct call *call)
 		return NULL;
 	job = job_of_pid(record.pid);
 	if (job != parent)
-		return job && job->keeper.pid == record.pid ?
+		return job && job->keeper.pid == record.pid && job_is_callers(job, call) ?
 			       job_submit(job, call, wish) :
 			       call_failure("that process is in a job already");
-	if (wish.patient && queue_is_full(user_person(call->user)))
-		return json_pack(
-			"{so}", "error",
-			json_sprintf(
-				"you have %d jobs waiting, which is the most; let some start first",
-				QUEUE_MAX));
+	reply = excess_check(user_person(call->user), wish.patient);
+	if (reply)
+		return reply;
 
 	record.start = keeper.start;
 	record.bytes = GQ_UNLIMITED;
@@ -142,7 +155,7 @@ json_t *verb_job_watch(struct call *call)
 	struct job *job = job_named(call);
 
 	/* After a restart, a waiting job has to say again what it wants. */
-	if (!job || job->runner != call->peer->cred.pid)
+	if (!job || job->runner != call->peer->cred.pid || !job_is_callers(job, call))
 		return call_failure("the daemon does not know this job");
 	if (json_integer_value(json_object_get(call->request, "seen")) != job->news_count)
 		return job_report(job);

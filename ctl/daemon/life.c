@@ -28,11 +28,13 @@ static int life_pidfd_ready(sd_event_source *source, int fd, uint32_t events, vo
 	return 0;
 }
 
-int life_watch(struct life *life, pid_t pid, uint64_t start, void (*ended)(struct life *life))
+int life_watch(struct life *life, pid_t pid, uint64_t start, uid_t uid,
+	       void (*ended)(struct life *life))
 {
-	int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
+	struct allowance *allowance = allowance_get(uid);
+	int pidfd = allowance ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
 
-	*life = (struct life){ .pid = pid, .start = start, .ended = ended };
+	*life = (struct life){ .pid = pid, .start = start, .ended = ended, .allowance = allowance };
 	list_init(&life->polled);
 	if (pidfd < 0 || source_add(&life->source, pidfd, life_pidfd_ready, life))
 		list_add(&polled_lives, &life->polled);
@@ -49,6 +51,8 @@ int life_watch(struct life *life, pid_t pid, uint64_t start, void (*ended)(struc
 void life_unwatch(struct life *life)
 {
 	life->source = sd_event_source_unref(life->source);
+	allowance_put(life->allowance);
+	life->allowance = NULL;
 	list_del(&life->polled);
 }
 

@@ -9,15 +9,32 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/peer.h"
 
 #define LOCK_RETRY_MS 5
+#define ACCEPTS_MAX 32 /* at a time; more than one, so that a flood does not fill the backlog */
 
 static int lock_fd;
 static sd_event_source *source;
+static struct sockaddr_un inherited; /* the socket that systemd holds for us, while we use it */
+
+const char *listener_inherit(void)
+{
+	socklen_t len = sizeof(inherited) - 1;
+
+	if (gpuquotad.personal || sd_listen_fds(true) < 1)
+		return NULL;
+	if (sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_SEQPACKET, true, NULL, 0) > 0)
+		getsockname(SD_LISTEN_FDS_START, (struct sockaddr *)&inherited, &len);
+	if (*inherited.sun_path)
+		return inherited.sun_path;
+	log_line("the socket that was passed is no ListenSequentialPacket= with a path");
+	return NULL;
+}
 
 /* Returns 1 if the path is still our file, 0 if it is another, -1 if it is gone. */
 static int lock_is_current(void)
@@ -98,12 +115,15 @@ int listener_lock(struct gq_error *error)
 
 static int listener_readable(sd_event_source *s, int fd, uint32_t events, void *arg)
 {
-	int accepted = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int accepted = 0;
 
-	if (accepted >= 0)
-		peer_add(accepted);
-	else if (errno != EAGAIN &&
-		 errno != ECONNABORTED) /* out of something: pause, do not spin */
+	for (int i = 0; i < ACCEPTS_MAX && accepted >= 0; i++) {
+		accepted = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+		if (accepted >= 0)
+			peer_add(accepted);
+	}
+	/* Out of something: pause, do not spin. */
+	if (accepted < 0 && errno != EAGAIN && errno != ECONNABORTED)
 		sd_event_source_set_enabled(source, SD_EVENT_OFF);
 	return 0;
 }
@@ -117,7 +137,7 @@ static int place_check(const char *path, struct gq_error *error)
 	return gq_fail(error, -EEXIST, "%s exists and is not a socket", path);
 }
 
-int listener_open(struct gq_error *error)
+static int listener_make(struct gq_error *error)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	const char *path = gpuquotad.site.socket, *temp = address.sun_path;
@@ -128,6 +148,7 @@ int listener_open(struct gq_error *error)
 	if (ret)
 		return ret;
 	unlink(temp);
+	inherited.sun_path[0] = '\0';
 
 	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (fd < 0)
@@ -141,20 +162,44 @@ int listener_open(struct gq_error *error)
 	return 0;
 }
 
+/* The path no longer leads to systemd's socket if it was removed, or another daemon's replaced it.
+ */
+static bool inherited_is_reachable(void)
+{
+	int fd;
+
+	if (!*inherited.sun_path || !gq_paths_agree(inherited.sun_path, gpuquotad.site.socket))
+		return false;
+	fd = gq_connect(gpuquotad.site.socket);
+	if (fd >= 0)
+		close(fd);
+	return fd >= 0 || fd == -EAGAIN;
+}
+
+int listener_open(struct gq_error *error)
+{
+	if (!inherited_is_reachable())
+		return listener_make(error);
+	if (fcntl(SD_LISTEN_FDS_START, F_SETFL, O_NONBLOCK) ||
+	    (errno = -source_add(&source, SD_LISTEN_FDS_START, listener_readable, NULL)))
+		return gq_fail_errno(error, "cannot listen at %s", gpuquotad.site.socket);
+	return 0;
+}
+
 void listener_tick(void)
 {
 	struct gq_error error;
 
 	/* While we hold the lock, no other daemon can replace a socket that was removed. */
 	if (access(gpuquotad.site.socket, F_OK) && errno == ENOENT && lock_is_current() == 1)
-		listener_open(&error);
+		listener_make(&error);
 	if (source)
 		sd_event_source_set_enabled(source, SD_EVENT_ON);
 }
 
 void listener_close(bool for_good)
 {
-	if (lock_is_current() != 1)
+	if (*inherited.sun_path || lock_is_current() != 1)
 		return;
 	unlink(gpuquotad.site.socket);
 	if (for_good)

@@ -4,6 +4,9 @@
 
 #include "core/text.h"
 
+/* The path of the socket that systemd has passed, or NULL. Call it once, and first. */
+const char *listener_inherit(void);
+
 /* Returns 0; -EADDRINUSE if another daemon has the socket; or another -errno. */
 int listener_lock(struct gq_error *error);
 

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "ctl/daemon/cases.h"
@@ -17,8 +18,8 @@
 #include "ctl/daemon/listener.h"
 #include "ctl/daemon/metrics.h"
 #include "ctl/daemon/notify.h"
-
 #include "ctl/daemon/pins.h"
+#include "ctl/daemon/privilege.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/queue.h"
 #include "ctl/daemon/restore.h"
@@ -31,11 +32,12 @@
 #define IDLE_MS 10000
 
 static const char help[] =
-	"Usage: gpuquotad [--policy FILE] [--socket PATH] [--state-dir DIR]\n"
+	"Usage: gpuquotad [--system] [--policy FILE] [--socket PATH] [--state-dir DIR]\n"
 	"\n"
 	"Keeps the books of gpuquota, in the foreground. Started by root it serves every\n"
 	"user; otherwise only its own, for whom it is also started on demand.\n"
 	"\n"
+	"  --system         serve every user, and take root's defaults, as another user\n"
 	"  --policy FILE    default: $GPUQUOTA_POLICY, or " GQ_SYSTEM_POLICY "\n"
 	"  --socket PATH    default: $GPUQUOTA_SOCKET, or for root " GQ_SYSTEM_SOCKET "\n"
 	"  --state-dir DIR  default: ~/.local/state/gpuquota, or " GQ_SYSTEM_STATE "\n"
@@ -47,6 +49,7 @@ static const char help[] =
 
 struct options {
 	const char *policy, *socket, *state_dir;
+	bool system;
 };
 
 static int64_t busy_at;
@@ -57,6 +60,7 @@ static void options_parse(int argc, char **argv, struct options *options)
 		{ "policy", required_argument, NULL, 'p' },
 		{ "socket", required_argument, NULL, 's' },
 		{ "state-dir", required_argument, NULL, 'd' },
+		{ "system", no_argument, NULL, 'S' },
 		{ "personal", no_argument, NULL, 'P' }, /* for gq_daemon_start() */
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'V' },
@@ -71,6 +75,8 @@ static void options_parse(int argc, char **argv, struct options *options)
 		}
 		if (option == 'P')
 			gpuquotad.personal = true;
+		else if (option == 'S')
+			options->system = true;
 		else if (!*optarg)
 			break;
 		else if (option == 'p')
@@ -93,11 +99,12 @@ static void options_parse(int argc, char **argv, struct options *options)
 /* Root gets the system's places, unless the variables say that this is a private trial. */
 static int site_choose(struct options options, struct gq_error *error)
 {
-	bool root = !geteuid() && !gpuquotad.personal;
+	bool root = options.system || (!geteuid() && !gpuquotad.personal);
+	const char *inherited = listener_inherit();
 	const char *named_policy = options.policy ? NULL : gq_getenv(GQ_ENV_POLICY);
 	int ret;
 
-	options.socket = options.socket ?: gq_getenv(GQ_ENV_SOCKET);
+	options.socket = options.socket ?: inherited ?: gq_getenv(GQ_ENV_SOCKET);
 	if (root && !named_policy) {
 		options.policy = options.policy ?: GQ_SYSTEM_POLICY;
 		options.socket = options.socket ?: GQ_SYSTEM_SOCKET;
@@ -140,6 +147,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	watch_tick();
 	pins_tick();
 	listener_tick();
+	allowances_tick();
 	peers_wake();
 
 	if (listener_is_superseded()) {
@@ -175,7 +183,8 @@ static int loop_init(struct gq_error *error)
 		ret = sd_event_add_time(gpuquotad.event, NULL, CLOCK_MONOTONIC, 0, 10000, tick,
 					NULL);
 	if (ret >= 0)
-		ret = peers_init() ?: works_init() ?: sampler_init() ?: queue_init();
+		ret = allowances_init() ?: peers_init() ?: works_init();
+	ret = ret ?: sampler_init() ?: queue_init();
 	return ret ? gq_fail(error, ret, "cannot set up the event loop: %s", strerror(-ret)) : 0;
 }
 
@@ -184,8 +193,10 @@ static int start(const struct options *options, struct gq_error *error)
 	int ret;
 
 	detach_begin();
+	log_init();
 	gq_account_init(&machine, GQ_SCOPE_CARD);
-	ret = site_choose(*options, error) ?: listener_lock(error) ?: loop_init(error);
+	ret = site_choose(*options, error) ?: privileges_drop(error);
+	ret = ret ?: listener_lock(error) ?: loop_init(error);
 	if (ret)
 		return ret;
 	detach_folder();
@@ -200,6 +211,11 @@ static int start(const struct options *options, struct gq_error *error)
 		return ret;
 	log_line("listening at %s", gpuquotad.site.socket);
 	detach_finish();
+	/* A personal daemon has the variables of whatever service started it. */
+	if (!gpuquotad.personal) {
+		sd_event_set_watchdog(gpuquotad.event, true);
+		sd_notify(false, "READY=1");
+	}
 	return 0;
 }
 

@@ -2,9 +2,11 @@
 #include "ctl/daemon/peer.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "ctl/daemon/control.h"
@@ -13,10 +15,20 @@
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/serve.h"
 
+#define UNWELCOME_MAX 8
+#define ROUND_US 10 /* what a request costs the loop besides its handler */
+
 static struct list parked = LIST_INIT(parked);
+static struct list unwelcome = LIST_INIT(unwelcome); /* of those with no allowance, by their turn */
 static sd_event_source *waker, *alarm_clock;
 static size_t peer_count;
 static bool peer_left;
+
+/* A hang-up is reported whatever we ask for. */
+static void peer_listen(struct peer *peer, bool on)
+{
+	sd_event_source_set_io_events(peer->source, on ? EPOLLIN : 0);
+}
 
 static void peer_unpark(struct peer *peer)
 {
@@ -26,7 +38,7 @@ static void peer_unpark(struct peer *peer)
 	list_del(&peer->parked_node);
 	free(peer->parked);
 	peer->parked = NULL;
-	sd_event_source_set_io_events(peer->source, EPOLLIN);
+	peer_listen(peer, true);
 }
 
 static int peer_park(struct peer *peer, const union packet *packet, size_t len)
@@ -40,49 +52,115 @@ static int peer_park(struct peer *peer, const union packet *packet, size_t len)
 	peer->parked_len = len;
 	peer->parked_at = gq_now_ms();
 	list_add(&parked, &peer->parked_node);
-	/* A hang-up is reported whatever we ask for. */
-	return sd_event_source_set_io_events(peer->source, 0);
+	peer_listen(peer, false);
+	return 0;
 }
 
 void peer_close(struct peer *peer)
 {
+	int fd = sd_event_source_get_io_fd(peer->source);
+
 	peer_unpark(peer);
+	list_del(&peer->turn.node);
 	if (peer->process)
 		process_disconnect(peer->process);
 	if (peer->job)
 		peer->job->listener = NULL;
 	if (peer->page)
 		munmap(peer->page, GQ_PAGE_SIZE);
+	sd_event_source_set_io_fd_own(peer->source, false);
 	sd_event_source_unref(peer->source);
+	allowance_put_unread(peer->allowance, fd, peer->passed);
 	free(peer);
 	peer_count--;
 	peer_left = true;
 }
 
+int peer_send(struct peer *peer, const void *buf, size_t len, int passed_fd)
+{
+	struct stat st;
+
+	if (passed_fd >= 0 && !fstat(passed_fd, &st))
+		peer->passed += st.st_size;
+	return gq_send(sd_event_source_get_io_fd(peer->source), buf, len, passed_fd);
+}
+
+int peer_turn_away(struct peer *peer, const char *cause)
+{
+	struct gq_reply reply = { .status = GQ_REPLY_FAILED };
+
+	gq_format(reply.text, sizeof(reply.text), "the daemon at %s cannot serve this process: %s",
+		  gpuquotad.site.socket, cause);
+	peer_send(peer, &reply, offsetof(struct gq_reply, text) + strlen(reply.text), -1);
+	return PEER_CLOSE;
+}
+
+static int peer_dispatch(struct peer *peer, const union packet *packet, size_t len)
+{
+	if (!peer->allowance)
+		return peer_turn_away(peer, "this user has too many connections to it");
+	if (packet->json[0] != '{')
+		return serve(peer, packet, len);
+	if (len == sizeof(*packet))
+		return peer_turn_away(peer, "the request is too large");
+	if (allowance_has_too_much_unread(peer->allowance))
+		return peer_turn_away(peer, "this user leaves too many of its replies unread");
+	return control(peer, packet->json, len);
+}
+
 static void peer_handle(struct peer *peer, const union packet *packet, size_t len)
 {
-	int ret = packet->json[0] == '{' ? control(peer, packet->json, len) :
-					   serve(peer, packet, len);
+	struct allowance *allowance = peer->allowance;
+	int64_t began = allowance_clock();
+	int ret = peer_dispatch(peer, packet, len);
 
 	if (ret == PEER_SERVED)
 		peer_unpark(peer);
 	else if (ret != PEER_PARK || peer_park(peer, packet, len) < 0)
 		peer_close(peer);
+	if (allowance)
+		allowance_spend(allowance, allowance_clock() - began + ROUND_US);
 }
 
-static int peer_readable(sd_event_source *source, int fd, uint32_t events, void *arg)
+static void peer_read(struct peer *peer)
 {
 	static union packet packet;
-	ssize_t len = -ECONNRESET;
+	ssize_t len =
+		gq_receive(sd_event_source_get_io_fd(peer->source), &packet, sizeof(packet), NULL);
 
-	/* What a peer sent before it gave up on us is out of date, and must not be acted on. */
-	if (!(events & (EPOLLHUP | EPOLLERR)))
-		len = gq_receive(fd, &packet, sizeof(packet), NULL);
 	if (len > 0)
-		peer_handle(arg, &packet, len);
+		peer_handle(peer, &packet, len);
 	else if (len != -EAGAIN)
-		peer_close(arg);
+		peer_close(peer);
+}
+
+/* What a peer sent before it gave up on us is out of date, and must not be acted on. */
+static int peer_readable(sd_event_source *source, int fd, uint32_t events, void *arg)
+{
+	struct peer *peer = arg;
+
+	if (events & (EPOLLHUP | EPOLLERR))
+		peer_close(peer);
+	else if (peer->allowance && allowance_defers(peer->allowance, &peer->turn))
+		peer_listen(peer, false);
+	else
+		peer_read(peer);
 	return 0;
+}
+
+static void peer_take_turn(struct turn *turn)
+{
+	struct peer *peer = container_of(turn, struct peer, turn);
+	struct pollfd hung_up = { .fd = sd_event_source_get_io_fd(peer->source) };
+
+	if (poll(&hung_up, 1, 0) > 0) {
+		peer_close(peer);
+	} else if (peer->parked) {
+		peer_handle(peer, peer->parked, peer->parked_len);
+	} else {
+		peer_listen(peer, true);
+		peer_read(peer);
+	}
 }
 
 void peer_add(int fd)
@@ -93,16 +171,20 @@ void peer_add(int fd)
 	if (!peer || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer->cred, &len)) {
 		close(fd);
 		free(peer);
-	} else if (source_add(&peer->source, fd, peer_readable, peer)) {
-		free(peer);
-	} else {
-		peer_count++;
+		return;
 	}
-}
-
-int peer_send(struct peer *peer, const void *buf, size_t len, int passed_fd)
-{
-	return gq_send(sd_event_source_get_io_fd(peer->source), buf, len, passed_fd);
+	if (source_add(&peer->source, fd, peer_readable, peer)) {
+		free(peer);
+		return;
+	}
+	peer_count++;
+	peer->turn = (struct turn){ LIST_INIT(peer->turn.node), peer_take_turn };
+	peer->allowance = allowance_get(peer->cred.uid);
+	if (peer->allowance)
+		return;
+	if (list_length(&unwelcome) == UNWELCOME_MAX)
+		peer_close(container_of(unwelcome.next, struct peer, turn.node));
+	list_add(&unwelcome, &peer->turn.node);
 }
 
 int64_t peer_waited_ms(const struct peer *peer)
@@ -131,14 +213,14 @@ static int parked_retry(sd_event_source *source, void *arg)
 	struct list due = LIST_INIT(due);
 
 	/* Not a walk: handling one peer can close another. */
-	list_add(&parked, &due);
-	list_del(&parked);
+	list_splice(&due, &parked);
 	while (!list_empty(&due)) {
 		struct peer *peer = container_of(due.next, struct peer, parked_node);
 
 		list_del(&peer->parked_node);
 		list_add(&parked, &peer->parked_node);
-		peer_handle(peer, peer->parked, peer->parked_len);
+		if (!allowance_defers(peer->allowance, &peer->turn))
+			peer_handle(peer, peer->parked, peer->parked_len);
 	}
 	return 0;
 }

@@ -8,8 +8,8 @@
 #include <sys/socket.h>
 #include <systemd/sd-event.h>
 
-#include "core/list.h"
 #include "core/wire.h"
+#include "ctl/daemon/allowance.h"
 
 union packet {
 	char json[sizeof(struct gq_join) + 2048]; /* the margin is for later versions' fields */
@@ -21,6 +21,9 @@ union packet {
 struct peer {
 	sd_event_source *source;
 	struct ucred cred;
+	struct allowance *allowance; /* NULL if it is only to be told that its uid has too many */
+	struct turn turn;
+	size_t passed;           /* the bytes of the files that were sent to it */
 	struct gq_page *page;    /* between HELLO and JOIN */
 	struct process *process; /* after JOIN */
 	struct job *job;         /* whose news it waits for */
@@ -44,6 +47,9 @@ enum {
 void peer_add(int fd);
 void peer_close(struct peer *peer);
 int peer_send(struct peer *peer, const void *buf, size_t len, int passed_fd);
+
+/* Says why it is not served, in a form that both the shim and the tool read. Returns PEER_CLOSE. */
+int peer_turn_away(struct peer *peer, const char *cause);
 
 /* For how long the request being handled has been put off; -1 the first time round. */
 int64_t peer_waited_ms(const struct peer *peer);

@@ -294,7 +294,7 @@ int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
 	process_disconnect(process);
 	list_add(&processes, &process->node);
 
-	ret = life_watch(&process->life, pid, start, process_died);
+	ret = life_watch(&process->life, pid, start, user->identity.user.id, process_died);
 	if (!ret && !tsearch(&process->life, &by_life, life_compare))
 		ret = -ENOMEM;
 	ret = ret ?: accounts_assign(process, user);

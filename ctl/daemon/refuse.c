@@ -128,6 +128,28 @@ static struct failure failure_of(const struct gq_refusal *refusal, const char *c
 				 .for_context = refusal->for_context };
 }
 
+static void refusal_log(const struct process *process, const struct failure *failure, bool waived,
+			const char *text)
+{
+	int index = gpu_of(&process->client.holdings[failure->device])->index;
+	struct log_number uid = log_number(process->login->identity.user.id),
+			  pid = log_number(process->life.pid), gpu = log_number(index),
+			  bytes = log_number(failure->requested);
+	struct log_fields fields = {
+		.event = waived ? "would_refuse" : "refused",
+		.user = process->user->name,
+		.uid = uid.str,
+		.pid = pid.str,
+		.job = process->job ? process->job->name : NULL,
+		.gpu = index < 0 ? NULL : gpu.str,
+		.bytes = bytes.str,
+		.cause = failure->cause,
+	};
+
+	log_event(&fields, "pid %s of %s%s: %.*s", pid.str, process->user->name,
+		  waived ? " is only watched, or else" : "", (int)strcspn(text, "\n"), text);
+}
+
 void refusal_count(struct process *process, const struct failure *failure, struct gq_reply *reply)
 {
 	struct gq_client *client = &process->client;
@@ -135,8 +157,7 @@ void refusal_count(struct process *process, const struct failure *failure, struc
 	reply->status = GQ_REPLY_REFUSED;
 	/* Frameworks probe by failing: log the first and count the rest. */
 	if (!client->self.refusals)
-		log_line("pid %d of %s: %.*s", process->life.pid, process->user->name,
-			 (int)strcspn(reply->text, "\n"), reply->text);
+		refusal_log(process, failure, false, reply->text);
 	for (size_t i = 0; i < client->member_count; i++)
 		client->members[i].account->refusals++;
 	case_fail(process, failure, reply->text);
@@ -151,8 +172,7 @@ void refusal_waive(struct process *process, const struct failure *failure,
 	free(user->would_refuse);
 	user->would_refuse = strndup(reply->text, strcspn(reply->text, "\n"));
 	if (!client->self.would_refuse)
-		log_line("pid %d of %s is only watched, or else: %s", process->life.pid, user->name,
-			 user->would_refuse ?: "");
+		refusal_log(process, failure, true, reply->text);
 	for (size_t i = 0; i < client->member_count; i++)
 		client->members[i].account->would_refuse++;
 	case_waive(process, failure);

@@ -11,6 +11,7 @@
 
 #include "core/nvml.h"
 #include "core/site.h"
+#include "ctl/daemon/privilege.h"
 
 #define NO_SUCH_CALL (-1)
 #define LIST_ROOM 1024 /* the kernel module lists at most 950 */
@@ -183,7 +184,11 @@ void sample_main(void)
 	/* Even if the daemon has stopped listening, NVML is shut down. */
 	signal(SIGPIPE, SIG_IGN);
 
+	if (privileges_shed(true))
+		_exit(EXIT_FAILURE);
 	opened = !nvml_open(&sample.error);
+	if (privileges_shed(false))
+		_exit(EXIT_FAILURE);
 	while (out && read(STDIN_FILENO, &request, 1) == 1) {
 		if (opened)
 			sample_take(&sample);

@@ -27,16 +27,6 @@ static int reply_ok(struct peer *peer, uint64_t bytes, int passed_fd)
 	return reply_send(peer, &reply, passed_fd);
 }
 
-static int reply_failure(struct peer *peer, const char *cause)
-{
-	struct gq_reply reply = { .status = GQ_REPLY_FAILED };
-
-	gq_format(reply.text, sizeof(reply.text), "the daemon at %s cannot serve this process: %s",
-		  gpuquotad.site.socket, cause);
-	reply_send(peer, &reply, -1);
-	return PEER_CLOSE;
-}
-
 /* Just after the start, cards' sizes and restored processes' groups are still being looked up. */
 static bool is_settling(void)
 {
@@ -76,14 +66,14 @@ static int serve_hello(struct peer *peer, const struct gq_request *request)
 	int fd, ret;
 
 	if (request->version > GQ_WIRE_VERSION)
-		return reply_failure(peer, "it is older than the shim, and needs a restart");
+		return peer_turn_away(peer, "it is older than the shim, and needs a restart");
 	if (!peer_is_served(peer))
-		return reply_failure(peer, "it is another user's");
+		return peer_turn_away(peer, "it is another user's");
 	if (!peer->cred.pid)
-		return reply_failure(peer, "it runs in a pid namespace that does not contain us");
+		return peer_turn_away(peer, "it runs in a pid namespace that does not contain us");
 	user = user_of(peer);
 	if (!user)
-		return reply_failure(peer, strerror(ENOMEM));
+		return peer_turn_away(peer, strerror(ENOMEM));
 
 	/* If the name never comes the user gets [default], until it does. */
 	if ((!user->known || is_settling()) && peer_waited_ms(peer) < PARK_MS)
@@ -96,7 +86,7 @@ static int serve_hello(struct peer *peer, const struct gq_request *request)
 
 	fd = page_create(&peer->page);
 	if (fd < 0)
-		return reply_failure(peer, strerror(-fd));
+		return peer_turn_away(peer, strerror(-fd));
 	ret = reply_ok(peer, 0, fd);
 	close(fd);
 	return ret;
@@ -134,8 +124,8 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	ret = process_of(peer, ~join->request.bytes, &process);
 	ret = ret ?: process_set_holdings(process, join->devices, count, peer->page);
 	if (ret)
-		return reply_failure(peer,
-				     ret == -ENOSPC ? "it knows too many GPUs" : strerror(-ret));
+		return peer_turn_away(peer,
+				      ret == -ENOSPC ? "it knows too many GPUs" : strerror(-ret));
 
 	if (process->peer)
 		peer_close(process->peer);
