@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # Names or installs the Debian and Ubuntu packages that a group of make targets needs.
 #
-#   packages.sh name|install GROUP...     GROUP is build, deb, demo, check, real or lint
+#   packages.sh name|install GROUP...     GROUP is build, deb, demo, check, real, system or lint
 #
 # What counts is whether a thing works, not whether a package provided it, so other systems get by.
 set -eu
@@ -68,6 +68,10 @@ need_group() {
 		need g++ has g++
 		need lintian has lintian
 		need git has git
+		;;
+	system)
+		need mmdebstrap has mmdebstrap
+		need procps has pgrep
 		;;
 	lint)
 		for tool in clang clang-format clang-tidy shellcheck scdoc; do

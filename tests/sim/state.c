@@ -26,6 +26,8 @@
 
 #define ALL_GPUS SIM_GPUS
 #define ROOT_SEQUENCE_SHIFT 11
+/* Beside a real card's nodes, so that a sandbox which hides those hides this too. */
+#define DEFAULT_STATE "/dev/gpusim"
 
 struct sim_state *sim;
 static char path[PATH_MAX];
@@ -35,13 +37,13 @@ static struct sim_record own;
 
 int state_open(void)
 {
-	const char *name = getenv("GPUSIM_STATE");
+	const char *name = getenv("GPUSIM_STATE") ?: DEFAULT_STATE;
 	struct sim_state *map = MAP_FAILED;
 	int fd;
 
 	if (sim)
 		return 0;
-	if (!name || !realpath(name, path))
+	if (!realpath(name, path))
 		return -ENOENT;
 	fd = open(path, O_RDWR | O_CLOEXEC);
 	if (fd < 0)

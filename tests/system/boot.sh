@@ -1,0 +1,94 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# Boots systemd from a root tree, in namespaces and a cgroup of its own, with no network.
+#
+#   boot.sh TREE FOLDER CGROUP
+#
+# FOLDER/files is laid over the tree, and FOLDER/gpus is the simulator's state. All writes go to
+# memory. The machine, FOLDER and CGROUP go when stdin ends, however the test has ended.
+set -eu
+tree=$1 folder=$2 cgroup=$3
+
+MASKED="systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service
+systemd-pstore.service systemd-random-seed.service proc-sys-fs-binfmt_misc.automount
+dev-hugepages.mount sys-fs-fuse-connections.mount sys-kernel-config.mount sys-kernel-debug.mount
+sys-kernel-tracing.mount getty.target timers.target e2scrub_reap.service"
+# What reaches past the namespaces.
+DROPPED=-sys_module,-sys_time,-sys_rawio,-audit_read,-audit_control,-syslog
+
+mount_root() {
+	mount -t tmpfs -o mode=755 none "$folder/memory"
+	cd "$folder/memory"
+	mkdir upper work root
+	mount -t overlay -o "lowerdir=$folder/files:$tree,upperdir=upper,workdir=work" none root
+	cd root
+	mount -t proc none proc
+	mount --bind -o ro proc/sys proc/sys
+	mount -t sysfs -o ro none sys
+	mount -t cgroup2 none sys/fs/cgroup
+}
+
+mount_devices() {
+	mount -t tmpfs -o mode=755 none dev
+	cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty dev
+	mkdir dev/pts dev/shm
+	mount -t devpts -o newinstance,ptmxmode=666,mode=620,gid=5 none dev/pts
+	ln -s pts/ptmx dev/ptmx
+	touch dev/gpusim
+	mount --bind "$folder/gpus" dev/gpusim
+}
+
+become_init() {
+	umask 022
+	mount_root
+	mount_devices
+	for unit in $MASKED; do
+		ln -sf /dev/null "etc/systemd/system/$unit"
+	done
+	# A test starts those that it needs.
+	for name in cron munge podman slurm ssh; do
+		rm -f etc/systemd/system/*.wants/"$name"*
+	done
+	pivot_root . mnt
+	umount -l /mnt
+	exec setpriv --bounding-set "$DROPPED" env -i container=test /lib/systemd/systemd
+}
+
+# remove_cgroups TRIES: they can go once all their processes have.
+remove_cgroups() {
+	for _ in $(seq "$1"); do
+		find "$cgroup" -depth -type d -delete 2>/dev/null && return
+		sleep 0.02
+	done
+	return 1
+}
+
+# Init goes first and takes the machine with it, so that each parent outside can reap its child.
+power_off() {
+	init=$(pgrep --parent "$launcher") || init=$launcher
+	kill -KILL "$init" || true
+	if ! remove_cgroups 50; then
+		echo 1 >"$cgroup/cgroup.kill" || true
+		remove_cgroups 1500 || echo "cannot remove $cgroup" >&2
+	fi
+	rm -rf --one-file-system "$folder"
+}
+
+case ${4:-} in
+init)
+	become_init
+	;;
+launch)
+	echo 0 >"$cgroup/cgroup.procs"
+	exec unshare -mpfnuiC --kill-child "$0" "$tree" "$folder" "$cgroup" init
+	;;
+*)
+	mkdir "$folder/memory" "$cgroup"
+	"$0" "$@" launch >&2 &
+	launcher=$!
+	trap power_off EXIT
+	trap exit HUP INT PIPE TERM
+	echo "$launcher"
+	read -r _ || true
+	;;
+esac
