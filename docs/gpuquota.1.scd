@@ -24,7 +24,8 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota unpin* _WHO_++
 *gpuquota check* [_FILE_]++
 *gpuquota reload*++
-*gpuquota preload* [*on* | *off*]
+*gpuquota preload* [*on* | *off*]++
+*gpuquota doctor* [*--timeout* _TIME_] [*--json*]
 
 # DESCRIPTION
 
@@ -118,6 +119,16 @@ verb takes *--help*.
 	cannot read it. The entry has the loader's $PLATFORM in it, which leads 32-bit
 	programs to an empty library. *off* needs neither the library nor the daemon,
 	and removes the file if nothing else is in it.
+
+*doctor*
+	Checks the driver, NVML, the policy, the daemon and the preload, and lists GPU
+	processes that run without the shim. It also runs a job of 1 GiB, or of 2 GiB
+	if a context needs that, in which a small allocation must succeed and one
+	beyond the cap be refused. That counts as a refusal like any other. Where the
+	caller has no room, it is skipped.
+
+	A check is _ok_, _warning_, _skipped_ or _failed_. A failed one names its fix
+	and makes the exit status 1. Each test process gets 30 s, or *--timeout*.
 
 # OPTIONS OF RUN
 
@@ -315,6 +326,15 @@ if nothing failed.
               "flags": [], "outcome"}]}
 ```
 
+*doctor* gives this. A check's "name" is "driver", "nvml", "policy", "daemon",
+"preload", "limit" or "processes", and can come twice. "untracked" has rows of
+the status's "processes".
+
+```
+{"version": 1, "ok", "checks": [{"name", "result", "text", "fix"}],
+ "untracked": []}
+```
+
 # ENVIRONMENT
 
 The first two are ignored where the system daemon governs; the tool then fails
@@ -361,7 +381,7 @@ gpuquota status --json | jq '.users[] | {name, current, max}'
 
 The shim is no security boundary. A program that is started without the preload,
 and a library opened with RTLD_DEEPBIND or *dlmopen*(3), are charged what NVML
-shows and are never refused.
+shows and are never refused. _docs/security.md_ says more.
 
 Its hooks call the driver directly, so a later preload that wraps the same
 functions is bypassed. Put such a library first if it must see them.

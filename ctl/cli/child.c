@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "core/host.h"
+#include "core/size.h"
 #include "ctl/cli/preload.h"
 
 #define LOOK_MS 5
@@ -29,15 +30,16 @@ static void child_become(int output, const char *const *argv, const char *const 
 	_exit(127);
 }
 
-static int child_wait(struct child *child, pid_t pid, int patience_s, struct gq_error *error)
+static int child_wait(struct child *child, pid_t pid, int64_t patience_ms, struct gq_error *error)
 {
-	int64_t deadline = gq_now_ms() + patience_s * INT64_C(1000);
+	int64_t deadline = gq_now_ms() + patience_ms;
 	int status = 0;
 
 	while (!waitpid(pid, &status, WNOHANG)) {
 		if (gq_now_ms() >= deadline) {
 			kill(-pid, SIGKILL);
-			return gq_fail(error, -ETIMEDOUT, "hangs: no answer in %d s", patience_s);
+			return gq_fail(error, -ETIMEDOUT, "hangs: no answer in %s",
+				       gq_time_exact(patience_ms).str);
 		}
 		poll(NULL, 0, LOOK_MS);
 	}
@@ -48,8 +50,8 @@ static int child_wait(struct child *child, pid_t pid, int patience_s, struct gq_
 }
 
 /* The output goes to a file: a pipe could fill up, or be held open by a descendant. */
-int child_run(struct child *child, const char *const *argv, const char *const *envp, int patience_s,
-	      struct gq_error *error)
+int child_run(struct child *child, const char *const *argv, const char *const *envp,
+	      int64_t patience_ms, struct gq_error *error)
 {
 	int output = memfd_create("gpuquota-child", MFD_CLOEXEC), ret;
 	pid_t pid = -1;
@@ -59,7 +61,7 @@ int child_run(struct child *child, const char *const *argv, const char *const *e
 	if (output >= 0 && !(pid = fork()))
 		child_become(output, argv, envp);
 	ret = pid < 0 ? gq_fail_errno(error, "cannot start") :
-			child_wait(child, pid, patience_s, error);
+			child_wait(child, pid, patience_ms, error);
 	len = pread(output, child->output, sizeof(child->output) - 1, 0);
 	child->output[len < 0 ? 0 : len] = '\0';
 	if (output >= 0)

@@ -15,8 +15,8 @@ struct child {
  * Returns 0 if it exited, with whatever status. Otherwise -errno, and in @error what happened, as
  * the end of a sentence about the child. One that is stuck in the kernel is left behind.
  */
-int child_run(struct child *child, const char *const *argv, const char *const *envp, int patience_s,
-	      struct gq_error *error);
+int child_run(struct child *child, const char *const *argv, const char *const *envp,
+	      int64_t patience_ms, struct gq_error *error);
 
 /* Takes the next line from @rest. The loader's complaints about the system's preloads are none. */
 char *child_next_line(char **rest);

@@ -16,7 +16,8 @@ struct job {
  * @deadline: by gq_now_ms()
  * @verbose: say what it waits for
  *
- * Returns 0; -ETIMEDOUT; or another -errno. On failure @error is for the user.
+ * Returns 0; -ETIMEDOUT; -ENOSPC if it is turned down; or another -errno. On failure @error is for
+ * the user.
  */
 int job_enter(struct job *job, int64_t deadline, bool verbose, struct gq_error *error);
 
@@ -27,3 +28,6 @@ int job_enter(struct job *job, int64_t deadline, bool verbose, struct gq_error *
 int job_listen(void *job, bool readable);
 
 void job_release(struct job *job);
+
+/* All of "run", but with the status @no_room if the daemon turns the job down. */
+int run_command(int argc, char **argv, int no_room);

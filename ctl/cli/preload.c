@@ -63,7 +63,8 @@ static int preload_on(void)
 	int changed;
 
 	if (entry_choose(entry, &error))
-		return complain(EXIT_FAILURE, "%s; nothing was changed", error.text);
+		return complain(EXIT_FAILURE, "not fit to be loaded into every program: %s",
+				error.text);
 	changed = preload_list_set(entry, &error);
 	if (changed < 0)
 		return complain(EXIT_FAILURE, "%s", error.text);

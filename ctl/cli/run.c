@@ -100,7 +100,7 @@ static int gpus_settle(const struct wish *wish, const struct job *job, struct gq
 	return 0;
 }
 
-static int job_run(struct job *job, const struct wish *wish)
+static int job_run(struct job *job, const struct wish *wish, int no_room)
 {
 	bool waits = wish->wait_ms >= 0;
 	char gpus[GQ_MASK_TEXT_SIZE];
@@ -115,7 +115,9 @@ static int job_run(struct job *job, const struct wish *wish)
 	ret = job_enter(job, gq_now_ms() + (waits ? wish->wait_ms : START_MS), waits, &error);
 	ret = ret ?: gpus_settle(wish, job, &list, &error);
 
-	if (ret)
+	if (ret == -ENOSPC)
+		status = complain(no_room, "%s", error.text);
+	else if (ret)
 		status = complain(ret == -ETIMEDOUT && waits ? EXIT_WAIT_OVER : EXIT_RUN_FAILED,
 				  "%s", error.text);
 	else
@@ -126,7 +128,7 @@ static int job_run(struct job *job, const struct wish *wish)
 	return status;
 }
 
-static int run_main(int argc, char **argv)
+int run_command(int argc, char **argv, int no_room)
 {
 	struct gq_site site;
 	struct job job = { &site, .fd = -1 };
@@ -142,9 +144,14 @@ static int run_main(int argc, char **argv)
 	    environment_export(&site, &wish, &error))
 		status = complain(EXIT_RUN_FAILED, "%s", error.text);
 	else
-		status = job_run(&job, &wish);
+		status = job_run(&job, &wish, no_room);
 	job_release(&job);
 	return status;
+}
+
+static int run_main(int argc, char **argv)
+{
+	return run_command(argc, argv, EXIT_RUN_FAILED);
 }
 
 const struct verb verb_run = {

@@ -60,6 +60,7 @@ _gpuquota_options() {
 			--dry-run --json
 		;;
 	report) _gpuquota_offer --since --csv --json --state-dir ;;
+	doctor) _gpuquota_offer --timeout --json ;;
 	show) _gpuquota_offer --all --json ;;
 	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;
 	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --json ;;
@@ -85,6 +86,7 @@ _gpuquota_arguments() {
 _gpuquota() {
 	local line=${COMP_LINE:0:COMP_POINT} cur typed word value_of='' verb='' who=''
 	local valued='user|gpus?|mem|mem-per-gpu|on|name|for|until|reason|job|delay|sort|since|state-dir'
+	valued+='|timeout'
 	local -a words
 	COMPREPLY=()
 
@@ -117,7 +119,7 @@ _gpuquota() {
 		_gpuquota_options "${verb:-status}"
 	elif [[ ! $verb || $verb == help ]]; then
 		_gpuquota_offer status run jobs top why kill report metrics show env set unset \
-			grant revoke pin unpin check reload preload help
+			grant revoke pin unpin check reload preload doctor help
 	else
 		_gpuquota_arguments "$verb" "$who"
 	fi

@@ -1,0 +1,161 @@
+# SPDX-License-Identifier: MIT
+"""gpuquota doctor, on machines that work and on machines with one thing broken."""
+
+import json
+import shutil
+
+import pytest
+from lab import ALICE, BOB, ONE_GIB, G, M, stop
+
+CHECKS = ["driver", "nvml", "policy", "daemon", "preload", "limit", "processes"]
+REFUSED = "a job with a cap of 1.0 GiB got 1 MiB, and was refused 1.0 GiB more"
+
+
+def examine(lab, *args, failed=(), **options):
+    """The worst row of each check. Exactly those in `failed` fail, and each names a fix."""
+    report = json.loads(lab.tool("doctor", "--json", *args, expect=bool(failed), **options).stdout)
+    rank = ["ok", "warning", "skipped", "failed"].index
+    rows = {row["name"]: row for row in sorted(report["checks"], key=lambda r: rank(r["result"]))}
+    assert sorted(rows) == sorted(CHECKS) and report["ok"] == (not failed)
+    assert {name for name, row in rows.items() if row["result"] == "failed"} == set(failed), rows
+    assert all(rows[name]["fix"] for name in failed)
+    return rows
+
+
+def test_a_personal_set_up_is_well(lab):
+    lab.sim.set(context_cost=600 * M)
+    result = lab.tool("doctor")
+    assert [line.split()[:2] for line in result.stdout.splitlines()] == [["ok", c] for c in CHECKS]
+    assert REFUSED in result.stdout and result.stderr == ""
+    assert lab.sim.peak() == 601 * M
+
+
+def test_with_no_policy_a_cap_is_still_tried(lab):
+    rows = examine(lab, env={"GPUQUOTA_POLICY": None})
+    assert rows["policy"]["result"] == "warning" and rows["limit"]["text"] == REFUSED
+
+
+@pytest.mark.parametrize("uid", [None, ALICE])
+@pytest.mark.parametrize("keys", ["", "mode = watch", "mode = off", "allowed_gpus = 1"])
+def test_a_server_is_well_for_everyone(system, uid, keys):
+    system.write_policy(f"{ONE_GIB}{keys}\n")
+    system.start_daemon()
+    assert examine(system, uid=uid)["limit"]["text"] == REFUSED
+    assert system.sim.peak(1 if "gpus" in keys else None) == M
+
+
+def test_a_large_context_gets_a_larger_job(lab):
+    lab.write_policy("[default]\nuser_mem = 4G\n")
+    lab.sim.set(context_cost=1200 * M)
+    assert "cap of 2.0 GiB got" in examine(lab)["limit"]["text"]
+
+
+@pytest.mark.parametrize("keys", ["user_mem = 100M", "allowed_gpus = none"])
+def test_a_caller_who_may_have_nothing_is_no_fault(system, keys):
+    system.write_policy(f"[default]\n{keys}\n")
+    system.start_daemon()
+    assert examine(system, uid=ALICE)["limit"]["result"] == "skipped"
+
+
+def test_full_cards_are_no_fault(lab):
+    hog = lab.actor(env={"LD_PRELOAD": None})
+    lab.write_policy("[default]\nuser_mem = max\n")
+    for gpu, size in enumerate([16 * G, 8 * G, 24 * G]):
+        hog.ok("use", gpu)
+        hog.alloc(size)
+    assert examine(lab)["limit"]["result"] == "skipped"
+
+
+def test_processes_without_the_shim_are_listed(system):
+    listed = (system.etc / "ld.so.preload").rename(system.etc / "aside")
+    early = system.actor(1, uid=BOB, env={"LD_PRELOAD": None})
+    early.alloc(3 * G)
+    listed.rename(system.etc / "ld.so.preload")
+    system.start_daemon()
+    system.actor(uid=ALICE).alloc(M)
+    assert (
+        f"pid {early.pid} (actor) of bob holds 3.0 GiB on GPU 1\n" in system.tool("doctor").stdout
+    )
+    report = json.loads(system.tool("doctor", "--json").stdout)
+    assert [row["pid"] for row in report["untracked"]] == [early.pid]
+
+
+def test_a_driver_that_does_not_load(lab):
+    (lab.dir / "libcuda.so.1").write_text("no library")
+    rows = examine(lab, failed=["driver"], env={"LD_LIBRARY_PATH": f"{lab.dir}:{lab.build}/sim"})
+    assert "install NVIDIA's driver" in rows["driver"]["fix"]
+    assert rows["limit"]["result"] == "skipped"
+
+
+@pytest.mark.parametrize("delay, check", [("init_delay_ms", "driver"), ("alloc_delay_ms", "limit")])
+def test_a_driver_that_hangs(lab, delay, check):
+    lab.sim.set(**{delay: 3_600_000})
+    assert "hangs" in examine(lab, "--timeout=3s", failed=[check])[check]["text"]
+
+
+def test_without_nvml(lab):
+    lab.sim.set(nvml="absent")
+    rows = examine(lab, failed=["nvml", "daemon"])
+    assert rows["limit"]["text"] == REFUSED and rows["processes"]["result"] == "skipped"
+
+
+def test_a_daemon_that_cannot_reach_the_gpus(system):
+    system.start_daemon(env={"GPUSIM_STATE": system.dir / "none"})
+    assert "/dev/nvidia" in examine(system, failed=["daemon"])["daemon"]["fix"]
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_shim_that_limits_nothing(lab, cc, full):
+    for name in ("gpuquota", "gpuquotad"):
+        shutil.copy(lab.build / name, lab.dir)
+    cc("libgpuquota.so", "")
+    lab.gpuquota = lab.dir / "gpuquota"
+    if full:
+        lab.sim.set(context_cost=24 * G - 2 * M)
+    text = examine(lab, failed=["limit"])["limit"]["text"]
+    assert ("not gpuquota" if full else "more than its cap") in text
+
+
+def test_a_broken_policy(lab):
+    lab.status()
+    lab.write_policy("[default]\nuser_mem = \x1b[2Jlots\n")
+    assert "policy.ini:2" in examine(lab, failed=["policy"])["policy"]["text"]
+    assert "\x1b" not in lab.tool("doctor", expect=1).stdout
+
+
+@pytest.mark.parametrize("closed", ["gpuquota", "gpuquota/policy.ini"])
+def test_root_is_told_of_a_policy_that_others_cannot_read(system, closed):
+    system.start_daemon()
+    (system.etc / closed).chmod(0o700)
+    assert examine(system, failed=["policy"])["policy"]["text"].endswith(f"read /etc/{closed}")
+
+
+def test_a_variable_that_the_system_overrules(system):
+    system.start_daemon()
+    examine(system, failed=["policy"], env={"GPUQUOTA_POLICY": system.dir / "mine.ini"})
+
+
+def test_a_daemon_that_is_down_or_stuck(system):
+    assert "enable --now" in examine(system, failed=["daemon"])["daemon"]["fix"]
+    stop(system.start_daemon().pid)
+    assert "restart" in examine(system, failed=["daemon"])["daemon"]["fix"]
+
+
+def test_faults_of_the_preload(system):
+    system.start_daemon()
+    listed = system.etc / "ld.so.preload"
+    listed.chmod(0o600)
+    for uid in (None, ALICE):
+        assert "644" in examine(system, failed=["preload"], uid=uid)["preload"]["fix"]
+    listed.chmod(0o644)
+    system.shim.chmod(0o757)
+    assert "can write" in examine(system, failed=["preload"])["preload"]["text"]
+    listed.write_text("/gone/libgpuquota.so\n")
+    assert "/gone: No such" in examine(system, failed=["preload"])["preload"]["text"]
+    listed.unlink()
+    assert "fix: as root, run 'gpuquota preload on'\n" in system.tool("doctor", expect=1).stdout
+
+
+@pytest.mark.parametrize("word", ["now", "--timeout=soon"])
+def test_wrong_usage(lab, word):
+    assert word.split("=")[-1] in lab.tool("doctor", word, expect=2).stderr
