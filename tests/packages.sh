@@ -58,6 +58,8 @@ need_group() {
 		need strace has strace
 		need zsh has zsh
 		need tmux has tmux
+		need musl-tools has musl-gcc
+		[ "$(uname -m)" != x86_64 ] || need libc6-i386 test -e /lib32/libc.so.6
 		;;
 	real)
 		need gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc

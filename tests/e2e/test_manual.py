@@ -64,18 +64,78 @@ def test_completion(lab, name):
     os.close(shell.terminal)
 
 
-def test_the_manual_and_the_completions_have_every_verb_option_and_key(lab):
-    verbs = re.findall(r"^  (\w+)  ", lab.tool("--help").stdout, re.M)
-    helps = "".join(lab.tool(verb, "--help").stdout.split("Example")[0] for verb in verbs)
-    options = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", helps, re.M))
-    keys = set(re.findall(r'\{ "(\w+)", VALUE_', (ROOT / "core/keys.c").read_text()))
-    assert len(verbs) > 10 and len(options) > 8 and len(keys) > 15
+def page(name):
+    return (ROOT / "docs" / f"{name}.scd").read_text()
 
-    def missing(words, *paths):
-        text = "".join(path.read_text() for path in paths)
-        return [word for word in words if not re.search(rf"(?<![\w-]){word}\b", text)]
 
-    for path in COMPLETION.iterdir():
-        assert missing([*verbs, *options, *keys - {"until", "reason"}], path) == []
-    assert missing([*verbs, *options], ROOT / "docs/gpuquota.1.scd") == []
-    assert missing(keys, ROOT / "docs/gpuquota.ini.5.scd") == []
+def section(text, title):
+    return text.split(f"\n# {title}\n")[1].split("\n# ")[0]
+
+
+def terms(text):
+    """The bold words of the lines that head an indented paragraph."""
+    heads = re.findall(r"^(\*.*)\n\t", text, re.M)
+    return set(re.findall(r"\*([\w-]+)\*", "\n".join(heads)))
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text)) - {"--help", "--version"}
+
+
+def options_of(help_text):
+    """Those of the usage and of the list; the prose and the examples speak of other verbs too."""
+    listed = re.findall(r"^  (?:-\w, )?--[\w-]+", help_text.split("Example")[0], re.M)
+    return options_in(" ".join([help_text.split("\n\n")[0], *listed]))
+
+
+@pytest.fixture
+def verbs(lab):
+    """Each verb with its options."""
+    names = re.findall(r"^  (\w+)  ", lab.tool("--help").stdout, re.M)
+    assert len(names) > 10
+    return {name: options_of(lab.tool(name, "--help").stdout) for name in names}
+
+
+@pytest.fixture
+def keys():
+    found = set(re.findall(r'\{ "(\w+)", VALUE_', (ROOT / "core/keys.c").read_text()))
+    assert len(found) > 15
+    return found
+
+
+def test_the_tools_page_has_the_verbs_and_options_and_no_others(verbs):
+    text = page("gpuquota.1")
+    synopsis = dict(re.findall(r"^\*gpuquota(?:\* \[\*| )(\w+)\*(.*)", text, re.M))
+    assert set(synopsis) == set(verbs)
+    assert terms(section(text, "VERBS") + section(text, "CHANGING THE POLICY")) == set(verbs)
+    assert {verb: options_in(line) - verbs[verb] for verb, line in synopsis.items()} == {
+        verb: set() for verb in verbs
+    }
+    assert options_in(" ".join(terms(section(text, "OPTIONS OF RUN")))) == verbs["run"]
+    assert options_in(text) - {"--nproc-per-node"} == set().union(*verbs.values())
+
+
+def test_the_daemons_page_has_its_options_and_no_others(lab):
+    options = options_of(lab.run(lab.gpuquotad, "--help").stdout)
+    assert options and options_in(section(page("gpuquotad.8"), "SYNOPSIS")) == options
+
+
+def test_the_policys_page_has_the_keys_and_no_others(keys):
+    assert terms(section(page("gpuquota.ini.5"), "KEYS")) == keys
+
+
+@pytest.mark.parametrize(
+    ("name", "verb_list"),
+    [("gpuquota.bash", r"_gpuquota_offer (status [^;]*?) help\n"), ("_gpuquota", r"\t'(\w+):")],
+)
+def test_the_completions_have_the_verbs_options_and_keys_and_no_others(
+    verbs, keys, name, verb_list
+):
+    text = (COMPLETION / name).read_text()
+
+    def words(pattern):
+        return set(re.findall(r"\w+", " ".join(re.findall(pattern, text))))
+
+    assert words(verb_list) == set(verbs)
+    assert words(r"keys\+?=\(([^)]*)\)") == keys - {"until", "reason"}
+    assert options_in(text) == set().union(*verbs.values())
