@@ -94,6 +94,7 @@ def test_it_limits_a_program_that_has_no_variables_of_ours(host):
     [
         ("A\n", "A\nN\n", "A\n"),
         ("A", "A\nN\n", "A\n"),
+        ("#O\n", "#O\nN\n", "#O\n"),
         ("# O \udcff", "# O \udcff\nN\n", "# O \udcff\n"),
         ("A\tO:A  # x\n\n", "A\tN:A  # x\n\n", "A\tA  # x\n\n"),
         ("O A\nA O\nO\nA:O", "N A\nA\nA", "A\nA\nA"),
