@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """A booted Debian with simulated GPUs and two users. Pids and paths are the machine's own."""
 
+import contextlib
 import json
 import shlex
 import shutil
@@ -137,6 +138,14 @@ class Machine:
         if device is not None:
             actor.ok("use", device)
         return actor
+
+    @contextlib.contextmanager
+    def starting_programs(self):
+        """Starts one program after another throughout the block. None may complain."""
+        starter = self.drive("sh", "-ec", "echo $$; until [ -e /stop ]; do /bin/true; done")
+        yield
+        self.run("touch", "/stop")
+        assert starter.finish() == 0 and starter.stderr == ""
 
     def start_sshd(self):
         settings = "ListenAddress 127.0.0.1\nAuthorizedKeysFile /etc/ssh/authorized_keys\n"

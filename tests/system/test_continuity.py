@@ -97,7 +97,8 @@ def test_an_upgrade(machine, newer_package):
 
     untouched = preload()
     with jobs_at_their_limit(machine) as job:
-        machine.install(newer_package)
+        with machine.starting_programs():
+            machine.install(newer_package)
         maps = machine.read(f"/proc/{job.pid}/maps").splitlines()
         assert {line.split()[-1] for line in maps if "libgpuquota" in line} == {"(deleted)"}
     assert machine.output("dpkg-query", "-Wf", "${Version}", "gpuquota").startswith("1:")

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: MIT
-"""Installing and removing the Debian package."""
+"""Installing, checking and removing the Debian package."""
+
+import json
 
 import pytest
-from lab import G, M
+from lab import G, M, eventually
 from machine import DAEMON, POLICY, PRELOAD, over_ssh
 
 OTHER_PRELOAD = "libm.so.6"
@@ -38,6 +40,29 @@ def test_the_package_declares_its_libraries_and_has_nothing_setuid(machine):
     assert machine.run("find", *files, "-prune", "-perm", "/6000", expect=None).stdout == ""
 
 
+@pytest.mark.parametrize("user", [None, "alice"])
+def test_doctor_leads_from_a_new_install_to_a_working_one(bare, package, user):
+    def doctor(expect):
+        report = json.loads(bare.output("gpuquota", "doctor", "--json", user=user, expect=expect))
+        results = {check["name"]: check["result"] for check in report["checks"]}
+        assert {"driver", "nvml", "policy", "daemon", "preload", "limit"} <= set(results)
+        return report, {name: result for name, result in results.items() if result != "ok"}
+
+    bare.install(package)
+    bare.tool("set", "default", "user_mem=4G")
+    early = bare.actor("bob")
+    early.alloc(G)
+    report, faults = doctor(expect=1)
+    assert faults == {"preload": "failed", "processes": "warning"}
+    assert any("gpuquota preload on" in (check["fix"] or "") for check in report["checks"])
+    assert [(row["pid"], row["user"]) for row in report["untracked"]] == [(early.pid, "bob")]
+
+    bare.tool("preload", "on")
+    early.finish()
+    eventually(lambda: bare.row(early.pid) is None)
+    assert doctor(expect=0)[1] == {}
+
+
 @pytest.mark.parametrize("verb", ["remove", "purge"])
 @pytest.mark.parametrize("others", [[], [OTHER_PRELOAD]], ids=["alone", "shared"])
 def test_removal_leaves_a_clean_machine(machine, verb, others):
@@ -46,12 +71,10 @@ def test_removal_leaves_a_clean_machine(machine, verb, others):
     machine.start_sshd()
     job = machine.actor("alice", "gpuquota", "run", "--quiet")
     pointer = job.alloc(600 * M)
-    starter = machine.drive("sh", "-c", "echo $$; until [ -e /stop ]; do /bin/true; done")
 
-    removal = machine.run(*APT, verb, "gpuquota")
-    machine.run("touch", "/stop")
-    assert starter.finish() == 0
-    assert starter.stderr == "" and "ld.so" not in removal.stdout + removal.stderr
+    with machine.starting_programs():
+        removal = machine.run(*APT, verb, "gpuquota")
+    assert "ld.so" not in removal.stdout + removal.stderr
     assert machine.run("cat", PRELOAD, expect=None).stdout.split() == others
     assert machine.output(*over_ssh("alice", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES")) == ""
     machine.run("pgrep", "gpuquotad", expect=1)
