@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/crowd.h"
 
 static struct list polled_lives = LIST_INIT(polled_lives);
 
@@ -20,26 +20,42 @@ static bool life_is_over(const struct life *life)
 	return stat.state == 'Z' || stat.state == 'X' || (life->start && stat.start != life->start);
 }
 
-static int life_pidfd_ready(sd_event_source *source, int fd, uint32_t events, void *arg)
+static void life_pidfd_ready(void *member, uint32_t events)
 {
-	struct life *life = arg;
+	struct life *life = member;
 
 	life->ended(life);
-	return 0;
+}
+
+static struct crowd pidfds = { .ready = life_pidfd_ready, .burst = 64 };
+
+/* A request that follows a death must find the memory released. */
+int lives_init(void)
+{
+	return crowd_init(&pidfds, SD_EVENT_PRIORITY_IMPORTANT);
+}
+
+static void pidfd_release(struct life *life)
+{
+	if (life->allowance && life->pidfd >= 0) {
+		crowd_remove(&pidfds, life->pidfd);
+		close(life->pidfd);
+	}
+	allowance_put(life->allowance);
+	life->allowance = NULL;
 }
 
 int life_watch(struct life *life, pid_t pid, uint64_t start, uid_t uid,
 	       void (*ended)(struct life *life))
 {
-	struct allowance *allowance = allowance_get(uid);
-	int pidfd = allowance ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
-
-	*life = (struct life){ .pid = pid, .start = start, .ended = ended, .allowance = allowance };
+	*life = (struct life){ .pid = pid, .start = start, .ended = ended };
 	list_init(&life->polled);
-	if (pidfd < 0 || source_add(&life->source, pidfd, life_pidfd_ready, life))
+	life->allowance = allowance_get(uid);
+	life->pidfd = life->allowance ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
+	if (life->pidfd < 0 || crowd_add(&pidfds, life->pidfd, life)) {
+		pidfd_release(life);
 		list_add(&polled_lives, &life->polled);
-	else /* A request that follows a death must find the memory released. */
-		sd_event_source_set_priority(life->source, SD_EVENT_PRIORITY_IMPORTANT);
+	}
 
 	/* Checked after the open, so that the pidfd is known to be of this process. */
 	if (pid > 0 && !life_is_over(life))
@@ -50,9 +66,7 @@ int life_watch(struct life *life, pid_t pid, uint64_t start, uid_t uid,
 
 void life_unwatch(struct life *life)
 {
-	life->source = sd_event_source_unref(life->source);
-	allowance_put(life->allowance);
-	life->allowance = NULL;
+	pidfd_release(life);
 	list_del(&life->polled);
 }
 

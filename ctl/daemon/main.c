@@ -183,7 +183,7 @@ static int loop_init(struct gq_error *error)
 		ret = sd_event_add_time(gpuquotad.event, NULL, CLOCK_MONOTONIC, 0, 10000, tick,
 					NULL);
 	if (ret >= 0)
-		ret = allowances_init() ?: peers_init() ?: works_init();
+		ret = allowances_init() ?: lives_init() ?: peers_init() ?: works_init();
 	ret = ret ?: sampler_init() ?: queue_init();
 	return ret ? gq_fail(error, ret, "cannot set up the event loop: %s", strerror(-ret)) : 0;
 }

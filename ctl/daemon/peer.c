@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "ctl/daemon/control.h"
+#include "ctl/daemon/crowd.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/sampler.h"
@@ -24,10 +25,14 @@ static sd_event_source *waker, *alarm_clock;
 static size_t peer_count;
 static bool peer_left;
 
-/* A hang-up is reported whatever we ask for. */
+static void peer_readable(void *member, uint32_t events);
+
+/* One in each round, so that deaths come first. */
+static struct crowd sockets = { .ready = peer_readable, .burst = 1 };
+
 static void peer_listen(struct peer *peer, bool on)
 {
-	sd_event_source_set_io_events(peer->source, on ? EPOLLIN : 0);
+	crowd_listen(&sockets, peer->fd, peer, on);
 }
 
 static void peer_unpark(struct peer *peer)
@@ -58,8 +63,6 @@ static int peer_park(struct peer *peer, const union packet *packet, size_t len)
 
 void peer_close(struct peer *peer)
 {
-	int fd = sd_event_source_get_io_fd(peer->source);
-
 	peer_unpark(peer);
 	list_del(&peer->turn.node);
 	if (peer->process)
@@ -68,9 +71,8 @@ void peer_close(struct peer *peer)
 		peer->job->listener = NULL;
 	if (peer->page)
 		munmap(peer->page, GQ_PAGE_SIZE);
-	sd_event_source_set_io_fd_own(peer->source, false);
-	sd_event_source_unref(peer->source);
-	allowance_put_unread(peer->allowance, fd, peer->passed);
+	crowd_remove(&sockets, peer->fd);
+	allowance_put_unread(peer->allowance, peer->fd, peer->passed);
 	free(peer);
 	peer_count--;
 	peer_left = true;
@@ -82,7 +84,7 @@ int peer_send(struct peer *peer, const void *buf, size_t len, int passed_fd)
 
 	if (passed_fd >= 0 && !fstat(passed_fd, &st))
 		peer->passed += st.st_size;
-	return gq_send(sd_event_source_get_io_fd(peer->source), buf, len, passed_fd);
+	return gq_send(peer->fd, buf, len, passed_fd);
 }
 
 int peer_turn_away(struct peer *peer, const char *cause)
@@ -125,8 +127,7 @@ static void peer_handle(struct peer *peer, const union packet *packet, size_t le
 static void peer_read(struct peer *peer)
 {
 	static union packet packet;
-	ssize_t len =
-		gq_receive(sd_event_source_get_io_fd(peer->source), &packet, sizeof(packet), NULL);
+	ssize_t len = gq_receive(peer->fd, &packet, sizeof(packet), NULL);
 
 	if (len > 0)
 		peer_handle(peer, &packet, len);
@@ -135,9 +136,9 @@ static void peer_read(struct peer *peer)
 }
 
 /* What a peer sent before it gave up on us is out of date, and must not be acted on. */
-static int peer_readable(sd_event_source *source, int fd, uint32_t events, void *arg)
+static void peer_readable(void *member, uint32_t events)
 {
-	struct peer *peer = arg;
+	struct peer *peer = member;
 
 	if (events & (EPOLLHUP | EPOLLERR))
 		peer_close(peer);
@@ -145,13 +146,12 @@ static int peer_readable(sd_event_source *source, int fd, uint32_t events, void 
 		peer_listen(peer, false);
 	else
 		peer_read(peer);
-	return 0;
 }
 
 static void peer_take_turn(struct turn *turn)
 {
 	struct peer *peer = container_of(turn, struct peer, turn);
-	struct pollfd hung_up = { .fd = sd_event_source_get_io_fd(peer->source) };
+	struct pollfd hung_up = { .fd = peer->fd };
 
 	if (poll(&hung_up, 1, 0) > 0) {
 		peer_close(peer);
@@ -168,15 +168,13 @@ void peer_add(int fd)
 	struct peer *peer = calloc(1, sizeof(*peer));
 	socklen_t len = sizeof(peer->cred);
 
-	if (!peer || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer->cred, &len)) {
+	if (!peer || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer->cred, &len) ||
+	    crowd_add(&sockets, fd, peer)) {
 		close(fd);
 		free(peer);
 		return;
 	}
-	if (source_add(&peer->source, fd, peer_readable, peer)) {
-		free(peer);
-		return;
-	}
+	peer->fd = fd;
 	peer_count++;
 	peer->turn = (struct turn){ LIST_INIT(peer->turn.node), peer_take_turn };
 	peer->allowance = allowance_get(peer->cred.uid);
@@ -234,7 +232,10 @@ int peers_init(void)
 {
 	int ret = sd_event_add_defer(gpuquotad.event, &waker, parked_retry, NULL);
 
-	return ret < 0 ? ret : timer_add(&alarm_clock, alarm_rang);
+	if (ret < 0)
+		return ret;
+	return timer_add(&alarm_clock, alarm_rang) ?:
+						     crowd_init(&sockets, SD_EVENT_PRIORITY_NORMAL);
 }
 
 bool peers_were_seen(void)

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <sys/socket.h>
-#include <systemd/sd-event.h>
 
 #include "core/wire.h"
 #include "ctl/daemon/allowance.h"
@@ -19,7 +18,7 @@ union packet {
 };
 
 struct peer {
-	sd_event_source *source;
+	int fd;
 	struct ucred cred;
 	struct allowance *allowance; /* NULL if it is only to be told that its uid has too many */
 	struct turn turn;

@@ -99,30 +99,21 @@ static const struct need {
 };
 
 /* A folder that is not root's alone could hold anything, and is left as it is. */
-static void folder_hand_over(int parent, const char *name, const struct passwd *user, int depth)
+static void folder_hand_over(const char *path, const struct passwd *user)
 {
-	int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	const struct dirent *entry;
 	struct stat st;
 	DIR *dir;
 
-	if (fd < 0)
+	if (lstat(path, &st) || st.st_uid || st.st_mode & (S_IWGRP | S_IWOTH) ||
+	    !(dir = opendir(path)))
 		return;
-	if (fstat(fd, &st) || st.st_uid || st.st_mode & (S_IWGRP | S_IWOTH) ||
-	    !(dir = fdopendir(fd))) {
-		close(fd);
-		return;
-	}
-	while ((entry = readdir(dir))) {
-		if (*entry->d_name == '.')
-			continue;
-		if (depth)
-			folder_hand_over(fd, entry->d_name, user, depth - 1);
-		if (fchownat(fd, entry->d_name, user->pw_uid, user->pw_gid, AT_SYMLINK_NOFOLLOW))
-			log_line("%s/%s: %s", name, entry->d_name, strerror(errno));
-	}
-	if (fchown(fd, user->pw_uid, user->pw_gid))
-		log_line("%s: %s", name, strerror(errno));
+	while ((entry = readdir(dir)))
+		if (*entry->d_name != '.' && fchownat(dirfd(dir), entry->d_name, user->pw_uid,
+						      user->pw_gid, AT_SYMLINK_NOFOLLOW))
+			log_line("%s/%s: %s", path, entry->d_name, strerror(errno));
+	if (fchown(dirfd(dir), user->pw_uid, user->pw_gid))
+		log_line("%s: %s", path, strerror(errno));
 	closedir(dir);
 }
 
@@ -131,14 +122,18 @@ static int user_adopt(struct gq_error *error)
 {
 	static const char *const folders[] = { GQ_SYSTEM_RUN, GQ_SYSTEM_STATE };
 	const struct passwd *user;
+	struct stat st;
 
 	if (geteuid() || !gpuquotad.serves_all ||
 	    strcmp(gpuquotad.site.socket, GQ_SYSTEM_SOCKET) != 0 ||
 	    strcmp(gpuquotad.state_dir, GQ_SYSTEM_STATE) != 0 || !(user = getpwnam(SYSTEM_USER)))
 		return 0;
+	/* Once the user owns a folder, they could put something else in the place of one inside. */
+	if (!stat(GQ_SYSTEM_RUN, &st) && !st.st_uid)
+		folder_hand_over(GQ_PINS, user);
 	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
 		dir_make(folders[i], 0755, error);
-		folder_hand_over(AT_FDCWD, folders[i], user, 1);
+		folder_hand_over(folders[i], user);
 	}
 	if (initgroups(SYSTEM_USER, user->pw_gid) || setgid(user->pw_gid) ||
 	    cap_setuid(user->pw_uid) || geteuid() != user->pw_uid)
