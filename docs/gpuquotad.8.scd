@@ -10,9 +10,98 @@ gpuquotad - the daemon that keeps gpuquota's books
 
 # DESCRIPTION
 
-It runs in the foreground and logs to stderr. Started by root it serves every
-user, and otherwise only its own. Once its socket exists, it answers. SIGHUP
-reloads the policy; SIGTERM and SIGINT end it.
+It runs in the foreground and logs to stderr. Started by root or with *--system*
+it serves every user, and otherwise only its own. Once its socket exists, it
+answers. SIGHUP reloads the policy; SIGTERM and SIGINT end it.
+
+# OPTIONS
+
+*--system*
+	Serve every user, and take the system's places by default, as root does.
+
+*--policy* _FILE_, *--socket* _PATH_, *--state-dir* _DIR_
+	Other places than those under *FILES*. The first two default to
+	*GPUQUOTA_POLICY* and *GPUQUOTA_SOCKET*, if those are set.
+
+*-h*, *--help*, *-V*, *--version*
+	Print the usage or the version.
+
+# SYSTEMD
+
+_gpuquotad.socket_ holds the socket, so a request that comes during a restart
+waits for the new daemon. It also starts a daemon that was stopped: stop both
+units to keep it down. _gpuquotad.service_ runs as the user _gpuquota_, is
+restarted when it dies or is silent for 10 s, and reloads by *gpuquota reload*.
+It sees no home folder and can write only its own two folders and
+_/var/lib/prometheus/node-exporter_. For a *metrics_file* elsewhere, add
+*ReadWritePaths=* by *systemctl edit gpuquotad*. Either way the user _gpuquota_
+must be able to write that folder.
+
+The journal has fields for each signal sent, and for each process's first
+refusal. One that does not apply is left out.
+
+```
+journalctl GPUQUOTA_EVENT=refused GPUQUOTA_USER=alice
+```
+
+*GPUQUOTA_EVENT*
+	_refused_, _would_refuse_, _signal_ or _signal_failed_.
+
+*GPUQUOTA_USER*, *GPUQUOTA_UID*, *GPUQUOTA_PID*, *GPUQUOTA_JOB*
+	Whom it concerns.
+
+*GPUQUOTA_GPU*, *GPUQUOTA_BYTES*, *GPUQUOTA_CAUSE*; *GPUQUOTA_SIGNAL*
+	What was asked for, and the key that said no; _SIGTERM_ or _SIGKILL_.
+
+Without systemd, have the machine's own init run *gpuquotad* as root.
+
+# PRIVILEGES
+
+Nothing is setuid. Started by root at the system's places, the daemon becomes
+the user _gpuquota_ if there is one, and hands its two folders to that user.
+However it is started, it drops all capabilities but these, reads the result
+back, and logs what it keeps and what it lacks.
+
+*CAP_KILL*
+	To end other users' processes, under *reclaim* or *untracked* = _terminate_.
+
+*CAP_SYS_PTRACE*
+	To read other users' entries in a _/proc_ with *hidepid*. The unit forbids
+	the system calls that trace or read another process.
+
+*CAP_DAC_OVERRIDE*
+	Only for root, and only if the program, policy, socket or state lies where
+	root needs it, as under sudo in a private home folder.
+
+A personal daemon has no use for the first two. The *notify* program gets none.
+The child that asks NVML has the last until NVML is loaded, and then none. So it
+cannot make missing _/dev/nvidia\*_ nodes; udev, nvidia-persistenced or the
+first CUDA program does.
+
+# LIMITS FOR EACH USER
+
+Anybody can connect, so each uid has a share. Who is over it is told so, and
+their programs go on as if the daemon were down.
+
+Descriptors
+	Three quarters of what the others leave. A process takes two, as does a job.
+	All share the limit on open files, up to 60,000, which the unit provides.
+
+Jobs
+	2,000, of which 1,000 may wait.
+
+Messages
+	9 KiB for a request, and 64 MiB in replies that have not been read. A
+	process whose replies pile up loses its connection.
+
+Time
+	After 50 ms of the daemon's time a uid's requests take turns with everybody
+	else's, and after some 4 s it gets half of the time at most. A reload counts
+	as 20 ms.
+
+The kernel's backlog of new connections is shared: a flood of them from many
+cores can delay others' first contact. No request changes or ends another
+user's job, and *gpuquota kill* signals with its caller's own rights.
 
 # NVML
 
@@ -32,8 +121,8 @@ gpuquota reload
 
 # EVENTS
 
-The policy's *notify* program runs once for each event, with the daemon's rights,
-no shell and no arguments. It must belong to root or the daemon's user, and others
+The policy's *notify* program runs once for each event, as the daemon's user,
+with no shell and no arguments. It must belong to root or the daemon's user, and others
 may not be able to write it; for the system daemon, nor any folder above it. It gets one line on stdin; a field that does not
 apply is null.
 
@@ -49,23 +138,15 @@ of each of the next four; "repeats" counts those held back since the last. An
 _untracked_ event is put off instead, and with it the start of *grace*.
 
 One runs at a time, and is ended after 10 s. A failure shows in the status.
-_etc/notify/_ has examples for mail and for the user's terminals.
+A child of the system daemon gains nothing from setuid or setgid, so it cannot use
+sendmail. _share/gpuquota/notify/_ has two examples: one mails by SMTP, and one
+writes to the user's terminals, which takes *usermod -aG tty gpuquota*.
 
 # WHICH DAEMON GOVERNS
 
 *The system daemon*, if _/run/gpuquota/socket_ or _/etc/gpuquota/policy.ini_
-exists. To limit every program of the machine, keep the three files in a folder
-that only root can write and everyone can read, and as root:
-
-```
-install -D -m 644 policy.ini /etc/gpuquota/policy.ini
-/opt/gpuquota/gpuquotad &
-echo /opt/gpuquota/libgpuquota.so >> /etc/ld.so.preload
-```
-
-Have the machine start the daemon at boot as well. Take the last line out
-before removing the library, or every program will print a loader error. The
-daemon must be in the host's pid namespace.
+exists. It must be in the host's pid namespace. *gpuquota preload on* brings every
+program of the machine under it.
 
 *A personal daemon* otherwise. The shim starts it if *GPUQUOTA_POLICY* is set,
 and so does the tool. There is one for each user and policy file, unless
