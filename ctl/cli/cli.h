@@ -10,7 +10,8 @@
 #include "core/site.h"
 
 #define EXIT_USAGE 2
-#define START_DAEMON "as root, run 'systemctl enable --now gpuquotad.socket gpuquotad.service'"
+/* A mere start would do nothing for a daemon whose socket has been deleted. */
+#define START_DAEMON "as root, run 'systemctl enable gpuquotad && systemctl restart gpuquotad'"
 
 struct verb {
 	const char *name;

@@ -136,7 +136,7 @@ def test_a_variable_that_the_system_overrules(system):
 
 
 def test_a_daemon_that_is_down_or_stuck(system):
-    assert "enable --now" in examine(system, failed=["daemon"])["daemon"]["fix"]
+    assert "systemctl enable" in examine(system, failed=["daemon"])["daemon"]["fix"]
     stop(system.start_daemon().pid)
     assert "restart" in examine(system, failed=["daemon"])["daemon"]["fix"]
 

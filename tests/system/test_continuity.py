@@ -131,14 +131,20 @@ def test_the_socket_starts_the_daemon(machine):
     assert machine.actor("alice").has_room(424 * M)
 
 
-def test_a_wiped_runtime_folder(machine):
+@pytest.mark.parametrize(
+    "mishap",
+    ["rm -r /run/gpuquota", f"systemctl --quiet disable --now gpuquotad.socket {DAEMON}"],
+    ids=["wiped", "disabled"],
+)
+def test_doctors_fix_brings_back_a_lost_socket(machine, mishap):
     machine.tool("pin", "alice", "1")
     holder = machine.actor("alice")
     holder.alloc(600 * M)
-    machine.run("rm", "-r", "/run/gpuquota")
-    assert holder.has_room(424 * M)
+    machine.shell(mishap)
 
-    machine.run("systemctl", "restart", DAEMON)
+    checks = json.loads(machine.tool("doctor", "--json", expect=1).stdout)["checks"]
+    (fix,) = (check["fix"] for check in checks if check["result"] == "failed")
+    machine.run("sh", "-c", fix.split("'")[1])
     eventually(lambda: machine.current() == 600 * M)
     assert machine.actor("alice").has_room(424 * M)
     assert machine.sim.peak(1) == machine.sim.peak() == G
