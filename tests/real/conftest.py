@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import software
 from simulator import Simulator
-from support import SHIM, G, compile_program
+from support import BUILD, SHIM, G, compile_program, run
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +43,20 @@ def include(installed):
 @pytest.fixture(scope="session")
 def lookups(tmp_path_factory):
     return compile_program("lookups.c", tmp_path_factory.mktemp("lookups") / "lookups")
+
+
+@pytest.fixture(scope="session")
+def deb():
+    version = run(BUILD / "gpuquota", "--version").stdout.split()[1]
+    return BUILD / f"gpuquota_{version}_amd64.deb"
+
+
+@pytest.fixture(scope="session")
+def unpacked(deb, tmp_path_factory):
+    """The package's files."""
+    folder = tmp_path_factory.mktemp("unpacked")
+    run("dpkg-deb", "--extract", deb, folder)
+    return folder
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@
 .PHONY: check-real
 check-real: ## download real CUDA software and test against it; needs no GPU
 	@tests/packages.sh install build check real
-	@+$(SUBMAKE) all sim $(GPU_JOB)
+	@+$(SUBMAKE) all portable sim $(GPU_JOB)
+	@+$(SUBMAKE) deb
 	@/usr/bin/python3 tests/real/software.py
 	@GQ_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -q -rs tests/real

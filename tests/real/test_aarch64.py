@@ -22,7 +22,7 @@ def build(installed, tmp_path_factory):
     folder = tmp_path_factory.mktemp("aarch64")
     tools = [f"CC={CC}", "AR=aarch64-linux-gnu-ar", "WERROR=1", f"CPPFLAGS=-I{inih}/include"]
     archive = f"INIH={inih}/lib/aarch64-linux-gnu/libinih.a"
-    make(folder, *tools, archive, folder / "libgpuquota.so", "sim")
+    make(folder, *tools, archive, folder / "libgpuquota.so", "portable", "sim")
     compile_program("routes.c", folder / "routes", folder / "sim" / "libcuda.so.1", cc=CC)
     compile_program("bystander.c", folder / "bystander", cc=CC)
     compile_program("wrapper.c", folder / "wrapper.so", "-shared", "-fPIC", cc=CC)
@@ -58,8 +58,9 @@ def test_no_route_is_refused_without_the_shim(build, sim):
     assert sim.peak() == G + 1
 
 
-def test_every_route_is_refused_at_the_limit(build, sim, quota, daemon):
-    env = {**sim.env(build), **quota, "LD_PRELOAD": build / "libgpuquota.so"}
+@pytest.mark.parametrize("shim", ["libgpuquota.so", "portable/libgpuquota.so"])
+def test_every_route_is_refused_at_the_limit(build, sim, quota, daemon, shim):
+    env = {**sim.env(build), **quota, "LD_PRELOAD": build / shim}
     done = emulate(build / "routes", env)
     assert done.stdout.splitlines() == [f"{route} 0 2" for route in ROUTES]
     assert sim.peak() == G
