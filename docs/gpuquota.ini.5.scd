@@ -144,8 +144,8 @@ a repeated header continues its section.
 
 *metrics_file*
 	In *[global]*: an absolute path at which the daemon keeps the text of
-	*gpuquota metrics*, for node exporter's textfile collector. It is written with
-	the daemon's rights, so whoever may change the policy can replace any file.
+	*gpuquota metrics*, for node exporter's textfile collector. Whoever may change
+	the policy can so replace any file that the daemon's user can.
 
 *history*
 	In *[global]*: for how long the history is kept; *400d* by default.

@@ -11,7 +11,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
 pytest.register_assert_rewrite("lab", "machine")
 
 import tree  # noqa: E402
-from lab import ONE_GIB  # noqa: E402
+from lab import ONE_GIB, G  # noqa: E402
 from machine import Machine  # noqa: E402
 
 
@@ -21,11 +21,16 @@ def package():
 
 
 @pytest.fixture
-def bare(build):
+def gpus():
+    return [16 * G, 8 * G, 24 * G]
+
+
+@pytest.fixture
+def bare(build, gpus):
     if tree.obstacle():
         pytest.skip(tree.obstacle())
     assert tree.TREE.exists(), "there is no root tree; 'make check-system' builds it"
-    machine = Machine(build)
+    machine = Machine(build, gpus)
     try:
         machine.boot()
         yield machine

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import tree
-from lab import ALICE, BOB, PATIENCE, Actor, G, eventually
+from lab import ALICE, BOB, PATIENCE, Actor, eventually
 from simulator import Simulator
 
 USERS = {"alice": ALICE, "bob": BOB}
@@ -40,10 +40,10 @@ def over_ssh(user, *argv):
 
 
 class Machine:
-    def __init__(self, build):
+    def __init__(self, build, gpus):
         self.dir = Path(tempfile.mkdtemp(prefix="gq-system-", dir="/tmp"))
         self.cgroup = tree.own_cgroup() / self.dir.name
-        self.sim = Simulator(self.dir / "gpus", gpus=[16 * G, 8 * G, 24 * G])
+        self.sim = Simulator(self.dir / "gpus", gpus=gpus)
         self.keeper = self.init = None
         self.processes = []
         self._lay(ACTOR, (build / "tests/actor").read_bytes(), 0o755)
