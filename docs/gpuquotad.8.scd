@@ -59,6 +59,7 @@ Without systemd, have the machine's own init run *gpuquotad* as root.
 
 Nothing is setuid. Started by root at the system's places, the daemon becomes
 the user _gpuquota_ if there is one, and hands its two folders to that user.
+Where root cannot do that, as in some containers, it stays root and says so.
 However it is started, it drops all capabilities but these, reads the result
 back, and logs what it keeps and what it lacks.
 
@@ -70,7 +71,7 @@ back, and logs what it keeps and what it lacks.
 	the system calls that trace or read another process.
 
 *CAP_DAC_OVERRIDE*
-	Only for root, and only if the program, policy, socket or state lies where
+	Only if root starts it, and the program, policy, socket or state lies where
 	root needs it, as under sudo in a private home folder.
 
 A personal daemon has no use for the first two. The *notify* program gets none.

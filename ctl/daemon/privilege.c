@@ -19,6 +19,8 @@
 #define SYSTEM_USER "gpuquota"
 #define CAP_BIT(cap) (UINT64_C(1) << (cap))
 
+static bool was_root; /* and is now the system user */
+
 static uint64_t caps_held(cap_flag_t set)
 {
 	cap_t caps = cap_get_proc();
@@ -84,6 +86,8 @@ static bool places_are_closed(void)
 
 static bool is_root_in_closed_places(void)
 {
+	if (was_root)
+		return is_closed(gpuquotad.site.policy, R_OK);
 	return !geteuid() && places_are_closed();
 }
 
@@ -117,6 +121,13 @@ static void folder_hand_over(const char *path, const struct passwd *user)
 	closedir(dir);
 }
 
+/* A container may lack the capabilities, and a user namespace the ids. Joins the user's groups. */
+static bool user_is_in_reach(const struct passwd *user)
+{
+	return caps_held(CAP_EFFECTIVE) & CAP_BIT(CAP_CHOWN) && !seteuid(user->pw_uid) &&
+	       !seteuid(0) && !initgroups(SYSTEM_USER, user->pw_gid);
+}
+
 /* Does what systemd would have, so that the files have one owner however we are started. */
 static int user_adopt(struct gq_error *error)
 {
@@ -128,6 +139,10 @@ static int user_adopt(struct gq_error *error)
 	    strcmp(gpuquotad.site.socket, GQ_SYSTEM_SOCKET) != 0 ||
 	    strcmp(gpuquotad.state_dir, GQ_SYSTEM_STATE) != 0 || !(user = getpwnam(SYSTEM_USER)))
 		return 0;
+	if (!user_is_in_reach(user)) {
+		log_line("cannot become the user " SYSTEM_USER ", and stays root");
+		return 0;
+	}
 	/* Once the user owns a folder, they could put something else in the place of one inside. */
 	if (!stat(GQ_SYSTEM_RUN, &st) && !st.st_uid)
 		folder_hand_over(GQ_PINS, user);
@@ -135,9 +150,9 @@ static int user_adopt(struct gq_error *error)
 		dir_make(folders[i], 0755, error);
 		folder_hand_over(folders[i], user);
 	}
-	if (initgroups(SYSTEM_USER, user->pw_gid) || setgid(user->pw_gid) ||
-	    cap_setuid(user->pw_uid) || geteuid() != user->pw_uid)
+	if (setgid(user->pw_gid) || cap_setuid(user->pw_uid) || geteuid() != user->pw_uid)
 		return gq_fail_errno(error, "cannot become the user " SYSTEM_USER);
+	was_root = true;
 	return 0;
 }
 

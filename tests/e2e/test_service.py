@@ -102,6 +102,34 @@ def test_root_becomes_the_system_user_and_hands_over_its_files(system):
     assert "alice" in system.tool("report", uid=BOB).stdout
 
 
+@pytest.mark.parametrize(
+    "confine",
+    [
+        *(f"setpriv --bounding-set=-{cap}" for cap in ("all", "chown", "setuid", "setgid")),
+        "unshare --map-root-user",
+    ],
+)
+def test_root_that_cannot_become_the_system_user_stays_root(system, confine):
+    add_user(system)
+    with (system.logs / "daemon").open("w") as log:
+        daemon = system.spawn(*confine.split(), system.gpuquotad, stderr=log)
+    eventually(lambda: system.daemon_pid() or daemon.poll())
+    assert "cannot become the user gpuquota, and stays root" in system.daemon_log()
+    assert system.actor(uid=ALICE).has_room(G) and system.warnings() == ""
+    assert {path.lstat().st_uid for path in system.socket.parent.iterdir()} == {0}
+
+
+def test_roots_private_policy_is_read_by_the_system_user(system):
+    add_user(system)
+    system.policy.chmod(0o600)
+    daemon = system.start_daemon()
+    assert system.warnings() == "" and system.actor(uid=ALICE).has_room(G)
+    own = status_of(daemon.pid)
+    assert set(fields(own)["Uid"].split()) == {str(GPUQUOTA)}
+    assert powers(own)[0] == KILL | SYS_PTRACE | DAC_OVERRIDE
+    assert powers(status_of(sampler_of(daemon.pid))) == (0, 0, 0)
+
+
 def test_it_sees_and_ends_processes_under_hidepid(system):
     add_user(system)
     hide = ["mount", "-t", "proc", "-o", "hidepid=2", "proc", "/proc"]
