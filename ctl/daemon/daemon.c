@@ -76,5 +76,7 @@ int companion_open(const char *suffix, int flags, struct gq_error *error)
 	if (!fstat(fd, &st) && S_ISREG(st.st_mode) && st.st_uid == geteuid() && st.st_nlink <= 1)
 		return fd;
 	close(fd);
-	return gq_fail(error, -EPERM, "%s is not a plain file of this user's", path.str);
+	return gq_fail(error, -EPERM,
+		       "%s is not a plain file of this user's; if no daemon runs, remove it",
+		       path.str);
 }

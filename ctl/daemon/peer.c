@@ -19,10 +19,9 @@
 #define UNWELCOME_MAX 8
 #define ROUND_US 10 /* what a request costs the loop besides its handler */
 
-static struct list parked = LIST_INIT(parked);
+static struct list peers = LIST_INIT(peers), parked = LIST_INIT(parked);
 static struct list unwelcome = LIST_INIT(unwelcome); /* of those with no allowance, by their turn */
 static sd_event_source *waker, *alarm_clock;
-static size_t peer_count;
 static bool peer_left;
 
 static void peer_readable(void *member, uint32_t events);
@@ -73,8 +72,8 @@ void peer_close(struct peer *peer)
 		munmap(peer->page, GQ_PAGE_SIZE);
 	crowd_remove(&sockets, peer->fd);
 	allowance_put_unread(peer->allowance, peer->fd, peer->passed);
+	list_del(&peer->node);
 	free(peer);
-	peer_count--;
 	peer_left = true;
 }
 
@@ -175,7 +174,7 @@ void peer_add(int fd)
 		return;
 	}
 	peer->fd = fd;
-	peer_count++;
+	list_add(&peers, &peer->node);
 	peer->turn = (struct turn){ LIST_INIT(peer->turn.node), peer_take_turn };
 	peer->allowance = allowance_get(peer->cred.uid);
 	if (peer->allowance)
@@ -240,7 +239,7 @@ int peers_init(void)
 
 bool peers_were_seen(void)
 {
-	bool seen = peer_count || peer_left;
+	bool seen = !list_empty(&peers) || peer_left;
 
 	peer_left = false;
 	return seen;

@@ -18,6 +18,7 @@ union packet {
 };
 
 struct peer {
+	struct list node;
 	int fd;
 	struct ucred cred;
 	struct allowance *allowance; /* NULL if it is only to be told that its uid has too many */
