@@ -25,7 +25,10 @@ static int name_check(const char *name, bool group, char id[16], struct gq_error
 	int ret = gq_principal_lookup(name, group, &who);
 
 	if (ret == -ENOENT)
-		return gq_fail(error, ret, "unknown %s '%s'", word, name);
+		return gq_fail(error, ret, "unknown %s '%s'%s", word, name,
+			       strcmp(name, GQ_CONTAINERS_NAME) ?
+				       "" :
+				       " (for containers there is only the section [containers])");
 	if (ret)
 		return gq_fail(error, ret, "cannot look up %s '%s': %s", word, name,
 			       strerror(-ret));

@@ -46,6 +46,8 @@ static bool principal_is(const struct gq_principal *who, const char *name)
 
 bool gq_card_is_owned_by(const struct gq_card_rules *rules, const struct gq_identity *identity)
 {
+	if (identity->user.id == GQ_CONTAINERS_ID)
+		return false;
 	gq_for_each_name(name, rules->owner ? rules->owner->names : "") {
 		if (*name != '@' && principal_is(&identity->user, name))
 			return true;

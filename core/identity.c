@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/file.h"
+#include "core/subuid.h"
+
 /* One line of the user or the group database. */
 struct entry {
 	struct gq_principal who;
@@ -120,6 +123,20 @@ int gq_principal_lookup(const char *name, bool group, struct gq_principal *who)
 	return ret;
 }
 
+static int containers_lookup(struct gq_principal *who)
+{
+	*who = (struct gq_principal){ GQ_CONTAINERS_ID, strdup(GQ_CONTAINERS_NAME) };
+	return who->name ? 0 : -ENOMEM;
+}
+
+int gq_user_lookup(const char *name, struct gq_principal *who)
+{
+	if (!strcmp(name, GQ_CONTAINERS_NAME) ||
+	    (gq_name_is_id(name) && strtoull(name, NULL, 10) == GQ_CONTAINERS_ID))
+		return containers_lookup(who);
+	return gq_principal_lookup(name, false, who);
+}
+
 int gq_members_lookup(const char *group, uint32_t *gid, void (*visit)(void *arg, const char *name),
 		      void *arg)
 {
@@ -135,18 +152,69 @@ int gq_members_lookup(const char *group, uint32_t *gid, void (*visit)(void *arg,
 	return ret;
 }
 
+/* Where the ranges of two users overlap, the one could spend the other's quota: neither pays. */
+static int range_owner_find(char *ranges, uint32_t uid, struct entry *owner)
+{
+	const char *name;
+	bool found = false;
+	int ret = 0;
+
+	*owner = (struct entry){ 0 };
+	while (!ret && (name = gq_subuid_next_owner(&ranges, uid))) {
+		struct entry other;
+
+		ret = entry_find(query_of(name, false), &other);
+		if (!ret && !found) {
+			found = true;
+			*owner = other;
+			continue;
+		}
+		free(other.who.name);
+		if (ret == -ENOENT)
+			ret = 0;
+		else if (!ret && other.who.id != owner->who.id)
+			ret = -ENOENT;
+	}
+	if (ret)
+		free(owner->who.name);
+	return ret ?: found ? 0 : -ENOENT;
+}
+
+static const struct gq_section *alias_owner(const struct gq_policy *policy,
+					    const struct gq_principal *who)
+{
+	const struct gq_section *owner =
+		who->name ? gq_policy_alias_owner(policy, who->name) : NULL;
+	char id[16];
+
+	gq_format(id, sizeof(id), "%u", who->id);
+	return owner ?: gq_policy_alias_owner(policy, id);
+}
+
+/* An alias in the policy counts before the file. */
+static int subuid_follow(const struct gq_policy *policy, struct entry *user)
+{
+	struct gq_error ignored;
+	struct gq_file file;
+	struct entry owner;
+	int ret;
+
+	if (user->who.name || alias_owner(policy, &user->who) ||
+	    gq_file_read(GQ_SUBUID, 64 * GQ_MIB, &file, &ignored))
+		return 0;
+	ret = range_owner_find(file.data, user->who.id, &owner);
+	free(file.data);
+	if (!ret)
+		*user = owner;
+	return ret == -ENOENT ? 0 : ret;
+}
+
 /* An alias of somebody who does not exist stands for itself. */
 static int alias_follow(const struct gq_policy *policy, struct entry *user)
 {
-	const struct gq_section *owner =
-		user->who.name ? gq_policy_alias_owner(policy, user->who.name) : NULL;
+	const struct gq_section *owner = alias_owner(policy, &user->who);
 	struct entry person;
-	char id[16];
-	int ret;
-
-	gq_format(id, sizeof(id), "%u", user->who.id);
-	owner = owner ?: gq_policy_alias_owner(policy, id);
-	ret = owner ? entry_find(query_of(owner->name, false), &person) : -ENOENT;
+	int ret = owner ? entry_find(query_of(owner->name, false), &person) : -ENOENT;
 	if (ret)
 		return ret == -ENOENT ? 0 : ret;
 	free(user->who.name);
@@ -157,7 +225,15 @@ static int alias_follow(const struct gq_policy *policy, struct entry *user)
 int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_identity *identity)
 {
 	struct entry user;
-	int ret = entry_lookup((struct query){ .id = uid }, &user) ?: alias_follow(policy, &user);
+	int ret;
+
+	if (uid == GQ_CONTAINERS_ID) {
+		*identity = (struct gq_identity){ 0 };
+		return containers_lookup(&identity->user);
+	}
+	ret = entry_lookup((struct query){ .id = uid }, &user);
+	ret = ret ?: subuid_follow(policy, &user);
+	ret = ret ?: alias_follow(policy, &user);
 
 	*identity = (struct gq_identity){ .user = user.who };
 	if (!ret && user.who.name)

@@ -6,6 +6,10 @@
 
 #define GQ_NO_ID UINT32_MAX
 
+/* The pseudo user who is charged for the containers that are nobody's. NSS is never asked. */
+#define GQ_CONTAINERS_ID (UINT32_MAX - 1)
+#define GQ_CONTAINERS_NAME "containers"
+
 /* A user or a group. */
 struct gq_principal {
 	uint32_t id;
@@ -22,6 +26,7 @@ struct gq_identity {
  * gq_identity_lookup() - who the owner of @uid is
  * @policy: may be NULL; if it has @uid as an alias, the result is that of the person's own uid
  *
+ * A uid with no entry that is subordinate to one user, and to no other, is that user's alias.
  * Returns 0, also for a uid that has no name, or -errno. On failure there is nothing to release.
  */
 int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_identity *identity);
@@ -30,6 +35,9 @@ void gq_identity_release(struct gq_identity *identity);
 /* By name or id. Returns 0 and a name to free, -ENOENT for an unknown name, or another -errno. */
 int gq_principal_lookup(const char *name, bool group, struct gq_principal *who);
 
-/* Likewise, and has @visit see those members that the group's own entry lists. */
+/* The same for a user whom a command names: to those, "containers" is the pseudo user. */
+int gq_user_lookup(const char *name, struct gq_principal *who);
+
+/* As gq_principal_lookup(), and has @visit see those members that the group's own entry lists. */
 int gq_members_lookup(const char *group, uint32_t *gid, void (*visit)(void *arg, const char *name),
 		      void *arg);

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "core/forms.h"
+#include "core/identity.h"
 #include "core/ini.h"
 
 #define IN_GLOBAL (1 << GQ_SECTION_GLOBAL)
@@ -14,7 +15,8 @@
 #define IN_USER (1 << GQ_SECTION_USER)
 #define IN_GROUP (1 << GQ_SECTION_GROUP | 1 << GQ_SECTION_GROUP_GRANT)
 #define IN_GRANT (1 << GQ_SECTION_USER_GRANT | 1 << GQ_SECTION_GROUP_GRANT)
-#define IN_PEOPLE (1 << GQ_SECTION_DEFAULT | IN_GROUP | IN_USER | IN_GRANT)
+#define IN_PEOPLE \
+	(1 << GQ_SECTION_DEFAULT | 1 << GQ_SECTION_CONTAINERS | IN_GROUP | IN_USER | IN_GRANT)
 
 /* Each is in the order of its enum. */
 static const char *const down_words[] = { "local", "deny", NULL };
@@ -62,7 +64,7 @@ static const char *const section_words[GQ_SECTION_KINDS] = {
 	[GQ_SECTION_GLOBAL] = "global",     [GQ_SECTION_DEFAULT] = "default",
 	[GQ_SECTION_GROUP] = "group",       [GQ_SECTION_USER] = "user",
 	[GQ_SECTION_GROUP_GRANT] = "grant", [GQ_SECTION_USER_GRANT] = "grant",
-	[GQ_SECTION_GPU] = "gpu",
+	[GQ_SECTION_GPU] = "gpu",           [GQ_SECTION_CONTAINERS] = "containers",
 };
 
 const char *gq_key_name(enum gq_key key)
@@ -118,7 +120,8 @@ const char *gq_name_parse(const char *name, bool group, struct gq_error *error)
 	gq_text_copy(clean, name, sizeof(clean));
 	if (!len || strcmp(clean, name) != 0 || strpbrk(name, "\":,]") || strchr("'@ ", *name) ||
 	    name[len - 1] == ' ' ||
-	    (gq_name_is_id(name) && strtoull(name, NULL, 10) >= UINT32_MAX)) {
+	    (gq_name_is_id(name) &&
+	     strtoull(name, NULL, 10) >= (group ? GQ_NO_ID : GQ_CONTAINERS_ID))) {
 		gq_fail(error, -EINVAL, "'%.64s' cannot be the name or id of one %s", name,
 			group ? "group" : "user");
 		return NULL;
@@ -153,10 +156,10 @@ int gq_header_parse(char *text, struct gq_header *header, struct gq_error *error
 
 	if (*name)
 		*name++ = '\0';
-	kind = word_find(
-		text, section_words, GQ_SECTION_KINDS, "section",
-		"write [user NAME], [group NAME], [grant NAME], [gpu LIST], [default] or [global]",
-		error);
+	kind = word_find(text, section_words, GQ_SECTION_KINDS, "section",
+			 "write [user NAME], [group NAME], [grant NAME], [gpu LIST], [containers], "
+			 "[default] or [global]",
+			 error);
 	if (kind < 0)
 		return kind;
 	word = section_words[kind];
@@ -169,7 +172,7 @@ int gq_header_parse(char *text, struct gq_header *header, struct gq_error *error
 	*header = (struct gq_header){ kind, name };
 	if (kind == GQ_SECTION_GPU)
 		return list_normalise(name, error);
-	if (kind <= GQ_SECTION_DEFAULT)
+	if (!gq_kind_is_named(kind))
 		return *name ? gq_fail(error, -EINVAL, "[%s] takes no name, but has '%.64s'", word,
 				       name) :
 			       0;
@@ -202,7 +205,7 @@ static const char *places_name(unsigned int sections)
 	case IN_GRANT:
 		return "[grant]";
 	default:
-		return "[default], [group], [user] or [grant]";
+		return "[default], [group], [user], [containers] or [grant]";
 	}
 }
 

@@ -87,10 +87,12 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 	const struct gq_limit *limit = &refusal->limit;
 
 	if (!refusal->name)
-		gq_text_add(text, "this process");
+		gq_text_add(text, "this process holds");
+	else if (refusal->containers && limit->scope == GQ_SCOPE_USER)
+		gq_text_add(text, "containers with no owner together hold");
 	else
-		gq_text_add(text, "%s %s", scopes[limit->scope], refusal->name);
-	gq_text_add(text, " holds %s of %s ", gq_size_human(refusal->used).str,
+		gq_text_add(text, "%s %s holds", scopes[limit->scope], refusal->name);
+	gq_text_add(text, " %s of %s ", gq_size_human(refusal->used).str,
 		    gq_size_human(limit->max).str);
 
 	if (limit->scope == GQ_SCOPE_JOB)
@@ -178,6 +180,10 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
 		gq_text_add(text, "  free some%s\n",
 			    refusal->alone ? "" : ", or see 'gpuquota why'");
 
+	if (refusal->containers)
+		gq_text_add(
+			text,
+			"  under 'gpuquota docker run' or 'gpuquota podman run', your own limits apply instead\n");
 	/* Users choose a job's limit themselves. */
 	if (refusal->limit.scope != GQ_SCOPE_JOB)
 		contact_print(refusal, text);

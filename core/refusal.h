@@ -25,7 +25,8 @@ struct gq_refusal {
 
 	struct gq_limit limit;
 	const char
-		*name; /* of the user, group, job or claimant; NULL for the process's own limit */
+		*name;   /* of the user, group, job or claimant; NULL for the process's own limit */
+	bool containers; /* @name is the pseudo user's */
 	const char *policy;  /* a path */
 	const char *contact; /* or NULL */
 	bool alone;          /* the daemon is down, and the process is held to @limit by itself */

@@ -66,7 +66,7 @@ static const struct gq_section *section_of(const struct gq_subject *subject,
 	return section ?: section_if(subject, kind, id, key);
 }
 
-static void choose(const struct gq_subject *subject, struct choice *choice)
+static void choose_for_person(const struct gq_subject *subject, struct choice *choice)
 {
 	static const enum gq_section_kind levels[] = { GQ_SECTION_USER_GRANT,
 						       GQ_SECTION_GROUP_GRANT, GQ_SECTION_USER,
@@ -80,6 +80,14 @@ static void choose(const struct gq_subject *subject, struct choice *choice)
 		for (size_t n = groups ? identity->group_count : 1; n; n--)
 			choice_offer(choice, section_of(subject, levels[i], who++, choice->key));
 	}
+}
+
+static void choose(const struct gq_subject *subject, struct choice *choice)
+{
+	if (subject->identity->user.id == GQ_CONTAINERS_ID)
+		choice_offer(choice, section_if(subject, GQ_SECTION_CONTAINERS, "", choice->key));
+	else
+		choose_for_person(subject, choice);
 	if (!choice->sources.count)
 		choice_offer(choice, section_if(subject, GQ_SECTION_DEFAULT, "", choice->key));
 }

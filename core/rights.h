@@ -3,6 +3,7 @@
  * Precedence: what a policy allows one person, and which line says so. For each key the first of
  * these levels that sets it decides: their grant, their groups' grants, their section, their
  * groups' sections, [default]. Within a level the most generous wins, and GPU lists are united.
+ * The pseudo user of containers has only two levels: [containers] and [default].
  */
 #pragma once
 

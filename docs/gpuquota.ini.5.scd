@@ -30,7 +30,16 @@ one, all GPU memory is refused, with the cause.
 	The members of a Unix group, primary or supplementary. _NAME_ may be a gid.
 
 *[user* _NAME_*]*
-	One user, by name or uid. A process belongs to its real uid.
+	One user, by name or uid. A process belongs to its real uid. A uid with no
+	account that lies in a range of _/etc/subuid_ counts as the range's owner,
+	unless another user's range has it too.
+
+*[containers]*
+	The containers that are charged to no user: those of a rootful engine that
+	*gpuquota docker* or *gpuquota podman* did not start. They share one account,
+	named *containers*. It takes the keys of *[user]* but *aliases*, and then
+	*[default]* applies; no user's or group's section does, not even root's. A real
+	account of that name goes by its uid in commands and tables.
 
 *[gpu* _LIST_*]*
 	Rules for some cards, listed as for *allowed_gpus*. Two sections may not set

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/identity.h"
 #include "core/ini.h"
 #include "ctl/cli/commit.h"
 
@@ -22,14 +23,15 @@ int change_option_next(struct change *change, int argc, char **argv, const struc
 	}
 }
 
-/* It becomes a header in place: "gpu:6, 7" is "gpu 6,7". */
-static int gpus_parse(struct change *change, char *who)
+/* For a section that is nobody's own. @who becomes a header in place: "gpu:6, 7" is "gpu 6,7". */
+static int header_parse(struct change *change, char *who)
 {
 	struct gq_error error;
 
 	if (change->grant)
 		return complain_usage(change->verb, "a grant is for a user or a @group");
-	who[strlen("gpu")] = ' ';
+	if (strchr(who, ':'))
+		*strchr(who, ':') = ' ';
 	return gq_header_parse(who, &change->edit.header, &error) ?
 		       complain(EXIT_FAILURE, "%s", error.text) :
 		       0;
@@ -42,14 +44,9 @@ static int who_parse(struct change *change, char *who)
 	struct gq_error error;
 
 	if (!strncmp(who, "gpu:", strlen("gpu:")))
-		return gpus_parse(change, who);
-	if (!strcmp(who, "default") || !strcmp(who, "global")) {
-		*header = (struct gq_header){ *who == 'd' ? GQ_SECTION_DEFAULT : GQ_SECTION_GLOBAL,
-					      "" };
-		return change->grant ?
-			       complain_usage(change->verb, "a grant is for a user or a @group") :
-			       0;
-	}
+		return header_parse(change, who);
+	if (!strcmp(who, "default") || !strcmp(who, "global") || !strcmp(who, GQ_CONTAINERS_NAME))
+		return header_parse(change, who);
 	if (strchr(who, '='))
 		return complain_usage(change->verb,
 				      "say first whom '%s' is for: a user, a @group%s", who,

@@ -26,8 +26,8 @@ const struct verb verb_pin = {
 		"\n"
 		"Sets allowed_gpus. Programs that start from now on see only those GPUs; running\n"
 		"ones keep what they have elsewhere, and get no more there.\n"
-		"WHO is a user, a @group or default. LIST has nvidia-smi's indices, ranges or\n"
-		"UUIDs, or is all or none.\n"
+		"WHO is a user, a @group, containers or default. LIST has nvidia-smi's indices,\n"
+		"ranges or UUIDs, or is all or none.\n"
 		"\n" CHANGE_HELP "\n"
 		"Example:\n"
 		"  gpuquota pin alice 2,3\n",

@@ -2,7 +2,7 @@
 /* gpuquota set and unset. */
 #include "ctl/cli/change.h"
 
-#define WHO_HELP "WHO is a user, a @group, default (every user), gpu:LIST or global.\n"
+#define WHO_HELP "WHO is a user, a @group, default (every user), containers, gpu:LIST or global.\n"
 
 static int set_main(int argc, char **argv)
 {

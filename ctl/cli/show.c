@@ -81,7 +81,7 @@ static int row_add(json_t *rows, const struct gq_policy *policy, const char *nam
 	name = gq_name_parse(name, group, &error);
 	if (!name)
 		return complain(EXIT_FAILURE, "%s", error.text);
-	ret = gq_principal_lookup(name, group, &who);
+	ret = group ? gq_principal_lookup(name, true, &who) : gq_user_lookup(name, &who);
 	if (!ret && group) {
 		identity = (struct gq_identity){ identity.user, &who, 1 };
 		json_array_append_new(rows, row_of(policy, &identity, json_sprintf("@%s", name)));
@@ -122,7 +122,11 @@ static int everyone_add(json_t *rows, const struct gq_policy *policy)
 				rows, row_of(policy, identity, principal_json(&identity->user)));
 	}
 	gq_people_release(&people);
-	return ret ? complain(EXIT_FAILURE, "out of memory") : 0;
+	if (ret)
+		return complain(EXIT_FAILURE, "out of memory");
+	return gq_policy_section(policy, GQ_SECTION_CONTAINERS, "") ?
+		       row_add(rows, policy, GQ_CONTAINERS_NAME, false) :
+		       0;
 }
 
 static void limit_print(const json_t *limit, const char *file)
@@ -251,7 +255,8 @@ const struct verb verb_show = {
 	.help = "Usage: gpuquota show [WHO | --all]\n"
 		"\n"
 		"Shows the limits in force, and the line of the policy that set each. WHO is a\n"
-		"user, by default you; a @group, for somebody who is in no other; or default.\n"
+		"user, by default you; a @group, for somebody who is in no other; containers;\n"
+		"or default.\n"
 		"\n"
 		"  -a, --all   default, and every user whom the policy names or has in a group\n"
 		"  -J, --json  for scripts\n"

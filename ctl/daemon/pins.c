@@ -240,7 +240,7 @@ static void pins_publish(DIR *dir)
 			login_publish(dirfd(dir), pins.people.logins[i].uid,
 				      &pins.people.logins[i].identity, &fallback);
 	list_for_each(user, &users, node)
-		if (user->known)
+		if (user->known && user->identity.user.id != GQ_CONTAINERS_ID)
 			login_publish(dirfd(dir), user->identity.user.id,
 				      &user_person(user)->identity, &fallback);
 	if (pins.complete)

@@ -115,6 +115,7 @@ static struct gq_refusal refusal_of(const struct process *process, const struct 
 		.for_context = request->type == GQ_REQUEST_CONTEXT_BEGIN,
 		.index = gpu_of(&process->client.holdings[request->device])->index,
 		.ordinal = request->device,
+		.containers = process->user->identity.user.id == GQ_CONTAINERS_ID,
 		.policy = gpuquotad.site.policy,
 		.contact = gq_policy_contact(config_policy()),
 	};

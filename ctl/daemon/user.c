@@ -74,13 +74,25 @@ bool user_is_governed(const struct user *user)
 	return gpuquotad.serves_all || (self && (user == self || user == self->person));
 }
 
+/* Rows are matched by name, so an account that is really called "containers" goes by its uid. */
+static void user_name_set(struct user *user)
+{
+	struct gq_principal who = user->identity.user;
+
+	if (who.id == GQ_CONTAINERS_ID)
+		who.name = (char *)GQ_CONTAINERS_NAME;
+	else if (who.name && !strcmp(who.name, GQ_CONTAINERS_NAME))
+		who.name = NULL;
+	name_set(user->name, &who);
+}
+
 static void user_apply_policy(struct user *user)
 {
 	struct gq_subject subject = config_subject(&user->identity);
 
 	if (!user_is_governed(user))
 		subject.policy = NULL;
-	name_set(user->name, &user->identity.user);
+	user_name_set(user);
 	gq_rights_of(&subject, &user->rights);
 	if (!user_is_governed(user))
 		user->rights.mode = GQ_MODE_OFF;
@@ -175,17 +187,25 @@ static bool is_alias_by_id(const struct lookup *lookup)
 	return gq_policy_alias_owner(lookup->policy, id);
 }
 
+/* A user of a directory that is down can look like a subordinate uid of somebody else. */
+static bool is_mistaken_for_subuid(const struct lookup *lookup)
+{
+	const char *name = lookup->user->identity.user.name;
+
+	return name && lookup->identity.user.id != lookup->uid && !is_alias_by_id(lookup) &&
+	       !gq_policy_alias_owner(lookup->policy, name);
+}
+
 /* Takes over @identity, which is the person's if @user is an alias. */
 static void user_identify(struct user *user, struct gq_identity *identity)
 {
 	struct user *person = user_find_or_add(identity->user.id);
 
-	if (!person) {
-		gq_identity_release(identity);
+	if (!person)
 		return;
-	}
 	gq_identity_release(&person->identity);
 	person->identity = *identity;
+	*identity = (struct gq_identity){ 0 };
 	person->known = person->identified = user->identified = true;
 	user->person = person == user ? NULL : person;
 	user->fresh_until = gq_now_ms() + FRESH_MS;
@@ -204,11 +224,12 @@ static void lookup_done(struct work *work)
 	if (lookup->ret)
 		log_line("cannot look up uid %u: %s", lookup->uid, strerror(-lookup->ret));
 	/* A directory that is down says this too, and [default] may be more generous. */
-	else if (vanished)
+	else if (vanished || is_mistaken_for_subuid(lookup))
 		log_line("uid %u has no entry any more, and stays %s", lookup->uid,
 			 user_person(user)->name);
 	else
 		user_identify(user, &lookup->identity);
+	gq_identity_release(&lookup->identity);
 	user->alias_by_id = user->person && (user->alias_by_id || is_alias_by_id(lookup));
 	gq_policy_put(lookup->policy);
 	free(lookup);

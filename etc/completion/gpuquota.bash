@@ -34,7 +34,7 @@ _gpuquota_keys() {
 		metrics_file history) ;;
 	*:gpu:*) keys=(owner lend fair_share reclaim) ;;
 	*:@*) keys+=(group_mem group_mem_per_gpu) ;;
-	*:default | grant:*) ;;
+	*:containers | *:default | grant:*) ;;
 	*) keys+=(aliases) ;;
 	esac
 	case $cur in
@@ -71,8 +71,8 @@ _gpuquota_options() {
 _gpuquota_arguments() {
 	local verb=$1 who=$2
 	case $verb:$who in
-	set: | unset:) _gpuquota_who default global ;;
-	show: | pin: | unpin:) _gpuquota_who default ;;
+	set: | unset:) _gpuquota_who containers default global ;;
+	show: | pin: | unpin:) _gpuquota_who containers default ;;
 	grant: | revoke:) _gpuquota_who ;;
 	set:* | grant:*) _gpuquota_keys "$verb" "$who" '=' ;;
 	unset:*) _gpuquota_keys "$verb" "$who" '' ;;

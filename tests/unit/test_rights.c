@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "core/rights.h"
+#include "core/subuid.h"
 #include "tests/unit/unit.h"
 
 #define NOW 1800000000 /* 2027-01-15 08:00 UTC */
@@ -45,6 +46,41 @@ static void test_user_then_best_group_then_default(void **state)
 	assert_int_equal(
 		rights_of("[user 1000]\nuser_mem=0\n[group phd]\nuser_mem=max", 2).user.total.max,
 		0);
+}
+
+static void test_containers_have_their_section_and_then_default(void **state)
+{
+	struct gq_policy *policy = policy_of(
+		"[containers]\nuser_mem = 2G\n[default]\nuser_mem = 8G\nprocess_mem = 1G\n"
+		"[user root]\nmode = off\naliases = daemon\n[group root]\nmode = off\n"
+		"[user containers]\nmode = off\n"
+		"[grant containers]\nprocess_mem = 5G\nuntil = 2099-01-01\n");
+	struct gq_identity identity;
+	struct gq_rights rights;
+
+	assert_int_equal(gq_identity_lookup(policy, GQ_CONTAINERS_ID, &identity), 0);
+	assert_string_equal(identity.user.name, "containers");
+	assert_int_equal(identity.group_count, 0);
+	gq_rights_of(&(struct gq_subject){ policy, &identity, NOW }, &rights);
+	assert_int_equal(rights.mode, GQ_MODE_ENFORCE);
+	assert_int_equal(rights.user.total.max, 2 * GQ_GIB);
+	assert_int_equal(rights.process.total.max, GQ_GIB);
+	assert_int_equal(rights_of("[containers]\nuser_mem = 2G", 2).user.total.max, GQ_UNLIMITED);
+	gq_identity_release(&identity);
+	gq_policy_put(policy);
+}
+
+static void test_subuid_ranges(void **state)
+{
+	char text[] = "#old:100:10\nbelow:90:15\nabove:106:5\nnone:105:0\n:100:10\nshort:100\n"
+		      "word:100:ten\nminus:100:-1\nlong:100:10:1\n4294967296:100:10\n"
+		      "wraps:4294967295:200\nhuge:100:18446744073709551615\n\n"
+		      "first:105:1\r\n1000:96:10";
+	char *rest = text;
+
+	assert_string_equal(gq_subuid_next_owner(&rest, 105), "first");
+	assert_string_equal(gq_subuid_next_owner(&rest, 105), "1000");
+	assert_null(gq_subuid_next_owner(&rest, 105));
 }
 
 static void test_the_more_generous_of_share_and_size_depends_on_the_card(void **state)
@@ -172,6 +208,8 @@ static void test_dates_are_the_servers_unless_they_have_a_zone(void **state)
 }
 
 UNIT_MAIN(cmocka_unit_test(test_user_then_best_group_then_default),
+	  cmocka_unit_test(test_containers_have_their_section_and_then_default),
+	  cmocka_unit_test(test_subuid_ranges),
 	  cmocka_unit_test(test_the_more_generous_of_share_and_size_depends_on_the_card),
 	  cmocka_unit_test(test_a_grant_comes_first_until_its_last_second),
 	  cmocka_unit_test(test_groups_unite_their_gpus_and_take_the_mildest_word),
