@@ -161,6 +161,11 @@ bool gq_system_is_installed(void)
 	return path_exists(GQ_SYSTEM_SOCKET) || path_exists(GQ_SYSTEM_POLICY);
 }
 
+bool gq_in_container(void)
+{
+	return path_exists(GQ_CONTAINER_SHIM);
+}
+
 int gq_site_find(struct gq_site *site, struct gq_error *error)
 {
 	int ret;

@@ -33,6 +33,8 @@
 /* While GQ_ENV_VISIBLE equals this, it is ours to change, and no choice of the user's. */
 #define GQ_ENV_PINNED "GPUQUOTA_PINNED"
 
+#define GQ_ENV_SLURM_JOB "SLURM_JOB_ID" /* says who chose the GPUs, and never whose job it is */
+
 #define GQ_ENV_POLICY "GPUQUOTA_POLICY"
 #define GQ_ENV_SOCKET "GPUQUOTA_SOCKET"
 /* A job's cap, for a process that finds the daemon down or its job forgotten. */
@@ -65,6 +67,9 @@ uint64_t gq_job_cap(void);
 int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error);
 
 bool gq_system_is_installed(void);
+
+/* Whether we have been mounted into a container, where uids and GPU numbers are not the host's. */
+bool gq_in_container(void);
 
 /**
  * gq_site_find() - the system daemon's place if it is installed, else what the variables name

@@ -24,8 +24,7 @@
 #define SYS_pidfd_send_signal 424
 #endif
 
-/* The caller frees it. */
-static char *task_file(pid_t pid, const char *name)
+char *gq_task_file(pid_t pid, const char *name)
 {
 	struct gq_error error;
 	struct gq_file file;
@@ -45,7 +44,7 @@ static uint64_t stat_field(const char *state, int field)
 
 int gq_task_stat(pid_t pid, struct gq_task *stat)
 {
-	char *text = task_file(pid, "stat");
+	char *text = gq_task_file(pid, "stat");
 	/* The command can hold anything, parentheses too. */
 	char *open = text ? strchr(text, '(') : NULL, *close = open ? strrchr(open, ')') : NULL;
 	int ret = close && strlen(close) > 2 ? 0 : -ESRCH;
@@ -93,7 +92,7 @@ uint64_t gq_task_start_now(void)
 
 uid_t gq_task_real_uid(pid_t pid, uid_t fallback)
 {
-	char *text = task_file(pid, "status");
+	char *text = gq_task_file(pid, "status");
 	const char *line = text ? strstr(text, "\nUid:") : NULL;
 	uid_t uid = line ? strtoul(line + strlen("\nUid:"), NULL, 10) : fallback;
 
@@ -126,6 +125,23 @@ int gq_task_signal(pid_t pid, uint64_t start, int sig)
 	return ret;
 }
 
+int gq_task_each(void (*visit)(void *arg, pid_t pid), void *arg)
+{
+	DIR *proc = opendir("/proc");
+	const struct dirent *entry;
+
+	if (!proc)
+		return -errno;
+	while ((entry = readdir(proc))) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (pid > 0)
+			visit(arg, pid);
+	}
+	closedir(proc);
+	return 0;
+}
+
 static bool task_descends(pid_t ancestor, uint64_t born, struct gq_task stat)
 {
 	/* Nobody is older than their parent, which ends most walks at once. */
@@ -144,33 +160,43 @@ struct found {
 	uint64_t start;
 };
 
+struct search {
+	struct found ancestor;
+	FILE *list; /* of struct found */
+};
+
+static void descendant_note(void *arg, pid_t pid)
+{
+	const struct search *search = arg;
+	struct gq_task stat;
+
+	if (!gq_task_stat(pid, &stat) && stat.state != 'Z' &&
+	    task_descends(search->ancestor.pid, search->ancestor.start, stat))
+		fwrite(&(struct found){ .pid = pid, .start = stat.start }, sizeof(struct found), 1,
+		       search->list);
+}
+
 /* All are found before any is visited: the death of one moves its children. */
 int gq_task_each_descendant(pid_t ancestor, void (*visit)(void *arg, pid_t pid, uint64_t start),
 			    void *arg)
 {
-	struct gq_task root, stat;
-	const struct dirent *entry;
 	struct found *found = NULL;
+	struct search search;
+	struct gq_task root;
 	size_t size = 0;
-	FILE *list;
-	DIR *proc;
+	int ret;
 
-	if (gq_task_stat(ancestor, &root) || !(proc = opendir("/proc")))
+	if (gq_task_stat(ancestor, &root))
 		return -ESRCH;
-	list = open_memstream((char **)&found, &size);
-	while (list && (entry = readdir(proc))) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0 && !gq_task_stat(pid, &stat) && stat.state != 'Z' &&
-		    task_descends(ancestor, root.start, stat))
-			fwrite(&(struct found){ .pid = pid, .start = stat.start }, sizeof(*found),
-			       1, list);
-	}
-	closedir(proc);
-	if (!list || fclose(list))
+	search =
+		(struct search){ { ancestor, root.start }, open_memstream((char **)&found, &size) };
+	if (!search.list)
 		return -ENOMEM;
-	for (size_t i = 0; i < size / sizeof(*found); i++)
+	ret = gq_task_each(descendant_note, &search);
+	if (fclose(search.list))
+		ret = -ENOMEM;
+	for (size_t i = 0; !ret && i < size / sizeof(*found); i++)
 		visit(arg, found[i].pid, found[i].start);
 	free(found);
-	return 0;
+	return ret;
 }

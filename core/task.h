@@ -16,6 +16,9 @@ struct gq_task {
 	char command[16]; /* clean */
 };
 
+/* The text of /proc/@pid/@name for the caller to free, or NULL. */
+char *gq_task_file(pid_t pid, const char *name);
+
 /* Returns 0, or -errno and a zeroed @stat with the command "?". */
 int gq_task_stat(pid_t pid, struct gq_task *stat);
 bool gq_task_is_stopped(const struct gq_task *stat);
@@ -32,6 +35,9 @@ int64_t gq_task_start_ms(uint64_t start);
 
 /* Signals that process and no later one with its pid. Returns 0 or -errno. */
 int gq_task_signal(pid_t pid, uint64_t start, int sig);
+
+/* Returns 0, or -errno and has visited none. */
+int gq_task_each(void (*visit)(void *arg, pid_t pid), void *arg);
 
 /* Leaves out zombies. Returns 0, or -errno and has visited none. */
 int gq_task_each_descendant(pid_t ancestor, void (*visit)(void *arg, pid_t pid, uint64_t start),

@@ -81,7 +81,7 @@ first CUDA program does.
 
 # LIMITS FOR EACH USER
 
-Anybody can connect, so each uid has a share. Who is over it is told so, and
+Anybody can connect, so each user has a share, with their subordinate uids. Who is over it is told so, and
 their programs go on as if the daemon were down.
 
 Descriptors
@@ -170,7 +170,8 @@ shim says so, once, and until it has rejoined follows *on_daemon_down*:
 	let through.
 
 A process that has never reached a daemon reads the policy itself, so the file
-must be readable by all. If it cannot, it is refused. *gpuquota run* starts no
+must be readable by all. If it cannot, it is refused. In a container it takes
+*[containers]* for its own, and in a Slurm job it knows nothing of its shards. *gpuquota run* starts no
 job while the system daemon is down.
 
 A restart, even after SIGKILL, passes no limit and loses no job, booking or place
@@ -190,6 +191,34 @@ Pins must be known before a user's first program, so the members of pinned group
 are looked up at each change and every five minutes. If the directory does not
 list its users, somebody who has such a group only as their primary one gets the
 pin after their first use of a GPU or of the tool.
+
+# CONTAINERS AND SLURM
+
+Whom a process is charged to follows from its cgroups, mounts and user namespace,
+and never from its environment. The first of these that applies decides.
+
+. It has a mount at _/run/gpuquota-job-TOKEN_, where *gpuquota docker* has
+  registered that token: the job's user, and that job. The mark counts only in the
+  first container that uses a GPU with it, and not in a user namespace that
+  another user made.
+. An ordinary user made its user namespace, as for a rootless container: that user.
+. It is in a container of Docker, Podman, containerd, CRI-O or LXC: *[containers]*.
+. Its real uid.
+
+A process is in Slurm's job _N_, here called _slurm-N_, if its cgroup has Slurm's
+_job\_N_ in its path. The Prolog leaves that job's *grant* in _SOCKET.slurm/N_:
+
+```
+{"version": 1, "uid": 1000, "name": "train",
+ "gpus": [{"uuid": "GPU-...", "shards": 2, "of": 8}]}
+```
+
+That share of each card is the job's cap and booking; if the shares differ, the
+smallest. With no "shards", or no grant, it has neither. The job ends with the
+Epilog, or when its cgroup has been empty for 5 s. If a process then turns up in
+it, it is made again from the grant.
+
+A container or Slurm job that the daemon itself runs in counts as the machine.
 
 # WHEN MEMORY IS RELEASED
 

@@ -16,6 +16,9 @@ static int index_guess(unsigned int ordinal)
 	char *end;
 	long index;
 
+	/* These may show only some of the devices, and CUDA then numbers just those. */
+	if (gq_in_container() || gq_getenv(GQ_ENV_SLURM_JOB))
+		return -1;
 	if (!list)
 		return (int)ordinal;
 	for (; ordinal; ordinal--) {

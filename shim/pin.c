@@ -128,6 +128,9 @@ static void pin_apply(char **original)
 	pinned = pin_read(list);
 	if (pinned ? visible && !strcmp(visible, list) : !visible)
 		return;
+	/* Slurm's list stands even if it equals the pin of the login that the job came from. */
+	if (variable_find(GQ_ENV_SLURM_JOB "=") || gq_in_container())
+		return;
 	/* If not, the files are left over, or a personal daemon's tool has set the variable. */
 	if (gq_system_is_installed())
 		environment_replace(pinned ? list : NULL, original);

@@ -73,7 +73,7 @@ static void terms_apply_policy(struct gq_terms *terms, const struct gq_policy *p
 	struct gq_rights rights;
 
 	/* On failure this leaves a bare uid, which gets [default]. */
-	gq_identity_lookup(policy, getuid(), &identity);
+	gq_identity_lookup(policy, gq_in_container() ? GQ_CONTAINERS_ID : getuid(), &identity);
 	gq_rights_of(&subject, &rights);
 	terms->unified = rights.unified;
 	terms->lenient = rights.mode != GQ_MODE_ENFORCE;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "ctl/daemon/belonging.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/gaps.h"
 #include "ctl/daemon/process.h"
@@ -112,6 +113,7 @@ static bool strangers_are_listed(const struct sample *sample)
 static void untracked_add(pid_t pid)
 {
 	uid_t uid = gq_task_real_uid(pid, GQ_NO_ID);
+	struct gq_origin origin;
 	struct process *process;
 	struct gq_task stat;
 	struct user *user;
@@ -125,8 +127,10 @@ static void untracked_add(pid_t pid)
 			pid);
 		return;
 	}
-	user = user_get(uid);
-	if (user && !process_add(pid, stat.start, user, job_of_pid(pid), &process))
+	origin_read(pid, &origin);
+	user = belonging_user(pid, uid, &origin);
+	if (user && !process_add(pid, stat.start, user, belonging_job(pid, &origin),
+				 origin.container, &process))
 		measure_open(process);
 }
 

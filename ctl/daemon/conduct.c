@@ -38,6 +38,9 @@ static bool launcher_is_dead(const struct process *process, const struct gq_task
 	const struct job *job = process->job;
 	struct gq_task keeper, parent;
 
+	/* An engine or Slurm has started it, and ends it. */
+	if (*process->container || (job && (job->token || !job->keeper.pid)))
+		return false;
 	if (stat->parent != process->conduct.launcher)
 		return true;
 	if (job)

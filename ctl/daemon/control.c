@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Control requests: {"verb": ...} in, one JSON object out, and the connection ends. A failure is
- * {"error": "..."}. None needs privilege: they show what nvidia-smi shows, re-read a file that only
- * its owner can change, or add a limit to the caller's own child.
+ * {"error": "..."}. Only Slurm's needs privilege. The others show what nvidia-smi shows, re-read a
+ * file that only its owner can change, or add a limit to the caller's own child.
  */
 #include "ctl/daemon/control.h"
 
@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ctl/daemon/belonging.h"
 #include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
@@ -22,6 +23,7 @@
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/sampler.h"
+#include "ctl/daemon/slurm.h"
 #include "ctl/daemon/status.h"
 #include "ctl/daemon/watch.h"
 
@@ -47,7 +49,7 @@ static json_t *verb_gpus(struct call *call)
 {
 	if (call_waits_for(call, !call->user->known || sampler_is_coming(SAMPLE_FIRST)))
 		return NULL;
-	return status_gpus(user_person(call->user));
+	return status_gpus(user_person(call->user), job_of_pid(call->peer->cred.pid));
 }
 
 void control_reload(void)
@@ -125,7 +127,7 @@ static const struct verb {
 	{ "changed", verb_changed },     { "job_start", verb_job_start },
 	{ "job_watch", verb_job_watch }, { "job_show", verb_job_show },
 	{ "jobs", verb_jobs },           { "why", verb_why },
-	{ "metrics", verb_metrics },
+	{ "metrics", verb_metrics },     { "slurm_sync", verb_slurm_sync },
 };
 
 static json_t *call_dispatch(struct call *call)
@@ -134,7 +136,7 @@ static json_t *call_dispatch(struct call *call)
 
 	if (call->peer->job)
 		return NULL;
-	if (!peer_is_served(call->peer))
+	if (!gpuquotad.serves_all && call->peer->cred.uid != geteuid())
 		return call_failure("this daemon is another user's");
 	call->user = user_get(gq_task_real_uid(call->peer->cred.pid, call->peer->cred.uid));
 	if (!call->user)

@@ -47,7 +47,7 @@ static void volley_fire(void *arg, pid_t pid, uint64_t start)
 {
 	struct volley *volley = arg;
 	const struct process *process = process_find(pid, start);
-	struct user *owner = user_find(gq_task_real_uid(pid, GQ_NO_ID));
+	struct user *owner = process ? process->login : user_find(gq_task_real_uid(pid, GQ_NO_ID));
 	int ret;
 
 	if (!(process && process->tracked) && ending_spares(pid))
@@ -62,20 +62,22 @@ static void volley_fire(void *arg, pid_t pid, uint64_t start)
 		volley_log(volley, owner, pid, process ? process->job : NULL, ret);
 }
 
-/* Returns how many processes it has, or more. Members may have lost their keeper. */
+/* Returns how many processes it has, or more. Members may have lost their keeper, or be in a
+ * container. */
 static size_t job_signal(const struct job *job, int sig, const char *reason)
 {
 	struct volley volley = { job_person(job), reason, sig, 0 };
 	const struct gq_member *member;
+	bool walked;
 
-	if (job->kept && !gq_task_each_descendant(job->keeper.pid, volley_fire, &volley))
-		return volley.count;
+	walked = job->kept && !gq_task_each_descendant(job->keeper.pid, volley_fire, &volley);
 	list_for_each(member, &job->account.members, node) {
-		const struct life *life = &process_of_member(member)->life;
+		const struct process *process = process_of_member(member);
 
-		volley_fire(&volley, life->pid, life->start);
+		if (!walked || (process->job && process->job->token))
+			volley_fire(&volley, process->life.pid, process->life.start);
 	}
-	return volley.count + job->kept;
+	return volley.count + (job->kept && !walked);
 }
 
 void end_job(struct job *job, const char *reason)

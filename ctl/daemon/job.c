@@ -2,10 +2,10 @@
 #include "ctl/daemon/job.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/jobid.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/history.h"
 #include "ctl/daemon/jobcalls.h"
@@ -76,7 +76,7 @@ struct job *job_add(const struct roster_record *record)
 	job->state = record->type == ROSTER_JOB ? JOB_RUNNING : JOB_WAITING;
 	job->wish.size = GQ_UNLIMITED;
 	job->id = record->job;
-	gq_format(job->name, sizeof(job->name), "%" PRIu64, job->id);
+	gq_format(job->name, sizeof(job->name), "%s", gq_job_name(job->id).str);
 	job->user = user;
 	job->parent = job_get(job_by_id(record->job_parent));
 	job->kept =
@@ -95,6 +95,24 @@ struct job *job_by_id(uint64_t id)
 		if (job->id == id)
 			break;
 	return job;
+}
+
+struct job *job_by_token(uint64_t token)
+{
+	struct job *job = NULL;
+
+	if (token)
+		list_for_each(job, &jobs, node)
+			if (job->token == token)
+				break;
+	return job;
+}
+
+uint32_t job_slurm_id(const struct job *job)
+{
+	while (job && job->parent)
+		job = job->parent;
+	return job ? gq_job_slurm(job->id) : 0;
 }
 
 struct job *job_booked(struct job *job)
@@ -150,8 +168,9 @@ void job_start(struct job *job)
 
 	job->account.quota.per_gpu.max = size;
 	job->account.quota.total.max = size == GQ_UNLIMITED ? size : min_u64(total, INT64_MAX);
+	if (job->state != JOB_RUNNING)
+		job->started_at = gq_now_ms();
 	job->state = JOB_RUNNING;
-	job->started_at = gq_now_ms();
 	job_record(job);
 	job_tell(job, "", true);
 }
@@ -197,7 +216,7 @@ static int ancestry_walk(pid_t pid, struct job **job)
 	return 0;
 }
 
-struct job *job_of_pid(pid_t pid)
+struct job *job_by_ancestry(pid_t pid)
 {
 	struct job *job = NULL;
 
@@ -212,7 +231,7 @@ bool jobs_are_running(void)
 {
 	size_t count = list_length(&jobs);
 
-	for (struct job *job = job_of_pid(getpid()); job; job = job->parent)
+	for (struct job *job = job_by_ancestry(getpid()); job; job = job->parent)
 		count--;
 	return count;
 }

@@ -4,11 +4,14 @@
  * has descendants. A process belongs to the job of its nearest ancestor that is a keeper or a
  * member, and to the jobs round that one. A job ends when its keeper and all members have died.
  *
+ * A container's processes and a Slurm job's are no descendants; see belonging.h and slurm.h.
+ *
  * Of jobs inside one another, at most one has a booking: it covers those inside it.
  */
 #pragma once
 
 #include "core/booking.h"
+#include "core/origin.h"
 #include "ctl/daemon/ending.h"
 #include "ctl/daemon/gpu.h"
 #include "ctl/daemon/life.h"
@@ -39,7 +42,7 @@ struct job {
 	unsigned int overtaken;
 	enum job_state state;
 
-	struct list node; /* by id */
+	struct list node; /* by age */
 	struct gq_account account;
 	struct gq_booking booking; /* its GPUs; with no bytes and no stakes if it books nothing */
 	uint64_t id;
@@ -53,6 +56,14 @@ struct job {
 	bool queued;       /* it has been waiting for room, perhaps under an earlier daemon */
 	bool kept;         /* the keeper lives */
 
+	uint64_t token; /* of its container's mark, or 0 */
+	char container[GQ_CONTAINER_SIZE];
+	struct {
+		bool held;     /* a reference, in the place of a keeper's */
+		pid_t witness; /* a process in its cgroup, or 0 */
+		int64_t seen_at;
+	} slurm;
+
 	char name[24]; /* the id, as text */
 	char label[JOB_LABEL_SIZE], command[JOB_COMMAND_SIZE];
 
@@ -62,7 +73,7 @@ struct job {
 	struct peer *listener;
 
 	uint32_t cell;
-	uint32_t more_cells[GQ_DEVICES_MAX + ROSTER_LABELS_MAX];
+	uint32_t more_cells[GQ_DEVICES_MAX + ROSTER_LABELS_MAX + 1];
 };
 
 extern struct list jobs;
@@ -84,9 +95,16 @@ static inline struct user *job_person(const struct job *job)
 }
 
 struct job *job_by_id(uint64_t id);
+struct job *job_by_token(uint64_t token);
 
 /* The innermost job of @pid, by ancestry, or NULL. */
-struct job *job_of_pid(pid_t pid);
+struct job *job_by_ancestry(pid_t pid);
+
+/* Slurm's number for the job that @job, which may be NULL, is or is in; or 0. */
+uint32_t job_slurm_id(const struct job *job);
+
+/* From now on its mark counts in this container alone. */
+void job_bind(struct job *job, const char *container);
 
 /* @job, which may be NULL, or the one round it that has a booking; or NULL. */
 struct job *job_booked(struct job *job);

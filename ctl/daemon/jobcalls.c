@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "core/jobid.h"
+#include "ctl/daemon/belonging.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/queue.h"
 #include "ctl/daemon/sampler.h"
@@ -93,11 +95,18 @@ static void text_take(char *out, size_t size, const json_t *request, const char 
 	gq_text_copy(out, json_string_value(json_object_get(request, key)) ?: "", size);
 }
 
+/* "container": the token of the mark that the job's container will have. */
+static uint64_t token_of(const json_t *request)
+{
+	return gq_token_parse(json_string_value(json_object_get(request, "container")) ?: "");
+}
+
 static json_t *job_submit(struct job *job, const struct call *call, struct job_wish wish)
 {
 	if (job->state != JOB_WAITING || job->wish.count)
 		return job_report(job);
 	job->wish = wish;
+	job->token = token_of(call->request);
 	job->runner = call->peer->cred.pid;
 	text_take(job->label, sizeof(job->label), call->request, "name");
 	text_take(job->command, sizeof(job->command), call->request, "command");
@@ -128,6 +137,8 @@ json_t *verb_job_start(struct call *call)
 		return job && job->keeper.pid == record.pid && job_is_callers(job, call) ?
 			       job_submit(job, call, wish) :
 			       call_failure("that process is in a job already");
+	if (job_by_token(token_of(call->request)))
+		return call_failure("another job has that container");
 	reply = excess_check(user_person(call->user), wish.patient);
 	if (reply)
 		return reply;
@@ -146,7 +157,7 @@ static struct job *job_named(const struct call *call)
 {
 	const char *id = json_string_value(json_object_get(call->request, "id"));
 
-	return id ? job_by_id(strtoull(id, NULL, 10)) : NULL;
+	return id ? job_by_id(gq_job_id_parse(id)) : NULL;
 }
 
 /* {"id", "seen": its "news_count"}. The reply comes when that has changed. */

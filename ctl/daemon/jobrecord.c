@@ -39,11 +39,28 @@ static void labels_record(const struct job *job, uint32_t *cell)
 	}
 }
 
+static void mark_record(struct job *job)
+{
+	uint32_t *cell = &job->more_cells[ARRAY_SIZE(job->more_cells) - 1], old = *cell;
+	struct roster_record record = { .type = ROSTER_MARK, .job = job->id, .bytes = job->token };
+
+	gq_format(record.label, sizeof(record.label), "%s", job->container);
+	*cell = job->token ? roster_add(&record) : 0;
+	roster_remove(&old);
+}
+
+void job_bind(struct job *job, const char *container)
+{
+	gq_format(job->container, sizeof(job->container), "%s", container);
+	mark_record(job);
+}
+
 void job_record(struct job *job)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(job->more_cells); i++)
 		roster_remove(&job->more_cells[i]);
 	labels_record(job, bookings_record(job, job->more_cells));
+	mark_record(job);
 	roster_at(job->cell)->bytes = job->account.quota.total.max;
 	atomic_signal_fence(memory_order_release);
 	roster_at(job->cell)->type = ROSTER_JOB;

@@ -24,6 +24,7 @@
 #include "ctl/daemon/queue.h"
 #include "ctl/daemon/restore.h"
 #include "ctl/daemon/sampler.h"
+#include "ctl/daemon/slurm.h"
 #include "ctl/daemon/untracked.h"
 #include "ctl/daemon/watch.h"
 #include "ctl/daemon/work.h"
@@ -135,6 +136,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	lives_tick();
 	processes_tick();
 	jobs_tick();
+	slurm_tick();
 	graphs_update();
 	conducts_tick();
 	cases_tick();

@@ -162,6 +162,16 @@ static void peer_take_turn(struct turn *turn)
 	}
 }
 
+/* Or each of a user's subordinate uids would have a share of its own. */
+static uid_t payer_of(const struct ucred *cred)
+{
+	struct user *user = user_find(cred->uid);
+
+	if (user && user_person(user)->identity.user.name)
+		return user_person(user)->identity.user.id;
+	return gq_origin_creator(cred->pid) ?: cred->uid;
+}
+
 void peer_add(int fd)
 {
 	struct peer *peer = calloc(1, sizeof(*peer));
@@ -176,7 +186,7 @@ void peer_add(int fd)
 	peer->fd = fd;
 	list_add(&peers, &peer->node);
 	peer->turn = (struct turn){ LIST_INIT(peer->turn.node), peer_take_turn };
-	peer->allowance = allowance_get(peer->cred.uid);
+	peer->allowance = allowance_get(payer_of(&peer->cred));
 	if (peer->allowance)
 		return;
 	if (list_length(&unwelcome) == UNWELCOME_MAX)
@@ -198,11 +208,6 @@ bool peer_awaits_sample(struct peer *peer, int64_t gap_ms, int64_t patience_ms)
 		return false;
 	timer_advance(alarm_clock, gq_now_ms() + left);
 	return true;
-}
-
-bool peer_is_served(const struct peer *peer)
-{
-	return gpuquotad.serves_all || peer->cred.uid == geteuid();
 }
 
 static int parked_retry(sd_event_source *source, void *arg)

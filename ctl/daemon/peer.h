@@ -7,6 +7,7 @@
 
 #include <sys/socket.h>
 
+#include "core/origin.h"
 #include "core/wire.h"
 #include "ctl/daemon/allowance.h"
 
@@ -24,6 +25,7 @@ struct peer {
 	struct allowance *allowance; /* NULL if it is only to be told that its uid has too many */
 	struct turn turn;
 	size_t passed;           /* the bytes of the files that were sent to it */
+	struct gq_origin origin; /* from HELLO on */
 	struct gq_page *page;    /* between HELLO and JOIN */
 	struct process *process; /* after JOIN */
 	struct job *job;         /* whose news it waits for */
@@ -60,8 +62,6 @@ int64_t peer_waited_ms(const struct peer *peer);
  * @patience_ms: the longest that the request is put off for this, to the millisecond
  */
 bool peer_awaits_sample(struct peer *peer, int64_t gap_ms, int64_t patience_ms);
-
-bool peer_is_served(const struct peer *peer);
 
 int peers_init(void);
 

@@ -280,7 +280,7 @@ static void process_died(struct life *life)
 }
 
 int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
-		struct process **added)
+		const char *container, struct process **added)
 {
 	struct process *process = calloc(1, sizeof(*process));
 	int ret;
@@ -290,6 +290,7 @@ int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
 	gq_client_init(&process->client);
 	process->client.changed = grant_record;
 	process->job = job_get(job);
+	gq_format(process->container, sizeof(process->container), "%s", container);
 	process->cap = GQ_UNLIMITED;
 	process_disconnect(process);
 	list_add(&processes, &process->node);

@@ -19,9 +19,10 @@ struct process {
 	struct list node;
 	struct gq_client client;
 	struct life life;
-	struct user *login; /* of its uid */
-	struct user *user;  /* who is charged: that one's person */
-	struct job *job;    /* the innermost, or NULL */
+	struct user *login;                /* of its uid */
+	struct user *user;                 /* who is charged: that one's person */
+	struct job *job;                   /* the innermost, or NULL */
+	char container[GQ_CONTAINER_SIZE]; /* its id, or "" */
 	bool tracked;
 	uint64_t cap;          /* of the job that it believes to be in */
 	struct peer *peer;     /* NULL while it is disconnected */
@@ -53,7 +54,7 @@ struct process *process_find(pid_t pid, uint64_t start);
  * Returns 0, -ESRCH if the process is dead, or -ENOMEM.
  */
 int process_add(pid_t pid, uint64_t start, struct user *user, struct job *job,
-		struct process **process);
+		const char *container, struct process **process);
 
 /* Makes it a tracked one, though disconnected. */
 void process_track(struct process *process);

@@ -3,15 +3,22 @@
  * rejoins. */
 #include "ctl/daemon/restore.h"
 
+#include "core/jobid.h"
+#include "ctl/daemon/belonging.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/slurm.h"
 
 static void process_restore(const struct roster_record *record)
 {
 	struct user *user = user_get(record->uid);
+	struct gq_origin origin;
 	struct process *process;
 
-	if (user && !process_find(record->pid, record->start) &&
-	    !process_add(record->pid, record->start, user, job_by_id(record->job), &process))
+	if (!user || process_find(record->pid, record->start))
+		return;
+	origin_read(record->pid, &origin);
+	if (!process_add(record->pid, record->start, user, job_by_id(record->job), origin.container,
+			 &process))
 		process_track(process);
 }
 
@@ -47,6 +54,9 @@ static void detail_restore(struct job *job, const struct roster_record *record)
 						    .index = record->gpu_index },
 			  min_u64(record->bytes, GQ_CLIENT_BYTES_MAX));
 		job->started_at = (int64_t)record->start;
+	} else if (record->type == ROSTER_MARK) {
+		job->token = record->bytes;
+		gq_text_copy(job->container, record->label, sizeof(record->label));
 	} else if (record->type == ROSTER_LABEL && at < JOB_LABEL_SIZE + JOB_COMMAND_SIZE) {
 		for (size_t i = 0; i < ROSTER_LABEL_SIZE; i++, at++)
 			*(at < JOB_LABEL_SIZE ? &job->label[at] :
@@ -69,6 +79,8 @@ static void job_finish(struct job *job)
 	job->account.quota.per_gpu.max = job->wish.size;
 	job_stake(job);
 	job_record(job);
+	if (gq_job_slurm(job->id))
+		slurm_restore(job);
 }
 
 void restore(const struct roster_record *records, size_t count)

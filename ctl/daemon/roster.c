@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "core/file.h"
+#include "core/jobid.h"
 #include "core/size.h"
 #include "ctl/daemon/daemon.h"
 
@@ -151,8 +152,10 @@ static int record_rank(const struct roster_record *record)
 static int record_compare(const void *left, const void *right)
 {
 	const struct roster_record *a = left, *b = right;
+	/* Outer jobs go first: Slurm's, and then ours by age. */
+	uint64_t first = a->job ^ GQ_SLURM_JOB, second = b->job ^ GQ_SLURM_JOB;
 
-	return record_rank(a) - record_rank(b) ?: (a->job > b->job) - (a->job < b->job);
+	return record_rank(a) - record_rank(b) ?: (first > second) - (first < second);
 }
 
 /* Returns the number of records after the header in @file, none if it is of another boot. */

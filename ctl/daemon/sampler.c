@@ -12,6 +12,7 @@
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/probe.h"
 #include "ctl/daemon/process.h"
+#include "ctl/daemon/slurm.h"
 
 #define NEVER INT64_MAX
 #define REST_MS 50 /* after a sample; or as long as it took, up to the next figure */
@@ -110,6 +111,7 @@ static void sample_done(const struct sample *sample)
 	if (gpus_update(sample)) {
 		processes_apply_policy(NULL);
 		pins_outdate();
+		slurm_resize();
 	}
 	census_end(sample);
 	gaps_publish();

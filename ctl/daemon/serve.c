@@ -8,11 +8,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ctl/daemon/belonging.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/lastgood.h"
 #include "ctl/daemon/refuse.h"
 #include "ctl/daemon/sampler.h"
+#include "ctl/daemon/slurm.h"
 
 static int reply_send(struct peer *peer, const struct gq_reply *reply, int passed_fd)
 {
@@ -57,7 +59,14 @@ static int page_create(struct gq_page **page)
 
 static struct user *user_of(const struct peer *peer)
 {
-	return user_get(gq_task_real_uid(peer->cred.pid, peer->cred.uid));
+	return belonging_user(peer->cred.pid, peer->cred.uid, &peer->origin);
+}
+
+/* A process in our own user's container can have any uid. */
+static bool is_served(const struct peer *peer, const struct user *user)
+{
+	return gpuquotad.serves_all || peer->cred.uid == geteuid() ||
+	       user->identity.user.id == geteuid();
 }
 
 static int serve_hello(struct peer *peer, const struct gq_request *request)
@@ -67,13 +76,15 @@ static int serve_hello(struct peer *peer, const struct gq_request *request)
 
 	if (request->version > GQ_WIRE_VERSION)
 		return peer_turn_away(peer, "it is older than the shim, and needs a restart");
-	if (!peer_is_served(peer))
-		return peer_turn_away(peer, "it is another user's");
 	if (!peer->cred.pid)
 		return peer_turn_away(peer, "it runs in a pid namespace that does not contain us");
+	if (!peer->parked)
+		origin_read(peer->cred.pid, &peer->origin);
 	user = user_of(peer);
 	if (!user)
 		return peer_turn_away(peer, strerror(ENOMEM));
+	if (!is_served(peer, user))
+		return peer_turn_away(peer, "it is another user's");
 
 	/* If the name never comes the user gets [default], until it does. */
 	if ((!user->known || is_settling()) && peer_waited_ms(peer) < PARK_MS)
@@ -104,7 +115,9 @@ static int process_of(const struct peer *peer, uint64_t cap, struct process **pr
 		return -ENOMEM;
 	gq_task_stat(pid, &stat);
 	*process = process_find(pid, stat.start);
-	ret = *process ? 0 : process_add(pid, stat.start, user, job_of_pid(pid), process);
+	ret = *process ? 0 :
+			 process_add(pid, stat.start, user, belonging_job(pid, &peer->origin),
+				     peer->origin.container, process);
 	if (ret)
 		return ret;
 	process_track(*process);
@@ -132,6 +145,7 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	process->peer = peer;
 	peer->process = process;
 	peer->page = NULL;
+	slurm_resize();
 	sampler_want(sampler_period_ms() / 4);
 	gq_account_observe(&process->user->account);
 	gq_format(reply.text, sizeof(reply.text), "%s", gpuquotad.site.policy);

@@ -258,9 +258,11 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	put(row, "name", text_or_null(job->label));
 	put(row, "user", json_string(job_person(job)->name));
 	put(row, "pid", job->runner ? json_integer(job->runner) : json_null());
-	put_count(row, "keeper", job->keeper.pid);
+	put_or_null(row, "keeper", (uint64_t)job->keeper.pid ?: UINT64_MAX);
 	put_count(row, "keeper_start_ticks", job->keeper.start);
 	put(row, "command", json_stringn(job->command, strcspn(job->command, open ? "" : " ")));
+	put(row, "container", text_or_null(job->container));
+	put_or_null(row, "slurm_job", job_slurm_id(job) ?: UINT64_MAX);
 	put(row, "state", json_string(states[job->state]));
 	put(row, "gpus", mask_json(job_gpus(job)));
 	put_count(row, "gpu_count", job->wish.count);
@@ -295,7 +297,8 @@ static void holding_add(json_t *list, const struct process *process, unsigned in
 	put(row, "started", time_json(gq_task_start_time(process->life.start)));
 	put_count(row, "start_ticks", process->life.start);
 	put(row, "job", process->job ? json_string(process->job->name) : json_null());
-	put(row, "container", json_null());
+	put(row, "container", text_or_null(process->container));
+	put_or_null(row, "slurm_job", job_slurm_id(process->job) ?: UINT64_MAX);
 	put_count(row, "current", current);
 	put_count(row, "peak", process_peak(process, device));
 	put_or_null(row, "overhead",
@@ -351,7 +354,7 @@ json_t *status_header(void)
 	return status;
 }
 
-json_t *status_gpus(const struct user *caller)
+json_t *status_gpus(const struct user *caller, const struct job *job)
 {
 	const struct gq_inventory *inventory = gpus_inventory();
 	json_t *status = json_object(), *uuids = list_put(status, "uuids");
@@ -364,6 +367,10 @@ json_t *status_gpus(const struct user *caller)
 				      json_string(gq_uuid_format(&inventory->uuids[i], uuid)));
 	put(status, "pin",
 	    gq_rights_pin(&caller->rights) ? allowed_json(&caller->rights) : json_null());
+	while (job && job->parent)
+		job = job->parent;
+	put(status, "slurm_gpus",
+	    job_slurm_id(job) && job_gpus(job) ? mask_json(job_gpus(job)) : json_null());
 	return status;
 }
 

@@ -16,7 +16,7 @@ json_t *status_header(void);
 json_t *status_build(const struct user *caller);
 
 /* For the tool alone: "uuids" by index, and the indices that are @caller's "pin", or null. */
-json_t *status_gpus(const struct user *caller);
+json_t *status_gpus(const struct user *caller, const struct job *job);
 
 /* Only the job's own user and root see the arguments of its command. */
 json_t *status_job(const struct job *job, const struct user *caller);

@@ -12,6 +12,7 @@ import pytest
 pytest.register_assert_rewrite("lab", "routes", "runs", "whys")
 
 from lab import ONE_GIB, Lab  # noqa: E402
+from origins import Slurm  # noqa: E402
 
 PASSWD = """root:x:0:0::/root:/bin/sh
 alice:x:61001:61001::/:/bin/sh
@@ -87,6 +88,15 @@ def system(server):
     server.socket = server.run_dir / "gpuquota/socket"
     del server.env["GPUQUOTA_POLICY"], server.env["GPUQUOTA_SOCKET"]
     return server
+
+
+@pytest.fixture
+def slurm(server):
+    """Make-believe Slurm jobs on the server, whose daemon is running."""
+    slurm = Slurm(server)
+    server.start_daemon()
+    yield slurm
+    slurm.close()
 
 
 @pytest.fixture

@@ -14,6 +14,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
+
+from cgroup import own_cgroup  # noqa: E402
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuquota-system"
 SUITE = "bookworm"
 PACKAGES = [
@@ -41,14 +45,6 @@ def mirror():
     query = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)", f"Release: {SUITE}"]
     found = subprocess.run(["apt-get", *query, "Component: main"], capture_output=True, text=True)
     return next(iter(found.stdout.split()), None)
-
-
-def own_cgroup():
-    """Our folder in the cgroup2 hierarchy, or None."""
-    query = ["findmnt", "--noheadings", "--first-only", "--types=cgroup2", "--output=TARGET"]
-    top = subprocess.run(query, capture_output=True, text=True).stdout.strip()
-    path = Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip()
-    return Path(top + path) if top else None
 
 
 @functools.lru_cache(maxsize=None)

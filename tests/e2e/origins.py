@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: MIT
+"""Make-believe containers and Slurm jobs: only the mounts and cgroups that the daemon reads."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+from cgroup import own_cgroup
+from lab import eventually
+
+CONTAINER = """
+folder=$1/containers/$2 token=$3
+shift 3
+mkdir -p "$folder" && touch "$folder/hostname"
+mount --bind "$folder/hostname" /etc/hostname
+if [ -n "$token" ]; then
+    mount -t tmpfs none /run
+    mkdir "/run/gpuquota-job-$token" && mount -t tmpfs none "/run/gpuquota-job-$token"
+fi
+exec "$@"
+"""
+
+
+def become(uid):
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"] if uid else []
+
+
+def ask(lab, **request):
+    """A control request, and its reply."""
+    with lab.connect() as link:
+        link.send(json.dumps(request).encode())
+        with os.fdopen(socket.recv_fds(link, 1, 1)[1][0]) as reply:
+            return json.load(reply)
+
+
+def actor_under(lab, wrapper, device=0, shim=True, **options):
+    preload = ["env", f"LD_PRELOAD={lab.shim}"] if shim else []
+    actor = lab.drive(*wrapper, *preload, lab.actor_path, **options)
+    if device is not None:
+        actor.ok("use", device)
+    return actor
+
+
+def contained(lab, letter="c", token="", rootless=None, user=None, **options):
+    """An actor in the container whose id is 64 times `letter`; `rootless` is who starts it."""
+    (lab.etc / "hostname").touch()
+    enter = ["unshare", "-rm" if rootless else "-m", "sh", "-ec", CONTAINER, "-"]
+    folder = lab.logs / f"engine-{rootless}"
+    wrapper = [*enter, folder, letter * 64, token, *become(user)]
+    return actor_under(lab, wrapper, uid=rootless, **options)
+
+
+class Slurm:
+    def __init__(self, lab):
+        if not own_cgroup() or not os.access(own_cgroup(), os.W_OK):
+            pytest.skip("there is no cgroup2 hierarchy to make a cgroup in")
+        self.lab = lab
+        self.top = own_cgroup() / lab.dir.name
+        self.grants = Path(f"{lab.socket}.slurm")
+        self.grants.mkdir()
+        self.grants.chmod(0o755)
+
+    def inside(self, job, uid=None, step=0, parent="slurmstepd.scope"):
+        """The words that run a command in a step of `job`."""
+        cgroup = self.top / parent / f"job_{job}/step_{step}"
+        cgroup.mkdir(parents=True, exist_ok=True)
+        return ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', cgroup, *become(uid)]
+
+    def actor(self, job, uid, step=0, **options):
+        return actor_under(self.lab, self.inside(job, uid, step), **options)
+
+    def grant(self, job, uid, shards=None, of=8, gpus=(0,), name="train"):
+        share = {"shards": shards, "of": of} if shards else {}
+        cards = [{"uuid": self.lab.sim.uuid(gpu), **share} for gpu in gpus]
+        grant = {"version": 1, "uid": uid, "name": name, "gpus": cards}
+        (self.grants / str(job)).write_text(json.dumps(grant))
+
+    def prolog(self, job, uid, shards=None, **options):
+        """Also starts what holds a job's cgroup between its steps, and returns that."""
+        self.grant(job, uid, shards, **options)
+        extern = self.lab.spawn(*self.inside(job, step="extern"), "sleep", "600")
+        assert ask(self.lab, verb="slurm_sync", job=job)["slurm_job"] == job
+        return extern
+
+    def epilog(self, job):
+        (self.grants / str(job)).unlink(missing_ok=True)
+        assert ask(self.lab, verb="slurm_sync", job=job) == {}
+
+    def close(self):
+        eventually(self._remove_cgroups)
+        if self.lab.daemon_pid():
+            for job in {job["slurm_job"] for job in self.lab.status()["jobs"]} - {None}:
+                self.epilog(job)
+
+    def _remove_cgroups(self):
+        for folder, _, _ in os.walk(self.top, topdown=False):
+            with contextlib.suppress(OSError):
+                for pid in Path(folder, "cgroup.procs").read_text().split():
+                    os.kill(int(pid), signal.SIGKILL)
+                os.rmdir(folder)
+        return not self.top.exists()

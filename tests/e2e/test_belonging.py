@@ -1,0 +1,214 @@
+# SPDX-License-Identifier: MIT
+"""Whom the daemon charges for a process in a container or a Slurm job."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+from lab import ALICE, BOB, PATIENCE, G, M, eventually, stop
+from origins import actor_under, ask, contained
+
+pytestmark = pytest.mark.sanitized
+TOKEN = "00000000c0ffee01"
+POLICY = "[default]\nuser_mem = 1G\n[user root]\nmode = off\n[containers]\nuser_mem = 300M\n"
+# What the wrapper does: its child is the keeper.
+WRAPPER = """
+import json, os, socket, subprocess, sys
+keeper = subprocess.Popen("cat")
+with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
+    link.connect(os.environ["GPUQUOTA_SOCKET"])
+    link.send(json.dumps({**json.loads(sys.argv[1]), "keeper": keeper.pid}).encode())
+    print(os.fdopen(socket.recv_fds(link, 1, 1)[1][0]).read(), flush=True)
+keeper.wait()
+"""
+
+
+def wrap(lab, uid, mem=None):
+    request = {"verb": "job_start", "container": TOKEN, "mem": mem, "count": int(bool(mem))}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = ("/usr/bin/python3", "-c", WRAPPER, json.dumps({**request, "gpus": [0]}))
+    return json.loads(lab.spawn(*command, uid=uid, **pipes).stdout.readline())
+
+
+def whose(lab, actor):
+    row = eventually(lambda: lab.row(actor.pid))
+    return row["user"], row["job"], (row["container"] or "")[:2]
+
+
+@pytest.fixture
+def host(server):
+    server.write_policy(POLICY)
+    server.start_daemon()
+    return server
+
+
+@pytest.fixture
+def rootless(server):
+    probe = server.spawn("unshare", "-rm", "true", uid=ALICE, stderr=subprocess.DEVNULL)
+    if probe.wait(PATIENCE):
+        pytest.skip("ordinary users cannot make user namespaces here")
+
+
+def test_containers_of_roots_share_one_account_whatever_their_uid(host):
+    first, second = contained(host, "a"), contained(host, "b", user=BOB)
+    first.alloc(100 * M)
+    assert second.has_room(200 * M)
+    assert whose(host, first) == ("containers", None, "aa")
+    assert whose(host, second) == ("containers", None, "bb")
+    assert host.row(first.pid)["container"] == "a" * 64
+    assert host.actor(uid=BOB).has_room(G)
+
+
+def test_a_rootless_container_is_its_makers(host, rootless):
+    host.actor(uid=ALICE).alloc(100 * M)
+    inside = contained(host, rootless=ALICE)
+    assert inside.has_room(924 * M)
+    assert whose(host, inside) == ("alice", None, "cc")
+
+
+def test_a_marked_container_is_its_jobs_with_or_without_the_shim(host):
+    host.actor(uid=ALICE).alloc(100 * M)
+    job = wrap(host, ALICE)["id"]
+    bare = contained(host, token=TOKEN, shim=False)
+    bare.alloc(200 * M)
+    assert whose(host, bare) == ("alice", job, "cc")
+    inside = contained(host, token=TOKEN, user=BOB)
+    eventually(lambda: host.current() == 300 * M)
+    assert inside.has_room(724 * M)
+    assert whose(host, inside) == ("alice", job, "cc")
+
+
+def test_a_copied_mark_charges_nobody_else(host, rootless):
+    job = wrap(host, ALICE)["id"]
+    assert "another job" in wrap(host, BOB)["error"]
+    assert whose(host, contained(host, "a", TOKEN, rootless=BOB)) == ("bob", None, "aa")
+    assert whose(host, contained(host, "a", TOKEN)) == ("alice", job, "aa")
+    assert whose(host, contained(host, "b", TOKEN)) == ("containers", None, "bb")
+
+    host.kill_daemon()
+    host.start_daemon()
+    assert whose(host, contained(host, "b", TOKEN)) == ("containers", None, "bb")
+    assert whose(host, contained(host, "a", TOKEN)) == ("alice", job, "aa")
+    assert host.status()["jobs"][0]["container"] == "a" * 64
+
+
+def test_a_containers_cap_and_charge_outlive_the_daemon(host):
+    job = wrap(host, ALICE, 500 * M)["id"]
+    first = contained(host, token=TOKEN)
+    first.alloc(200 * M)
+    stop(first.pid)
+    host.kill_daemon()
+    host.start_daemon()
+    assert whose(host, first) == ("alice", job, "cc")
+    assert contained(host, token=TOKEN).is_refused(300 * M + 1)
+
+
+def test_the_daemon_can_end_a_process_in_a_container(host):
+    host.set_policy(f"[global]\nuntracked = terminate\ngrace = 1s\n{POLICY}")
+    wrap(host, ALICE)
+    bare = contained(host, token=TOKEN, shim=False)
+    bare.alloc(2 * G)
+    assert bare.process.wait(PATIENCE) == -signal.SIGTERM
+
+
+@pytest.fixture
+def node(server, slurm):
+    server.set_policy("")
+    return server
+
+
+def booked(lab):
+    return lab.status()["gpus"][0]["booked"]
+
+
+def test_shards_are_a_cap_and_a_booking_across_steps(node, slurm):
+    slurm.prolog(7, ALICE, 2)
+    assert node.actor(uid=BOB).has_room(12 * G)
+    first, second = slurm.actor(7, ALICE), slurm.actor(7, ALICE, step=1)
+    first.alloc(G)
+    assert second.has_room(3 * G) and second.info()[1] == 4 * G
+    assert (node.row(first.pid)["job"], node.row(first.pid)["slurm_job"]) == ("slurm-7", 7)
+    (job,) = node.status()["jobs"]
+    assert (job["user"], job["name"], job["keeper"]) == ("alice", "train", None)
+
+    first.finish(), second.finish()
+    assert booked(node) == 4 * G
+    slurm.epilog(7)
+    assert booked(node) == 0 and node.status()["jobs"] == []
+
+
+def test_a_slurm_job_and_a_run_inside_it_outlive_the_daemon(node, slurm):
+    slurm.prolog(7, ALICE, 2)
+    run = [*slurm.inside(7, ALICE), node.gpuquota, "run", "--mem=1G", "--"]
+    inner = actor_under(node, run, shim=False)
+    inner.alloc(G)
+    node.kill_daemon()
+    node.start_daemon()
+    assert [(job["id"], job["slurm_job"]) for job in node.status()["jobs"]] == [
+        ("slurm-7", 7),
+        ("1", 7),
+    ]
+    assert booked(node) == 3 * G and inner.is_refused(1)
+    eventually(lambda: slurm.actor(7, ALICE).info()[0] == 3 * G)
+
+
+@pytest.mark.plain
+def test_a_missed_epilog_leaks_no_booking_and_a_late_step_gets_it_back(node, slurm):
+    extern = slurm.prolog(7, ALICE, 2)
+    slurm.prolog(8, BOB, 1)
+    extern.kill()
+    extern.wait(PATIENCE)
+    eventually(lambda: booked(node) == 2 * G)
+    assert [job["id"] for job in node.status()["jobs"]] == ["slurm-8"]
+    assert slurm.actor(7, ALICE).has_room(4 * G) and booked(node) == 6 * G
+
+
+def test_a_grant_that_the_daemon_was_not_told_of_holds(node, slurm):
+    slurm.grant(7, ALICE, 1)
+    assert slurm.actor(7, ALICE).has_room(2 * G)
+
+
+def test_shares_are_sized_without_nvml(server, slurm):
+    server.sim.set(nvml="absent")
+    server.kill_daemon()
+    server.write_policy("[default]\n")
+    server.start_daemon()
+    slurm.prolog(7, ALICE, 1)
+    assert slurm.actor(7, ALICE).has_room(2 * G)
+
+
+def test_other_slurm_jobs_carry_their_id_and_have_no_cap(node, slurm):
+    slurm.prolog(7, ALICE)
+    (slurm.grants / "9").write_text("{")
+    for job in (7, 8, 9):
+        actor = slurm.actor(job, ALICE)
+        assert actor.info()[1] == 16 * G and node.row(actor.pid)["job"] == f"slurm-{job}"
+    assert booked(node) == 0 and "9 is not a grant" in node.daemon_log()
+
+
+def test_only_the_cgroup_makes_a_member_and_only_root_a_job(node, slurm):
+    slurm.prolog(7, ALICE, 1)
+    by_name = slurm.inside(7, BOB, parent="user@61002.service/slurmstepd.scope")
+    for actor in (node.actor(uid=BOB, env={"SLURM_JOB_ID": 7}), actor_under(node, by_name)):
+        assert node.row(actor.pid)["job"] is None
+
+    script = "import socket as s, os, sys; link = s.socket(s.AF_UNIX, s.SOCK_SEQPACKET)\n"
+    script += "link.connect(sys.argv[1]); link.send(sys.argv[2].encode())\n"
+    script += "print(os.read(s.recv_fds(link, 1, 1)[1][0], 99))"
+    request = json.dumps({"verb": "slurm_sync", "job": 7})
+    said = node.run("/usr/bin/python3", "-c", script, node.socket, request, uid=ALICE).stdout
+    assert "only root" in said
+    assert "malformed" in ask(node, verb="slurm_sync", job=2**32)["error"]
+
+
+@pytest.mark.plain
+def test_a_pin_leaves_slurms_choice_alone(system):
+    system.write_policy("[user alice]\nallowed_gpus = 1,2\n")
+    system.start_daemon()
+    system.tool("reload")
+    login = {"CUDA_VISIBLE_DEVICES": "0", "GPUQUOTA_PINNED": "0"}
+    for job, seen in ((None, "1,2\n"), (7, "0\n")):
+        command = ["setpriv", f"--reuid={ALICE}", "env", *(f"{k}={v}" for k, v in login.items())]
+        done = system.run(*command, "printenv", "CUDA_VISIBLE_DEVICES", env={"SLURM_JOB_ID": job})
+        assert done.stdout == seen
