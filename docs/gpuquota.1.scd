@@ -262,10 +262,10 @@ index. Fields and values may be added, but are never removed or changed.
  "jobs":      [{"id", "name", "user", "pid", "command", "state", "gpus": [],
                 "gpu_count", "mem_per_gpu", "waiting_for", "current",
                 "booked", "peak", "max", "refusals", "would_refuse",
-                "keeper", "keeper_start_ticks"}],
+                "keeper", "keeper_start_ticks", "container", "slurm_job"}],
  "processes": [{"pid", "user", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
-                "start_ticks", "flags": []}]}
+                "start_ticks", "slurm_job", "flags": []}]}
 ```
 
 - "caller" is the uid of the caller's own row.
@@ -292,7 +292,9 @@ index. Fields and values may be added, but are never removed or changed.
   "off".
 - "failures" are the latest refusals and full cards. "waived" marks one that a
   watched user was spared.
-- "container" is null.
+- "container" is a container's full id, and "slurm_job" Slurm's number for the job
+  that it is or is in; or null. Such a job's "id" is like "slurm-7", and its "pid"
+  and "keeper" are null.
 
 *show* and *--dry-run* give these. "max" is null for all but a size in bytes. A
 row of "over" has a user or a group, and a pid for a limit on each process.
