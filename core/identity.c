@@ -137,6 +137,16 @@ int gq_user_lookup(const char *name, struct gq_principal *who)
 	return gq_principal_lookup(name, false, who);
 }
 
+void gq_user_name(const struct gq_principal *who, char *name, size_t size)
+{
+	if (who->id == GQ_CONTAINERS_ID)
+		gq_text_copy(name, GQ_CONTAINERS_NAME, size);
+	else if (who->name && strcmp(who->name, GQ_CONTAINERS_NAME) != 0)
+		gq_text_copy(name, who->name, size);
+	else
+		gq_format(name, size, "%u", who->id);
+}
+
 int gq_members_lookup(const char *group, uint32_t *gid, void (*visit)(void *arg, const char *name),
 		      void *arg)
 {

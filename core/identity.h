@@ -38,6 +38,9 @@ int gq_principal_lookup(const char *name, bool group, struct gq_principal *who);
 /* The same for a user whom a command names: to those, "containers" is the pseudo user. */
 int gq_user_lookup(const char *name, struct gq_principal *who);
 
+/* The clean name, or else the id: also for a real account that is called "containers". */
+void gq_user_name(const struct gq_principal *who, char *name, size_t size);
+
 /* As gq_principal_lookup(), and has @visit see those members that the group's own entry lists. */
 int gq_members_lookup(const char *group, uint32_t *gid, void (*visit)(void *arg, const char *name),
 		      void *arg);

@@ -16,6 +16,12 @@ static inline uint32_t gq_job_slurm(uint64_t id)
 	return id & GQ_SLURM_JOB ? (uint32_t)id : 0;
 }
 
+/* The Slurm job that somebody may mean who gives the bare number @id, or 0. */
+static inline uint64_t gq_job_as_slurm(uint64_t id)
+{
+	return gq_job_slurm(id) || (id && id <= UINT32_MAX) ? GQ_SLURM_JOB | id : 0;
+}
+
 struct gq_job_name gq_job_name(uint64_t id);
 
 /* Returns 0 for what is no id. */

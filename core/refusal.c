@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+#include "core/jobid.h"
+#include "core/site.h"
+
 struct gq_size_text gq_age_human(int64_t ms)
 {
 	static const struct {
@@ -33,6 +36,13 @@ struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t byt
 		return NULL;
 	refusal->holders[at] = (struct gq_holder){ .bytes = bytes };
 	return &refusal->holders[at];
+}
+
+uint32_t gq_refusal_slurm_job(const struct gq_refusal *refusal)
+{
+	return refusal->limit.scope == GQ_SCOPE_JOB ?
+		       gq_job_slurm(gq_job_id_parse(refusal->name ?: "")) :
+		       0;
 }
 
 static void gpu_print(const struct gq_refusal *refusal, struct gq_text *text)
@@ -77,6 +87,13 @@ static void contact_print(const struct gq_refusal *refusal, struct gq_text *text
 		gq_text_add(text, "  for more: %s\n", refusal->contact);
 }
 
+/* With the daemon down no job has a name. Only words depend on the environment here. */
+static bool is_slurms_while_alone(const struct gq_refusal *refusal)
+{
+	return refusal->alone && refusal->limit.scope == GQ_SCOPE_JOB &&
+	       gq_job_cap() == GQ_UNLIMITED && gq_getenv("SLURM_JOB_ID");
+}
+
 static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	static const char *const scopes[] = {
@@ -85,9 +102,12 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 		[GQ_SCOPE_GROUP] = "group",
 	};
 	const struct gq_limit *limit = &refusal->limit;
+	uint32_t slurm_job = gq_refusal_slurm_job(refusal);
 
 	if (!refusal->name)
 		gq_text_add(text, "this process holds");
+	else if (slurm_job)
+		gq_text_add(text, "Slurm job %u holds", slurm_job);
 	else if (refusal->containers && limit->scope == GQ_SCOPE_USER)
 		gq_text_add(text, "containers with no owner together hold");
 	else
@@ -95,7 +115,11 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 	gq_text_add(text, " %s of %s ", gq_size_human(refusal->used).str,
 		    gq_size_human(limit->max).str);
 
-	if (limit->scope == GQ_SCOPE_JOB)
+	if (slurm_job)
+		gq_text_add(text, "(its shards, --gres=shard)");
+	else if (is_slurms_while_alone(refusal))
+		gq_text_add(text, "(its Slurm job's shards, --gres=shard)");
+	else if (limit->scope == GQ_SCOPE_JOB)
 		gq_text_add(text, "(gpuquota run --mem)");
 	else
 		source_print(refusal, gq_limit_name(limit), text);
@@ -144,8 +168,9 @@ static void booked_print(const struct gq_refusal *refusal, struct gq_text *text)
 	gq_text_add(text, "other jobs have booked %s of what is free, which leaves %s (booked)\n",
 		    gq_size_human(refusal->booked).str,
 		    gq_size_human(sub_floor(refusal->limit.max, refusal->used)).str);
-	gq_text_add(text,
-		    "  see 'gpuquota jobs'; 'gpuquota run --mem SIZE --wait' queues for room\n");
+	gq_text_add(text, "  see 'gpuquota jobs'; %s\n",
+		    refusal->in_slurm ? "Slurm's --gres=shard:N books room" :
+					"'gpuquota run --mem SIZE --wait' queues for room");
 }
 
 static void claimed_print(const struct gq_refusal *refusal, struct gq_text *text)
@@ -180,7 +205,9 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
 		gq_text_add(text, "  free some%s\n",
 			    refusal->alone ? "" : ", or see 'gpuquota why'");
 
-	if (refusal->containers)
+	if (gq_refusal_slurm_job(refusal))
+		gq_text_add(text, "  for more: ask Slurm for more shards, with --gres=shard:N\n");
+	else if (refusal->containers)
 		gq_text_add(
 			text,
 			"  under 'gpuquota docker run' or 'gpuquota podman run', your own limits apply instead\n");

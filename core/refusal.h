@@ -27,6 +27,7 @@ struct gq_refusal {
 	const char
 		*name;   /* of the user, group, job or claimant; NULL for the process's own limit */
 	bool containers; /* @name is the pseudo user's */
+	bool in_slurm;   /* the process is in a Slurm job */
 	const char *policy;  /* a path */
 	const char *contact; /* or NULL */
 	bool alone;          /* the daemon is down, and the process is held to @limit by itself */
@@ -41,6 +42,9 @@ struct gq_refusal {
 
 /* A length of time, rounded down: "40 s", "3 h", "2 d". */
 struct gq_size_text gq_age_human(int64_t ms);
+
+/* The Slurm job whose shards are the limit, or 0. */
+uint32_t gq_refusal_slurm_job(const struct gq_refusal *refusal);
 
 /* Counts one more holder. Returns its place in the list, to be filled in, or NULL if too small. */
 struct gq_holder *gq_refusal_add_holder(struct gq_refusal *refusal, uint64_t bytes);

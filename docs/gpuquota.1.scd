@@ -74,7 +74,8 @@ verb takes *--help*.
 	that moment: the cause, who held what, the process's memory over time, and
 	what to do next. It prefers a failure that ended a process. With a _PID_ or
 	*--job* it explains that one, alive or dead, failed or not. *--list* lists
-	the latest failures.
+	the latest failures. A Slurm job is *slurm-*_ID_, or just _ID_ for a caller
+	who has no such job of gpuquota's own.
 
 *kill*
 	Lists the targets and asks; then sends SIGTERM and SIGCONT, and SIGKILL after
@@ -82,18 +83,19 @@ verb takes *--help*.
 	the jobs in the queue, and *--idle* and *--orphans* the processes with those
 	*FLAGS*. Only the caller's own are meant, unless *--user* _USER_ or
 	*--all-users* is given. *--yes* does not ask, and *--dry-run* only lists.
-	*--json* needs one of the two.
+	*--json* needs one of the two. A Slurm job is for *scancel*(1) to end.
 
 *report*
 	Each user's GiB-hours, peak, idle share and refusals. It reads the history,
-	and needs no daemon. _docs/history.md_ defines the columns.
+	and needs no daemon. _docs/history.md_ defines the columns. With *--jobs*
+	there is a row for each job that has ended, Slurm's too.
 
 *metrics*
 	Prints the present figures as Prometheus text.
 
 *show*
-	Shows the limits on the caller, another user, a member of a @group or
-	*default*, and the line that set each. *--all* shows everyone whom the policy
+	Shows the limits on the caller, another user, a member of a @group,
+	*containers* or *default*, and the line that set each. *--all* shows everyone whom the policy
 	names or has in a group. It reads the policy itself, and needs no daemon.
 
 *env*
@@ -312,17 +314,21 @@ record; with *--list* it gives such objects under "failures". "cause" is a key o
 the policy, "job", "booked", "claimed", "no_policy" or "gpu_full", or null
 if nothing failed.
 "outcome" is "recovered", "exited" or "running". _docs/why.md_ lists the kinds.
-*report* gives the second, and *kill* the third. A target's "outcome" is "ended",
+*report* gives the second, or with *--jobs* the third, and *kill* the last. A target's "outcome" is "ended",
 "killed", "gone", "denied" or "survived"; with the last two *kill* fails.
 
 ```
 {"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",
  "cause", "message", "failures", "outcome", "current", "peak", "max",
+ "slurm_job", "container",
  "holders":  [{"pid", "user", "command", "current", "flags": []}],
  "findings": [{"kind", "text", "advice", "command"}]}
 {"version": 1, "since",
  "users": [{"name", "uid", "gib_hours", "peak", "idle_share", "refusals",
             "would_refuse"}]}
+{"version": 1, "since",
+ "jobs": [{"id", "slurm_job", "user", "uid", "name", "start", "end",
+           "gpus": [], "booked", "peak", "refusals"}]}
 {"version": 1, "freed",
  "targets": [{"kind", "pid", "job", "user", "command", "gpus": [], "current",
               "flags": [], "outcome"}]}

@@ -147,7 +147,7 @@ json_t *archive_cases(const struct gq_site *site, const struct case_filter *filt
 {
 	const struct question question = {
 		"SELECT record FROM cases WHERE (?1 < 0 OR uid = ?1) AND (?2 < 0 OR pid = ?2)"
-		" AND severity >= ?3 AND (?5 IS NULL OR job = ?5)"
+		" AND severity >= ?3 AND (?5 IS NULL OR job = ?5 OR 'slurm-' || slurm_job = ?5)"
 		" ORDER BY time_ms DESC, rowid DESC LIMIT ?4",
 		{ filter->uid, filter->pid, filter->failed, (int64_t)filter->limit ?: -1 },
 		filter->job,
@@ -187,6 +187,55 @@ json_t *archive_usage(const struct gq_site *site, const char *state_dir, int64_t
 		" LEFT JOIN users USING (uid) ORDER BY held DESC, uid",
 		{ since_ms },
 		.row = usage_row,
+	};
+
+	return ask(site, state_dir, &question, error);
+}
+
+static json_t *gpus_json(const char *indices)
+{
+	char list[GQ_MASK_TEXT_SIZE + 2];
+
+	gq_format(list, sizeof(list), "[%s]", indices);
+	return json_loads(list, 0, NULL) ?: json_array();
+}
+
+static json_t *job_row(sqlite3_stmt *statement)
+{
+	json_int_t slurm_job = sqlite3_column_int64(statement, 1);
+	char id[24], user[GQ_NAME_SIZE], name[GQ_NAME_SIZE];
+
+	gq_text_copy(id, column_text(statement, 0), sizeof(id));
+	gq_text_copy(user, column_text(statement, 2), sizeof(user));
+	gq_text_copy(name, column_text(statement, 4), sizeof(name));
+	return json_pack("{ss so? ss sI ss ss ss so sI sI sI}", "id", id, "slurm_job",
+			 slurm_job ? json_integer(slurm_job) : NULL, "user", user, "uid",
+			 sqlite3_column_int64(statement, 3), "name", name, "start",
+			 gq_date_utc(sqlite3_column_int64(statement, 5) / 1000).text, "end",
+			 gq_date_utc(sqlite3_column_int64(statement, 6) / 1000).text, "gpus",
+			 gpus_json(column_text(statement, 7)), "booked",
+			 sqlite3_column_int64(statement, 8), "peak",
+			 sqlite3_column_int64(statement, 9), "refusals",
+			 sqlite3_column_int64(statement, 10));
+}
+
+/*
+ * A Slurm job that was without processes for a while has a row for each stretch, and those are
+ * merged. Our own ids start again with the machine, so the same one twice is two jobs.
+ */
+json_t *archive_jobs(const struct gq_site *site, const char *state_dir, int64_t since_ms,
+		     struct gq_error *error)
+{
+	const struct question question = {
+		"SELECT id, slurm_job, coalesce(name, uid), uid, title, began, ended, gpus, booked,"
+		" peak, refusals FROM"
+		" (SELECT id, slurm_job, uid, coalesce(max(name), program) AS title,"
+		"  min(started_ms) AS began, max(time_ms) AS ended, max(gpus) AS gpus,"
+		"  max(booked) AS booked, max(peak) AS peak, sum(refusals) AS refusals FROM jobs"
+		"  GROUP BY uid, CASE WHEN id LIKE 'slurm-%' THEN id ELSE rowid END)"
+		" LEFT JOIN users USING (uid) WHERE ended >= ?1 ORDER BY began, id",
+		{ since_ms },
+		.row = job_row,
 	};
 
 	return ask(site, state_dir, &question, error);

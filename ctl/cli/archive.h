@@ -25,3 +25,7 @@ json_t *archive_cases(const struct gq_site *site, const struct case_filter *filt
  */
 json_t *archive_usage(const struct gq_site *site, const char *state_dir, int64_t since_ms,
 		      struct gq_error *error);
+
+/* Likewise the jobs that have ended since then, in the order in which they started. */
+json_t *archive_jobs(const struct gq_site *site, const char *state_dir, int64_t since_ms,
+		     struct gq_error *error);

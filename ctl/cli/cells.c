@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "core/jobid.h"
+
 #define BAR_CELLS 10
 
 static uint64_t cells_of(uint64_t part, uint64_t whole)
@@ -121,6 +123,34 @@ void show_state(struct gq_text *cell, const json_t *row, const char *key)
 void show_title(struct gq_text *cell, const json_t *row, const char *key)
 {
 	show_text(cell, row, field_text(row, key) ? key : "command");
+}
+
+void show_time(struct gq_text *cell, const json_t *row, const char *key)
+{
+	gq_text_add(cell, "%.11s",
+		    date_for_people(field_text(row, key) ?: "").text + strlen("2000-"));
+}
+
+void show_pid(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_number(row, key))
+		show_number(cell, row, key);
+}
+
+/* "5", "slurm-123", or "5 in slurm-123". */
+void show_job(struct gq_text *cell, const json_t *row, const char *key)
+{
+	uint64_t slurm = gq_job_as_slurm(field_number(row, "slurm_job"));
+
+	show_text(cell, row, key);
+	if (slurm && !field_is(row, key, gq_job_name(slurm).str))
+		gq_text_add(cell, " in %s", gq_job_name(slurm).str);
+}
+
+/* As short as the engines show it. */
+void show_container(struct gq_text *cell, const json_t *row, const char *key)
+{
+	gq_text_add(cell, "%.12s", field_text(row, key) ?: "");
 }
 
 void show_wish(struct gq_text *cell, const json_t *row, const char *key)

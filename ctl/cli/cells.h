@@ -14,6 +14,10 @@ void show_gpus(struct gq_text *cell, const json_t *row, const char *key);
 void show_refusals(struct gq_text *cell, const json_t *row, const char *key);
 void show_state(struct gq_text *cell, const json_t *row, const char *key);
 void show_title(struct gq_text *cell, const json_t *row, const char *key);
+void show_time(struct gq_text *cell, const json_t *row, const char *key);
+void show_pid(struct gq_text *cell, const json_t *row, const char *key);
+void show_job(struct gq_text *cell, const json_t *row, const char *key);
+void show_container(struct gq_text *cell, const json_t *row, const char *key);
 void show_wish(struct gq_text *cell, const json_t *row, const char *key);
 
 /* One of a row's "limits": a size, or a share of a card. */

@@ -91,6 +91,12 @@ gq_gpu_mask field_mask(const json_t *object, const char *key);
 /* Words for a gq_principal_lookup() that gave @ret, which is returned. */
 int lookup_fail(const char *name, bool group, int ret, struct gq_error *error);
 
+/* The argument of --user. Complains, and returns an exit status. */
+int user_parse(const char *word, uint32_t *uid, char name[GQ_NAME_SIZE]);
+
+/* Returns 0 for anything but a positive number that a pid can be. */
+pid_t pid_parse(const char *word);
+
 /* The clean name, or else the id. */
 json_t *principal_json(const struct gq_principal *who);
 

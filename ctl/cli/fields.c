@@ -33,6 +33,30 @@ int lookup_fail(const char *name, bool group, int ret, struct gq_error *error)
 		       group ? "" : "@", name);
 }
 
+/* @name is as the daemon lists that user. */
+int user_parse(const char *word, uint32_t *uid, char name[GQ_NAME_SIZE])
+{
+	struct gq_principal who;
+	struct gq_error error;
+	int ret = gq_user_lookup(word, &who);
+
+	*uid = who.id;
+	if (ret) {
+		lookup_fail(word, false, ret, &error);
+		return complain(EXIT_FAILURE, "%s", error.text);
+	}
+	gq_user_name(&who, name, GQ_NAME_SIZE);
+	free(who.name);
+	return 0;
+}
+
+pid_t pid_parse(const char *word)
+{
+	unsigned long long pid = gq_name_is_id(word) ? strtoull(word, NULL, 10) : 0;
+
+	return pid <= INT32_MAX ? (pid_t)pid : 0;
+}
+
 json_t *principal_json(const struct gq_principal *who)
 {
 	char name[GQ_NAME_SIZE];

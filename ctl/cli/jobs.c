@@ -5,13 +5,14 @@
 #include "ctl/cli/cells.h"
 
 static const struct column columns[] = {
-	{ "JOB", "id", show_text, RIGHT },
+	{ "JOB", "id", show_job, RIGHT },
 	{ "USER", "user", show_text, SHRINK },
-	{ "PID", "pid", show_number, RIGHT | SPARE },
+	{ "PID", "pid", show_pid, RIGHT | SPARE },
 	{ "STATE", "state", show_text, 0 },
 	{ "GPUS", "gpus", show_gpus, 0 },
 	{ "MEMORY", "mem_per_gpu", show_wish, RIGHT },
 	{ "CURRENT", "current", show_size, RIGHT | SPARE },
+	{ "CONTAINER", "container", show_container, 0 },
 	{ "NAME", "name", show_title, SHRINK },
 	{ 0 },
 };
@@ -92,7 +93,8 @@ const struct verb verb_jobs = {
 	.help = "Usage: gpuquota jobs [--json]\n"
 		"\n"
 		"Lists the jobs of 'gpuquota run' in the order in which they came, and what each\n"
-		"waits for. To take one out of the queue or to end it, kill its PID.\n"
+		"waits for. To take one out of the queue or to end it, kill its PID. Slurm's\n"
+		"jobs are listed as slurm-ID, and containers with their id.\n"
 		"\n"
 		"  -J, --json  for scripts\n"
 		"\n"

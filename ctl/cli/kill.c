@@ -8,19 +8,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/jobid.h"
 #include "ctl/cli/cells.h"
 
 struct options {
 	char **pids; /* ends with NULL */
 	const char *job, *flag, *user;
+	char name[GQ_NAME_SIZE]; /* of @user, */
+	uint32_t uid;            /* likewise */
 	bool waiting, all_users, yes, dry_run, json;
 };
-
-static void show_pid(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (field_number(row, key))
-		show_number(cell, row, key);
-}
 
 static const struct column columns[] = {
 	{ "PID", "pid", show_pid, RIGHT },          { "JOB", "job", show_text, RIGHT },
@@ -28,12 +25,6 @@ static const struct column columns[] = {
 	{ "CURRENT", "current", show_size, RIGHT }, { "COMMAND", "command", show_text, SHRINK },
 	{ "STATE", "flags", show_state, 0 },        { 0 },
 };
-
-/* Returns 0 for anything but a positive number that a pid can be. */
-static json_int_t pid_parse(const char *word)
-{
-	return word[strspn(word, "0123456789")] || strlen(word) > 9 ? 0 : strtol(word, NULL, 10);
-}
 
 static json_t *status_fetch(const struct gq_site *site, struct gq_error *error)
 {
@@ -51,25 +42,17 @@ static json_t *status_fetch(const struct gq_site *site, struct gq_error *error)
 }
 
 /* The name under which the daemon lists --user, or the caller. */
-static int owner_find(const json_t *status, const char *word, char name[GQ_NAME_SIZE],
-		      struct gq_error *error)
+static const char *owner_find(const json_t *status, const struct options *options)
 {
-	struct gq_principal who;
 	json_t *user;
 	size_t i;
-	int ret;
 
-	gq_text_copy(name, word ?: status_caller(status), GQ_NAME_SIZE);
-	if (!word)
-		return 0;
-	ret = gq_principal_lookup(word, false, &who);
-	if (ret)
-		return lookup_fail(word, false, ret, error);
+	if (!options->user)
+		return options->all_users ? NULL : status_caller(status);
 	json_array_foreach(json_object_get(status, "users"), i, user)
-		if (field_number(user, "uid") == who.id)
-			gq_text_copy(name, field_text(user, "name") ?: word, GQ_NAME_SIZE);
-	free(who.name);
-	return 0;
+		if (field_number(user, "uid") == options->uid)
+			return field_text(user, "name") ?: options->name;
+	return options->name;
 }
 
 static bool is_owned(const json_t *row, const char *owner)
@@ -123,18 +106,33 @@ static json_t *target_of_pid(const json_t *status, json_int_t pid)
 	return target_of_process(status, pid);
 }
 
+/* Only Slurm can end one of its jobs, which may be on other nodes too. */
+static int job_add(json_t *targets, const json_t *status, const char *word, const char *owner,
+		   struct gq_error *error)
+{
+	uint64_t id = gq_job_id_parse(word);
+	json_t *target = gq_job_slurm(id) ? NULL : target_of_job(status, gq_job_name(id).str);
+	json_t *slurms = target_of_job(status, gq_job_name(gq_job_as_slurm(id)).str);
+	bool is_slurms = slurms && !(target && is_owned(target, owner));
+
+	json_decref(slurms);
+	if (is_slurms) {
+		json_decref(target);
+		return gq_fail(error, -EPERM, "job %s is Slurm's; end it with 'scancel %u'",
+			       gq_job_name(gq_job_as_slurm(id)).str, (uint32_t)id);
+	}
+	return target ? target_add(targets, target, owner, error) :
+			gq_fail(error, -ESRCH, "there is no job %s; see 'gpuquota jobs'", word);
+}
+
 static int named_add(json_t *targets, const json_t *status, const struct options *options,
 		     const char *owner, struct gq_error *error)
 {
 	json_t *target;
 	int ret = 0;
 
-	if (options->job) {
-		target = target_of_job(status, options->job);
-		return target ? target_add(targets, target, owner, error) :
-				gq_fail(error, -ESRCH, "there is no job %s; see 'gpuquota jobs'",
-					options->job);
-	}
+	if (options->job)
+		return job_add(targets, status, options->job, owner, error);
 	for (char **word = options->pids; !ret && *word; word++) {
 		target = target_of_pid(status, pid_parse(*word));
 		ret = target ?
@@ -168,11 +166,9 @@ static json_t *targets_choose(const struct gq_site *site, const struct options *
 			      struct gq_error *error)
 {
 	json_t *status = status_fetch(site, error), *targets = json_array();
-	char name[GQ_NAME_SIZE];
-	const char *owner = options->all_users ? NULL : name;
+	const char *owner = owner_find(status, options);
 
-	if (!status || owner_find(status, options->user, name, error) ||
-	    named_add(targets, status, options, owner, error)) {
+	if (!status || named_add(targets, status, options, owner, error)) {
 		json_decref(targets);
 		targets = NULL;
 	} else {
@@ -312,6 +308,8 @@ static int kill_main(int argc, char **argv)
 
 	if (options_parse(&options, argc, argv))
 		return EXIT_USAGE;
+	if (options.user && user_parse(options.user, &options.uid, options.name))
+		return EXIT_FAILURE;
 	targets = site_find(&site, &error) ? NULL : targets_choose(&site, &options, &error);
 	if (!targets)
 		return complain(EXIT_FAILURE, "%s", error.text);
@@ -330,7 +328,8 @@ const struct verb verb_kill = {
 		"own rights. Only your own are meant, unless you say otherwise.\n"
 		"\n"
 		"  PID...           these processes on a GPU, or the jobs with these pids\n"
-		"  --job ID         all processes of this job, or its place in the queue\n"
+		"  --job ID         all processes of this job, or its place in the queue;\n"
+		"                   a Slurm job (slurm-ID) is for scancel to end\n"
 		"  --waiting        the jobs in the queue\n"
 		"  --idle           those that hold memory and have done nothing for idle_after\n"
 		"  --orphans        those idle ones whose launcher is dead\n"

@@ -8,16 +8,17 @@
 #include <unistd.h>
 
 #include "core/host.h"
+#include "core/jobid.h"
 #include "core/size.h"
 #include "ctl/cli/archive.h"
-#include "ctl/cli/table.h"
+#include "ctl/cli/cells.h"
 
 #define REPORT_VERSION 1
 
 struct request {
 	int64_t since_ms; /* since 1970; 0 for all */
 	const char *state_dir;
-	bool csv, json;
+	bool jobs, csv, json;
 };
 
 static double field_real(const json_t *row, const char *key)
@@ -35,13 +36,33 @@ static void show_share(struct gq_text *cell, const json_t *row, const char *key)
 	gq_text_add(cell, "%.0f%%", 100 * field_real(row, key));
 }
 
-static const struct column columns[] = {
+static const struct column user_columns[] = {
 	{ "USER", "name", show_text, SHRINK },
 	{ "GIB-HOURS", "gib_hours", show_hours, RIGHT },
 	{ "PEAK", "peak", show_size, RIGHT },
 	{ "IDLE", "idle_share", show_share, RIGHT },
 	{ "REFUSALS", "refusals", show_number, RIGHT },
 	{ "WOULD REFUSE", "would_refuse", show_number, RIGHT },
+	{ 0 },
+};
+
+static void show_slurm_job(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (!gq_job_slurm(gq_job_id_parse(field_text(row, "id"))))
+		show_pid(cell, row, key);
+}
+
+static const struct column job_columns[] = {
+	{ "JOB", "id", show_text, RIGHT },
+	{ "IN SLURM", "slurm_job", show_slurm_job, RIGHT },
+	{ "USER", "user", show_text, SHRINK },
+	{ "NAME", "name", show_text, SHRINK },
+	{ "START", "start", show_time, 0 },
+	{ "END", "end", show_time, 0 },
+	{ "GPUS", "gpus", show_gpus, 0 },
+	{ "BOOKED", "booked", show_any, RIGHT },
+	{ "PEAK", "peak", show_size, RIGHT },
+	{ "REFUSALS", "refusals", show_number, RIGHT },
 	{ 0 },
 };
 
@@ -58,8 +79,24 @@ static void csv_text_print(const char *text)
 	printf("%s", quoted ? "\"" : "");
 }
 
-/* As in JSON, which has a decimal point whatever the locale. */
-static void csv_print(const json_t *rows)
+/* Numbers are as in JSON, which has a decimal point whatever the locale. */
+static void csv_field_print(const json_t *row, const char *key)
+{
+	const json_t *value = json_object_get(row, key);
+	char buf[GQ_MASK_TEXT_SIZE];
+	struct gq_text list = gq_text_on(buf, sizeof(buf));
+
+	/* With spaces, or a spreadsheet would make a date of 1-3 and a fraction of 1,3. */
+	for (size_t i = 0; i < json_array_size(value); i++)
+		gq_text_add(&list, "%s%d", i ? " " : "",
+			    (int)json_integer_value(json_array_get(value, i)));
+	if (json_is_number(value))
+		json_dumpf(value, stdout, JSON_ENCODE_ANY);
+	else
+		csv_text_print(json_string_value(value) ?: buf);
+}
+
+static void csv_print(const struct column *columns, const json_t *rows)
 {
 	json_t *row;
 	size_t i;
@@ -67,26 +104,26 @@ static void csv_print(const json_t *rows)
 	for (const struct column *column = columns; column->title; column++)
 		printf("%s%c", column->key, column[1].title ? ',' : '\n');
 	json_array_foreach(rows, i, row) {
-		csv_text_print(field_text(row, columns->key));
-		for (const struct column *column = columns + 1; column->title; column++) {
-			putchar(',');
-			json_dumpf(json_object_get(row, column->key), stdout, JSON_ENCODE_ANY);
+		for (const struct column *column = columns; column->title; column++) {
+			csv_field_print(row, column->key);
+			putchar(column[1].title ? ',' : '\n');
 		}
-		putchar('\n');
 	}
 }
 
 static int report_print(const struct request *request, json_t *rows)
 {
+	const struct column *columns = request->jobs ? job_columns : user_columns;
 	struct gq_date since = gq_date_utc(request->since_ms / 1000);
 
 	if (request->json)
 		json_print_new(json_pack("{si ss? sO}", "version", REPORT_VERSION, "since",
-					 request->since_ms ? since.text : NULL, "users", rows));
+					 request->since_ms ? since.text : NULL,
+					 request->jobs ? "jobs" : "users", rows));
 	else if (request->csv)
-		csv_print(rows);
+		csv_print(columns, rows);
 	else if (!json_array_size(rows))
-		puts("no use is recorded");
+		puts(request->jobs ? "no job is recorded" : "no use is recorded");
 	else if (table_print(columns, rows))
 		return complain(EXIT_FAILURE, "cannot print the table");
 	return EXIT_SUCCESS;
@@ -126,6 +163,7 @@ static int request_parse(int argc, char **argv, struct request *request)
 {
 	static const struct option options[] = { { "since", required_argument, NULL, 's' },
 						 { "state-dir", required_argument, NULL, 'd' },
+						 { "jobs", no_argument, NULL, 'j' },
 						 { "csv", no_argument, NULL, 'c' },
 						 { "json", no_argument, NULL, 'J' },
 						 OPTIONS_END };
@@ -137,6 +175,7 @@ static int request_parse(int argc, char **argv, struct request *request)
 			return complain_usage(&verb_report, "--since: %s", error.text);
 		if (option == 'd')
 			request->state_dir = optarg;
+		request->jobs |= option == 'j';
 		request->csv |= option == 'c';
 		request->json |= option == 'J';
 	}
@@ -161,7 +200,8 @@ static int report_main(int argc, char **argv)
 		return status;
 	if (site_find(&site, &error))
 		return complain(EXIT_FAILURE, "%s", error.text);
-	rows = archive_usage(&site, request.state_dir, request.since_ms, &error);
+	rows = (request.jobs ? archive_jobs : archive_usage)(&site, request.state_dir,
+							     request.since_ms, &error);
 	if (!rows)
 		return complain(EXIT_FAILURE, "%s", error.text);
 	status = report_print(&request, rows);
@@ -172,11 +212,13 @@ static int report_main(int argc, char **argv)
 const struct verb verb_report = {
 	.name = "report",
 	.summary = "sum up each user's past use",
-	.help = "Usage: gpuquota report [--since TIME|DATE] [--csv | --json] [--state-dir DIR]\n"
+	.help = "Usage: gpuquota report [--jobs] [--since TIME|DATE] [--csv | --json]\n"
+		"                       [--state-dir DIR]\n"
 		"\n"
 		"Shows each user's GiB-hours, peak, the share of those hours in which the memory\n"
 		"lay idle, and refusals. It reads the history, and needs no daemon.\n"
 		"\n"
+		"      --jobs             a row for each job that has ended, Slurm's too\n"
 		"      --since TIME|DATE  such as 7d or 2027-01-15; default: all that is kept\n"
 		"      --csv              for spreadsheets\n"
 		"  -J, --json             for scripts\n"

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* gpuquota status: the daemon's JSON, narrowed and printed. */
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,12 +48,13 @@ static bool row_resolve(const json_t *status, const char *list, const char *want
 
 static int narrow_to_user(json_t *status, const char *word)
 {
-	char name[64] = "";
+	char name[GQ_NAME_SIZE] = "";
+	uint32_t uid;
 
 	/* A real user who has used no GPU has no rows, which is no fault. */
-	if (!row_resolve(status, "users", "name", "uid", word, name) && !getpwnam(word) &&
-	    word[strspn(word, "0123456789")])
-		return complain(EXIT_FAILURE, "unknown user '%s'", word);
+	if (!row_resolve(status, "users", "name", "uid", word, name) &&
+	    user_parse(word, &uid, name))
+		return EXIT_FAILURE;
 	rows_keep(status, "users", "name", name);
 	rows_keep(status, "jobs", "user", name);
 	rows_keep(status, "shares", "user", name);

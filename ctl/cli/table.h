@@ -6,7 +6,7 @@
 
 #include "ctl/cli/cli.h"
 
-#define COLUMNS_MAX 10
+#define COLUMNS_MAX 11
 
 enum column_flags {
 	RIGHT = 1 << 0,

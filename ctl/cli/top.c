@@ -185,21 +185,6 @@ static int delay_parse(struct feed *feed, const char *word)
 		       0;
 }
 
-static int user_parse(struct top *top, const char *word)
-{
-	struct gq_principal who;
-	struct gq_error error;
-	int ret = gq_principal_lookup(word, false, &who);
-
-	if (ret) {
-		lookup_fail(word, false, ret, &error);
-		return complain(EXIT_FAILURE, "%s", error.text);
-	}
-	gq_text_copy(top->user, who.name ?: word, sizeof(top->user));
-	free(who.name);
-	return 0;
-}
-
 static int options_parse(struct top *top, struct feed *feed, int argc, char **argv)
 {
 	static const struct option known[] = {
@@ -209,6 +194,7 @@ static int options_parse(struct top *top, struct feed *feed, int argc, char **ar
 		OPTIONS_END,
 	};
 	int option, status = 0;
+	uint32_t uid;
 
 	while (!status && (option = option_next(&verb_top, argc, argv, ":hd:s:u:", known)) > 0) {
 		if (option == 'd')
@@ -216,7 +202,7 @@ static int options_parse(struct top *top, struct feed *feed, int argc, char **ar
 		else if (option == 's')
 			status = sort_parse(top, optarg);
 		else
-			status = user_parse(top, optarg);
+			status = user_parse(optarg, &uid, top->user);
 	}
 	if (!status && optind < argc)
 		return complain_usage(&verb_top, "unexpected argument '%s'", argv[optind]);

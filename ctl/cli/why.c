@@ -6,9 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/jobid.h"
 #include "core/task.h"
 #include "ctl/cli/archive.h"
-#include "ctl/cli/table.h"
+#include "ctl/cli/cells.h"
 #include "ctl/cli/whycase.h"
 
 #define WHY_VERSION 1
@@ -57,8 +58,12 @@ static json_t *request_of(const struct case_filter *filter)
 			 filter->uid >= 0 ? json_integer(filter->uid) : NULL);
 }
 
-/* Either source will do without the other. Returns NULL if one failed and nothing was found. */
-static json_t *records_gather(const struct gq_site *site, struct case_filter filter)
+/*
+ * Either source will do without the other. Returns NULL if one failed and nothing was found.
+ * A daemon puts in @person whom the filter's user, or else the caller, is charged as.
+ */
+static json_t *records_gather(const struct gq_site *site, struct case_filter filter,
+			      int64_t *person)
 {
 	json_t *records = json_array(), *reply = NULL, *stored, *record;
 	struct gq_error error;
@@ -71,9 +76,10 @@ static json_t *records_gather(const struct gq_site *site, struct case_filter fil
 	}
 	json_array_foreach(json_object_get(reply, "cases"), i, record)
 		records_add(records, record);
-	/* The caller may be an alias. */
+	if (reply)
+		*person = field_number(reply, "uid");
 	if (reply && filter.uid >= 0)
-		filter.uid = field_number(reply, "uid");
+		filter.uid = *person;
 	json_decref(reply);
 
 	stored = archive_cases(site, &filter, &error);
@@ -87,6 +93,36 @@ static json_t *records_gather(const struct gq_site *site, struct case_filter fil
 		return records;
 	json_decref(records);
 	return NULL;
+}
+
+static bool records_have_uid(const json_t *records, int64_t uid)
+{
+	for (size_t i = 0; i < json_array_size(records); i++)
+		if (field_number(json_array_get(records, i), "uid") == uid)
+			return true;
+	return false;
+}
+
+/* A bare number means the caller's own job, then Slurm's, and only then somebody else's. */
+static json_t *records_find(const struct gq_site *site, struct case_filter filter)
+{
+	uint64_t id = gq_job_id_parse(filter.job ?: ""), slurm = gq_job_as_slurm(id);
+	struct gq_job_name name = gq_job_name(id), slurm_name = gq_job_name(slurm);
+	int64_t person = getuid();
+	json_t *records, *slurms;
+
+	filter.job = id ? name.str : NULL;
+	records = records_gather(site, filter, &person);
+	if (!records || !slurm || slurm == id || records_have_uid(records, person))
+		return records;
+	filter.job = slurm_name.str;
+	slurms = records_gather(site, filter, &person);
+	if (!json_array_size(slurms)) {
+		json_decref(slurms);
+		return records;
+	}
+	json_decref(records);
+	return slurms;
 }
 
 /* Whether @record tells more than @best, which is newer. */
@@ -143,10 +179,9 @@ static json_t *holders_json(const struct why_case *why)
 /* With no @record, every field is null or empty. */
 static json_t *answer_of(const json_t *record, struct why_case *why)
 {
-	static const char *const kept[] = {
-		"time",      "pid",   "user",    "job",      "gpu",
-		"requested", "cause", "message", "failures", "outcome"
-	};
+	static const char *const kept[] = { "time",     "pid",       "user",      "job",
+					    "gpu",      "requested", "cause",     "message",
+					    "failures", "outcome",   "slurm_job", "container" };
 	json_t *answer = json_pack("{si}", "version", WHY_VERSION);
 
 	case_read(why, record);
@@ -186,12 +221,6 @@ static int answer_print(const json_t *records, const struct options *options)
 	return EXIT_SUCCESS;
 }
 
-static void show_time(struct gq_text *cell, const json_t *row, const char *key)
-{
-	gq_text_add(cell, "%.11s",
-		    date_for_people(field_text(row, key) ?: "").text + strlen("2000-"));
-}
-
 static void show_kind(struct gq_text *cell, const json_t *row, const char *key)
 {
 	show_text(cell, json_array_get(json_object_get(row, key), 0), "kind");
@@ -229,28 +258,6 @@ static int list_print(const json_t *records, bool json)
 	return ret ? complain(EXIT_FAILURE, "cannot print the table") : EXIT_SUCCESS;
 }
 
-static int user_parse(const char *name, int64_t *uid)
-{
-	struct gq_principal who;
-	struct gq_error error;
-	int ret = gq_principal_lookup(name, false, &who);
-
-	if (ret) {
-		lookup_fail(name, false, ret, &error);
-		return complain(EXIT_FAILURE, "%s", error.text);
-	}
-	free(who.name);
-	*uid = who.id;
-	return 0;
-}
-
-static int pid_parse(const char *word, int64_t *pid)
-{
-	*pid = word[strspn(word, "0123456789")] ? 0 : strtoll(word, NULL, 10);
-	return *pid > 0 && *pid <= INT32_MAX ? 0 :
-					       complain_usage(&verb_why, "'%s' is not a pid", word);
-}
-
 static int options_parse(int argc, char **argv, struct options *options)
 {
 	static const struct option known[] = {
@@ -262,6 +269,8 @@ static int options_parse(int argc, char **argv, struct options *options)
 	};
 	struct case_filter *filter = &options->filter;
 	const char *user = NULL;
+	char name[GQ_NAME_SIZE];
+	uint32_t uid = getuid();
 	int letter;
 
 	while ((letter = option_next(&verb_why, argc, argv, ":hj:u:lJ", known)) > 0) {
@@ -272,15 +281,20 @@ static int options_parse(int argc, char **argv, struct options *options)
 	}
 	if (argc - optind + !!filter->job + !!user > 1)
 		return complain_usage(&verb_why, "give one of a pid, --job and --user");
-	if (optind < argc)
-		return pid_parse(argv[optind], &filter->pid);
-	if (filter->job && (!*filter->job || filter->job[strspn(filter->job, "0123456789")]))
+	if (optind < argc) {
+		filter->pid = pid_parse(argv[optind]);
+		return filter->pid ? 0 :
+				     complain_usage(&verb_why, "'%s' is not a pid", argv[optind]);
+	}
+	if (filter->job && !gq_job_id_parse(filter->job))
 		return complain_usage(&verb_why, "'%s' is not a job's id", filter->job);
 	if (filter->job)
 		return 0;
+	if (user && user_parse(user, &uid, name))
+		return EXIT_FAILURE;
 	filter->failed = true;
-	filter->uid = getuid();
-	return user ? user_parse(user, &filter->uid) : 0;
+	filter->uid = uid;
+	return 0;
 }
 
 static int why_main(int argc, char **argv)
@@ -295,7 +309,7 @@ static int why_main(int argc, char **argv)
 		return status;
 	if (site_find(&site, &error))
 		return complain(EXIT_FAILURE, "%s", error.text);
-	records = records_gather(&site, options.filter);
+	records = records_find(&site, options.filter);
 	if (!records)
 		return EXIT_FAILURE;
 	status = options.list ? list_print(records, options.json) : answer_print(records, &options);
@@ -311,7 +325,8 @@ const struct verb verb_why = {
 		"Explains your latest out-of-memory failure: the cause, who held what, and what\n"
 		"to do next. With a PID, it explains that process, alive or dead, failed or not.\n"
 		"\n"
-		"  -j, --job ID     the failure in that job, or else its largest process\n"
+		"  -j, --job ID     the failure in that job, or else its largest process;\n"
+		"                   Slurm's is slurm-ID, or ID if you have no such job\n"
 		"  -u, --user USER  that user's latest failure\n"
 		"  -l, --list       list the latest failures\n"
 		"  -J, --json       for scripts\n"

@@ -71,6 +71,7 @@ static void limit_read(struct why_case *why, const json_t *limit)
 	why->limited = why->cause && json_is_object(limit);
 	why->per_gpu = field_flag(limit, "per_gpu");
 	why->card = field_flag(limit, "card");
+	why->shards = field_flag(limit, "shards");
 	why->max = field_figure(limit, "max");
 	why->used = field_figure(limit, "used");
 	why->booked = field_figure(limit, "booked");
@@ -91,6 +92,8 @@ void case_read(struct why_case *why, const json_t *record)
 		.cause = field_text(record, "cause"),
 		.contact = field_text(record, "contact"),
 		.job = field_text(record, "job"),
+		.container = field_text(record, "container"),
+		.slurm_job = (uint32_t)field_figure(record, "slurm_job"),
 		.time = field_text(record, "time") ?: "",
 		.outcome = field_text(record, "outcome") ?: "",
 		.message = field_text(record, "message") ?: "",

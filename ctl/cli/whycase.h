@@ -28,8 +28,9 @@ struct case_gpu {
 };
 
 struct why_case {
-	const char *cause, *contact, *job; /* or NULL */
+	const char *cause, *contact, *job, *container; /* or NULL */
 	const char *time, *outcome, *message;
+	uint32_t slurm_job; /* or 0 */
 	int gpu;
 	uint64_t requested, failures;
 	int64_t ended_after_ms; /* from the failure; negative if that is not known */
@@ -37,6 +38,7 @@ struct why_case {
 
 	bool limited; /* a size stood in its way, and the following are set */
 	bool per_gpu, card;
+	bool shards; /* it is a Slurm job's cap */
 	uint64_t max, used, booked, unlisted;
 	uint64_t unseen; /* the part of @used that no known process has */
 

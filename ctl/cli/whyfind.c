@@ -43,7 +43,9 @@ static bool is_young(const struct why_case *why)
 
 static void higher_limit_advise(const struct why_case *why, struct gq_text *advice)
 {
-	if (!strcmp(why->cause, "job"))
+	if (why->shards)
+		gq_text_add(advice, " Or ask Slurm for more shards: --gres=shard:N.");
+	else if (!strcmp(why->cause, "job"))
 		gq_text_add(advice, " Or give 'gpuquota run' a larger --mem.");
 	else if (!why->card && why->contact)
 		gq_text_add(advice, " For a higher limit: %s", why->contact);

@@ -201,8 +201,11 @@ static void kept_advise(const struct why_case *why, const struct case_holder *ho
 			"A desktop or an MPS server has to keep running: use less memory, or another GPU.");
 	if (!foreign)
 		return;
-	sentence_add(advice,
-		     "Ask the owner, or queue for room with 'gpuquota run --mem SIZE --wait'.");
+	sentence_add(
+		advice,
+		why->slurm_job ?
+			"Ask the owner, or have Slurm book room with --gres=shard:N." :
+			"Ask the owner, or queue for room with 'gpuquota run --mem SIZE --wait'.");
 	if (why->contact)
 		gq_text_add(advice, " For help: %s", why->contact);
 }

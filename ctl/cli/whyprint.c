@@ -2,6 +2,7 @@
 /* A case for people: what happened, who held what, a plot, and the findings. In 80 columns. */
 #include <string.h>
 
+#include "core/jobid.h"
 #include "ctl/cli/table.h"
 #include "ctl/cli/whycase.h"
 
@@ -76,10 +77,16 @@ static void outcome_print(const struct why_case *why)
 
 static void heading_print(const struct why_case *why)
 {
-	char who[200];
+	char who[256];
+	struct gq_text text = gq_text_on(who, sizeof(who));
 
-	gq_format(who, sizeof(who), "pid %d (%s) of %s%s%s", why->self.pid, why->self.command,
-		  why->self.user, why->job ? " in job " : "", why->job ?: "");
+	gq_text_add(&text, "pid %d (%s) of %s", why->self.pid, why->self.command, why->self.user);
+	if (why->container)
+		gq_text_add(&text, " in container %.12s", why->container);
+	if (why->job && !gq_job_slurm(gq_job_id_parse(why->job)))
+		gq_text_add(&text, " in job %s", why->job);
+	if (why->slurm_job)
+		gq_text_add(&text, " in Slurm job %u", why->slurm_job);
 	if (why->cause) {
 		paragraph("", "%s ran out of GPU memory at %s.", who,
 			  date_for_people(why->time).text);

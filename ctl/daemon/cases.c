@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "core/jobid.h"
 #include "ctl/daemon/dossier.h"
 #include "ctl/daemon/history.h"
 #include "ctl/daemon/notify.h"
@@ -140,10 +141,11 @@ struct query {
 };
 
 static bool query_matches(const struct query *query, json_int_t pid, const char *job,
-			  json_int_t uid, bool failed)
+			  json_int_t slurm_job, json_int_t uid, bool failed)
 {
 	if (query->job)
-		return job && !strcmp(job, query->job);
+		return (job && !strcmp(job, query->job)) ||
+		       (slurm_job && slurm_job == gq_job_slurm(gq_job_id_parse(query->job)));
 	return query->pid ? pid == query->pid : failed && uid == query->uid;
 }
 
@@ -154,7 +156,8 @@ static void living_add(json_t *list, const struct query *query)
 	list_for_each(process, &processes, node) {
 		if (!query_matches(query, process->life.pid,
 				   process->job ? process->job->name : NULL,
-				   process->user->identity.user.id, dossier_has_failure(process)))
+				   job_slurm_id(process->job), process->user->identity.user.id,
+				   dossier_has_failure(process)))
 			continue;
 		case_observe(process);
 		json_array_append_new(list, dossier_record(process, false));
@@ -169,6 +172,7 @@ static void closed_add(json_t *list, const struct query *query, bool failed)
 		if (record &&
 		    query_matches(query, json_integer_value(json_object_get(record, "pid")),
 				  json_string_value(json_object_get(record, "job")),
+				  json_integer_value(json_object_get(record, "slurm_job")),
 				  json_integer_value(json_object_get(record, "uid")), failed))
 			json_array_append(list, record);
 	}

@@ -142,13 +142,16 @@ static json_t *trace_json(const struct gq_trace *trace)
 static json_t *identity_json(const struct process *process)
 {
 	const struct life *life = &process->life;
+	uint32_t slurm_job = job_slurm_id(process->job);
 
-	return json_pack("{so sI ss si sI ss?}", "key",
+	return json_pack("{so sI ss si sI ss? so? ss?}", "key",
 			 json_sprintf("%d-%llu-%lld", life->pid, (unsigned long long)life->start,
 				      (long long)process->dossier->opened_ms),
 			 "uid", (json_int_t)process->user->identity.user.id, "user",
 			 process->user->name, "pid", life->pid, "start_ticks",
-			 json_size(life->start), "job", process->job ? process->job->name : NULL);
+			 json_size(life->start), "job", process->job ? process->job->name : NULL,
+			 "slurm_job", slurm_job ? json_integer(slurm_job) : NULL, "container",
+			 *process->container ? process->container : NULL);
 }
 
 static json_t *story_json(const struct process *process, bool ended)

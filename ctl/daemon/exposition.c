@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/macro.h"
+#include "core/jobid.h"
 
 struct label {
 	const char *name, *key;
@@ -22,6 +22,8 @@ static const struct source machine = { "machine", { { 0 } } };
 static const struct source gpus = { "gpus", { { "gpu", "index" }, { "uuid", "uuid" } } };
 static const struct source users = { "users", { { "user", "name" }, { "uid", "uid" } } };
 static const struct source groups = { "groups", { { "group", "name" }, { "gid", "gid" } } };
+static const struct source slurm_jobs = { "slurm_jobs",
+					  { { "slurm_job", "slurm_job" }, { "user", "user" } } };
 
 /* A name that ends in _total is a counter's. A row whose field is null has no sample. */
 static const struct metric {
@@ -49,6 +51,10 @@ static const struct metric {
 	{ "group_current_bytes", &groups, "current", "Memory that the pooled group holds." },
 	{ "group_max_bytes", &groups, "max", "The limit group_mem, if there is one." },
 	{ "group_refusals_total", &groups, "refusals", "Requests of members that were refused." },
+	{ "job_current_bytes", &slurm_jobs, "current", "Memory that the Slurm job holds here." },
+	{ "job_peak_bytes", &slurm_jobs, "peak", "The most that it has held here." },
+	{ "job_max_bytes", &slurm_jobs, "max", "What its shards here are worth, if it has any." },
+	{ "job_refusals_total", &slurm_jobs, "refusals", "Its requests that were refused." },
 };
 
 static json_int_t number_of(const json_t *row, const char *key)
@@ -94,9 +100,15 @@ static json_int_t length_of(const json_t *status, const char *key)
 /* Adds the figures that the status only implies. */
 static void status_derive(json_t *status)
 {
-	json_t *row;
+	json_t *slurms = json_array(), *row;
 	size_t i;
 
+	/* A job inside one is in its figures already, and would count twice in a sum. */
+	json_array_foreach(json_object_get(status, "jobs"), i, row)
+		if (gq_job_slurm(
+			    gq_job_id_parse(json_string_value(json_object_get(row, "id")) ?: "")))
+			json_array_append(slurms, row);
+	json_object_set_new(status, slurm_jobs.list, slurms);
 	json_array_foreach(json_object_get(status, "users"), i, row)
 		user_derive(row, json_object_get(status, "processes"));
 	json_array_foreach(json_object_get(status, "gpus"), i, row)

@@ -181,6 +181,11 @@ static json_int_t case_time_ms(const json_t *record)
 								   gq_wall_ms();
 }
 
+static json_t *number_or_null(json_int_t number)
+{
+	return number ? json_integer(number) : json_null();
+}
+
 /* The caller may share parts of @record, so the thread gets only copies. */
 void history_case(json_t *record)
 {
@@ -190,9 +195,11 @@ void history_case(json_t *record)
 	if (text && strlen(text) <= RECORD_SIZE_MAX)
 		entry_add(&history.queue, case_kind(record),
 			  json_integer_value(json_object_get(record, "uid")), key,
-			  json_pack("[IsIs?s]", case_time_ms(record), key,
+			  json_pack("[IsIs?so]", case_time_ms(record), key,
 				    json_integer_value(json_object_get(record, "pid")),
-				    json_string_value(json_object_get(record, "job")), text));
+				    json_string_value(json_object_get(record, "job")), text,
+				    number_or_null(json_integer_value(
+					    json_object_get(record, "slurm_job")))));
 	free(text);
 	json_decref(record);
 }
@@ -202,13 +209,23 @@ void history_job_ended(const struct job *job)
 {
 	json_int_t now = gq_wall_ms();
 	bool capped = job->wish.size != GQ_UNLIMITED;
+	uint64_t booked = mul_ceil(job->placed_bytes, gq_gpu_mask_count(job->placed));
+	char gpus[GQ_MASK_TEXT_SIZE];
+	struct gq_text text = gq_text_on(gpus, sizeof(gpus));
 
+	gq_gpu_mask_print(job->placed, false, &text);
 	entry_add(&history.queue, ENTRY_JOB, job_person(job)->identity.user.id, NULL,
-		  json_pack("[IIss?s%oII]", now, now - (gq_now_ms() - job->started_at), job->name,
-			    *job->label ? job->label : NULL, job->command,
+		  json_pack("[IIss?s%oIIosI]", now, now - (gq_now_ms() - job->started_at),
+			    job->name, *job->label ? job->label : NULL, job->command,
 			    strcspn(job->command, " "),
 			    capped ? json_integer((json_int_t)job->wish.size) : json_null(),
-			    (json_int_t)job->account.peak, (json_int_t)job->account.refusals));
+			    (json_int_t)job->account.peak, (json_int_t)job->account.refusals,
+			    number_or_null(job_slurm_id(job)), gpus,
+			    (json_int_t)min_u64(booked, INT64_MAX)));
+	/* It may have used no memory, and then no tally brings the name. */
+	if (!gq_name_is_id(job_person(job)->name))
+		entry_add(&history.queue, ENTRY_NAME, job_person(job)->identity.user.id, "name",
+			  json_pack("[s]", job_person(job)->name));
 }
 
 void history_policy_changed(const struct user *by, const char *what)

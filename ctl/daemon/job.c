@@ -129,7 +129,8 @@ void job_place(struct job *job, const struct gq_wire_device *device, uint64_t by
 	if (!gpu)
 		return;
 	job->booking.gpus[job->booking.gpu_count++] = &gpu->books;
-	job->booking.bytes = bytes;
+	job->booking.bytes = job->placed_bytes = bytes;
+	job->placed |= gq_gpu_bit(gpu->index);
 }
 
 gq_gpu_mask job_gpus(const struct job *job)

@@ -38,6 +38,9 @@ struct job_wish {
 
 struct job {
 	struct job_wish wish;
+	gq_gpu_mask placed; /* these two are for the history, since a booking ends before its job */
+	uint64_t placed_bytes;
+	uint64_t id;
 	gq_gpu_mask claim; /* these two are the planner's */
 	unsigned int overtaken;
 	enum job_state state;
@@ -45,8 +48,7 @@ struct job {
 	struct list node; /* by age */
 	struct gq_account account;
 	struct gq_booking booking; /* its GPUs; with no bytes and no stakes if it books nothing */
-	uint64_t id;
-	struct user *user; /* of its uid; see job_person() */
+	struct user *user;         /* of its uid; see job_person() */
 	struct job *parent;
 	struct life keeper;
 	struct doom doom;

@@ -116,6 +116,7 @@ static struct gq_refusal refusal_of(const struct process *process, const struct 
 		.index = gpu_of(&process->client.holdings[request->device])->index,
 		.ordinal = request->device,
 		.containers = process->user->identity.user.id == GQ_CONTAINERS_ID,
+		.in_slurm = job_slurm_id(process->job),
 		.policy = gpuquotad.site.policy,
 		.contact = gq_policy_contact(config_policy()),
 	};
@@ -126,7 +127,8 @@ static struct failure failure_of(const struct gq_refusal *refusal, const char *c
 	return (struct failure){ .cause = cause,
 				 .device = refusal->ordinal,
 				 .requested = refusal->requested,
-				 .for_context = refusal->for_context };
+				 .for_context = refusal->for_context,
+				 .shards = gq_refusal_slurm_job(refusal) };
 }
 
 static void refusal_log(const struct process *process, const struct failure *failure, bool waived,

@@ -19,11 +19,12 @@ static const char tables[] =
 	" refusals INTEGER, would_refuse INTEGER, PRIMARY KEY (span_ms, start_ms, uid))"
 	" WITHOUT ROWID;"
 	"CREATE TABLE cases (uid INTEGER, severity INTEGER, time_ms INTEGER, key TEXT UNIQUE,"
-	" pid INTEGER, job TEXT, record TEXT);"
+	" pid INTEGER, job TEXT, record TEXT, slurm_job INTEGER);"
 	"CREATE INDEX cases_by_user ON cases (uid, severity);"
 	"CREATE INDEX cases_by_time ON cases (time_ms);"
 	"CREATE TABLE jobs (uid INTEGER, time_ms INTEGER, started_ms INTEGER, id TEXT, name TEXT,"
-	" program TEXT, mem_per_gpu INTEGER, peak INTEGER, refusals INTEGER);"
+	" program TEXT, mem_per_gpu INTEGER, peak INTEGER, refusals INTEGER,"
+	" slurm_job INTEGER, gpus TEXT, booked INTEGER);"
 	"CREATE INDEX jobs_by_user ON jobs (uid);"
 	"CREATE INDEX jobs_by_time ON jobs (time_ms);"
 	"CREATE TABLE changes (uid INTEGER, time_ms INTEGER, name TEXT, change TEXT);"
@@ -44,7 +45,7 @@ static const char tables[] =
 	"DELETE FROM " table " WHERE " alike " AND rowid <= (SELECT rowid FROM " table \
 	" WHERE " alike " ORDER BY rowid DESC LIMIT 1 OFFSET " #rows ")"
 
-#define CASE_INSERT "INSERT OR REPLACE INTO cases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
+#define CASE_INSERT "INSERT OR REPLACE INTO cases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
 #define CASE_TRIM TRIM("cases", "uid = ?1 AND severity = ?2", 200)
 
 /* ?1 is an entry's uid, ?2 its kind, and the rest are its values. */
@@ -54,7 +55,8 @@ static const struct {
 	[ENTRY_HEALTHY] = { CASE_INSERT, CASE_TRIM },
 	[ENTRY_FAILED] = { CASE_INSERT, CASE_TRIM },
 	[ENTRY_FATAL] = { CASE_INSERT, CASE_TRIM },
-	[ENTRY_JOB] = { "INSERT INTO jobs VALUES (?1, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+	[ENTRY_JOB] = { "INSERT INTO jobs VALUES (?1, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12,"
+			" ?13)",
 			TRIM("jobs", "uid = ?1", 5000) },
 	[ENTRY_CHANGE] = { "INSERT INTO changes VALUES (?1, ?3, ?4, ?5)",
 			   TRIM("changes", "uid = ?1", 2000) },

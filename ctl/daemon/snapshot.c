@@ -51,7 +51,8 @@ uint64_t room_after_move(const struct process *process, const struct gpu *from,
 	const struct gq_client *client = &process->client;
 	uint64_t freed = from ? gq_client_current(client, &from->books) : 0, room;
 
-	if (!is_open_to(process->user, to, from))
+	/* Which cards one of its jobs gets is for Slurm to say. */
+	if (job_slurm_id(process->job) || !is_open_to(process->user, to, from))
 		return 0;
 	room = sub_floor(card_verdict(to).room,
 			 gq_account_unused(&machine, &to->books, gq_account_current));
@@ -147,6 +148,8 @@ static void holders_take(struct snapshot *snapshot, const struct process *proces
 			continue;
 		holder = holder_of(other, gpu, look);
 		holder.same_job = is_within(&process->client, other->job);
+		holder.stranger = other->user->identity.user.id == GQ_CONTAINERS_ID &&
+				  strcmp(other->container, process->container) != 0;
 		holder_insert(snapshot, holder);
 	}
 }
@@ -205,8 +208,9 @@ static json_t *holder_json(const struct holder *holder, const struct user *user)
 			 holder->user->name, "command", holder->command, "bytes",
 			 json_size(holder->bytes), "idle_ms", (json_int_t)holder->idle_ms,
 			 "stopped_ms", (json_int_t)holder->stopped_ms, "orphan", holder->orphan,
-			 "stray", holder->stray, "same_user", holder->user == user, "same_job",
-			 holder->same_job, "job", *holder->job ? holder->job : NULL);
+			 "stray", holder->stray, "same_user",
+			 holder->user == user && !holder->stranger, "same_job", holder->same_job,
+			 "job", *holder->job ? holder->job : NULL);
 }
 
 static json_t *gpu_json(const struct snapshot_gpu *gpu)
@@ -223,10 +227,10 @@ static json_t *limit_json(const struct snapshot *snapshot)
 
 	if (!verdict->account)
 		return json_null();
-	return json_pack("{sI sI sI sI sb sb}", "max", json_size(verdict->limit.max), "used",
+	return json_pack("{sI sI sI sI sb sb sb}", "max", json_size(verdict->limit.max), "used",
 			 json_size(verdict->used), "booked", json_size(verdict->booked), "unlisted",
 			 json_size(snapshot->unlisted), "per_gpu", verdict->limit.per_gpu, "card",
-			 verdict->limit.scope == GQ_SCOPE_CARD);
+			 verdict->limit.scope == GQ_SCOPE_CARD, "shards", snapshot->failure.shards);
 }
 
 json_t *snapshot_json(const struct snapshot *snapshot)

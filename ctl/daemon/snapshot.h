@@ -15,6 +15,7 @@ struct failure {
 	unsigned int device;
 	uint64_t requested;
 	bool for_context;
+	bool shards;               /* the limit is a Slurm job's cap */
 	struct gq_verdict verdict; /* with no account if the rule is not about a size */
 };
 
@@ -24,6 +25,7 @@ struct holder {
 	int64_t idle_ms, stopped_ms; /* 0 if it is not */
 	pid_t pid;
 	bool orphan, stray, same_job;
+	bool stranger; /* in another container of the pseudo user, which may be anybody's */
 	char command[16];
 	char job[24]; /* its id, or empty */
 };

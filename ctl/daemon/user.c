@@ -74,25 +74,13 @@ bool user_is_governed(const struct user *user)
 	return gpuquotad.serves_all || (self && (user == self || user == self->person));
 }
 
-/* Rows are matched by name, so an account that is really called "containers" goes by its uid. */
-static void user_name_set(struct user *user)
-{
-	struct gq_principal who = user->identity.user;
-
-	if (who.id == GQ_CONTAINERS_ID)
-		who.name = (char *)GQ_CONTAINERS_NAME;
-	else if (who.name && !strcmp(who.name, GQ_CONTAINERS_NAME))
-		who.name = NULL;
-	name_set(user->name, &who);
-}
-
 static void user_apply_policy(struct user *user)
 {
 	struct gq_subject subject = config_subject(&user->identity);
 
 	if (!user_is_governed(user))
 		subject.policy = NULL;
-	user_name_set(user);
+	gq_user_name(&user->identity.user, user->name, sizeof(user->name));
 	gq_rights_of(&subject, &user->rights);
 	if (!user_is_governed(user))
 		user->rights.mode = GQ_MODE_OFF;

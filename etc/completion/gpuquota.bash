@@ -59,7 +59,7 @@ _gpuquota_options() {
 		_gpuquota_offer --job --waiting --idle --orphans --user --all-users --yes \
 			--dry-run --json
 		;;
-	report) _gpuquota_offer --since --csv --json --state-dir ;;
+	report) _gpuquota_offer --jobs --since --csv --json --state-dir ;;
 	doctor) _gpuquota_offer --timeout --json ;;
 	show) _gpuquota_offer --all --json ;;
 	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;

@@ -1,7 +1,17 @@
-# Example alerts. List this file under rule_files in prometheus.yml.
+# Example sums over all nodes, and alerts. List this file under rule_files in prometheus.yml.
 groups:
   - name: gpuquota
     rules:
+      # By name, since one person's uid may differ between nodes.
+      - record: user:gpuquota_user_current_bytes:sum
+        expr: sum by (user) (gpuquota_user_current_bytes)
+
+      - record: slurm_job:gpuquota_job_current_bytes:sum
+        expr: sum by (slurm_job, user) (gpuquota_job_current_bytes)
+
+      - record: slurm_job:gpuquota_job_max_bytes:sum
+        expr: sum by (slurm_job, user) (gpuquota_job_max_bytes)
+
       # The daemon rewrites metrics_file at least once a minute.
       - alert: GpuquotaDaemonDown
         expr: time() - node_textfile_mtime_seconds{file=~"(.*/)?gpuquota\\.prom"} > 300
@@ -32,14 +42,14 @@ groups:
 
       # Frameworks probe by failing, so a single refusal is no news.
       - alert: GpuquotaUserKeepsBeingRefused
-        expr: increase(gpuquota_user_refusals_total[10m]) > 0
+        expr: sum by (user) (increase(gpuquota_user_refusals_total[10m])) > 0
         for: 30m
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.user }} has been refused memory for half an hour"
 
       - alert: GpuquotaIdleMemory
-        expr: gpuquota_user_idle_bytes > 8 * 2^30
+        expr: sum by (user) (gpuquota_user_idle_bytes) > 8 * 2^30
         for: 1h
         labels: {severity: info}
         annotations:
