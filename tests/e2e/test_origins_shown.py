@@ -89,6 +89,16 @@ def test_a_refusal_by_shards_and_its_advice(server, slurm):
     assert kinds(server, "--job", "123") == ["own_size"]
 
 
+def test_the_shards_are_named_while_the_daemon_is_down(server, slurm):
+    server.set_policy("")
+    slurm.prolog(123, ALICE, shards=2)
+    actor = slurm.actor(123, ALICE, env={"SLURM_JOB_ID": "123"})
+    actor.alloc(G)
+    server.kill_daemon()
+    assert actor.is_refused(4 * G)
+    assert "of 4.0 GiB (its Slurm job's shards, --gres=shard)" in actor.stderr
+
+
 def test_a_run_inside_a_slurm_job(server, slurm):
     server.set_policy("")
     slurm.prolog(123, ALICE, shards=2)
