@@ -44,7 +44,8 @@ def test_json(lab):
     assert abs(started.timestamp() - time.time()) < 60
     assert status["processes"] == [{
         "pid": actor.pid, "user": USER, "gpu": 1, "command": "actor", "job": None,
-        "container": None, "current": 100 * M, "peak": 300 * M, "overhead": 0, "tracked": True,
+        "container": None,
+        "slurm_job": None, "current": 100 * M, "peak": 300 * M, "overhead": 0, "tracked": True,
         "flags": [],
     }]  # fmt: skip
 
