@@ -52,6 +52,7 @@ typedef struct {
 	X(nvmlDeviceGetHandleByIndex_v2, unsigned int index, nvmlDevice_t *dev) \
 	X(nvmlDeviceGetName, nvmlDevice_t dev, char *name, unsigned int size) \
 	X(nvmlDeviceGetUUID, nvmlDevice_t dev, char *uuid, unsigned int size) \
+	X(nvmlDeviceGetMinorNumber, nvmlDevice_t dev, unsigned int *minor) \
 	X(nvmlDeviceGetMemoryInfo, nvmlDevice_t dev, nvmlMemory_t *memory) \
 	X(nvmlDeviceGetUtilizationRates, nvmlDevice_t dev, nvmlUtilization_t *rates) \
 	X(nvmlDeviceGetMigMode, nvmlDevice_t dev, unsigned int *current, unsigned int *pending) \

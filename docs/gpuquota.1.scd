@@ -25,6 +25,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota check* [_FILE_]++
 *gpuquota reload*++
 *gpuquota preload* [*on* | *off*]++
+*gpuquota slurm* *prolog* | *epilog*++
 *gpuquota doctor* [*--timeout* _TIME_] [*--json*]
 
 # DESCRIPTION
@@ -121,6 +122,16 @@ verb takes *--help*.
 	cannot read it. The entry has the loader's $PLATFORM in it, which leads 32-bit
 	programs to an empty library. *off* needs neither the library nor the daemon,
 	and removes the file if nothing else is in it.
+
+*slurm*
+	*prolog* turns the shards that a Slurm job has on this node into a cap and a
+	booking, and *epilog* ends them. They need root, and SLURM_JOB_ID; *prolog*
+	also SLURM_JOB_UID and SLURMD_NODENAME, *scontrol*, *squeue* and *slurmd*.
+	Neither needs the daemon to be up. Have Slurm run the scripts in
+	_/usr/share/gpuquota/slurm_, which log a failure and never pass it on.
+
+	In a Slurm job, *run* and *env* choose only among the GPUs that Slurm gave, and
+	name them by UUID.
 
 *doctor*
 	Checks the driver, NVML, the policy, the daemon and the preload, and lists GPU

@@ -80,6 +80,9 @@ each_file() {
 	for file in etc/notify/*; do
 		[ ! -f "$file" ] || "$1" "$DATADIR/gpuquota/${file#etc/}" 755 cat "$file"
 	done
+	for file in etc/slurm/*; do
+		"$1" "$DATADIR/gpuquota/${file#etc/}" 755 sed "s|@BINDIR@|$BINDIR|g" "$file"
+	done
 	for file in docs/*.md docs/*.svg; do
 		"$1" "$DOCDIR/${file#docs/}" 644 cat "$file"
 	done

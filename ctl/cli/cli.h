@@ -23,6 +23,7 @@ struct verb {
 extern const struct verb verb_status, verb_run, verb_jobs, verb_why, verb_top, verb_kill,
 	verb_report, verb_metrics, verb_show, verb_set, verb_unset, verb_grant, verb_revoke,
 	verb_pin, verb_unpin, verb_env, verb_check, verb_reload, verb_preload, verb_doctor;
+extern const struct verb verb_slurm;
 
 /* Prints "gpuquota: ...", cleaned, and returns @status. */
 int complain(int status, const char *fmt, ...) PRINTF(2, 3);

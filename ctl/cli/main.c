@@ -12,6 +12,7 @@ static const struct verb *const verbs[] = {
 	&verb_kill,   &verb_report, &verb_metrics, &verb_show,    &verb_env,
 	&verb_set,    &verb_unset,  &verb_grant,   &verb_revoke,  &verb_pin,
 	&verb_unpin,  &verb_check,  &verb_reload,  &verb_preload, &verb_doctor,
+	&verb_slurm,
 };
 
 static const char examples[] =

@@ -77,6 +77,7 @@ _gpuquota_arguments() {
 	set:* | grant:*) _gpuquota_keys "$verb" "$who" '=' ;;
 	unset:*) _gpuquota_keys "$verb" "$who" '' ;;
 	pin:*) _gpuquota_offer all none ;;
+	slurm:) _gpuquota_offer prolog epilog ;;
 	preload:) _gpuquota_offer on off ;;
 	run:) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
 	run:* | check:) compopt -o default 2>/dev/null ;;
@@ -119,7 +120,7 @@ _gpuquota() {
 		_gpuquota_options "${verb:-status}"
 	elif [[ ! $verb || $verb == help ]]; then
 		_gpuquota_offer status run jobs top why kill report metrics show env set unset \
-			grant revoke pin unpin check reload preload doctor help
+			grant revoke pin unpin check reload preload slurm doctor help
 	else
 		_gpuquota_arguments "$verb" "$who"
 	fi

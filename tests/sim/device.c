@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Which GPUs a process sees, in which order, and what it can ask about them. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -25,13 +27,22 @@ enum attribute {
 static int visible[SIM_GPUS];
 static int visible_count;
 
+/* A GPU whose device file a cgroup denies is not there. Only a booted machine's files are ours. */
+static bool is_denied(uint64_t gpu)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/dev/nvidia%d", (int)gpu);
+	return !getenv("GPUSIM_STATE") && access(path, R_OK) && errno == EPERM;
+}
+
 static int gpu_by_uuid(const char *entry)
 {
 	size_t length = strcspn(entry, ",");
 	int found = -1;
 
 	for (uint64_t gpu = 0; gpu < sim->gpu_count; gpu++) {
-		if (strncmp(entry, sim->gpus[gpu].uuid_text, length))
+		if (strncmp(entry, sim->gpus[gpu].uuid_text, length) || is_denied(gpu))
 			continue;
 		if (found >= 0)
 			return -1;
@@ -46,7 +57,10 @@ static int gpu_by_index(const char *entry)
 	char *end;
 	long index = strtol(entry, &end, 10);
 
-	return end != entry && index >= 0 && index < (long)sim->gpu_count ? index : -1;
+	for (uint64_t gpu = 0; end != entry && gpu < sim->gpu_count; gpu++)
+		if (!is_denied(gpu) && !index--)
+			return gpu;
+	return -1;
 }
 
 /* The first entry decides between indices and UUIDs, and the first invalid one ends the list. */
@@ -77,7 +91,8 @@ CUresult devices_select(void)
 	if (list)
 		return select_listed(list);
 	for (uint64_t gpu = 0; gpu < sim->gpu_count; gpu++)
-		visible[visible_count++] = gpu;
+		if (!is_denied(gpu))
+			visible[visible_count++] = gpu;
 	return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 

@@ -175,6 +175,15 @@ EXPORT(nvmlDeviceGetIndex, const struct sim_gpu *gpu, unsigned int *index)
 	return res;
 }
 
+EXPORT(nvmlDeviceGetMinorNumber, const struct sim_gpu *gpu, unsigned int *minor)
+{
+	enum result res = enter_gpu(gpu, minor);
+
+	if (!res)
+		*minor = gpu - sim->gpus;
+	return res;
+}
+
 EXPORT(nvmlDeviceGetName, const struct sim_gpu *gpu, char *name, unsigned int size)
 {
 	enum result res = enter_gpu(gpu, name);

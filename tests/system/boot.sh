@@ -6,8 +6,12 @@
 #
 # FOLDER/files is laid over the tree, and FOLDER/gpus is the simulator's state. All writes go to
 # memory. The machine, FOLDER and CGROUP go when stdin ends, however the test has ended.
+#
+# FOLDER/v1/CONTROLLER, if there, is a link to a cgroup v1 folder that is yet to be made. It is
+# treated like CGROUP, and is the machine's /cgroup-v1/CONTROLLER.
 set -eu
 tree=$1 folder=$2 cgroup=$3
+v1=$(find "$folder" -maxdepth 2 -path "$folder/v1/*" -printf '%f\n')
 
 MASKED="systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service
 systemd-pstore.service systemd-random-seed.service proc-sys-fs-binfmt_misc.automount
@@ -26,6 +30,10 @@ mount_root() {
 	mount --bind -o ro proc/sys proc/sys
 	mount -t sysfs -o ro none sys
 	mount -t cgroup2 none sys/fs/cgroup
+	for controller in $v1; do
+		mkdir -p "cgroup-v1/$controller"
+		mount -t cgroup -o "$controller" none "cgroup-v1/$controller"
+	done
 }
 
 mount_devices() {
@@ -71,6 +79,9 @@ power_off() {
 		echo 1 >"$cgroup/cgroup.kill" || true
 		remove_cgroups 1500 || echo "cannot remove $cgroup" >&2
 	fi
+	for controller in $v1; do
+		find "$(readlink "$folder/v1/$controller")" -depth -type d -delete || true
+	done
 	rm -rf --one-file-system "$folder"
 }
 
@@ -80,6 +91,10 @@ init)
 	;;
 launch)
 	echo 0 >"$cgroup/cgroup.procs"
+	for controller in $v1; do
+		mkdir "$(readlink "$folder/v1/$controller")"
+		echo 0 >"$folder/v1/$controller/cgroup.procs"
+	done
 	exec unshare -mpfnuiC --kill-child "$0" "$tree" "$folder" "$cgroup" init
 	;;
 *)
