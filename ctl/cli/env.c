@@ -1,27 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* A pin as CUDA's variables: printed by gpuquota env, and set by gpuquota run. */
+/*
+ * A pin as CUDA's variables: printed by gpuquota env, and set by gpuquota run.
+ *
+ * In a Slurm job the variable is Slurm's, and is only narrowed. A cgroup may hide GPUs there, so
+ * that CUDA's 0 is the machine's 1: an index is read as CUDA would, and what we write are UUIDs.
+ */
 #include "ctl/cli/env.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/ini.h"
+#include "core/origin.h"
+#include "ctl/cli/cards.h"
 #include "ctl/cli/cli.h"
 
-int pin_ask(const struct gq_site *site, struct pin *pin, struct gq_error *error)
-{
-	json_t *reply = gpus_ask(site, &pin->inventory, error);
-	struct gq_text list = gq_text_on(pin->list, sizeof(pin->list));
-
-	if (!reply)
-		return -EIO;
-	pin->pinned = json_is_array(json_object_get(reply, "pin"));
-	pin->gpus = field_mask(reply, "pin");
-	gq_gpu_mask_print(pin->gpus, false, &list);
-	json_decref(reply);
-	return 0;
-}
+/* Known only in a Slurm job. Like the environment that it serves, it is one for the process. */
+static struct gq_inventory slurm_inventory;
 
 static bool variable_is_ours(void)
 {
@@ -30,14 +27,25 @@ static bool variable_is_ours(void)
 	return visible && pinned && !strcmp(visible, pinned);
 }
 
-/* The index of an entry of the variable, or -1. CUDA takes any start of a UUID that is unique. */
-static int entry_index(const char *entry, const struct gq_inventory *inventory)
+static int gpu_at(gq_gpu_mask gpus, int place)
 {
+	gq_for_each_gpu(gpu, gpus)
+		if (!place--)
+			return gpu;
+	return -1;
+}
+
+/* The index of an entry of the variable, or -1. CUDA takes any start of a UUID that is unique. */
+static int entry_index(const char *entry, const struct pin *pin)
+{
+	const struct gq_inventory *inventory = &pin->inventory;
 	char uuid[GQ_UUID_TEXT_SIZE];
 	int found = -1;
 
 	if (*entry >= '0' && *entry <= '9') {
 		found = (int)min_u64(strtoul(entry, NULL, 10), GQ_GPUS_MAX);
+		if (pin->in_slurm)
+			return gpu_at(pin->reachable, found);
 		return found < (int)(inventory->count ?: GQ_GPUS_MAX) ? found : -1;
 	}
 	for (unsigned int i = 0; strlen(entry) > 4 && i < inventory->count; i++) {
@@ -61,7 +69,7 @@ static gq_gpu_mask choice_read(const char *choice, const struct pin *pin, gq_gpu
 
 	gq_format(entries, sizeof(entries), "%s", choice);
 	while (rest &&
-	       (index = entry_index(gq_ini_trim(strsep(&rest, ",")), &pin->inventory)) >= 0) {
+	       (index = entry_index(gq_ini_trim(strsep(&rest, ",")), pin)) >= 0) {
 		if (gq_gpu_bit(index) & among & ~chosen)
 			gq_text_add(kept, "%s%d", kept->len ? "," : "", index);
 		chosen |= gq_gpu_bit(index);
@@ -69,18 +77,76 @@ static gq_gpu_mask choice_read(const char *choice, const struct pin *pin, gq_gpu
 	return chosen;
 }
 
+/* Without NVML nothing is known to be reachable, so no index is understood, and none is changed. */
+static gq_gpu_mask reachable_find(const struct gq_inventory *inventory)
+{
+	struct gq_error ignored;
+	gq_gpu_mask gpus = 0;
+	struct cards cards;
+
+	cards_list(&cards, &ignored);
+	for (const struct card *card = cards.list; card < cards.list + cards.count; card++)
+		for (unsigned int i = 0; !card->denied && i < inventory->count; i++)
+			if (gq_uuid_equal(&card->uuid, &inventory->uuids[i]))
+				gpus |= gq_gpu_bit((int)i);
+	return gpus;
+}
+
+/* With no grant, as when the Prolog has failed, only the variable tells what Slurm gave. */
+static void slurm_learn(struct pin *pin, gq_gpu_mask granted)
+{
+	pin->reachable = reachable_find(&pin->inventory);
+	pin->given = granted ?: choice_read(getenv(GQ_ENV_VISIBLE) ?: "", pin, 0, NULL);
+	pin->given &= pin->reachable;
+	slurm_inventory = pin->inventory;
+	/* It has come along from the login shell, and may equal Slurm's choice by chance. */
+	unsetenv(GQ_ENV_PINNED);
+}
+
+int pin_ask(const struct gq_site *site, struct pin *pin, struct gq_error *error)
+{
+	json_t *reply = gpus_ask(site, &pin->inventory, error);
+	struct gq_text list = gq_text_on(pin->list, sizeof(pin->list));
+
+	if (!reply)
+		return -EIO;
+	pin->pinned = json_is_array(json_object_get(reply, "pin"));
+	pin->gpus = field_mask(reply, "pin");
+	gq_gpu_mask_print(pin->gpus, false, &list);
+	pin->in_slurm = gq_origin_slurm(getpid());
+	if (pin->in_slurm)
+		slurm_learn(pin, field_mask(reply, "slurm_gpus"));
+	json_decref(reply);
+	return 0;
+}
+
 bool env_choice(const struct pin *pin, gq_gpu_mask *gpus)
 {
 	const char *choice = variable_is_ours() ? NULL : getenv(GQ_ENV_VISIBLE);
 
-	if (!choice)
-		return true;
-	*gpus = choice_read(choice, pin, 0, NULL);
-	return *gpus || (strncmp(choice, "MIG-", 4) != 0 && pin->inventory.count);
+	if (choice)
+		*gpus = choice_read(choice, pin, 0, NULL);
+	if (pin->in_slurm)
+		*gpus &= pin->given;
+	return !choice || *gpus || (strncmp(choice, "MIG-", 4) != 0 && pin->inventory.count);
+}
+
+static const char *uuids_print(const char *list, struct gq_text text)
+{
+	char uuid[GQ_UUID_TEXT_SIZE], *end;
+
+	for (; *list; list = end + (*end == ','))
+		gq_text_add(&text, "%s%s", text.len ? "," : "",
+			    gq_uuid_format(&slurm_inventory.uuids[strtoul(list, &end, 10)], uuid));
+	return text.buf;
 }
 
 int env_choose(const char *list)
 {
+	char uuids[GQ_GPUS_MAX * GQ_UUID_TEXT_SIZE + 1];
+
+	if (slurm_inventory.count)
+		list = uuids_print(list, gq_text_on(uuids, sizeof(uuids)));
 	return setenv(GQ_ENV_VISIBLE, list, true)           ?:
 		       setenv(GQ_ENV_ORDER, GQ_ORDER, true) ?:
 							      unsetenv(GQ_ENV_PINNED);
@@ -102,8 +168,33 @@ static int choice_narrow(const char *choice, const struct pin *pin, struct gq_er
 	return env_choose(list) ? gq_fail_errno(error, "cannot set the environment") : 0;
 }
 
+static int slurm_narrow(const struct pin *pin, struct gq_error *error)
+{
+	gq_gpu_mask allowed = pin->given & (pin->pinned ? pin->gpus : pin->given), chosen;
+	const char *choice = getenv(GQ_ENV_VISIBLE);
+	char list[GQ_MASK_TEXT_SIZE];
+	struct gq_text kept = gq_text_on(list, sizeof(list));
+
+	chosen = choice ? choice_read(choice, pin, allowed, &kept) : pin->given;
+	if (choice ? !(chosen & ~allowed) : !pin->reachable)
+		return 0;
+	if (chosen && !(chosen & pin->given))
+		return gq_fail(error, -EPERM,
+			       GQ_ENV_VISIBLE "=%.128s has none of the GPUs that Slurm gave this job",
+			       choice);
+	if (chosen && !(chosen & allowed))
+		return gq_fail(error, -EPERM,
+			       "Slurm gave this job none of the GPUs that you may use (%s)",
+			       *pin->list ? pin->list : "none");
+	if (!choice)
+		gq_gpu_mask_print(allowed, false, &kept);
+	return env_choose(list) ? gq_fail_errno(error, "cannot set the environment") : 0;
+}
+
 int env_apply_pin(const struct pin *pin, struct gq_error *error)
 {
+	if (pin->in_slurm)
+		return slurm_narrow(pin, error);
 	if (variable_is_ours()) {
 		unsetenv(GQ_ENV_VISIBLE);
 		unsetenv(GQ_ENV_PINNED);
@@ -115,6 +206,20 @@ int env_apply_pin(const struct pin *pin, struct gq_error *error)
 	if (env_choose(pin->list) || setenv(GQ_ENV_PINNED, pin->list, true))
 		return gq_fail_errno(error, "cannot set the environment");
 	return 0;
+}
+
+/* A variable that needs no narrowing is the user's text, and is not given to their shell anew. */
+static int slurm_print(const struct pin *pin)
+{
+	const char *before = getenv(GQ_ENV_VISIBLE), *after;
+	struct gq_error error;
+
+	if (slurm_narrow(pin, &error))
+		return complain(EXIT_FAILURE, "%s", error.text);
+	after = getenv(GQ_ENV_VISIBLE);
+	if (after && after != before)
+		printf("export " GQ_ENV_VISIBLE "=%s\n", after);
+	return EXIT_SUCCESS;
 }
 
 static int env_main(int argc, char **argv)
@@ -131,6 +236,8 @@ static int env_main(int argc, char **argv)
 	    ((site.system || site.named) && pin_ask(&site, &pin, &error)))
 		return complain(EXIT_FAILURE, "%s", error.text);
 
+	if (pin.in_slurm)
+		return slurm_print(&pin);
 	if (pin.pinned)
 		printf("export " GQ_ENV_ORDER "=" GQ_ORDER "\nexport " GQ_ENV_VISIBLE
 		       "=%s\nexport " GQ_ENV_PINNED "=%s\n",
@@ -148,6 +255,7 @@ const struct verb verb_env = {
 		"Prints the export lines that show CUDA only the GPUs to which you are pinned,\n"
 		"and nothing if you are not. With the system daemon and its preload, every\n"
 		"program gets them anyway, unless CUDA_VISIBLE_DEVICES is set already.\n"
+		"In a Slurm job, it only narrows what Slurm gave.\n"
 		"\n"
 		"Example:\n"
 		"  eval \"$(gpuquota env)\"\n",

@@ -10,13 +10,17 @@ struct pin {
 	bool pinned;
 	char list[GQ_MASK_TEXT_SIZE];
 	struct gq_inventory inventory;
+	bool in_slurm;
+	gq_gpu_mask given;     /* by Slurm */
+	gq_gpu_mask reachable; /* in a Slurm job: those that CUDA's indices count */
 };
 
 int pin_ask(const struct gq_site *site, struct pin *pin, struct gq_error *error);
 
 /*
  * If the user has chosen GPUs by the variable, puts those in @gpus. Returns false if it names
- * something that we do not know, such as a MIG instance.
+ * something that we do not know, such as a MIG instance. In a Slurm job @gpus is always set,
+ * and to no more than Slurm gave.
  */
 bool env_choice(const struct pin *pin, gq_gpu_mask *gpus);
 

@@ -115,6 +115,9 @@ static int named_narrow(struct wish *wish, const struct pin *pin, gq_gpu_mask *g
 		return gq_fail(error, -ENODEV, "--on: %s", cause.text);
 	if (wish->on.all)
 		named &= *gpus & (pin->pinned ? pin->gpus : named);
+	if (pin->in_slurm && (named & ~pin->given))
+		return gq_fail(error, -EPERM, "Slurm did not give this job the machine's GPU %d",
+			       gq_gpu_mask_first(named & ~pin->given));
 	if (named & ~*gpus)
 		return gq_fail(error, -EPERM,
 			       "GPU %d is not in " GQ_ENV_VISIBLE "=%.64s, which run only narrows",
@@ -158,6 +161,12 @@ json_t *wish_request(struct wish *wish, const struct pin *pin, struct gq_error *
 	/* A MIG instance, say. The job runs there with a cap, and books nothing. */
 	if (!wish->count && wish->size != GQ_UNLIMITED && known)
 		wish->count = 1;
+	if (pin->in_slurm && known && wish->count > gq_gpu_mask_count(pin->given)) {
+		gq_fail(error, -ENODEV, "that takes %u GPU%s, and Slurm gave this job %u",
+			wish->count, wish->count > 1 ? "s" : "", gq_gpu_mask_count(pin->given));
+		json_decref(list);
+		return NULL;
+	}
 	gq_for_each_gpu(gpu, gpus)
 		json_array_append_new(list, json_integer(gpu));
 
