@@ -26,12 +26,19 @@ def gpus():
 
 
 @pytest.fixture
-def bare(build, gpus):
+def before_boot():
+    """A module may prepare its machines further."""
+    return lambda machine: None
+
+
+@pytest.fixture
+def bare(build, gpus, before_boot):
     if tree.obstacle():
         pytest.skip(tree.obstacle())
     assert tree.TREE.exists(), "there is no root tree; 'make check-system' builds it"
     machine = Machine(build, gpus)
     try:
+        before_boot(machine)
         machine.boot()
         yield machine
         # pytest shows it if the test has failed.
