@@ -108,12 +108,6 @@ def test_the_guides_jobs_and_a_batch_job(node):
     assert log(node) == ""
 
 
-def test_the_parts_of_a_heterogeneous_job_have_their_own_shares(node):
-    job = allocation(node, "alice", "--gres=shard:1", ":", TWO_SHARDS)
-    caps = {f"slurm-{job}": 2 * G, f"slurm-{job + 1}": 4 * G}
-    eventually(lambda: {name: row["max"] for name, row in jobs(node).items()} == caps)
-
-
 def test_steps_share_one_cap_whatever_they_say_and_whatever_the_daemon_does(node):
     other = srun(node, "alice", "--gres=shard:4")
     job = allocation(node, "alice", TWO_SHARDS)
@@ -226,7 +220,7 @@ def test_uneven_shards_on_cards_that_slurm_numbers_otherwise(machine):
     eventually(lambda: [(job["gpus"], job["max"]) for job in jobs(machine).values()] == shares)
 
 
-def test_each_node_of_a_job_takes_its_own_shards(machine):
+def test_each_node_and_each_part_of_a_job_takes_its_own_shards(machine):
     """Two slurmd cannot share the cgroups. They do share the daemon, so the grants are copied."""
     cluster.configure(machine, {"n1": GRES, "n2": GRES})
     keep = "flock /run/lock sh -c '/etc/slurm/gpuquota-prolog; cp $0/$SLURM_JOB_ID $1' "
@@ -250,3 +244,9 @@ def test_each_node_of_a_job_takes_its_own_shards(machine):
     allocation(machine, "bob", "--nodelist=n2", "--gres=shard:6")
     job = allocation(machine, "alice", "--nodes=2", "--gres=shard:3")
     assert grants(job) == [share(0, 3), share(1, 3)]
+
+    job = allocation(machine, "alice", "--gres=shard:1", ":", TWO_SHARDS)
+    for part, shards in [(job, 1), (job + 1, 2)]:
+        eventually(lambda part=part: machine.exists(f"{GRANTS}/{part}"))
+        assert json.loads(machine.read(f"{GRANTS}/{part}"))["gpus"][0]["shards"] == shards
+    assert log(machine) == ""
