@@ -68,9 +68,8 @@ static gq_gpu_mask choice_read(const char *choice, const struct pin *pin, gq_gpu
 	int index;
 
 	gq_format(entries, sizeof(entries), "%s", choice);
-	while (rest &&
-	       (index = entry_index(gq_ini_trim(strsep(&rest, ",")), pin)) >= 0) {
-		if (gq_gpu_bit(index) & among & ~chosen)
+	while (rest && (index = entry_index(gq_ini_trim(strsep(&rest, ",")), pin)) >= 0) {
+		if (kept && (gq_gpu_bit(index) & among & ~chosen))
 			gq_text_add(kept, "%s%d", kept->len ? "," : "", index);
 		chosen |= gq_gpu_bit(index);
 	}
@@ -180,7 +179,8 @@ static int slurm_narrow(const struct pin *pin, struct gq_error *error)
 		return 0;
 	if (chosen && !(chosen & pin->given))
 		return gq_fail(error, -EPERM,
-			       GQ_ENV_VISIBLE "=%.128s has none of the GPUs that Slurm gave this job",
+			       GQ_ENV_VISIBLE
+			       "=%.128s has none of the GPUs that Slurm gave this job",
 			       choice);
 	if (chosen && !(chosen & allowed))
 		return gq_fail(error, -EPERM,
@@ -225,7 +225,7 @@ static int slurm_print(const struct pin *pin)
 static int env_main(int argc, char **argv)
 {
 	static const struct option options[] = { OPTIONS_END };
-	struct pin pin = { 0 };
+	struct pin pin = { .in_slurm = gq_origin_slurm(getpid()) };
 	struct gq_error error;
 	struct gq_site site;
 

@@ -79,7 +79,8 @@ static json_t *gpu_json(const char *id, const struct card *card, struct slurm_sh
 	if (share.shards && share.shards <= share.of)
 		return json_pack("{sssisi}", "uuid", uuid, "shards", share.shards, "of", share.of);
 	if (share.shards)
-		warn(id, "it has %u shards of /dev/nvidia%u, where slurmd counts %u; it gets no cap",
+		warn(id,
+		     "it has %u shards of /dev/nvidia%u, where slurmd counts %u; it gets no cap",
 		     share.shards, card->minor, share.of);
 	return json_pack("{ss}", "uuid", uuid);
 }
@@ -108,8 +109,7 @@ static int gpus_add(json_t *gpus, const char *id, const char *node_name,
 				       "Slurm's GPU %u is no whole GPU that NVML lists", i);
 		json_array_append_new(gpus, gpu_json(id, card, share));
 	}
-	return json_array_size(gpus) ? 0 :
-				       gq_fail(error, -ENODEV, "slurmd does not list its GPUs");
+	return json_array_size(gpus) ? 0 : gq_fail(error, -ENODEV, "slurmd does not list its GPUs");
 }
 
 /* The folder above is the daemon's, so root follows no link from there on. */

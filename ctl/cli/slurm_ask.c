@@ -286,7 +286,7 @@ static void files_add(const char *at, unsigned int count, struct slurm_node *nod
 		skip(&at, "[");
 		while (range_take(&at, &first, &last))
 			while (first <= last && node->count < GQ_GPUS_MAX)
-				node->gpus[node->count++] = (struct slurm_gpu){ (int)first++ , 0 };
+				node->gpus[node->count++] = (struct slurm_gpu){ (int)first++, 0 };
 	}
 	while (node->count - before < count && node->count < GQ_GPUS_MAX)
 		node->gpus[node->count++] = (struct slurm_gpu){ -1, 0 };

@@ -34,7 +34,9 @@ def record(*lines, name="train", comment=""):
 
 def gres_lines(shards):
     """What `slurmd -G` prints for a dict of minor numbers and their shards."""
-    form = "slurmd: Gres Name={} Type=(null) Count={} Index={minor} ID=1 File=/dev/nvidia{minor} x\n"
+    form = (
+        "slurmd: Gres Name={} Type=(null) Count={} Index={minor} ID=1 File=/dev/nvidia{minor} x\n"
+    )
     return "".join(
         form.format("shard", count, minor=minor) + form.format("gpu", 1, minor=minor)
         for minor, count in shards.items()
@@ -168,7 +170,14 @@ def test_what_is_assumed_without_slurmd_is_said(node):
 
 @pytest.mark.parametrize(
     "gres",
-    ["shard:2(IDX:0-1)", "shard:2(IDX:999)", "shard:2(1/", "shard(IDX:0)", "shard:2", "gpu:1(IDX:)"],
+    [
+        "shard:2(IDX:0-1)",
+        "shard:2(IDX:999)",
+        "shard:2(1/",
+        "shard(IDX:0)",
+        "shard:2",
+        "gpu:1(IDX:)",
+    ],
 )
 def test_gres_that_makes_no_sense_is_named(node, gres):
     node.shows(record(line(gres)))

@@ -186,7 +186,9 @@ def test_run_and_pins_only_narrow(machine, constrained):
     assert sees("--gpus=2") == sees(before=["env", "-uCUDA_VISIBLE_DEVICES"]) == f"{one},{two}"
     assert "Slurm did not give" in sees("--on=0", expect=125)
     assert "Slurm gave this job 2" in sees("--gpus=3", expect=125)
-    assert "Slurm gave" in sees(before=["env", f"CUDA_VISIBLE_DEVICES={node.sim.uuid(0)}"], expect=125)
+    assert "Slurm gave" in sees(
+        before=["env", f"CUDA_VISIBLE_DEVICES={node.sim.uuid(0)}"], expect=125
+    )
     assert sees("--mem=1G", before=["--gres=gpu:1"]) == one
     assert inside("gpuquota", "env") == ""
     actor = step(node, job, wrapper=["gpuquota", "run", "--mem=2G", "--on=1", "--"])
