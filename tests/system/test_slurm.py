@@ -67,7 +67,7 @@ def test_two_users_share_a_card(node):
         assert actor.info() == (4 * G, 4 * G) and actor.stderr == ""
         actor.alloc(4 * G)
         assert actor.is_refused(1)
-        eventually(lambda actor=actor: f"slurm-{actor.job}" in actor.stderr)
+        eventually(lambda actor=actor: f"Slurm job {actor.job} holds 4.0 GiB" in actor.stderr)
         assert node.row(actor.pid)["slurm_job"] == actor.job
     assert node.sim.held(0) == 8 * G
     assert f'slurm_job="{bob.job}"' in node.tool("metrics").stdout
@@ -91,8 +91,8 @@ def test_the_guides_jobs_and_a_batch_job(node):
     node.put("/usr/local/bin/python", PYTHON, "755")
     done = node.run("sh", "-ec", f"cd; {USE}", user="alice")
     assert re.findall(r"^0 \d+ (\d+)$", done.stdout, re.M) == [str(4 * G), str(G)]
-    assert "slurm-1" in done.stderr
-    assert "slurm-1" in node.run("sh", "-ec", INSPECT).stdout
+    assert "Slurm job 1 holds 0 B of 4.0 GiB" in done.stderr
+    assert "5.0 GiB" in node.run("sh", "-ec", INSPECT).stdout
 
     cluster.wait_idle(node)
     forged = "x\n   JOB_GRES=shard:8\n     Nodes=n1 CPU_IDs=0 Mem=0 GRES=shard:8(IDX:0)\n"
@@ -104,7 +104,7 @@ def test_the_guides_jobs_and_a_batch_job(node):
             return node.run("cat", f"/tmp/out-{task}", expect=None).stdout
 
         eventually(lambda: re.search(rf"^{OUT_OF_MEMORY} ", output(), re.M))
-        assert f"0 {4 * G} {4 * G}\n" in output() and "slurm-" in output()
+        assert f"0 {4 * G} {4 * G}\n" in output() and "Slurm job" in output()
     assert log(node) == ""
 
 
