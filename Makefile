@@ -8,7 +8,7 @@
 #
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD names the output folder, WERROR=1 turns
 # warnings into errors, and SANITIZE is a list for -fsanitize=. PORTABLE=1 also builds the shim
-# that loads under glibc 2.28 and later, and installs that one.
+# that loads under glibc 2.17 and later, and installs that one.
 
 VERSION := 0.1.0
 BUILD ?= build

@@ -8,6 +8,8 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 
 *gpuquota* [*status*] [*--user* _USER_] [*--gpu* _GPU_] [*--all*] [*--json*]++
 *gpuquota run* [_OPTION_...] [*--*] _COMMAND_...++
+*gpuquota* [_OPTION_...] [*--no-shim*] *docker* *run* _ARGUMENT_...++
+*gpuquota* [_OPTION_...] [*--no-shim*] *podman* *run* _ARGUMENT_...++
 *gpuquota jobs* [*--json*]++
 *gpuquota top* [*--delay* _TIME_] [*--sort* _KEY_] [*--user* _USER_]++
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
@@ -59,6 +61,14 @@ verb takes *--help*.
 	The terminal, signals and descriptors reach _COMMAND_ as without *run*. A
 	signal that another process sends to the whole process group arrives twice.
 	One closing line on stderr gives the peak and the refusals.
+
+*docker*, *podman*
+	Runs a container as a job of the caller's, which lasts as long as the
+	container does. The *OPTIONS OF RUN* go before the engine's name, and only the
+	engine's verb *run* is taken. The caller's limits, pin and booking hold,
+	whoever the processes run as. Ending the job stops the container. With
+	*--no-shim*, for an image that cannot load the shim, the job is measured and
+	never refused. See _docs/containers.md_.
 
 *jobs*
 	Lists running and waiting jobs, and what each waits for. The arguments of a

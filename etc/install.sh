@@ -58,7 +58,8 @@ check_layout() {
 # 'link' the target. The library comes before the links to it.
 each_file() {
 	"$1" "$shimdir/libgpuquota.so" 644 cat "$INSTALLED_SHIM"
-	for file in "$BUILD"/platform/*/*.so; do
+	for file in "$BUILD"/platform/*/*.so "$BUILD"/container/*.so \
+		"$BUILD"/container/platform/*/*.so "$BUILD"/container/ld.so.preload; do
 		if [ -L "$file" ]; then
 			"$1" "$shimdir/${file#"$BUILD"/}" link readlink "$file"
 		elif [ -f "$file" ]; then
@@ -71,6 +72,7 @@ each_file() {
 		"$1" "$UNITDIR/$(basename "$file" .in)" 644 \
 			sed -e "s|@BINDIR@|$BINDIR|g" -e "s|@SBINDIR@|$SBINDIR|g" "$file"
 	done
+	"$1" "$DATADIR/gpuquota/cdi.json" 644 sed "s|@LIBDIR@|$LIBDIR|g" etc/cdi.json.in
 	"$1" "$SYSUSERSDIR/gpuquota.conf" 644 cat systemd/gpuquota.sysusers
 	"$1" "$BASHDIR/gpuquota" 644 cat etc/completion/gpuquota.bash
 	"$1" "$ZSHDIR/_gpuquota" 644 cat etc/completion/_gpuquota
@@ -195,7 +197,9 @@ do_uninstall() {
 	each_file take
 	each_man_page take
 	# The build folder, which tells what these are, may be gone by now.
-	rm -f -- "$DESTDIR$shimdir"/platform/*/libgpuquota.so
+	rm -f -- "$DESTDIR$shimdir"/platform/*/libgpuquota.so "$DESTDIR$shimdir"/container/*.so \
+		"$DESTDIR$shimdir"/container/platform/*/libgpuquota.so \
+		"$DESTDIR$shimdir"/container/ld.so.preload
 	for folder in "$shimdir" "$DATADIR/gpuquota" "$DOCDIR"; do
 		[ ! -d "$DESTDIR$folder" ] || find "$DESTDIR$folder" -depth -type d -empty -delete
 	done

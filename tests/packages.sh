@@ -74,6 +74,7 @@ need_group() {
 	system)
 		need mmdebstrap has mmdebstrap
 		need procps has pgrep
+		need musl-tools has musl-gcc
 		;;
 	lint)
 		for tool in clang clang-format clang-tidy shellcheck scdoc; do

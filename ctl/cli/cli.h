@@ -22,8 +22,11 @@ struct verb {
 
 extern const struct verb verb_status, verb_run, verb_jobs, verb_why, verb_top, verb_kill,
 	verb_report, verb_metrics, verb_show, verb_set, verb_unset, verb_grant, verb_revoke,
-	verb_pin, verb_unpin, verb_env, verb_check, verb_reload, verb_preload, verb_doctor;
-extern const struct verb verb_slurm;
+	verb_pin, verb_unpin, verb_env, verb_check, verb_reload, verb_preload, verb_doctor,
+	verb_docker, verb_podman, verb_slurm;
+
+/* The verb of "gpuquota [OPTION...] ENGINE ...", or NULL. Its main takes the whole line. */
+const struct verb *container_verb(int argc, char **argv);
 
 /* Prints "gpuquota: ...", cleaned, and returns @status. */
 int complain(int status, const char *fmt, ...) PRINTF(2, 3);

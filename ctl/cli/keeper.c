@@ -55,6 +55,30 @@ static void descriptors_drop(int keep, int keep_too)
 			close(fd);
 }
 
+static struct outcome outcome_of(int status)
+{
+	int sig = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+
+	return (struct outcome){ sig ? 128 + sig : WEXITSTATUS(status), sig, false };
+}
+
+/* Once the command has ended, stays for as long as its work goes on. Returns false after that. */
+static bool ward_reap(int channel, pid_t *command, struct keeper_ward *ward)
+{
+	struct outcome outcome;
+	int status;
+
+	if (!*command || waitpid(*command, &status, WNOHANG) <= 0)
+		return *command;
+	*command = 0;
+	outcome = outcome_of(status);
+	outcome.alone = !ward->outlives(ward, outcome.signal);
+	gq_send(channel, &outcome, sizeof(outcome), -1);
+	if (!outcome.alone)
+		ward->see_out(ward);
+	return false;
+}
+
 /* Reaps what has died, and reports the command's end. Returns whether any descendant is left. */
 static bool descendants_reap(int channel, pid_t *command)
 {
@@ -65,8 +89,7 @@ static bool descendants_reap(int channel, pid_t *command)
 	while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
 		if (pid != *command)
 			continue;
-		outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-		outcome.status = outcome.signal ? 128 + outcome.signal : WEXITSTATUS(status);
+		outcome = outcome_of(status);
 		*command = 0;
 	}
 	outcome.alone = pid < 0;
@@ -76,11 +99,13 @@ static bool descendants_reap(int channel, pid_t *command)
 }
 
 /* Only we can signal the command safely: until we reap it, its pid cannot be reused. */
-static _Noreturn void keeper_serve(int channel, int signals, pid_t command)
+static _Noreturn void keeper_serve(int channel, int signals, pid_t command,
+				   struct keeper_ward *ward)
 {
 	struct pollfd watched[] = { { channel, POLLIN, 0 }, { signals, POLLIN, 0 } };
 
-	while (descendants_reap(channel, &command) || watched[0].fd >= 0) {
+	while ((ward ? ward_reap(channel, &command, ward) : descendants_reap(channel, &command)) ||
+	       watched[0].fd >= 0) {
 		struct signalfd_siginfo info;
 		int sig;
 
@@ -97,25 +122,28 @@ static _Noreturn void keeper_serve(int channel, int signals, pid_t command)
 	_exit(EXIT_SUCCESS);
 }
 
-static _Noreturn void keeper_main(int channel, int signals, char **argv)
+static _Noreturn void keeper_main(int channel, int signals, char **argv, struct keeper_ward *ward)
 {
 	char gpus[GQ_MASK_TEXT_SIZE];
 	pid_t command;
 
 	if (read(channel, gpus, sizeof(gpus)) <= 0)
 		_exit(EXIT_SUCCESS);
-	command = (*gpus && env_choose(gpus)) || prctl(PR_SET_CHILD_SUBREAPER, 1) ? -1 : fork();
+	command = (*gpus && env_choose(gpus)) || prctl(PR_SET_CHILD_SUBREAPER, !ward) ? -1 : fork();
 	if (command < 0)
 		_exit(complain(EXIT_FAILURE, "cannot start '%s': %s", argv[0], strerror(errno)));
 	if (!command)
-		command_exec(argv);
+		command_exec(ward ? ward->command(ward, gpus) : argv);
 
 	prctl(PR_SET_NAME, "gpuquota-keeper");
 	descriptors_drop(channel, signals);
-	keeper_serve(channel, signals, command);
+	if (ward)
+		ward->begin(ward);
+	keeper_serve(channel, signals, command, ward);
 }
 
-int keeper_start(struct keeper *keeper, char **argv, struct gq_error *error)
+int keeper_start(struct keeper *keeper, char **argv, struct keeper_ward *ward,
+		 struct gq_error *error)
 {
 	struct sigaction normal = { .sa_handler = SIG_DFL };
 	sigset_t all;
@@ -133,7 +161,7 @@ int keeper_start(struct keeper *keeper, char **argv, struct gq_error *error)
 		return gq_fail_errno(error, "cannot start '%s'", argv[0]);
 	if (!keeper->pid) {
 		close(ends[0]);
-		keeper_main(ends[1], keeper->signals, argv);
+		keeper_main(ends[1], keeper->signals, argv, ward);
 	}
 	close(ends[1]);
 	keeper->channel = ends[0];

@@ -17,6 +17,19 @@
 
 #define EXIT_RUN_FAILED 125
 
+/*
+ * For a command that only has another process start the work, as a container engine's does. What it
+ * leaves behind serves other work too, so the keeper adopts nothing. The keeper calls these.
+ */
+struct keeper_ward {
+	/* Returns the command, in the process that is about to become it. */
+	char **(*command)(struct keeper_ward *ward, const char *gpus);
+	void (*begin)(struct keeper_ward *ward);
+	/* The command has ended, by @sig or with 0 by itself. Returns whether the work goes on. */
+	bool (*outlives)(struct keeper_ward *ward, int sig);
+	void (*see_out)(struct keeper_ward *ward);
+};
+
 struct keeper {
 	pid_t pid;
 	int channel;
@@ -27,7 +40,8 @@ struct keeper {
 };
 
 /* Forks the keeper, which holds the command back. Until it runs, signals act on us as usual. */
-int keeper_start(struct keeper *keeper, char **argv, struct gq_error *error);
+int keeper_start(struct keeper *keeper, char **argv, struct keeper_ward *ward,
+		 struct gq_error *error);
 
 /**
  * keeper_run() - let the command run, pass signals on to it, and return its status as a shell would

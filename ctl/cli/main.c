@@ -8,10 +8,10 @@
 #include "ctl/cli/cli.h"
 
 static const struct verb *const verbs[] = {
-	&verb_status,  &verb_run,     &verb_jobs,  &verb_why,   &verb_top,   &verb_kill,
-	&verb_report,  &verb_metrics, &verb_show,  &verb_env,   &verb_set,   &verb_unset,
-	&verb_grant,   &verb_revoke,  &verb_pin,   &verb_unpin, &verb_check, &verb_reload,
-	&verb_preload, &verb_doctor,  &verb_slurm,
+	&verb_status, &verb_run,    &verb_docker,  &verb_podman,  &verb_jobs, &verb_why,
+	&verb_top,    &verb_kill,   &verb_report,  &verb_metrics, &verb_show, &verb_env,
+	&verb_set,    &verb_unset,  &verb_grant,   &verb_revoke,  &verb_pin,  &verb_unpin,
+	&verb_check,  &verb_reload, &verb_preload, &verb_doctor, &verb_slurm,
 };
 
 static const char examples[] =
@@ -20,6 +20,7 @@ static const char examples[] =
 	"\n"
 	"Examples:\n"
 	"  gpuquota run --mem 8G -- python train.py    cap one job\n"
+	"  gpuquota --mem 8G docker run IMAGE          or one container\n"
 	"\n"
 	"  export GPUQUOTA_POLICY=$PWD/policy.ini      cap all of your jobs together\n"
 	"  gpuquota set default user_mem=12G\n"
@@ -98,6 +99,7 @@ static int help(void)
 static int dispatch(int argc, char **argv)
 {
 	const char *word = argc > 1 ? argv[1] : "-";
+	const struct verb *engine = container_verb(argc, argv);
 
 	for (size_t i = 0; argc > 2 && !strcmp(word, "help") && i < ARRAY_SIZE(verbs); i++)
 		if (!strcmp(argv[2], verbs[i]->name))
@@ -106,6 +108,8 @@ static int dispatch(int argc, char **argv)
 		return help();
 	if (!strcmp(word, "--version") || !strcmp(word, "-V"))
 		return puts("gpuquota " GQ_VERSION) < 0;
+	if (engine)
+		return engine->main(argc, argv);
 	if (*word == '-')
 		return verb_status.main(argc, argv);
 

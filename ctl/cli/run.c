@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/host.h"
+#include "ctl/cli/engine.h"
 #include "ctl/cli/job.h"
 #include "ctl/cli/keeper.h"
 #include "ctl/cli/preload.h"
@@ -43,10 +44,7 @@ static int preload_export(struct gq_error *error)
 static int environment_export(const struct gq_site *site, const struct wish *wish,
 			      struct gq_error *error)
 {
-	uint64_t total = mul_ceil(wish->size, wish->count ?: 1);
-	struct gq_size cap = { .bytes = min_u64(total > INT64_MAX ? GQ_UNLIMITED : total,
-						gq_job_cap()) };
-	int ret = setenv(GQ_ENV_JOB_MEM, gq_size_exact(cap).str, true);
+	int ret = setenv(GQ_ENV_JOB_MEM, gq_size_exact(wish_cap(wish)).str, true);
 
 	if (!ret && !site->system)
 		ret = setenv(GQ_ENV_SOCKET, site->socket, true);
@@ -100,14 +98,14 @@ static int gpus_settle(const struct wish *wish, const struct job *job, struct gq
 	return 0;
 }
 
-static int job_run(struct job *job, const struct wish *wish, int no_room)
+int job_run(struct job *job, const struct wish *wish, struct keeper_ward *ward, int no_room)
 {
 	bool waits = wish->wait_ms >= 0;
 	char gpus[GQ_MASK_TEXT_SIZE];
 	struct gq_text list = gq_text_on(gpus, sizeof(gpus));
 	struct gq_error error;
 	struct keeper keeper;
-	int status, ret = keeper_start(&keeper, wish->argv, &error);
+	int status, ret = keeper_start(&keeper, wish->argv, ward, &error);
 
 	if (ret)
 		return complain(EXIT_RUN_FAILED, "%s", error.text);
@@ -122,7 +120,10 @@ static int job_run(struct job *job, const struct wish *wish, int no_room)
 				  "%s", error.text);
 	else
 		status = keeper_run(&keeper, gpus, job_listen, job);
-	if (!ret && !wish->quiet)
+	if (!ret && !wish->quiet && ward && !keeper.alone)
+		complain(0, "job %s goes on with its container",
+			 field_text(job->state, "id") ?: "?");
+	else if (!ret && !wish->quiet)
 		job_report(job->site, field_text(job->state, "id") ?: "?", keeper.signal);
 	keeper_release(&keeper);
 	return status;
@@ -137,14 +138,19 @@ int run_command(int argc, char **argv, int no_room)
 	struct pin pin;
 	int status;
 
-	if (wish_parse(&wish, argc, argv))
+	if (wish_parse(&wish, &verb_run, argc, argv))
 		return EXIT_USAGE;
+	if (engine_runs(wish.argv))
+		return complain(
+			EXIT_USAGE,
+			"that would limit only the client, and not the container; write 'gpuquota [OPTION...] %s run ...', with no 'run' before it",
+			basename(wish.argv[0]));
 	if (site_find(&site, &error) || pin_ask(&site, &pin, &error) ||
 	    !(job.request = wish_request(&wish, &pin, &error)) || env_apply_pin(&pin, &error) ||
 	    environment_export(&site, &wish, &error))
 		status = complain(EXIT_RUN_FAILED, "%s", error.text);
 	else
-		status = job_run(&job, &wish, no_room);
+		status = job_run(&job, &wish, NULL, no_room);
 	job_release(&job);
 	return status;
 }

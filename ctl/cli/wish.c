@@ -12,6 +12,7 @@ enum {
 	ON,
 	WAIT,
 	BORROW,
+	NO_SHIM,
 	NAME
 };
 
@@ -22,12 +23,12 @@ static int size_parse(struct wish *wish, const char *word, bool one_gpu)
 	struct gq_size size;
 
 	if (wish->size != GQ_UNLIMITED && wish->one_gpu != one_gpu)
-		return complain_usage(&verb_run, "give --mem or --mem-per-gpu, not both");
+		return complain_usage(wish->verb, "give --mem or --mem-per-gpu, not both");
 	if (strchr(word, '%'))
-		return complain_usage(&verb_run, "%s takes a size such as 8G, not a percentage",
+		return complain_usage(wish->verb, "%s takes a size such as 8G, not a percentage",
 				      option);
 	if (gq_size_parse(word, &size, &error))
-		return complain_usage(&verb_run, "%s: %s", option, error.text);
+		return complain_usage(wish->verb, "%s: %s", option, error.text);
 	wish->size = size.bytes;
 	wish->one_gpu = one_gpu && size.bytes != GQ_UNLIMITED;
 	return 0;
@@ -45,18 +46,23 @@ static int option_take(struct wish *wish, int option, const char *word)
 		wish->count = gq_name_is_id(word) && strlen(word) < 4 ? strtoul(word, NULL, 10) : 0;
 		if (!wish->count || wish->count > GQ_DEVICES_MAX)
 			return complain_usage(
-				&verb_run, "--gpus takes how many, from 1 to %d; --on names them",
+				wish->verb, "--gpus takes how many, from 1 to %d; --on names them",
 				GQ_DEVICES_MAX);
 		return 0;
 	case ON:
 		wish->named = true;
 		return gq_gpu_set_parse(word, &wish->on, &error) ?
-			       complain_usage(&verb_run, "--on: %s", error.text) :
+			       complain_usage(wish->verb, "--on: %s", error.text) :
 			       0;
 	case WAIT:
 		wish->wait_ms = INT64_MAX / 2;
 		return word && gq_time_parse(word, &wish->wait_ms, &error) ?
-			       complain_usage(&verb_run, "--wait: %s", error.text) :
+			       complain_usage(wish->verb, "--wait: %s", error.text) :
+			       0;
+	case NO_SHIM:
+		wish->no_shim = true;
+		return wish->verb == &verb_run ?
+			       complain_usage(wish->verb, "--no-shim is for containers") :
 			       0;
 	case NAME:
 		wish->name = word;
@@ -67,7 +73,7 @@ static int option_take(struct wish *wish, int option, const char *word)
 	}
 }
 
-int wish_parse(struct wish *wish, int argc, char **argv)
+int wish_parse(struct wish *wish, const struct verb *verb, int argc, char **argv)
 {
 	static const struct option known[] = {
 		{ "mem", required_argument, NULL, 'm' },
@@ -76,6 +82,7 @@ int wish_parse(struct wish *wish, int argc, char **argv)
 		{ "on", required_argument, NULL, ON },
 		{ "wait", optional_argument, NULL, WAIT },
 		{ "borrow", no_argument, NULL, BORROW },
+		{ "no-shim", no_argument, NULL, NO_SHIM },
 		{ "name", required_argument, NULL, NAME },
 		{ "quiet", no_argument, NULL, 'q' },
 		OPTIONS_END,
@@ -84,23 +91,23 @@ int wish_parse(struct wish *wish, int argc, char **argv)
 	int64_t ms;
 	int option;
 
-	*wish = (struct wish){ .size = GQ_UNLIMITED, .wait_ms = -1 };
-	while ((option = option_next(&verb_run, argc, argv, "+:hqm:", known)) > 0)
+	*wish = (struct wish){ verb, .size = GQ_UNLIMITED, .wait_ms = -1 };
+	while ((option = option_next(wish->verb, argc, argv, "+:hqm:", known)) > 0)
 		if (option_take(wish, option, optarg))
 			return EXIT_USAGE;
 	wish->argv = argv + optind;
 	if (optind == argc)
-		return complain_usage(&verb_run, "run needs a command");
+		return complain_usage(wish->verb, "run needs a command");
 	/* Or it would wait for good, to run a command called "10min". */
 	if (!strcmp(argv[optind - 1], "--wait") && !gq_time_parse(argv[optind], &ms, &ignored))
-		return complain_usage(&verb_run, "write --wait=%s, with an equals sign",
+		return complain_usage(wish->verb, "write --wait=%s, with an equals sign",
 				      argv[optind]);
 	if (wish->one_gpu &&
 	    (wish->count ?: gq_gpu_mask_count(wish->on.indices) + wish->on.uuid_count) > 1)
-		return complain_usage(&verb_run,
+		return complain_usage(wish->verb,
 				      "--mem is for one GPU; for several, give --mem-per-gpu");
 	if (wish->named && !wish->on.all && !gq_gpu_set_names_any(&wish->on))
-		return complain_usage(&verb_run, "--on needs at least one GPU");
+		return complain_usage(wish->verb, "--on needs at least one GPU");
 	return 0;
 }
 
@@ -127,6 +134,14 @@ static int named_narrow(struct wish *wish, const struct pin *pin, gq_gpu_mask *g
 	*gpus = named;
 	wish->count = wish->count ?: wish->one_gpu ? 1 : gq_gpu_mask_count(named);
 	return 0;
+}
+
+struct gq_size wish_cap(const struct wish *wish)
+{
+	uint64_t total = mul_ceil(wish->size, wish->count ?: 1);
+
+	return (struct gq_size){ .bytes = min_u64(total > INT64_MAX ? GQ_UNLIMITED : total,
+						  gq_job_cap()) };
 }
 
 static json_t *clean_json(const char *text, size_t size)

@@ -2,10 +2,12 @@
 /* The options of "run", and the request that they make. */
 #pragma once
 
+#include "core/size.h"
 #include "ctl/cli/cli.h"
 #include "ctl/cli/env.h"
 
 struct wish {
+	const struct verb *verb;
 	struct gq_gpu_set on;
 	uint64_t size;      /* on each GPU, or GQ_UNLIMITED */
 	int64_t wait_ms;    /* negative without --wait */
@@ -13,12 +15,16 @@ struct wish {
 	bool named;         /* by --on */
 	bool one_gpu;       /* by --mem */
 	bool borrow, quiet;
+	bool no_shim; /* for a container */
 	const char *name;
 	char **argv;
 };
 
 /* Returns 0, or complains and returns an exit status. */
-int wish_parse(struct wish *wish, int argc, char **argv);
+int wish_parse(struct wish *wish, const struct verb *verb, int argc, char **argv);
+
+/* What GQ_ENV_JOB_MEM is to say, once the count is settled. */
+struct gq_size wish_cap(const struct wish *wish);
 
 /* Settles the count and the GPUs in question. Returns the request, less its keeper, or NULL. */
 json_t *wish_request(struct wish *wish, const struct pin *pin, struct gq_error *error);

@@ -52,6 +52,11 @@ _gpuquota_options() {
 	case $1 in
 	status) _gpuquota_offer --user --gpu --all --json ;;
 	run) _gpuquota_offer --mem --mem-per-gpu --gpus --on --wait --borrow --name --quiet ;;
+	container)
+		_gpuquota_options run
+		_gpuquota_offer --no-shim
+		return
+		;;
 	jobs) _gpuquota_offer --json ;;
 	top) _gpuquota_offer --delay --sort --user ;;
 	why) _gpuquota_offer --job --user --list --json ;;
@@ -79,6 +84,8 @@ _gpuquota_arguments() {
 	pin:*) _gpuquota_offer all none ;;
 	slurm:) _gpuquota_offer prolog epilog ;;
 	preload:) _gpuquota_offer on off ;;
+	container:) _gpuquota_offer docker podman ;;
+	docker: | podman:) _gpuquota_offer run ;;
 	run:) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
 	run:* | check:) compopt -o default 2>/dev/null ;;
 	esac
@@ -88,6 +95,7 @@ _gpuquota() {
 	local line=${COMP_LINE:0:COMP_POINT} cur typed word value_of='' verb='' who=''
 	local valued='user|gpus?|mem|mem-per-gpu|on|name|for|until|reason|job|delay|sort|since|state-dir'
 	valued+='|timeout'
+	local of_run='mem|mem-per-gpu|gpus|on|wait|borrow|name|quiet|no-shim'
 	local -a words
 	COMPREPLY=()
 
@@ -98,6 +106,11 @@ _gpuquota() {
 	for word in "${words[@]:1}"; do
 		if [[ $value_of ]]; then
 			value_of=
+		elif [[ ! $verb && $word =~ ^(--($of_run)(=.*)?|-[mq].*)$ ]]; then
+			verb=container
+			[[ ! $word =~ ^(--($valued)|-m)$ ]] || value_of=$word
+		elif [[ $verb == container && $word != -* ]]; then
+			verb=$word
 		elif [[ $word =~ ^(--($valued)|-[ugmjds])$ ]]; then
 			value_of=$word
 			verb=${verb:-status}
@@ -118,9 +131,10 @@ _gpuquota() {
 		return 0
 	elif [[ $cur == -* && ($verb != run || ! $who) ]]; then
 		_gpuquota_options "${verb:-status}"
+		[[ $verb || $cur == --h* ]] || _gpuquota_options container
 	elif [[ ! $verb || $verb == help ]]; then
-		_gpuquota_offer status run jobs top why kill report metrics show env set unset \
-			grant revoke pin unpin check reload preload slurm doctor help
+		_gpuquota_offer status run docker podman jobs top why kill report metrics show env \
+			set unset grant revoke pin unpin check reload preload slurm doctor help
 	else
 		_gpuquota_arguments "$verb" "$who"
 	fi

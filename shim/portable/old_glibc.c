@@ -1,14 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Functions that today's headers make the shim call and that glibc 2.28 does not have. They are
+ * Functions that today's headers make the shim call and that glibc 2.17 does not have. They are
  * hidden, so they serve the portable shim alone and no program sees them.
  *
  * Symbols are named by asm labels, because the headers rename or inline the C names, differently
  * from one release to the next.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* Since 2.26. */
+void *old_realloc(void *old, size_t size) asm("realloc");
+void *old_reallocarray(void *old, size_t count, size_t size) asm("reallocarray");
+void *old_reallocarray(void *old, size_t count, size_t size)
+{
+	size_t total;
+
+	if (!__builtin_mul_overflow(count, size, &total))
+		return old_realloc(old, total);
+	errno = ENOMEM;
+	return NULL;
+}
 
 /* Functions since 2.33. On both of our processors, glibc's struct stat is the kernel's. */
 #define STAT(name, type, ...)                           \

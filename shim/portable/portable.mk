@@ -3,15 +3,17 @@
 # as in a container, and 32-bit ones.
 
 PORTABLE_SHIM := $(BUILD)/portable/libgpuquota.so
-OLDEST_GLIBC := 2.28
+OLDEST_GLIBC := 2.17
 
 .PHONY: portable
-portable: $(PORTABLE_SHIM) ## build/portable/libgpuquota.so, which loads under glibc 2.28 and later
-all: $(if $(PORTABLE),$(PORTABLE_SHIM)) $(BUILD)/platform
+portable: $(PORTABLE_SHIM) ## build/portable/libgpuquota.so, which loads under glibc 2.17 and later
+all: $(if $(PORTABLE),$(PORTABLE_SHIM)) $(BUILD)/platform $(BUILD)/container/ld.so.preload
+
+PORTABLE_PARTS := $(BUILD)/obj/shim/portable/old_glibc.o $(SHIM_OBJECTS) \
+	$(BUILD)/obj/shim/portable/libdl.so.2 $(BUILD)/obj/shim/portable/libpthread.so.0
 
 # The link to gpuquotad lets this shim start a personal daemon, as the plain one does.
-$(PORTABLE_SHIM): $(BUILD)/obj/shim/portable/old_glibc.o $(SHIM_OBJECTS) \
-		$(BUILD)/obj/shim/portable/libdl.so.2 $(BUILD)/obj/shim/portable/libpthread.so.0
+$(PORTABLE_SHIM): $(PORTABLE_PARTS)
 	@mkdir -p $(@D)
 	$(LINK_SHIM)
 	@shim/portable/versions.sh $(OLDEST_GLIBC) $@
@@ -43,3 +45,17 @@ ifneq ($(X86_64),)
 	fi
 endif
 	@mv $@.new $@
+
+# What a container gets at /.gpuquota. Its programs may run as anybody.
+$(BUILD)/container/libgpuquota.so: $(PORTABLE_PARTS) | $(SHIM)
+	@mkdir -p $(@D)
+	@{ $(LINK_SHIM) && shim/portable/versions.sh $(OLDEST_GLIBC) $@; } 2>/dev/null || { \
+		rm -f $@ && cp $(SHIM) $@ && $(if $(SANITIZE),:,echo) \
+		"Containers will need this machine's glibc or a later one; 'make portable' says why."; }
+	@chmod a+rX $(@D) $@
+
+$(BUILD)/container/ld.so.preload: $(BUILD)/platform | $(BUILD)/container/libgpuquota.so
+	@rm -rf $(@D)/platform
+	@cp -RP $< $(@D)/platform
+	@echo '/.gpuquota/platform/$$PLATFORM/libgpuquota.so' >$@
+	@chmod -R a+rX $(@D)

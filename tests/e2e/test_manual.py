@@ -48,6 +48,9 @@ def test_completion(lab, name):
     eventually((lab.dir / "ready").exists)
     for typed, whole in [
         ("gra", "grant"),
+        ("--mem 8G podm", "--mem 8G podman"),
+        ("--no-s", "--no-shim"),
+        ("docker r", "docker run"),
         ("set roo", "set root"),
         ("set @roo", "set @root"),
         ("set def", "set default"),
@@ -106,6 +109,8 @@ def keys():
 def test_the_tools_page_has_the_verbs_and_options_and_no_others(verbs):
     text = page("gpuquota.1")
     synopsis = dict(re.findall(r"^\*gpuquota(?:\* \[\*| )(\w+)\*(.*)", text, re.M))
+    engines = re.findall(r"^\*gpuquota\* (.*) \*(\w+)\* \*run\*", text, re.M)
+    synopsis.update({name: options for options, name in engines})
     assert set(synopsis) == set(verbs)
     assert terms(section(text, "VERBS") + section(text, "CHANGING THE POLICY")) == set(verbs)
     assert {verb: options_in(line) - verbs[verb] for verb, line in synopsis.items()} == {

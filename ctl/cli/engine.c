@@ -1,0 +1,283 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Both engines read options alike: no abbreviations, short ones may be joined, and a switch takes a
+ * value only after '='. So a list of the switches is all it takes to find the image.
+ */
+#include "ctl/cli/engine.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "ctl/cli/cli.h"
+#include "ctl/cli/keeper.h"
+
+#define OUTPUT_MAX 65536
+#define CDI_GPU "nvidia.com/gpu="
+
+/* Of Docker 28 and podman 4 and 5. Podman also takes its global options after "run". */
+static const char switches[] =
+	" D P d i q r t debug detach disable-content-trust env-host help http-proxy init "
+	"interactive no-healthcheck no-hostname no-hosts noout oom-kill-disable passwd privileged "
+	"publish-all quiet read-only read-only-tmpfs remote replace rm rmi rootfs sig-proxy syslog "
+	"tls tls-verify tlsverify trace transient-store tty unsetenv-all use-api-socket version ";
+static const char of_image[] =
+	" arch authfile cert-dir creds decryption-key disable-content-trust os platform pull q quiet "
+	"tls-verify variant ";
+static const char of_server[] =
+	" connection identity imagestore remote root runroot storage-driver tmpdir transient-store "
+	"url ";
+static const char ours[] = " borrow mem mem-per-gpu no-shim on wait ";
+
+struct reader {
+	char **argv;
+	int at;
+	const char *letters; /* the rest of a word such as -it */
+	char name[64];
+	const char *value; /* NULL for a bare switch */
+};
+
+void words_add(struct words *words, const char *fmt, ...)
+{
+	va_list args;
+
+	words->list = reallocarray(words->list, words->count + 2, sizeof(*words->list));
+	va_start(args, fmt);
+	if (!words->list || vasprintf(&words->list[words->count], fmt, args) < 0)
+		_exit(complain(EXIT_RUN_FAILED, "out of memory"));
+	va_end(args);
+	words->list[++words->count] = NULL;
+}
+
+void words_add_all(struct words *words, char *const *list, size_t count)
+{
+	for (size_t i = 0; i < count && list[i]; i++)
+		words_add(words, "%s", list[i]);
+}
+
+void words_free(struct words *words)
+{
+	while (words->count)
+		free(words->list[--words->count]);
+	free(words->list);
+	words->list = NULL;
+}
+
+static bool is_among(const char *name, const char *list)
+{
+	char word[80];
+
+	gq_format(word, sizeof(word), " %s ", name);
+	return strstr(list, word);
+}
+
+static const char *after(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
+}
+
+/* Returns false at the first word that is no option, where @reader then stands. */
+static bool option_read(struct reader *reader)
+{
+	const char *word = reader->argv[reader->at], *rest = reader->letters;
+	size_t len = 1;
+
+	if (!rest) {
+		if (!word || *word != '-' || !word[1])
+			return false;
+		reader->at++;
+		if (!strcmp(word, "--"))
+			return false;
+		rest = word + 1 + (word[1] == '-');
+		len = word[1] == '-' ? strcspn(rest, "=") : 1;
+	}
+	gq_format(reader->name, sizeof(reader->name), "%.*s", (int)len, rest);
+	rest += len;
+	reader->letters = reader->value = NULL;
+	if (*rest == '=')
+		reader->value = rest + 1;
+	else if (is_among(reader->name, switches))
+		reader->letters = *rest ? rest : NULL;
+	else if (*rest)
+		reader->value = rest;
+	else if (reader->argv[reader->at])
+		reader->value = reader->argv[reader->at++];
+	return true;
+}
+
+static void option_copy(struct words *words, const struct reader *reader)
+{
+	words_add(words, "%s%s%s%s", reader->name[1] ? "--" : "-", reader->name,
+		  reader->value ? "=" : "", reader->value ?: "");
+}
+
+static void devices_add(struct engine *engine, const char *list, size_t len)
+{
+	for (size_t at = 0, step; at < len; at += step + 1) {
+		step = min_u64(strcspn(list + at, ","), len - at);
+		words_add(&engine->devices, "%.*s", (int)step, list + at);
+	}
+}
+
+/* One line of CSV, such as: "device=0,2",driver=nvidia. A count means the first so many. */
+static void gpus_take(struct engine *engine, const char *field)
+{
+	while (*field) {
+		bool quoted = *field == '"';
+		size_t len = strcspn(field += quoted, quoted ? "\"" : ",");
+		const char *list = after(field, "device="),
+			   *count = after(field, "count=") ?: field;
+
+		if (list)
+			devices_add(engine, list, field + len - list);
+		else if (after(count, "all") || after(count, "-1"))
+			words_add(&engine->devices, "all");
+		for (uint64_t i = 0;
+		     *count != '-' && i < strtoul(count, NULL, 10) && i < GQ_GPUS_MAX; i++)
+			words_add(&engine->devices, "%d", (int)i);
+		field += len + (quoted && field[len]);
+		field += *field == ',';
+	}
+}
+
+static void option_take(struct engine *engine, const struct reader *reader)
+{
+	const char *name = reader->name, *value = reader->value ?: "", *list = NULL;
+
+	if (is_among(name, of_image))
+		option_copy(&engine->fetch, reader);
+	if (engine->podman && is_among(name, of_server))
+		option_copy(&engine->call, reader);
+	if (!strcmp(name, "rootfs"))
+		engine->rootfs = strcmp(value, "false") != 0;
+	if (!strcmp(name, "restart"))
+		engine->restarts = strcmp(value, "no") != 0;
+	if (!strcmp(name, "gpus"))
+		gpus_take(engine, value);
+	if (!strcmp(name, "device"))
+		list = after(value, CDI_GPU);
+	if (is_among(name, " e env ")) {
+		engine->sets_visible |= !!after(value, GQ_ENV_VISIBLE "=");
+		list = after(value, "NVIDIA_VISIBLE_DEVICES=");
+	}
+	if (list)
+		devices_add(engine, list, strlen(list));
+	engine->has_gpus |= !strcmp(name, "gpus") ||
+			    (is_among(name, " device runtime ") && strstr(value, "nvidia"));
+}
+
+bool engine_is_named(const char *program)
+{
+	return is_among(basename(program), " docker podman ");
+}
+
+/* Returns how many words come before the engine's verb, and leaves @reader behind a "run". */
+static int verb_find(struct reader *reader, bool *is_run)
+{
+	int before;
+
+	while (option_read(reader))
+		continue;
+	before = reader->at;
+	if (reader->argv[reader->at] && !strcmp(reader->argv[reader->at], "container"))
+		reader->at++;
+	*is_run = reader->argv[reader->at] && !strcmp(reader->argv[reader->at], "run");
+	reader->at += *is_run;
+	return before;
+}
+
+bool engine_runs(char **argv)
+{
+	bool is_run = false;
+
+	if (engine_is_named(argv[0]))
+		verb_find(&(struct reader){ argv, .at = 1 }, &is_run);
+	return is_run;
+}
+
+static int misplaced_fail(const char *name, const char *program, struct gq_error *error)
+{
+	return gq_fail(error, -EINVAL, "--%s goes before the word '%s'", name, program);
+}
+
+int engine_parse(struct engine *engine, char **argv, struct gq_error *error)
+{
+	struct reader reader = { argv, .at = 1 };
+	bool is_run;
+
+	*engine = (struct engine){ argv, .podman = !strcmp(basename(argv[0]), "podman") };
+	words_add_all(&engine->call, argv, verb_find(&reader, &is_run));
+	if (!is_run)
+		return gq_fail(error, -EINVAL,
+			       "only '%s run' goes through gpuquota; for the rest, call %s itself",
+			       argv[0], argv[0]);
+	engine->options = reader.at;
+
+	for (int i = 1; i < engine->options; i++)
+		if (after(argv[i], "--") && is_among(argv[i] + 2, ours))
+			return misplaced_fail(argv[i] + 2, argv[0], error);
+	while (option_read(&reader)) {
+		if (is_among(reader.name, ours))
+			return misplaced_fail(reader.name, argv[0], error);
+		option_take(engine, &reader);
+	}
+	engine->image = argv[reader.at];
+	return engine->image ? 0 : gq_fail(error, -EINVAL, "'%s run' needs an image", argv[0]);
+}
+
+void engine_free(struct engine *engine)
+{
+	words_free(&engine->devices);
+	words_free(&engine->call);
+	words_free(&engine->fetch);
+}
+
+static _Noreturn void errand_exec(const struct engine *engine, const char *const *args, int output,
+				  bool loud)
+{
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	struct words argv = { 0 };
+	sigset_t none;
+
+	words_add_all(&argv, engine->call.list, engine->call.count);
+	words_add_all(&argv, (char *const *)args, SIZE_MAX);
+	prctl(PR_SET_PDEATHSIG, SIGTERM);
+	dup2(output, STDOUT_FILENO);
+	dup2(null, STDIN_FILENO);
+	if (!loud)
+		dup2(null, STDERR_FILENO);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	execvp(engine->argv[0], argv.list);
+	_exit(EXIT_FAILURE);
+}
+
+/* The output goes to a file: a pipe could be held open by what the engine leaves behind. */
+bool engine_call(const struct engine *engine, const char *const *args, struct gq_file *output,
+		 bool loud)
+{
+	int fd = memfd_create("gpuquota-engine", MFD_CLOEXEC), status = -1;
+	struct sigaction normal = { .sa_handler = SIG_DFL }, inherited;
+	struct gq_error ignored;
+	pid_t pid;
+
+	if (fd < 0)
+		return false;
+	sigaction(SIGCHLD, &normal, &inherited);
+	pid = fork();
+	if (!pid)
+		errand_exec(engine, args, fd, loud);
+	if (pid > 0)
+		waitpid(pid, &status, 0);
+	sigaction(SIGCHLD, &inherited, NULL);
+	if (!status && output)
+		status = lseek(fd, 0, SEEK_SET) ||
+			 gq_file_read_fd(fd, "output", OUTPUT_MAX, output, &ignored);
+	close(fd);
+	return !status;
+}

@@ -1,0 +1,238 @@
+# SPDX-License-Identifier: MIT
+"""Containers under a real podman: rootless, rootful, and through root's socket as Docker works."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from lab import OUT_OF_MEMORY, G, M, eventually
+from machine import ACTOR, DAEMON, telling_pid
+
+GUIDE = (Path(__file__).resolve().parents[2] / "docs/containers.md").read_text()
+# The machine has no network, and no cgroup controllers to hand out.
+SETTINGS = """
+[containers]
+default_sysctls = []
+cgroups = "disabled"
+pids_limit = 0
+netns = "none"
+log_driver = "k8s-file"
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+"""
+STORAGE = '[storage]\ndriver = "vfs"\nrunroot = "/run/containers"\ngraphroot = "/var/containers"\n'
+DRIVER = ("/dev/gpusim", "/usr/lib/libcuda.so.1", "/usr/lib/libnvidia-ml.so.1")
+MOUNTS = [{"hostPath": path, "containerPath": path, "options": ["bind"]} for path in DRIVER]
+NVIDIA = {
+    "cdiVersion": "0.5.0",
+    "kind": "nvidia.com/gpu",
+    "devices": [{"name": name, "containerEdits": {"mounts": MOUNTS}} for name in ("all", "2")],
+}
+TRAIN = "#!/bin/sh\nprintf 'use 0\\ncuMemGetInfo_v2 & &\\n' | actor\n"
+# A rootless container can mount a /proc only where one is not covered in part.
+PREPARE = """
+mkdir /run/whole-proc /image /image/etc /image/tmp
+mount -t proc none /run/whole-proc
+programs="/bin/sh /bin/cat /bin/sleep /usr/bin/env /usr/local/bin/actor"
+libraries=$(ldd $programs | grep -o '/lib[^ ]*' | grep -v gpuquota | sort -u)
+cp -L --parents $programs $libraries /usr/local/bin/tell-pid /usr/local/bin/train /image
+cp -L --parents /lib/*/libm.so.6 /lib/*/libanl.so.1 /image
+"""
+SERVICE = """
+systemd-run --quiet --unit=engine podman system service --time=0 unix:///run/engine
+until [ -S /run/engine ]; do sleep 0.05; done
+chmod 666 /run/engine
+"""
+REMOTE = ("podman", "--url", "unix:///run/engine")
+GPUS = "--device=nvidia.com/gpu=all"
+
+
+@pytest.fixture
+def host(machine):
+    machine.put("/etc/containers/containers.conf", SETTINGS)
+    machine.put("/etc/containers/storage.conf", STORAGE)
+    machine.put("/etc/cdi/nvidia.json", json.dumps(NVIDIA))
+    machine.put("/usr/local/bin/train", TRAIN, "755")
+    machine.shell(PREPARE)
+    return machine
+
+
+def load(host, name="trainer", *options, user=None):
+    script = 'tar -C /image -c . | podman import -q "$@" - "$0"'
+    host.run("sh", "-ec", script, name, *options, user=user)
+
+
+def enter(host, *command, user=None, image=("trainer",)):
+    """An actor with a context, in the container that `command` starts."""
+    actor = host.drive(*command, "--rm", "-i", *image, *telling_pid(ACTOR), user=user)
+    actor.ok("use", 0)
+    return actor
+
+
+def contained(host):
+    return [row for row in host.status()["processes"] if row["container"]]
+
+
+def running(host, user=None):
+    return host.run("podman", "ps", "--quiet", "--no-trunc", user=user).stdout.split()
+
+
+def jobs(host):
+    return json.loads(host.tool("jobs", "--json").stdout)["jobs"]
+
+
+@pytest.mark.parametrize("rootful", [False, True], ids=["rootless", "rootful"])
+def test_a_container_is_its_owners_job_and_shares_their_quota(host, rootful):
+    engine, keeper = (REMOTE, None) if rootful else (("podman",), "alice")
+    load(host, user=keeper)
+    if rootful:
+        host.shell(SERVICE)
+    outside = host.actor("alice")
+    outside.alloc(256 * M)
+    # 61002 is bob's uid.
+    inside = enter(host, "gpuquota", *engine, "run", "--user=61002", user="alice")
+    assert inside.has_room(768 * M)
+    inside.alloc(512 * M)
+    assert outside.has_room(256 * M)
+    (row,), (job,) = contained(host), jobs(host)
+    assert (row["user"], row["job"]) == ("alice", job["id"])
+    assert running(host, keeper) == [row["container"]] == [job["container"]]
+
+    host.run("systemctl", "restart", DAEMON)
+    eventually(lambda: contained(host) and host.current() == 768 * M)
+    assert contained(host)[0]["job"] == job["id"] and inside.has_room(256 * M)
+    assert inside.finish() == 0 and f"job {job['id']}: peak " in inside.stderr
+    # Podman's pause process is still there, and holds nothing up.
+    eventually(lambda: not jobs(host))
+    assert host.run("podman", "ps", "--all", "--quiet", user=keeper).stdout == ""
+
+
+def test_a_copied_command_line_charges_the_one_who_runs_it(host):
+    first = enter(host, "gpuquota", "podman", "run", user="alice", image=("--rootfs", "/image:O"))
+    first.alloc(256 * M)
+    client = host.output("pgrep", "--parent", host.output("pgrep", "gpuquota-keeper"), "podman")
+    words = host.read(f"/proc/{client}/cmdline").strip("\0").split("\0")
+    assert any("/run/gpuquota-job-" in word for word in words)
+    copy = host.drive(*words, user="bob")
+    copy.ok("use", 0)
+    copy.alloc(G)
+    assert {row["user"]: row["current"] for row in contained(host)} == {"alice": 256 * M, "bob": G}
+    assert first.has_room(768 * M)
+
+
+def test_pins_and_bookings_go_by_the_hosts_numbers(host):
+    host.set_policy("[default]\nuser_mem = 4G\n[user alice]\nallowed_gpus = 1,2\n")
+    load(host)
+    host.shell(SERVICE)
+    pinned = enter(host, "gpuquota", *REMOTE, "run", user="alice")
+    pinned.alloc(G)
+    assert host.sim.held(1) == G and pinned("use", 2) != [0]
+    booked = enter(host, "gpuquota", "-m2G", *REMOTE, "run", user="alice")
+    assert booked.info() == (2 * G, 2 * G)
+    booked.alloc(2 * G)
+    assert booked.is_refused(1) and host.sim.held(2) == 2 * G
+    assert {row["gpu"]: row["current"] for row in contained(host)} == {1: G, 2: 2 * G}
+    # A program that ignores the variable gets nothing from the card outside the pin.
+    unpinned = ("env", "-i", *telling_pid(ACTOR))
+    stray = host.drive("gpuquota", *REMOTE, "run", "-i", "trainer", *unpinned, user="alice")
+    assert stray("use", 0) == [OUT_OF_MEMORY]
+
+
+def test_a_detached_container_keeps_its_job_and_ends_with_it(host):
+    load(host, user="alice")
+    start = ("--mem=1G", "podman", "run", "-d", "trainer", "sleep", "infinity")
+    done = host.tool(*start, user="alice")
+    assert running(host, "alice") == done.stdout.split() and "goes on" in done.stderr
+    assert host.tool("run", "--mem=1G", "true", user="alice", expect=125)
+    host.run("podman", "kill", done.stdout.strip(), user="alice")
+    eventually(lambda: not jobs(host))
+
+    host.tool(*start[:4], "--stop-signal=KILL", *start[4:], user="alice")
+    host.tool("kill", "--yes", "--job", jobs(host)[0]["id"], user="alice")
+    assert not running(host, "alice")
+    eventually(lambda: not jobs(host))
+
+
+def test_an_images_own_preloads_are_kept(host):
+    host.put("/image/etc/preloads", "libm.so.6")
+    host.run("ln", "-s", "/etc/preloads", "/image/etc/ld.so.preload")
+    load(host, "trainer", "--change=ENV LD_PRELOAD=libanl.so.1")
+    host.run("mv", "/image/etc/preloads", "/image/etc/ld.so.preload")
+
+    def loaded(*command):
+        maps = host.output(*command, "cat", "/proc/self/maps")
+        return set(re.findall(r"/lib(gpuquota|m|anl)\.so", maps))
+
+    wrapped = ("gpuquota", "-q", "podman", "run")
+    assert loaded(*wrapped, "trainer") == {"gpuquota", "m", "anl"}
+    assert loaded(*wrapped, "--rootfs", "/image", "env", "-i") == {"gpuquota", "m"}
+    host.run("cp", "/usr/share/gpuquota/cdi.json", "/etc/cdi")
+    device = ("podman", "run", "--device")
+    assert loaded(*device, "gpuquota.local/shim=file", "trainer") == {"gpuquota", "anl"}
+    assert loaded(*device, "gpuquota.local/shim=env", "trainer") == {"gpuquota", "m"}
+
+
+def test_a_musl_image_starts(host, tmp_path):
+    loader = next(Path("/lib").glob("ld-musl-*"), None)
+    if not loader or not shutil.which("musl-gcc"):
+        pytest.skip("there is no musl-gcc")
+    source = b"int main(void) { return 7; }"
+    subprocess.run(["musl-gcc", "-o", tmp_path / "seven", "-xc", "-"], input=source, check=True)
+    host.put("/musl/seven", (tmp_path / "seven").read_bytes(), "755")
+    host.put(f"/musl{loader}", loader.read_bytes(), "755")
+    assert host.tool("-q", "podman", "run", "--rootfs", "/musl", "/seven", expect=7).stderr == ""
+
+
+def test_an_image_with_an_old_glibc_starts_or_says_why(host):
+    # This libc lacks a version that the shim needs and the shell does not.
+    host.shell(r"sed -i 's/GLIBC_2\.17/GLIBC_2.00/' /image/lib/*/libc.so.6")
+    command = ("podman", "run", "--rootfs", "/image", "sh", "-c", "exit 7")
+    assert "not found (required by /.gpuquota/" in host.tool(*command, expect=1).stderr
+    host.tool("--no-shim", *command, expect=7)
+    host.shell("mkdir -p /image/lib64; cp /image/lib/*/libc.so.6 /image/lib64")
+    load(host)
+    done = host.tool("podman", "run", "trainer", "sh", "-c", "exit 7", expect=7)
+    assert "the glibc of trainer is older than 2.17" in done.stderr
+
+
+def test_who_pays_without_the_wrapper_or_the_shim(host):
+    host.set_policy("[default]\nuser_mem = 1G\n[containers]\nuser_mem = 2G\n")
+    host.run("cp", "/usr/share/gpuquota/cdi.json", "/etc/cdi")
+    load(host)
+    load(host, user="bob")
+    host.shell(SERVICE)
+    direct = ("podman", "run", GPUS, "--device=gpuquota.local/shim=file", "--user=5")
+    rootful, rootless = enter(host, *direct), enter(host, *direct, user="bob")
+    assert rootful.has_room(2 * G) and rootless.has_room(G)
+    rootful.alloc(G)
+    rootless.alloc(512 * M)
+    (first,) = running(host)
+    enter(host, "podman", "run", GPUS).alloc(256 * M)
+    enter(host, "gpuquota", "--no-shim", *REMOTE, "run", user="alice").alloc(128 * M)
+
+    def rows():
+        return {row["current"]: (row["user"], row["tracked"]) for row in contained(host)}
+
+    eventually(lambda: {256 * M, 128 * M} <= set(rows()))
+    assert rows() == {
+        G: ("containers", True),
+        512 * M: ("bob", True),
+        256 * M: ("containers", False),
+        128 * M: ("alice", False),
+    }
+    assert first[:12] in host.tool("status").stdout and rootful.has_room(768 * M)
+
+
+def test_the_guide(host):
+    host.set_policy("[default]\nuser_mem = 12G\n")
+    load(host)
+    load(host, user="alice")
+    attached, detached, direct = re.findall(r"```sh\n(.*?)```", GUIDE, re.S)
+    assert host.run("sh", "-ec", attached, user="alice").stdout.split()[-1] == str(8 * G)
+    assert "ended job" in host.run("sh", "-ec", detached, user="alice").stdout
+    eventually(lambda: not running(host, "alice") and not jobs(host))
+    assert host.run("sh", "-ec", direct).stdout.split()[-1] == str(6 * G)
