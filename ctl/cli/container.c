@@ -313,7 +313,7 @@ const struct verb *container_verb(int argc, char **argv)
 
 #define ENGINE_VERB(engine)                                                                               \
 	{                                                                                                 \
-		.name = engine,                                                                           \
+		.name = (engine),                                                                         \
 		.summary = "run a container as one job: gpuquota [OPTION...] " engine " run ...",         \
 		.help = "Usage: gpuquota [OPTION...] " engine                                             \
 			" run [ARGUMENT...] IMAGE [COMMAND...]\n"                                         \

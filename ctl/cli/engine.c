@@ -211,16 +211,16 @@ int engine_parse(struct engine *engine, char **argv, struct gq_error *error)
 	bool is_run;
 
 	*engine = (struct engine){ argv, .podman = !strcmp(basename(argv[0]), "podman") };
-	words_add_all(&engine->call, argv, verb_find(&reader, &is_run));
+	words_add_all(&engine->call, argv + 1, verb_find(&reader, &is_run) - 1);
+	for (struct reader global = { argv, .at = 1 }; option_read(&global);)
+		if (is_among(global.name, ours))
+			return misplaced_fail(global.name, argv[0], error);
 	if (!is_run)
 		return gq_fail(error, -EINVAL,
 			       "only '%s run' goes through gpuquota; for the rest, call %s itself",
 			       argv[0], argv[0]);
 	engine->options = reader.at;
 
-	for (int i = 1; i < engine->options; i++)
-		if (after(argv[i], "--") && is_among(argv[i] + 2, ours))
-			return misplaced_fail(argv[i] + 2, argv[0], error);
 	while (option_read(&reader)) {
 		if (is_among(reader.name, ours))
 			return misplaced_fail(reader.name, argv[0], error);
@@ -244,6 +244,7 @@ static _Noreturn void errand_exec(const struct engine *engine, const char *const
 	struct words argv = { 0 };
 	sigset_t none;
 
+	words_add(&argv, "%s", engine->argv[0]);
 	words_add_all(&argv, engine->call.list, engine->call.count);
 	words_add_all(&argv, (char *const *)args, SIZE_MAX);
 	prctl(PR_SET_PDEATHSIG, SIGTERM);

@@ -24,7 +24,7 @@ struct engine {
 	bool has_gpus;        /* an option asks for some */
 	bool sets_visible;    /* it gives CUDA_VISIBLE_DEVICES a value */
 	struct words devices; /* the GPUs that it names: indices, UUIDs, "all" and so on */
-	struct words call;    /* the program, and the options that choose its server and storage */
+	struct words call;    /* the options that choose its server and storage */
 	struct words fetch;   /* the options that decide which image is meant */
 };
 

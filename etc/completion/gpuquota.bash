@@ -131,7 +131,7 @@ _gpuquota() {
 		return 0
 	elif [[ $cur == -* && ($verb != run || ! $who) ]]; then
 		_gpuquota_options "${verb:-status}"
-		[[ $verb || $cur == --h* ]] || _gpuquota_options container
+		[[ $verb ]] || _gpuquota_options container
 	elif [[ ! $verb || $verb == help ]]; then
 		_gpuquota_offer status run docker podman jobs top why kill report metrics show env \
 			set unset grant revoke pin unpin check reload preload slurm doctor help

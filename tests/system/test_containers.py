@@ -35,6 +35,7 @@ NVIDIA = {
 TRAIN = "#!/bin/sh\nprintf 'use 0\\ncuMemGetInfo_v2 & &\\n' | actor\n"
 # A rootless container can mount a /proc only where one is not covered in part.
 PREPARE = """
+printf "alice:200000:65536\\nbob:300000:65536\\n" | tee /etc/subgid >/etc/subuid
 mkdir /run/whole-proc /image /image/etc /image/tmp
 mount -t proc none /run/whole-proc
 programs="/bin/sh /bin/cat /bin/sleep /usr/bin/env /usr/local/bin/actor"
@@ -49,6 +50,13 @@ chmod 666 /run/engine
 """
 REMOTE = ("podman", "--url", "unix:///run/engine")
 GPUS = "--device=nvidia.com/gpu=all"
+# NVIDIA's driver knows a process by the host's pid, and the simulator by its own.
+HOST_PID = b"""
+#include <stdlib.h>
+#include <unistd.h>
+pid_t getpid(void) { char n[16] = ""; return readlink("/outer/self", n, 15) < 0 ? -1 : atoi(n); }
+"""
+HOST_PIDS = ("--volume=/run/whole-proc:/outer", "--env=LD_PRELOAD=/host-pid.so")
 
 
 @pytest.fixture
@@ -66,9 +74,9 @@ def load(host, name="trainer", *options, user=None):
     host.run("sh", "-ec", script, name, *options, user=user)
 
 
-def enter(host, *command, user=None, image=("trainer",)):
+def enter(host, *command, user=None):
     """An actor with a context, in the container that `command` starts."""
-    actor = host.drive(*command, "--rm", "-i", *image, *telling_pid(ACTOR), user=user)
+    actor = host.drive(*command, "--rm", "-i", "trainer", *telling_pid(ACTOR), user=user)
     actor.ok("use", 0)
     return actor
 
@@ -103,7 +111,9 @@ def test_a_container_is_its_owners_job_and_shares_their_quota(host, rootful):
     assert running(host, keeper) == [row["container"]] == [job["container"]]
 
     host.run("systemctl", "restart", DAEMON)
-    eventually(lambda: contained(host) and host.current() == 768 * M)
+    eventually(
+        lambda: [row["current"] for row in contained(host)] == [512 * M] and host.row(outside.pid)
+    )
     assert contained(host)[0]["job"] == job["id"] and inside.has_room(256 * M)
     assert inside.finish() == 0 and f"job {job['id']}: peak " in inside.stderr
     # Podman's pause process is still there, and holds nothing up.
@@ -111,8 +121,31 @@ def test_a_container_is_its_owners_job_and_shares_their_quota(host, rootful):
     assert host.run("podman", "ps", "--all", "--quiet", user=keeper).stdout == ""
 
 
+def test_dockers_own_client_takes_the_command_line(host):
+    if not shutil.which("docker"):
+        pytest.skip("there is no Docker client")
+    host.put("/usr/local/bin/docker", Path(shutil.which("docker")).read_bytes(), "755")
+    host.put("/image/etc/ld.so.preload", "libm.so.6")
+    load(host)
+    host.shell(SERVICE)
+    # Podman's socket ignores --gpus.
+    driver = [f"--volume={path}:{path}" for path in DRIVER]
+    docker = ("docker", "-H", "unix:///run/engine", "run", "--network=none", *driver)
+    inside = enter(host, "gpuquota", "--mem=512M", *docker, user="alice")
+    assert inside.has_room(512 * M) and inside.finish() == 0
+    maps = host.output("gpuquota", "-q", *docker, "--rm", "trainer", "cat", "/proc/self/maps")
+    assert "/libm.so" in maps and "/libgpuquota.so" in maps
+
+    host.tool(*docker, "-d", "--stop-signal=KILL", "trainer", "sleep", "infinity", user="alice")
+    assert running(host)
+    host.tool("kill", "--yes", "--job", jobs(host)[-1]["id"], user="alice")
+    eventually(lambda: not running(host) and not jobs(host))
+
+
 def test_a_copied_command_line_charges_the_one_who_runs_it(host):
-    first = enter(host, "gpuquota", "podman", "run", user="alice", image=("--rootfs", "/image:O"))
+    for user in ("alice", "bob"):
+        load(host, user=user)
+    first = enter(host, "gpuquota", "podman", "run", user="alice")
     first.alloc(256 * M)
     client = host.output("pgrep", "--parent", host.output("pgrep", "gpuquota-keeper"), "podman")
     words = host.read(f"/proc/{client}/cmdline").strip("\0").split("\0")
@@ -199,7 +232,12 @@ def test_an_image_with_an_old_glibc_starts_or_says_why(host):
     assert "the glibc of trainer is older than 2.17" in done.stderr
 
 
-def test_who_pays_without_the_wrapper_or_the_shim(host):
+def test_who_pays_without_the_wrapper_or_the_shim(host, tmp_path):
+    library = tmp_path / "host-pid.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"], input=HOST_PID, check=True
+    )
+    host.put("/image/host-pid.so", library.read_bytes())
     host.set_policy("[default]\nuser_mem = 1G\n[containers]\nuser_mem = 2G\n")
     host.run("cp", "/usr/share/gpuquota/cdi.json", "/etc/cdi")
     load(host)
@@ -211,8 +249,8 @@ def test_who_pays_without_the_wrapper_or_the_shim(host):
     rootful.alloc(G)
     rootless.alloc(512 * M)
     (first,) = running(host)
-    enter(host, "podman", "run", GPUS).alloc(256 * M)
-    enter(host, "gpuquota", "--no-shim", *REMOTE, "run", user="alice").alloc(128 * M)
+    enter(host, "podman", "run", GPUS, *HOST_PIDS).alloc(256 * M)
+    enter(host, "gpuquota", "--no-shim", *REMOTE, "run", *HOST_PIDS, user="alice").alloc(128 * M)
 
     def rows():
         return {row["current"]: (row["user"], row["tracked"]) for row in contained(host)}

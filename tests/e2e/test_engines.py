@@ -1,0 +1,222 @@
+# SPDX-License-Identifier: MIT
+"""`gpuquota docker run`, against a stand-in that records its arguments. tests/system has podman."""
+
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from lab import USER, G, eventually
+from runs import jobs
+
+# The file `lives` is its container, and the folder `image` its image.
+STAND_IN = """#!/bin/sh
+cd "${0%/*}"
+(IFS='|'; echo "$*") >>calls
+for word; do
+	case $word in create | cp | rm | ps | wait | stop | run) verb=$word && break ;; esac
+done
+case $verb in
+create) [ ! -e no-image ] ;;
+cp) if [ "$2" = -L ]; then cp "image${3#*:}" "$4"; else cp -P "image${2#*:}" "$3"; fi ;;
+ps) [ ! -e lives ] || echo c0ffee ;;
+wait) while [ -e lives ]; do sleep 0.05; done ;;
+stop) rm lives ;;
+run) echo "$LD_PRELOAD" >preload; echo 42; eval "$THEN" ;;
+esac
+"""
+
+
+class Docker:
+    def __init__(self, lab):
+        self.lab = lab
+        self.dir = lab.dir / "engine"
+        self.lives = self.dir / "lives"
+        (self.dir / "image/etc").mkdir(parents=True)
+        (self.dir / "calls").touch()
+        (self.dir / "docker").write_text(STAND_IN)
+        (self.dir / "docker").chmod(0o755)
+        lab.env["PATH"] = f"{self.dir}:{lab.env['PATH']}"
+
+    def calls(self, verb):
+        lines = (self.dir / "calls").read_text().splitlines()
+        return [line.split("|") for line in lines if verb in line.split("|")]
+
+    def given(self, *args, **options):
+        """The words that the engine gets for this command line."""
+        assert self.lab.tool(*args, **options).stdout == "42\n"
+        return self.calls("run")[-1]
+
+    def uuids(self, *gpus):
+        return ",".join(map(self.lab.sim.uuid, gpus))
+
+
+@pytest.fixture
+def docker(lab):
+    lab.write_policy("[default]\nuser_mem = 20G\n")
+    docker = Docker(lab)
+    yield docker
+    docker.lives.unlink(missing_ok=True)
+
+
+def mounts(words):
+    found = re.findall(
+        r"^--mount=type=bind,source=(.*),target=(.*),readonly$", "\n".join(words), re.M
+    )
+    return {target: Path(source) for source, target in found}
+
+
+def test_the_engine_gets_the_mounts_and_the_users_words(lab, docker):
+    words = docker.given("--mem", "2G", "docker", "-D", "run", "--rm", "img", "a b", "--mem")
+    assert words[:2] == ["-D", "run"] and words[-4:] == ["--rm", "img", "a b", "--mem"]
+    (token,) = re.findall(r"--label=gpuquota.job=([0-9a-f]{16}) ", " ".join(words))
+    folder = (lab.build / "container").resolve()
+    assert mounts(words) == {
+        "/.gpuquota": folder,
+        "/etc/ld.so.preload": folder / "ld.so.preload",
+        "/run/gpuquota": lab.dir,
+        f"/run/gpuquota-job-{token}": folder,
+    }
+    assert {"--env=GPUQUOTA_JOB_MEM=2G", "--env=GPUQUOTA_SOCKET=/run/gpuquota/socket"} < set(words)
+    assert all(folder in link.resolve(True).parents for link in folder.glob("platform/*/*"))
+    assert (docker.dir / "preload").read_text() == "\n"
+    assert docker.calls("rm") == [["-D", "rm", "--volumes", f"gpuquota-probe-{token}"]]
+
+    (mark,) = mounts(docker.given("--no-shim", "docker", "run", "img"))
+    assert mark.startswith("/run/gpuquota-job-") and token not in mark
+    assert len(docker.calls("create")) == 1
+
+
+@pytest.mark.parametrize(
+    "line, fetching",
+    [
+        ("run -it --rm img sh", ""),
+        ("run -dite A=1 -v/a:/b -p 80:80 -w=/x -h host img", ""),
+        ("--context container -l debug --tls container run --init=false --name run img", ""),
+        ("run --entrypoint --rm -- img --pull=x", ""),
+        (
+            "run -q --pull always --platform=linux/amd64 img",
+            "-q --pull=always --platform=linux/amd64",
+        ),
+    ],
+)
+def test_the_image_is_found(docker, line, fetching):
+    docker.given("docker", *line.split())
+    (words,) = docker.calls("create")
+    assert words[words.index("--entrypoint=/none") + 1 :] == [*fetching.split(), "--", "img"]
+
+
+def test_the_switches_are_those_of_dockers_client(lab, request):
+    if not shutil.which("docker"):
+        pytest.skip("there is no Docker client")
+    text = lab.run("docker", "run", "--help").stdout
+    listed = re.findall(r"^ {2,6}(?:(-\w), )?(--[\w-]+)( \S+)?  ", text, re.M)
+    assert len(listed) > 50
+    docker = request.getfixturevalue("docker")
+    # Either kind of wrong guess would take a "1" for the image.
+    line = []
+    for *names, kind in listed:
+        for name in filter(None, names):
+            line += [name, "1"] if kind else [name, "--cpus", "1"]
+    docker.given("docker", "run", *line, "img")
+    assert docker.calls("create")[0][-1] == "img"
+
+
+@pytest.mark.parametrize(
+    "ours, theirs, visible, pin, gpus",
+    [
+        ("", "", None, "all", None),
+        ("--mem 2G", "", None, "all", [2]),
+        ("--gpus 2", "", None, "all", [0, 2]),
+        ("", "", None, "1,2", [1, 2]),
+        ("", "", "0,1", "1,2", [1]),
+        ("", "--gpus all", None, "1", [1]),
+        ("--mem 2G", "--gpus 2", None, "all", [0]),
+        ("--mem 2G", '--gpus driver=nvidia,"device=0,1"', None, "1,2", [1]),
+        ("--mem 2G", "--device nvidia.com/gpu={1}", None, "all", [1]),
+        ("--mem 2G", "-e NVIDIA_VISIBLE_DEVICES=1 --runtime nvidia", None, "all", [1]),
+        ("--mem 2G", "--gpus device=MIG-1234", None, "all", None),
+    ],
+)
+def test_the_gpus_are_narrowed_and_go_by_uuid(lab, docker, ours, theirs, visible, pin, gpus):
+    lab.write_policy(f"[user {USER}]\nallowed_gpus = {pin}\n")
+    theirs = theirs.format(*map(lab.sim.uuid, range(3))).split()
+    env = {"CUDA_VISIBLE_DEVICES": visible}
+    words = docker.given(*ours.split(), "docker", "run", *theirs, "img", env=env)
+    added = [word for word in words if word.startswith(("--gpus=", "--env=CUDA"))]
+    wanted = [f"--env=CUDA_VISIBLE_DEVICES={docker.uuids(*gpus)}"] if gpus else []
+    if not theirs:
+        wanted.append(f'--gpus="device={docker.uuids(*gpus)}"' if gpus else "--gpus=all")
+    assert added == wanted
+
+
+@pytest.mark.parametrize(
+    "line, status, complaint",
+    [
+        ("docker", 2, "only 'docker run'"),
+        ("podman exec x sh", 2, "only 'podman run'"),
+        ("docker run --rm", 2, "needs an image"),
+        ("docker run --name", 2, "needs an image"),
+        ("docker run --mem 8G img", 2, "--mem goes before the word 'docker'"),
+        ("docker --wait run img", 2, "--wait goes before"),
+        ("--mem 1G x docker run img", 2, "unexpected argument 'x'"),
+        ("run --no-shim true", 2, "is for containers"),
+        ("run --mem 1G -- docker run img", 2, "write 'gpuquota [OPTION...] docker run"),
+        ("run /opt/podman --root x container run img", 2, "[OPTION...] podman run"),
+        ("--user docker", 1, "docker"),
+        ("docker run --gpus device=7 img", 125, "GPU 7"),
+        ("--on 1 docker run --gpus device=0 img", 125, "are not those that your pin"),
+        ("-m1G docker run -e CUDA_VISIBLE_DEVICES=0 img", 125, "name them with --on"),
+        ("--mem 21G docker run img", 125, "21.0 GiB"),
+    ],
+)
+def test_what_cannot_work_is_refused(lab, docker, line, status, complaint):
+    assert complaint in lab.tool(*line.split(), expect=status).stderr
+    assert not docker.calls("run")
+
+
+def test_the_status_is_passed_on_and_an_unread_image_still_runs(lab, docker):
+    (docker.dir / "no-image").touch()
+    done = lab.tool("docker", "run", "img", env={"THEN": "exit 7"}, expect=7)
+    assert "cannot look into img" in done.stderr and ": peak 0" in done.stderr
+
+
+def test_an_images_list_is_merged_through_a_link(docker):
+    (docker.dir / "image/etc/list").write_text("libmine.so\n")
+    (docker.dir / "image/etc/ld.so.preload").symlink_to("list")
+    merged = mounts(docker.given("docker", "run", "img"))["/etc/ld.so.preload"]
+    assert merged.read_text() == "/.gpuquota/platform/$PLATFORM/libgpuquota.so\nlibmine.so\n"
+    assert merged.parent == Path(f"/tmp/gpuquota-{os.getuid()}")
+
+
+def test_a_detached_container_holds_its_booking_and_no_pipe(lab, docker):
+    done = lab.tool("--mem=20G", "--name=db", "docker", "run", "img", env={"THEN": "touch lives"})
+    assert "goes on with its container" in done.stderr
+    assert [(job["name"], job["max"]) for job in jobs(lab)] == [("db", 20 * G)]
+    waiting = lab.drive(lab.gpuquota, "--mem=1G", "--wait", "docker", "run", "img")
+    eventually(lambda: " waits for " in waiting.stderr)
+    docker.lives.unlink()
+    assert waiting.receive() == [42] and waiting.finish() == 0
+    assert not docker.calls("stop")
+
+
+@pytest.mark.parametrize("then", ["", "exec cat", "trap 'exit 1' TERM; cat"])
+def test_ending_the_job_stops_the_container(lab, docker, then):
+    env = {"THEN": f"touch lives; echo 1; {then}"}
+    run = lab.drive(lab.gpuquota, "docker", "run", "img", env=env)
+    assert run.receive() + run.receive() == [42, 1]
+    eventually(lambda: then or docker.calls("wait"))
+    lab.tool("kill", "--yes", "--job", jobs(lab)[0]["id"])
+    eventually(lambda: not jobs(lab))
+    assert docker.calls("stop") == [["stop", "-t", "5", "c0ffee"]]
+
+
+def test_a_client_that_is_killed_takes_its_container_along(lab, docker):
+    run = lab.drive(
+        lab.gpuquota, "docker", "run", "i", env={"THEN": "touch lives; echo $$; exec cat"}
+    )
+    run.receive()
+    os.kill(run.receive()[0], signal.SIGKILL)
+    assert run.finish() == 137 and docker.calls("stop") == [["stop", "-t", "0", "c0ffee"]]
