@@ -8,10 +8,10 @@
 #include "ctl/cli/cli.h"
 
 static const struct verb *const verbs[] = {
-	&verb_status, &verb_run,    &verb_docker,  &verb_podman,  &verb_jobs, &verb_why,
-	&verb_top,    &verb_kill,   &verb_report,  &verb_metrics, &verb_show, &verb_env,
-	&verb_set,    &verb_unset,  &verb_grant,   &verb_revoke,  &verb_pin,  &verb_unpin,
-	&verb_check,  &verb_reload, &verb_preload, &verb_doctor, &verb_slurm,
+	&verb_status, &verb_run,    &verb_docker,  &verb_podman,  &verb_jobs,  &verb_why,
+	&verb_top,    &verb_kill,   &verb_report,  &verb_metrics, &verb_show,  &verb_env,
+	&verb_set,    &verb_unset,  &verb_grant,   &verb_revoke,  &verb_pin,   &verb_unpin,
+	&verb_check,  &verb_reload, &verb_preload, &verb_doctor,  &verb_slurm,
 };
 
 static const char examples[] =

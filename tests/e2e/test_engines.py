@@ -68,6 +68,7 @@ def mounts(words):
     return {target: Path(source) for source, target in found}
 
 
+@pytest.mark.sanitized
 def test_the_engine_gets_the_mounts_and_the_users_words(lab, docker):
     words = docker.given("--mem", "2G", "docker", "-D", "run", "--rm", "img", "a b", "--mem")
     assert words[:2] == ["-D", "run"] and words[-4:] == ["--rm", "img", "a b", "--mem"]
@@ -183,6 +184,7 @@ def test_the_status_is_passed_on_and_an_unread_image_still_runs(lab, docker):
     assert "cannot look into img" in done.stderr and ": peak 0" in done.stderr
 
 
+@pytest.mark.sanitized
 def test_an_images_list_is_merged_through_a_link(docker):
     (docker.dir / "image/etc/list").write_text("libmine.so\n")
     (docker.dir / "image/etc/ld.so.preload").symlink_to("list")
@@ -191,6 +193,7 @@ def test_an_images_list_is_merged_through_a_link(docker):
     assert merged.parent == Path(f"/tmp/gpuquota-{os.getuid()}")
 
 
+@pytest.mark.sanitized
 def test_a_detached_container_holds_its_booking_and_no_pipe(lab, docker):
     done = lab.tool("--mem=20G", "--name=db", "docker", "run", "img", env={"THEN": "touch lives"})
     assert "goes on with its container" in done.stderr
