@@ -4,14 +4,15 @@
 
 SIM := $(addprefix $(BUILD)/sim/,libcuda.so.1 libcuda.so libnvidia-ml.so.1)
 SIM_NVML_SOURCES := $(wildcard tests/sim/nvml*.c)
-SIM_CUDA_SOURCES := $(filter-out tests/sim/state.c $(SIM_NVML_SOURCES),$(wildcard tests/sim/*.c))
+SIM_SHARED_SOURCES := tests/sim/state.c tests/sim/pid.c
+SIM_CUDA_SOURCES := $(filter-out $(SIM_SHARED_SOURCES) $(SIM_NVML_SOURCES),$(wildcard tests/sim/*.c))
 
 .PHONY: sim
 sim: $(SIM) ## the simulated libcuda and NVML, for machines with no GPU
 
 $(BUILD)/sim/libcuda.so.1: $(SIM_CUDA_SOURCES)
 $(BUILD)/sim/libnvidia-ml.so.1: $(SIM_NVML_SOURCES)
-$(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libnvidia-ml.so.1: tests/sim/state.c \
+$(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libnvidia-ml.so.1: $(SIM_SHARED_SOURCES) \
 		$(wildcard tests/sim/*.h) tests/sim/sim.mk
 	@mkdir -p $(@D)
 	$(CC) $(BASE_CFLAGS) $(LDFLAGS) -fno-sanitize=all -fPIC -fvisibility=hidden -shared -o $@ \

@@ -91,7 +91,7 @@ class _Usage(Structure):
 
 class _Record(Structure):
     _fields_ = [
-        *_words("ticket", "pid", "peak_epoch"),
+        *_words("ticket", "pid", "pid_space", "pid_start", "peak_epoch"),
         ("peak", c_int64 * (GPUS + 1)),
         ("usage", _Usage * GPUS),
     ]

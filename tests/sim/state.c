@@ -119,7 +119,7 @@ static void raise_to(_Atomic uint64_t *word, uint64_t value)
 int state_join(void)
 {
 	own.ticket = ++sim->tickets;
-	own.pid = getpid();
+	own.pid = pid_own();
 	if (!state_lock(own.ticket))
 		return -ENOLCK;
 	reap();
@@ -251,6 +251,7 @@ int state_change(int gpu, struct sim_usage change)
 
 unsigned int state_processes(int gpu, struct sim_process *list)
 {
+	struct sim_pid viewer = pid_own();
 	unsigned int count;
 	uint64_t root;
 
@@ -262,7 +263,9 @@ unsigned int state_processes(int gpu, struct sim_process *list)
 			const struct sim_record *rec = slot_record(&sim->slots[i]);
 
 			if (rec && (rec->usage[gpu].contexts || rec->usage[gpu].held))
-				list[count++] = (struct sim_process){ rec->pid, rec->usage[gpu] };
+				list[count++] =
+					(struct sim_process){ pid_seen_by(&rec->pid, &viewer),
+							      rec->usage[gpu] };
 		}
 	} while (!read_valid(root));
 	return count;

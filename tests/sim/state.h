@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "pid.h"
+
 #define SIM_MAGIC 0x31304d4953555047 /* "GPUSIM01" */
 #define SIM_GPUS 16
 #define SIM_PROCESSES 1024
@@ -57,7 +59,7 @@ struct sim_usage {
 /* A process's figures after its latest change, and the whole machine's peaks at that moment. */
 struct sim_record {
 	uint64_t ticket;
-	uint64_t pid;
+	struct sim_pid pid;
 	uint64_t peak_epoch;
 	int64_t peak[SIM_GPUS + 1]; /* The last is for all GPUs together. */
 	struct sim_usage usage[SIM_GPUS];

@@ -50,13 +50,6 @@ chmod 666 /run/engine
 """
 REMOTE = ("podman", "--url", "unix:///run/engine")
 GPUS = "--device=nvidia.com/gpu=all"
-# NVIDIA's driver knows a process by the host's pid, and the simulator by its own.
-HOST_PID = b"""
-#include <stdlib.h>
-#include <unistd.h>
-pid_t getpid(void) { char n[16] = ""; return readlink("/outer/self", n, 15) < 0 ? -1 : atoi(n); }
-"""
-HOST_PIDS = ("--volume=/run/whole-proc:/outer", "--env=LD_PRELOAD=/host-pid.so")
 
 
 @pytest.fixture
@@ -232,12 +225,7 @@ def test_an_image_with_an_old_glibc_starts_or_says_why(host):
     assert "the glibc of trainer is older than 2.17" in done.stderr
 
 
-def test_who_pays_without_the_wrapper_or_the_shim(host, tmp_path):
-    library = tmp_path / "host-pid.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"], input=HOST_PID, check=True
-    )
-    host.put("/image/host-pid.so", library.read_bytes())
+def test_who_pays_without_the_wrapper_or_the_shim(host):
     host.set_policy("[default]\nuser_mem = 1G\n[containers]\nuser_mem = 2G\n")
     host.run("cp", "/usr/share/gpuquota/cdi.json", "/etc/cdi")
     load(host)
@@ -249,8 +237,8 @@ def test_who_pays_without_the_wrapper_or_the_shim(host, tmp_path):
     rootful.alloc(G)
     rootless.alloc(512 * M)
     (first,) = running(host)
-    enter(host, "podman", "run", GPUS, *HOST_PIDS).alloc(256 * M)
-    enter(host, "gpuquota", "--no-shim", *REMOTE, "run", *HOST_PIDS, user="alice").alloc(128 * M)
+    enter(host, "podman", "run", GPUS).alloc(256 * M)
+    enter(host, "gpuquota", "--no-shim", *REMOTE, "run", user="alice").alloc(128 * M)
 
     def rows():
         return {row["current"]: (row["user"], row["tracked"]) for row in contained(host)}
@@ -262,6 +250,7 @@ def test_who_pays_without_the_wrapper_or_the_shim(host, tmp_path):
         256 * M: ("containers", False),
         128 * M: ("alice", False),
     }
+    assert host.status()["warnings"] == [] and len(host.status()["processes"]) == 4
     assert first[:12] in host.tool("status").stdout and rootful.has_room(768 * M)
 
 
