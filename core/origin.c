@@ -66,6 +66,9 @@ static void cgroups_parse(char *text, struct gq_origin *origin)
 		if (own)
 			*own = '\0';
 		origin->slurm = origin->slurm ?: slurm_find(line);
+		/* So they can below a Slurm job, whose steps' cgroups v1 hands over to them. */
+		if (slurm_find(line))
+			*strstr(line, "/job_") = '\0';
 		lxc = strstr(line, LXC);
 		if (lxc && !*origin->container)
 			gq_text_copy(origin->container, lxc + strlen(LXC),

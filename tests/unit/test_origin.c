@@ -40,6 +40,9 @@ static void test_cgroups_name_containers_and_slurm_jobs(void **state)
 		{ "0::/system.slice/n1_slurmstepd.scope/job_3/step_batch/user/task_0\n", "", 3 },
 		{ "0::/system.slice/slurmstepd.scope/system\n", "", 0 },
 		{ "0::/slurm/job_4294967296\n1:a:/slurm/job_-1\n2:b:/slurm/job_1x\n", "", 0 },
+		{ "7:freezer:/slurm/uid_1000/job_12/step_0/" ID "\n", "", 12 },
+		{ "7:freezer:/slurm/uid_1000/job_12/step_0/lxc.payload.x\n", "", 12 },
+		{ "0::/docker/" ID "/slurmstepd.scope/job_3/step_0\n", ID, 3 },
 		{ "0::/other/job_3/slurm\n", "", 0 },
 		{ "0::/user.slice/user@1000.service/slurmstepd.scope/job_3\n", "", 0 },
 	};
