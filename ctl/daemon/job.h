@@ -62,6 +62,7 @@ struct job {
 	char container[GQ_CONTAINER_SIZE];
 	struct {
 		bool held;     /* a reference, in the place of a keeper's */
+		bool stale;    /* its grant may have changed while no daemon ran */
 		pid_t witness; /* a process in its cgroup, or 0 */
 		int64_t seen_at;
 	} slurm;

@@ -17,7 +17,7 @@
 #define LOOK_MS 1000
 #define ABSENCE_MS 5000
 
-static bool unsized; /* some job may be waiting for the size of a card */
+static bool unsized; /* some job may be stale, or waiting for the size of a card */
 
 /* Returns NULL if there is none. One that anybody else could have written is none. */
 static json_t *grant_read(uint32_t id)
@@ -60,6 +60,18 @@ static uint64_t share_of(const json_t *entry, const struct gpu *gpu)
 	return (uint64_t)((unsigned __int128)gpu->books.capacity * shards / of);
 }
 
+/* An id can come again, as another user's, while its last job is still here. */
+static void owner_take(struct job *job, const json_t *grant)
+{
+	const json_t *uid = json_object_get(grant, "uid");
+	struct user *user = uid ? user_get(json_integer_value(uid)) : NULL;
+
+	if (!user)
+		return;
+	job->user = user;
+	roster_at(job->cell)->uid = json_integer_value(uid);
+}
+
 /* A job has one size for all of its GPUs, so uneven shares give the smallest. */
 static void grant_apply(struct job *job, const json_t *grant)
 {
@@ -85,6 +97,7 @@ static void grant_apply(struct job *job, const json_t *grant)
 	gq_text_copy(job->label, json_string_value(json_object_get(grant, "name")) ?: "",
 		     sizeof(job->label));
 	job_unbook(job);
+	owner_take(job, grant);
 	for (i = 0; i < wish.count; i++)
 		job_place(job, &devices[i], wish.size == GQ_UNLIMITED ? 0 : wish.size);
 	job->wish = wish;
@@ -105,7 +118,7 @@ static void slurm_hold(struct job *job)
 void slurm_restore(struct job *job)
 {
 	slurm_hold(job);
-	unsized |= job->wish.size == GQ_UNLIMITED;
+	job->slurm.stale = unsized = true;
 }
 
 /* What is left of it keeps the cap. */
@@ -159,11 +172,17 @@ void slurm_resize(void)
 		return;
 	unsized = false;
 	list_for_each(job, &jobs, node) {
-		bool open = job->slurm.held && job->wish.size == GQ_UNLIMITED;
+		bool open = job->slurm.held && (job->slurm.stale || job->wish.size == GQ_UNLIMITED);
 		json_t *grant = open ? grant_read(gq_job_slurm(job->id)) : NULL;
 
-		if (grant)
+		job->slurm.stale = false;
+		if (grant) {
 			grant_apply(job, grant);
+		} else if (open && job->booking.bytes) {
+			/* Its Epilog has run meanwhile. */
+			job_unbook(job);
+			processes_apply_policy(job_person(job));
+		}
 		json_decref(grant);
 	}
 }

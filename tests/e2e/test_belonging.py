@@ -169,6 +169,35 @@ def test_a_grant_that_the_daemon_was_not_told_of_holds(node, slurm):
     assert slurm.actor(7, ALICE).has_room(2 * G)
 
 
+def test_a_job_that_is_requeued_while_the_daemon_is_down_gets_its_new_share(node, slurm):
+    slurm.prolog(7, ALICE, 1)
+    node.kill_daemon()
+    slurm.grant(7, ALICE, 2)
+    node.start_daemon()
+    eventually(lambda: booked(node) == 4 * G)
+    assert slurm.actor(7, ALICE).info()[1] == 4 * G
+
+
+def test_an_epilog_while_the_daemon_is_down_ends_the_booking_but_not_the_cap(node, slurm):
+    slurm.prolog(7, ALICE, 1)
+    left = slurm.actor(7, ALICE)
+    node.kill_daemon()
+    (slurm.grants / "7").unlink()
+    node.start_daemon()
+    eventually(lambda: booked(node) == 0)
+    assert left.has_room(2 * G)
+
+
+def test_an_id_that_is_used_again_is_its_new_owners(node, slurm):
+    slurm.prolog(7, ALICE, 1)
+    slurm.prolog(7, BOB, 2)
+    assert [job["user"] for job in node.status()["jobs"]] == ["bob"]
+    (slurm.grants / "7").unlink()
+    node.kill_daemon()
+    node.start_daemon()
+    assert node.tool("jobs").stdout.splitlines()[1].split()[:3] == ["slurm-7", "bob", "running"]
+
+
 def test_shares_are_sized_without_nvml(server, slurm):
     server.sim.set(nvml="absent")
     server.kill_daemon()
