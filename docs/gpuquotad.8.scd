@@ -205,6 +205,9 @@ and never from its environment. The first of these that applies decides.
 . It is in a container of Docker, Podman, containerd, CRI-O or LXC: *[containers]*.
 . Its real uid.
 
+A setuid program that mounts what its user names, such as Apptainer's setuid
+mode, lets that user imitate an engine's mounts, and so be charged by rule 1 or 3.
+
 A process is in Slurm's job _N_, here called _slurm-N_, if its cgroup has Slurm's
 _job\_N_ in its path. The Prolog leaves that job's *grant* in _SOCKET.slurm/N_:
 
