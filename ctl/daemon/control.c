@@ -138,7 +138,9 @@ static json_t *call_dispatch(struct call *call)
 		return NULL;
 	if (!gpuquotad.serves_all && call->peer->cred.uid != geteuid())
 		return call_failure("this daemon is another user's");
-	call->user = user_get(gq_task_real_uid(call->peer->cred.pid, call->peer->cred.uid));
+	origin_read(call->peer->cred.pid, &call->peer->origin);
+	call->user =
+		belonging_user(call->peer->cred.pid, call->peer->cred.uid, &call->peer->origin);
 	if (!call->user)
 		return NULL;
 	for (size_t i = 0; name && i < ARRAY_SIZE(verbs); i++)

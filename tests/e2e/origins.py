@@ -45,12 +45,12 @@ def actor_under(lab, wrapper, device=0, shim=True, **options):
     return actor
 
 
-def contained(lab, letter="c", token="", rootless=None, user=None, **options):
+def contained(lab, letter="c", token="", rootless=None, user=None, under=(), **options):
     """An actor in the container whose id is 64 times `letter`; `rootless` is who starts it."""
     (lab.etc / "hostname").touch()
     enter = ["unshare", "-rm" if rootless else "-m", "sh", "-ec", CONTAINER, "-"]
     folder = lab.logs / f"engine-{rootless}"
-    wrapper = [*enter, folder, letter * 64, token, *become(user)]
+    wrapper = [*enter, folder, letter * 64, token, *become(user), *under]
     return actor_under(lab, wrapper, uid=rootless, **options)
 
 

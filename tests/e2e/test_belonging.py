@@ -60,6 +60,13 @@ def test_containers_of_roots_share_one_account_whatever_their_uid(host):
     assert host.actor(uid=BOB).has_room(G)
 
 
+def test_a_run_inside_a_container_books_nothing_for_the_uid_it_has_there(host):
+    run = [host.gpuquota, "run", "-q", "--mem=100M", "--"]
+    contained(host, user=BOB, under=run, shim=False)
+    assert [job["user"] for job in host.status()["jobs"]] == ["containers"]
+    assert host.actor(uid=BOB).has_room(G)
+
+
 def test_a_rootless_container_is_its_makers(host, rootless):
     host.actor(uid=ALICE).alloc(100 * M)
     inside = contained(host, rootless=ALICE)
