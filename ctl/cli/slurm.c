@@ -237,7 +237,8 @@ const struct verb verb_slurm = {
 		"Have Slurm run the scripts in share/gpuquota/slurm, and never this directly:\n"
 		"it can fail, and a Prolog that fails drains its node.\n"
 		"\n"
-		"Example, to see why job 123 got no cap:\n"
+		"Example:\n"
+		"  # see why job 123 got no cap\n"
 		"  sudo SLURM_JOB_ID=123 SLURM_JOB_UID=1000 SLURMD_NODENAME=n1 \\\n"
 		"    gpuquota slurm prolog\n",
 	.main = slurm_main,
