@@ -15,7 +15,14 @@ has() { command -v "$1" >/dev/null; }
 module() { "$PKG_CONFIG" --exists "$1"; }
 # shellcheck disable=SC2086 # CC may carry options
 compiles() { echo "#include <$1>" | $CC -E -x c - >/dev/null; }
-imports() { python3 -c "import $1" || /usr/bin/python3 -c "import $1"; }
+# By the Python that will run the tests: the system's, if that has pytest or can get it.
+imports() {
+	if has apt-get && has /usr/bin/python3; then
+		/usr/bin/python3 -c "import $1"
+	else
+		python3 -c "import $1"
+	fi
+}
 installed() { dpkg-query -W -f '${Status}' "$1" | grep -q 'ok installed'; }
 
 # need PACKAGE TEST...

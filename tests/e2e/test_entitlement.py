@@ -156,7 +156,7 @@ def test_a_job_that_the_queue_has_started_gets_its_booking_though_the_card_is_cl
 
 
 def test_each_job_has_its_own_warning_and_grace(server):
-    start(server, "[global]\ngrace = 2s\n" + LENT)
+    start(server, "[global]\ngrace = 4s\n" + LENT)
     old = holding(server, BOB, 8 * G)
     alice = queue(server, "--mem", "10G", uid=ALICE)
     eventually(lambda: "may be ended" in old.stderr)
@@ -167,7 +167,7 @@ def test_each_job_has_its_own_warning_and_grace(server):
     began = time.monotonic()
     queue(server, "--mem", "10G", uid=ALICE)
     assert new.process.wait(PATIENCE) == 128 + signal.SIGTERM
-    assert time.monotonic() - began > 2 and "may be ended" in new.stderr
+    assert time.monotonic() - began > 4 and "may be ended" in new.stderr
 
 
 def test_a_process_that_grows_back_is_warned_before_it_is_ended(server):

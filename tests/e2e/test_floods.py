@@ -79,6 +79,7 @@ def test_replies_that_are_never_read_count_against_their_user(server):
         eventually(lambda: "gpus" in server.status(uid=BOB))
 
 
+@pytest.mark.plain
 def test_a_users_backlog_does_not_stand_before_others(server):
     server.start_daemon()
     actor = server.actor(uid=ALICE)

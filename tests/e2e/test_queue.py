@@ -144,8 +144,7 @@ def test_waiting_jobs_outlast_a_restart_without_nvml(lab):
     lab.start_daemon()
     first, second = hold(lab, "--mem", "20G"), queue(lab, "--mem", "20G")
     lab.sim.set(nvml="absent")
-    lab.kill_daemon()
-    lab.start_daemon()
+    lab.kill_daemon()  # the job that waits starts another
     eventually(lambda: "waits for NVML" in second.stderr)
     lab.sim.set(nvml="ok")
     first.finish()
