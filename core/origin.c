@@ -66,6 +66,8 @@ static void cgroups_parse(char *text, struct gq_origin *origin)
 		if (own)
 			*own = '\0';
 		origin->slurm = origin->slurm ?: slurm_find(line);
+		origin->slurm_unnumbered |= strstr(line, "slurmstepd.scope/") &&
+					    strstr(line, "/step_") && !slurm_find(line);
 		/* So they can below a Slurm job, whose steps' cgroups v1 hands over to them. */
 		if (slurm_find(line))
 			*strstr(line, "/job_") = '\0';

@@ -4,6 +4,8 @@
 LINT_VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpuquota-lint
 RUFF_VERSION := 0.14.10
 MYPY_VERSION := 1.14.1
+# The analyzer's budget for each function. Its own default, 225000, takes eight times as long.
+TIDY_NODES ?= 12000
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: lint
@@ -25,5 +27,5 @@ lint: ## clang-format, clang-tidy, clang's warnings, ruff, mypy, shellcheck and 
 	@+$(SUBMAKE) CC=clang WERROR=1 BUILD=$(BUILD)/clang all man
 	@printf '%s\n' $(call sources,'*.c') | \
 		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(BASE_CPPFLAGS) $(MODULE_CFLAGS) \
-		2>/dev/null
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) 2>/dev/null
 	@echo "lint: clean"

@@ -19,6 +19,7 @@ void origin_read(pid_t pid, struct gq_origin *origin)
 		origin->container[0] = '\0';
 	if (origin->slurm == own.slurm)
 		origin->slurm = 0;
+	origin->slurm_unnumbered &= !own.slurm_unnumbered;
 }
 
 static struct job *job_marked(const struct gq_origin *origin)
@@ -49,6 +50,8 @@ struct job *belonging_job(pid_t pid, const struct gq_origin *origin)
 
 	if (outer && strcmp(outer->container, origin->container) != 0)
 		job_bind(outer, origin->container);
+	if (origin->slurm_unnumbered)
+		slurm_note_unnumbered();
 	if (!outer && origin->slurm)
 		outer = slurm_job(origin->slurm, pid);
 	for (const struct job *job = inner; job; job = job->parent)

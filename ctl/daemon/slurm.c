@@ -18,6 +18,23 @@
 #define ABSENCE_MS 5000
 
 static bool unsized; /* some job may be stale, or waiting for the size of a card */
+static bool unnumbered;
+
+const char *slurm_warning(void)
+{
+	return unnumbered ? "Slurm's cgroups have no job ids, so its jobs get no cap: "
+			    "set CgroupJobIdPaths=yes in cgroup.conf" :
+			    NULL;
+}
+
+void slurm_note_unnumbered(void)
+{
+	bool known = unnumbered;
+
+	unnumbered = true;
+	if (!known)
+		log_line("%s", slurm_warning());
+}
 
 /* Returns NULL if there is none. One that anybody else could have written is none. */
 static json_t *grant_read(uint32_t id)
@@ -161,6 +178,7 @@ struct job *slurm_job(uint32_t id, pid_t pid)
 		job = slurm_begin(id, grant_read(id), gq_task_real_uid(pid, 0));
 	if (job && !job->slurm.witness)
 		job->slurm.witness = pid;
+	unnumbered = false;
 	return job;
 }
 

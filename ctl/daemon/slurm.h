@@ -23,4 +23,8 @@ void slurm_resize(void);
 /* {"job": Slurm's id}: its grant has been written or removed. */
 json_t *verb_slurm_sync(struct call *call);
 
+/* A process has been seen in a Slurm job that cannot be told. That is a warning until one can. */
+void slurm_note_unnumbered(void);
+const char *slurm_warning(void);
+
 void slurm_tick(void);

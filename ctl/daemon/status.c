@@ -12,6 +12,7 @@
 #include "ctl/daemon/pins.h"
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/scene.h"
+#include "ctl/daemon/slurm.h"
 #include "ctl/daemon/untracked.h"
 
 #define STATUS_VERSION 1
@@ -337,7 +338,8 @@ json_t *status_policy(void)
 json_t *status_header(void)
 {
 	const char *others[] = { roster_warning(),  sampler_warning(), pins_warning(),
-				 history_warning(), metrics_warning(), notify_warning() };
+				 history_warning(), metrics_warning(), notify_warning(),
+				 slurm_warning() };
 	json_t *status = json_object(), *warnings;
 
 	put_count(status, "version", STATUS_VERSION);

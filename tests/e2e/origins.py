@@ -64,9 +64,9 @@ class Slurm:
         self.grants.mkdir()
         self.grants.chmod(0o755)
 
-    def inside(self, job, uid=None, step=0, parent="slurmstepd.scope"):
+    def inside(self, job, uid=None, step=0, parent="slurmstepd.scope", prefix="job_"):
         """The words that run a command in a step of `job`."""
-        cgroup = self.top / parent / f"job_{job}/step_{step}"
+        cgroup = self.top / parent / f"{prefix}{job}/step_{step}"
         cgroup.mkdir(parents=True, exist_ok=True)
         return ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', cgroup, *become(uid)]
 

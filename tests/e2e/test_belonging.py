@@ -223,6 +223,13 @@ def test_other_slurm_jobs_carry_their_id_and_have_no_cap(node, slurm):
     assert booked(node) == 0 and "9 is not a grant" in node.daemon_log()
 
 
+def test_cgroups_without_job_ids_are_a_warning(node, slurm):
+    actor_under(node, slurm.inside("5K1KKYAYG5D00", ALICE, prefix="s"))
+    assert "CgroupJobIdPaths=yes" in node.warnings()
+    slurm.actor(7, ALICE)
+    assert node.warnings() == ""
+
+
 def test_only_the_cgroup_makes_a_member_and_only_root_a_job(node, slurm):
     slurm.prolog(7, ALICE, 1)
     by_name = slurm.inside(7, BOB, parent="user@61002.service/slurmstepd.scope")
