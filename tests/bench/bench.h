@@ -21,6 +21,12 @@ static inline int bench_compare(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
+static inline double bench_median(double *values, size_t count)
+{
+	qsort(values, count, sizeof(*values), bench_compare);
+	return values[count / 2];
+}
+
 static inline double bench_median_ms(void (*run)(void *arg), void *arg)
 {
 	double times[BENCH_RUNS];
@@ -30,6 +36,5 @@ static inline double bench_median_ms(void (*run)(void *arg), void *arg)
 		run(arg);
 		times[i] += bench_now_ms();
 	}
-	qsort(times, BENCH_RUNS, sizeof(times[0]), bench_compare);
-	return times[BENCH_RUNS / 2];
+	return bench_median(times, BENCH_RUNS);
 }

@@ -1,15 +1,22 @@
 # SPDX-License-Identifier: MIT
-# make bench: each program prints its own figures.
+# make bench: tests/bench/main.py lists the rows, and BENCH_ROWS picks some by name.
 
 BENCHES := $(patsubst tests/bench/%.c,$(BUILD)/bench/%,$(wildcard tests/bench/*.c))
+BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,calls)
+BENCH_DRIVER := $(BUILD)/bench/null/libcuda.so.1
 
 $(BENCHES): $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(CORE)
+$(BENCH_PROGRAMS): $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/programs/%.o \
+	$(call objects,tests/gpu/driver.c) $(CORE)
+$(BENCHES) $(BENCH_PROGRAMS):
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -o $@ $^ $(INIH) -pthread -ldl -lm
+	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -rdynamic -o $@ $^ $(INIH) -pthread -ldl -lm
+
+$(BENCH_DRIVER): $(call objects,tests/bench/programs/null.c)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ -Wl,-soname,$(@F),-Bsymbolic
 
 .PHONY: bench
-bench: ## measure speed; needs no GPU
-	@+$(SUBMAKE) all $(BENCHES) $(BUILD)/tests/actor sim
-	@set -e; for bench in $(BENCHES); do $$bench; done
-	@python3 -B tests/bench/start.py $(BUILD)
-	@python3 -B tests/bench/report.py $(BUILD)
+bench: ## measure speed, on a GPU if there is one; BENCH_ROWS='pair size' picks rows
+	@+$(SUBMAKE) all portable sim $(BUILD)/tests/actor $(BENCHES) $(BENCH_PROGRAMS) $(BENCH_DRIVER)
+	@python3 -B tests/bench/main.py $(BUILD) $(BENCH_ROWS)

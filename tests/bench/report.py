@@ -5,14 +5,9 @@ import contextlib
 import signal
 import sqlite3
 import statistics
-import sys
 import time
-from pathlib import Path
 
-TESTS = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(TESTS / "e2e"), str(TESTS / "sim")]
-
-from lab import G, Lab  # noqa: E402
+from lab import G, Lab
 
 RUNS = 11
 USERS = 100
@@ -45,15 +40,11 @@ def duration_ms(lab):
     return 1000 * (time.monotonic() - began)
 
 
-def main():
-    lab = Lab(Path(sys.argv[1]).resolve())
+def main(build, driver):
+    lab = Lab(build)
     try:
         print(f"A report on a year of {USERS} users ({fill(lab)}; {RUNS} runs):")
         times = [duration_ms(lab) for _ in range(RUNS)]
         print(f"  median {statistics.median(times):.0f} ms, most {max(times):.0f} ms")
     finally:
         lab.close()
-
-
-if __name__ == "__main__":
-    main()

@@ -3,15 +3,10 @@
 
 import random
 import statistics
-import sys
 import time
-from pathlib import Path
 
-TESTS = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(TESTS / "e2e"), str(TESTS / "sim")]
-
-from lab import G, Lab  # noqa: E402
-from runs import hold, queue  # noqa: E402
+from lab import G, Lab
+from runs import hold, queue
 
 RUNS = 21
 
@@ -39,8 +34,8 @@ def delay_ms(lab, occupy):
     return 1000 * delay
 
 
-def main():
-    lab = Lab(Path(sys.argv[1]).resolve())
+def main(build, driver):
+    lab = Lab(build)
     print(f"From there being room to a waiting job's first output ({RUNS} runs):")
     try:
         for occupy in (after_an_end, after_a_free):
@@ -49,7 +44,3 @@ def main():
             print(f"  {name}: median {statistics.median(delays):.0f} ms, most {max(delays):.0f} ms")
     finally:
         lab.close()
-
-
-if __name__ == "__main__":
-    main()
