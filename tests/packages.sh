@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # Names or installs the Debian and Ubuntu packages that a group of make targets needs.
 #
-#   packages.sh name|install GROUP...     GROUP is build, deb, demo, check, real, system or lint
+#   packages.sh name|install GROUP...   GROUP is build, deb, demo, check, real, system, fuzz or lint
 #
 # What counts is whether a thing works, not whether a package provided it, so other systems get by.
 set -eu
@@ -24,6 +24,9 @@ imports() {
 	fi
 }
 installed() { dpkg-query -W -f '${Status}' "$1" | grep -q 'ok installed'; }
+links_libfuzzer() {
+	echo 'int LLVMFuzzerTestOneInput;' | clang -fsanitize=fuzzer -x c -o /dev/null -
+}
 
 # need PACKAGE TEST...
 need() {
@@ -82,6 +85,10 @@ need_group() {
 		need mmdebstrap has mmdebstrap
 		need procps has pgrep
 		need musl-tools has musl-gcc
+		;;
+	fuzz)
+		need clang has clang
+		need libclang-rt-dev links_libfuzzer
 		;;
 	lint)
 		for tool in clang clang-format clang-tidy shellcheck scdoc; do

@@ -230,6 +230,7 @@ static void stop(void)
 	history_stop();
 	if (for_good && !listener_is_superseded())
 		roster_discard();
+	roster_close();
 	listener_close(for_good);
 }
 

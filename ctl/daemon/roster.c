@@ -225,3 +225,12 @@ void roster_discard(void)
 	if (!roster.used)
 		unlink(companion_path("roster").str);
 }
+
+void roster_close(void)
+{
+	if (roster.cells) {
+		munmap(roster.cells, roster.count * CELL_SIZE);
+		close(roster.fd);
+	}
+	roster = (typeof(roster)){ .first_free = 1 };
+}

@@ -75,3 +75,6 @@ uint64_t roster_next_job_id(void);
 
 /* Removes the file if it holds no record. */
 void roster_discard(void);
+
+/* Leaves the file as it is, for the next roster_open(). No cell may be used after this. */
+void roster_close(void);

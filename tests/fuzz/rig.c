@@ -1,0 +1,381 @@
+/* SPDX-License-Identifier: MIT */
+#include "tests/fuzz/rig.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ctl/daemon/cases.h"
+#include "ctl/daemon/config.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/graphs.h"
+#include "ctl/daemon/process.h"
+#include "ctl/daemon/queue.h"
+#include "ctl/daemon/restore.h"
+#include "ctl/daemon/sampler.h"
+#include "ctl/daemon/slurm.h"
+#include "ctl/daemon/untracked.h"
+#include "tests/fuzz/fuzz.h"
+
+#define ROUNDS_MAX 10000
+#define GRANT GQ_SLURM_GRANTS "/7"
+
+static struct pollfd ends[2 * WORLD_TASKS], *const shims = ends, *const tools = ends + WORLD_TASKS;
+static struct {
+	struct gq_page *page;
+	struct gq_request last;
+	unsigned int unanswered;
+	bool tool_is_owed;
+} clients[WORLD_TASKS];
+static char folder[PATH_MAX];
+static int descriptors_at_rest;
+
+static void end_close(struct pollfd *end)
+{
+	if (end->fd >= 0)
+		close(end->fd);
+	end->fd = -1;
+}
+
+static void end_send(struct pollfd *end, unsigned int task, const void *packet, size_t len)
+{
+	int pair[2];
+
+	if (end->fd < 0) {
+		must(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair));
+		end->fd = pair[0];
+		world.caller = task;
+		peer_add(pair[1]);
+	}
+	gq_send(end->fd, packet, len, -1);
+}
+
+static void page_replace(unsigned int task, int fd)
+{
+	void *page =
+		fd < 0 ? NULL : mmap(NULL, GQ_PAGE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	must(page != MAP_FAILED);
+	if (clients[task].page)
+		munmap(clients[task].page, GQ_PAGE_SIZE);
+	clients[task].page = page;
+}
+
+/* Whatever any page says, a request is never granted beyond a limit that binds. */
+static void grant_check(unsigned int task)
+{
+	const struct process *process = process_find(WORLD_PID + (pid_t)task, task + 1);
+
+	must(process);
+	for (size_t i = 0; !process->client.lenient && i < process->client.member_count; i++) {
+		const struct gq_account *account = process->client.members[i].account;
+
+		must(account->granted <= account->quota.total.max);
+	}
+}
+
+static void json_check(int fd)
+{
+	json_t *reply = json_loadfd(fd, 0, NULL);
+
+	must(json_is_object(reply));
+	json_decref(reply);
+}
+
+static void reply_take(struct pollfd *end)
+{
+	unsigned int task = (end - ends) % WORLD_TASKS;
+	const struct gq_request *last = &clients[task].last;
+	struct gq_reply reply = { 0 };
+	int fd = -1;
+	ssize_t len = gq_receive(end->fd, &reply, sizeof(reply), &fd);
+
+	if (end >= tools) {
+		must(len > 0 || !clients[task].tool_is_owed || world.dead[task]);
+		clients[task].tool_is_owed = false;
+	}
+	if (len <= 0) {
+		end_close(end);
+	} else if (*(char *)&reply == '{') {
+		json_check(fd);
+	} else {
+		must(len >= 16 && reply.status <= GQ_REPLY_FAILED);
+		if (fd >= 0)
+			page_replace(task, fd);
+		if (end < tools && !--clients[task].unanswered && reply.status == GQ_REPLY_OK &&
+		    last->type == GQ_REQUEST_CHARGE && last->manner != GQ_TELL)
+			grant_check(task);
+	}
+	if (fd >= 0)
+		close(fd);
+}
+
+static bool replies_take(void)
+{
+	int ready = poll(ends, ARRAY_SIZE(ends), 0);
+
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+		if (ends[i].revents)
+			reply_take(&ends[i]);
+	return ready > 0;
+}
+
+static void account_check(const struct gq_account *account)
+{
+	const struct gq_member *member;
+	uint64_t sum = 0;
+
+	list_for_each(member, &account->members, node)
+		for (unsigned int i = 0; i < member->client->device_count; i++)
+			sum += member->client->holdings[i].granted +
+			       member->client->holdings[i].overhead;
+	must(account->granted == sum && gq_account_current(account, GQ_ALL_GPUS) <= sum);
+}
+
+static void books_check(void)
+{
+	const struct process *process;
+	const struct group *group;
+	const struct user *user;
+	const struct job *job;
+
+	account_check(&machine);
+	list_for_each(user, &users, node)
+		account_check(&user->account);
+	list_for_each(group, &groups, node)
+		account_check(&group->account);
+	list_for_each(job, &jobs, node)
+		account_check(&job->account);
+	list_for_each(process, &processes, node) {
+		account_check(&process->client.self);
+		must(process->client.self.granted <= GQ_CLIENT_BYTES_MAX);
+	}
+}
+
+static void settle(void)
+{
+	for (int round = 0; replies_take() || sd_event_run(gpuquotad.event, 0) > 0 || world_step();
+	     round++)
+		must(round < ROUNDS_MAX);
+	books_check();
+}
+
+/* The parts of the daemon's tick that keep no file. */
+void rig_tick(int64_t ms)
+{
+	world.now_ms += ms;
+	for (unsigned int task = 0; task < WORLD_TASKS; task++)
+		if (world.dead[task])
+			rig_hang_up(task);
+	lives_tick();
+	processes_tick();
+	jobs_tick();
+	slurm_tick();
+	graphs_update();
+	conducts_tick();
+	cases_tick();
+	untracked_tick();
+	endings_tick();
+	sampler_tick();
+	allowances_tick();
+	peers_wake();
+	settle();
+}
+
+void rig_send(unsigned int task, const void *packet, size_t len)
+{
+	if (world.dead[task])
+		return;
+	clients[task].unanswered = shims[task].fd < 0 ? 1 : clients[task].unanswered + 1;
+	memset(&clients[task].last, 0, sizeof(clients[task].last));
+	memcpy(&clients[task].last, packet, min_u64(len, sizeof(clients[task].last)));
+	end_send(&shims[task], task, packet, len);
+	settle();
+}
+
+void rig_call(unsigned int task, const void *json, size_t len)
+{
+	json_t *request;
+
+	if (world.dead[task])
+		return;
+	/* One who watches a job hears of its end by the end of the connection. */
+	request = json_loadb(json, len, 0, NULL);
+	clients[task].tool_is_owed =
+		strcmp(json_string_value(json_object_get(request, "verb")) ?: "", "job_watch") != 0;
+	json_decref(request);
+	end_close(&tools[task]);
+	end_send(&tools[task], task, json, len);
+	settle();
+}
+
+void rig_hang_up(unsigned int task)
+{
+	end_close(&shims[task]);
+	end_close(&tools[task]);
+}
+
+struct gq_page *rig_page(unsigned int task)
+{
+	return clients[task].page;
+}
+
+static void file_put(const char *suffix, const void *data, size_t len)
+{
+	struct gq_error error;
+	int fd;
+
+	unlink(companion_path(suffix).str);
+	if (!data)
+		return;
+	fd = companion_open(suffix, O_WRONLY | O_CREAT | O_EXCL, &error);
+	must(fd >= 0 && write(fd, data, len) == (ssize_t)len && !close(fd));
+}
+
+void rig_slurm_grant(const void *json, size_t len)
+{
+	file_put(GRANT, len ? json : NULL, len);
+}
+
+static struct gq_file roster_read(void)
+{
+	struct gq_error error;
+	struct gq_file file;
+	int fd = companion_open("roster", O_RDONLY, &error);
+
+	must(fd >= 0 && !gq_file_read_fd(fd, "roster", GQ_GIB, &file, &error) && !close(fd));
+	return file;
+}
+
+static int descriptors_count(void)
+{
+	struct pollfd all[256];
+
+	for (int fd = 0; fd < (int)ARRAY_SIZE(all); fd++)
+		all[fd] = (struct pollfd){ .fd = fd };
+	return (int)ARRAY_SIZE(all) - poll(all, ARRAY_SIZE(all), 0);
+}
+
+static void folder_remove(void)
+{
+	file_put("roster", NULL, 0);
+	file_put(GRANT, NULL, 0);
+	rmdir(companion_path(GQ_SLURM_GRANTS).str);
+	rmdir(folder);
+}
+
+/* By its descriptor, since the path of a socket must be short. */
+static void folder_make(void)
+{
+	int fd;
+
+	gq_format(folder, sizeof(folder), "%s/gpuquota-fuzz-XXXXXX", gq_getenv("TMPDIR") ?: "/tmp");
+	must(mkdtemp(folder) && (fd = open(folder, O_PATH | O_CLOEXEC)) >= 0);
+	gq_format(gpuquotad.site.socket, GQ_SOCKET_PATH_SIZE, "/proc/self/fd/%d/socket", fd);
+	must(!mkdir(companion_path(GQ_SLURM_GRANTS).str, 0700) && !atexit(folder_remove));
+}
+
+static void daemon_init(void)
+{
+	folder_make();
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+		ends[i] = (struct pollfd){ .fd = -1, .events = POLLIN };
+	gq_format(gpuquotad.site.policy, PATH_MAX, WORLD_POLICY);
+	gpuquotad.serves_all = true;
+	gq_account_init(&machine, GQ_SCOPE_CARD);
+	must(sd_event_new(&gpuquotad.event) >= 0);
+	must(!allowances_init() && !lives_init() && !peers_init());
+	must(!sampler_init() && !queue_init());
+}
+
+void rig_start(const void *roster, size_t size)
+{
+	bool policy_changed = world.policy || !config_policy();
+
+	if (!gpuquotad.event)
+		daemon_init();
+	world = (struct world){ .now_ms = world.now_ms };
+	if (policy_changed) {
+		config_reload();
+		users_look_up();
+	}
+	sampler_restart();
+	descriptors_at_rest = descriptors_count();
+	file_put("roster", roster, size);
+	roster_open(restore);
+	rig_tick(TICK_MS);
+}
+
+/* The daemon keeps each user for good, and inputs make up uids without end. */
+static void strangers_forget(void)
+{
+	struct user *user, *next;
+
+	list_for_each_safe(user, next, &users, node) {
+		if (world_has_user(user->identity.user.id))
+			continue;
+		list_del(&user->node);
+		gq_identity_release(&user->identity);
+		free(user);
+	}
+}
+
+static void books_empty(void)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+	struct gq_file roster;
+
+	memset(world.dead, true, sizeof(world.dead));
+	rig_tick(2 * GQ_KILL_AFTER_MS);
+	must(list_empty(&processes) && list_empty(&jobs));
+	must(!machine.granted && list_empty(&machine.members) && list_empty(&machine.stakes));
+	for (unsigned int i = gpus_list(gpus); i--;)
+		must(!gpus[i]->users && !machine.granted_on[gpus[i]->books.id]);
+
+	roster = roster_read();
+	for (size_t i = 1; i < roster.len / sizeof(struct roster_record); i++)
+		must(((struct roster_record *)roster.data)[i].type == ROSTER_FREE);
+	free(roster.data);
+	roster_close();
+}
+
+void rig_stop(void)
+{
+	books_empty();
+	strangers_forget();
+	rig_slurm_grant(NULL, 0);
+	for (unsigned int task = 0; task < WORLD_TASKS; task++)
+		page_replace(task, -1);
+	allowances_tick();
+	must(descriptors_count() == descriptors_at_rest);
+}
+
+static uint64_t granted_to_tracked(void)
+{
+	const struct process *process;
+	uint64_t sum = 0;
+
+	list_for_each(process, &processes, node)
+		if (process->tracked && !world.dead[process->life.pid - WORLD_PID])
+			sum += process->client.self.granted;
+	return sum;
+}
+
+void rig_restart(void)
+{
+	uint64_t granted = granted_to_tracked();
+	struct gq_file roster = roster_read();
+	struct world before = world;
+
+	books_empty();
+	before.now_ms = gpuquotad.started_at = world.now_ms;
+	world = before;
+	file_put("roster", roster.data, roster.len);
+	free(roster.data);
+	roster_open(restore);
+	must(!roster_warning() && granted_to_tracked() == granted);
+	settle();
+}

@@ -1,0 +1,335 @@
+/* SPDX-License-Identifier: MIT */
+#include "tests/fuzz/world.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "core/audit.h"
+#include "core/file.h"
+#include "core/identity.h"
+#include "core/task.h"
+#include "ctl/daemon/child.h"
+#include "ctl/daemon/daemon.h"
+#include "ctl/daemon/entry.h"
+#include "ctl/daemon/peer.h"
+#include "ctl/daemon/probe.h"
+#include "ctl/daemon/watch.h"
+#include "ctl/daemon/work.h"
+#include "tests/fuzz/fuzz.h"
+
+/* Takes all calls of @name from other files. fuzz.mk finds these and tells the linker. */
+#define SEAM(type, name, parameters) \
+	typeof(name) __wrap_##name;  \
+	type __wrap_##name parameters
+
+#define ALICE 70001
+#define BOB 70002
+#define CONTAINER "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+
+struct world world = { .now_ms = 1000000 };
+
+static const struct {
+	int parent; /* a task, or -1 for init */
+	uid_t uid;
+	const char *cgroup, *mount;
+} tasks[WORLD_TASKS] = {
+	{ -1, ALICE, "/", "/" },
+	{ 0, ALICE, "/", "/" },
+	{ 1, ALICE, "/", "/" },
+	{ 2, ALICE, "/", "/" },
+	{ -1, BOB, "/", "/" },
+	{ 4, BOB, "/", "/" },
+	{ 4, BOB, "/", "/" },
+	{ -1, 0, "/", "/" },
+	{ -1, BOB, "/slurmstepd.scope/job_7/step_0", "/" },
+	{ -1, 0, "/docker-" CONTAINER ".scope", GQ_JOB_MARK "00000000000000ff" },
+};
+
+static const char *const policies[] = {
+	"[default]\nuser_mem = 20G\nprocess_mem_per_gpu = 50%\n[group lab]\ngroup_mem = 30G\n",
+	"[default]\nuser_mem = 1G\nunified_memory = deny\nuser_gpu_count = 1\n"
+	"[user bob]\nallowed_gpus = 1\n",
+	"[default]\nuser_mem = 1G\nmode = watch\nunified_memory = deny\nallowed_gpus = 0\n",
+	"[global]\nuntracked = terminate\ngrace = 1s\nidle_after = 1s\n[default]\nuser_mem = 30G\n"
+	"[gpu 0]\nowner = bob\nlend = yes\nreclaim = terminate\n[gpu 1]\nfair_share = yes\n",
+	"[user alice]\naliases = bob\nuser_mem_per_gpu = 8G\n",
+	"",
+	"[broken",
+};
+
+static struct timer {
+	sd_event_time_handler_t handler;
+	int64_t when_ms;
+} timers[16];
+static size_t timer_count;
+static struct work *works[1024];
+static size_t work_count;
+static void (*sample_done)(const struct sample *sample);
+
+/* Returns -1 for a pid that is not in use. */
+static int task_of(long pid)
+{
+	return pid >= WORLD_PID && pid < WORLD_PID + WORLD_TASKS && !world.dead[pid - WORLD_PID] ?
+		       (int)(pid - WORLD_PID) :
+		       -1;
+}
+
+static pid_t parent_of(int task)
+{
+	int parent = tasks[task].parent;
+
+	while (parent >= 0 && world.dead[parent])
+		parent = tasks[parent].parent;
+	return parent < 0 ? 0 : WORLD_PID + parent;
+}
+
+static void proc_print(const char *path, struct gq_text *text)
+{
+	char *name;
+	int task = task_of(strtol(path, &name, 10));
+
+	if (!strcmp(path, "sys/kernel/random/boot_id"))
+		gq_text_add(text, "fuzz");
+	else if (task >= 0 && !strcmp(name, "/stat"))
+		gq_text_add(text, "%d (t\x1b) S %d 1 1 0 0 0 0 0 0 0 0 0 0 0 0 0 1 0 %d",
+			    WORLD_PID + task, parent_of(task), task + 1);
+	else if (task >= 0 && !strcmp(name, "/status"))
+		gq_text_add(text, "\nUid:\t%u\n", tasks[task].uid);
+	else if (task >= 0 && !strcmp(name, "/cgroup"))
+		gq_text_add(text, "0::%s\n", tasks[task].cgroup);
+	else if (task >= 0 && !strcmp(name, "/mountinfo"))
+		gq_text_add(text, "1 1 0:1 / %s rw\n", tasks[task].mount);
+}
+
+SEAM(int, gq_file_read,
+     (const char *path, size_t max, struct gq_file *file, struct gq_error *error))
+{
+	char buf[512];
+	struct gq_text text = gq_text_on(buf, sizeof(buf));
+
+	if (!strcmp(path, WORLD_POLICY))
+		gq_text_add(&text, "%s\n", policies[world.policy % ARRAY_SIZE(policies)]);
+	else if (!strncmp(path, "/proc/", strlen("/proc/")))
+		proc_print(path + strlen("/proc/"), &text);
+	if (!text.len)
+		return gq_fail(error, -ENOENT, "%s is not there", path);
+	*file = (struct gq_file){ copy_of(buf, text.len), text.len, 0644 };
+	return 0;
+}
+
+SEAM(int, gq_task_each, (void (*visit)(void *, pid_t), void *arg))
+{
+	for (int task = 0; task < WORLD_TASKS; task++)
+		if (!world.dead[task])
+			visit(arg, WORLD_PID + task);
+	return 0;
+}
+
+SEAM(int, gq_task_each_descendant, (pid_t root, void (*visit)(void *, pid_t, uint64_t), void *arg))
+{
+	for (int task = 0; task < WORLD_TASKS; task++)
+		for (int at = task_of(WORLD_PID + task); at >= 0; at = task_of(parent_of(at)))
+			if (parent_of(at) == root && root)
+				visit(arg, WORLD_PID + task, task + 1);
+	return 0;
+}
+
+SEAM(int, gq_task_signal, (pid_t pid, uint64_t start, int sig))
+{
+	int task = task_of(pid);
+
+	if (task < 0 || start != (uint64_t)task + 1)
+		return -ESRCH;
+	world.dead[task] = sig == SIGKILL;
+	return 0;
+}
+
+SEAM(int, kill, (pid_t pid, int sig))
+{
+	must(!sig);
+	errno = ESRCH;
+	return task_of(pid) < 0 ? -1 : 0;
+}
+
+/* With no pidfd, deaths are polled for. */
+SEAM(long, syscall, (long number, ...))
+{
+	errno = ENOSYS;
+	return -1;
+}
+
+/* No policy here names a program, and NVML needs no child. */
+SEAM(int, child_spawn, (pid_t * pid, const char *path, char *const argv[], int input))
+{
+	abort();
+}
+
+SEAM(int, getsockopt, (int fd, int level, int option, void *value, socklen_t *len))
+{
+	must(option == SO_PEERCRED);
+	*(struct ucred *)value =
+		(struct ucred){ WORLD_PID + (pid_t)world.caller, tasks[world.caller].uid, 100 };
+	return 0;
+}
+
+bool world_has_user(uid_t uid)
+{
+	return !uid || uid == ALICE || uid == BOB || uid == GQ_CONTAINERS_ID;
+}
+
+SEAM(int, gq_identity_lookup,
+     (const struct gq_policy *policy, uint32_t uid, struct gq_identity *who))
+{
+	if (uid == BOB && gq_policy_alias_owner(policy, "bob"))
+		uid = ALICE;
+	*who = (struct gq_identity){ .user.id = uid };
+	if (uid != ALICE && uid != BOB)
+		return 0;
+	who->user.name = strdup(uid == ALICE ? "alice" : "bob");
+	who->groups = copy_of(&(struct gq_principal){ 100, strdup("lab") }, sizeof(*who->groups));
+	who->group_count = 1;
+	return 0;
+}
+
+/* These two would ask NSS and inotify about what does not exist. */
+SEAM(void, gq_audit_names, (struct gq_audit * audit, const struct gq_section *section))
+{
+}
+
+SEAM(void, watch_renew, (void))
+{
+}
+
+/* A row is NULL if it could not be made, of text that is not UTF-8 for one. */
+SEAM(void, entry_add,
+     (struct list * to, enum entry_kind kind, int64_t uid, const char *key, json_t *row))
+{
+	must(row);
+	json_decref(row);
+}
+
+static PRINTF(1, 0) void log_format(const char *fmt, va_list args)
+{
+	char line[1024];
+	struct gq_text text = gq_text_on(line, sizeof(line));
+
+	gq_text_vadd(&text, fmt, args);
+	if (getenv("GQ_FUZZ_LOG"))
+		fprintf(stderr, "%s\n", gq_text_clean(line));
+}
+
+SEAM(PRINTF(1, 2) void, log_line, (const char *fmt, ...))
+{
+	va_list args;
+
+	va_start(args, fmt);
+	log_format(fmt, args);
+	va_end(args);
+}
+
+SEAM(PRINTF(2, 3) void, log_event, (const struct log_fields *fields, const char *fmt, ...))
+{
+	va_list args;
+
+	va_start(args, fmt);
+	log_format(fmt, args);
+	va_end(args);
+}
+
+SEAM(int64_t, gq_now_ms, (void))
+{
+	return world.now_ms;
+}
+
+SEAM(int64_t, allowance_clock, (void))
+{
+	return 0;
+}
+
+SEAM(int, timer_add, (sd_event_source * *timer, sd_event_time_handler_t handler))
+{
+	must(timer_count < ARRAY_SIZE(timers));
+	timers[timer_count] = (struct timer){ handler, INT64_MAX };
+	*timer = (void *)&timers[timer_count++];
+	return 0;
+}
+
+SEAM(void, timer_advance, (sd_event_source * source, int64_t when_ms))
+{
+	struct timer *timer = (void *)source;
+
+	if (when_ms < timer->when_ms)
+		timer->when_ms = when_ms;
+}
+
+SEAM(int, work_start, (struct work * work))
+{
+	if (work_count == ARRAY_SIZE(works))
+		return -EAGAIN;
+	works[work_count++] = work;
+	return 0;
+}
+
+SEAM(int, probe_ask, (void (*done)(const struct sample *)))
+{
+	sample_done = done;
+	return 0;
+}
+
+SEAM(void, probe_release, (void))
+{
+	sample_done = NULL;
+}
+
+static void sample_deliver(void)
+{
+	void (*done)(const struct sample *sample) = sample_done;
+	static struct sample sample;
+
+	gq_fail(&sample.error, 0, "%s", world.nvml_fails ? "it is away" : "");
+	sample.gpu_count = WORLD_GPUS;
+	sample.use_count = 0;
+	for (int gpu = 0; gpu < WORLD_GPUS; gpu++)
+		sample.gpus[gpu] = (struct sample_gpu){
+			{ { { gpu + 1 } }, 24 * GQ_GIB, .index = gpu, .name = "Card" },
+			.described = true,
+		};
+	for (int task = 0; task < WORLD_TASKS; task++) {
+		for (int gpu = 0; gpu < WORLD_GPUS && !world.dead[task]; gpu++) {
+			uint64_t bytes = world.uses[task][gpu];
+
+			sample.gpus[gpu].used += bytes;
+			if (bytes)
+				sample.uses[sample.use_count++] =
+					(struct sample_use){ WORLD_PID + task, gpu, bytes };
+		}
+	}
+	sample_done = NULL;
+	done(&sample);
+}
+
+bool world_step(void)
+{
+	if (work_count) {
+		struct work *work = works[--work_count];
+
+		work->run(work);
+		work->done(work);
+		peers_wake();
+		return true;
+	}
+	if (sample_done) {
+		sample_deliver();
+		return true;
+	}
+	for (struct timer *timer = timers; timer < timers + timer_count; timer++) {
+		if (timer->when_ms > world.now_ms)
+			continue;
+		timer->when_ms = INT64_MAX;
+		timer->handler((void *)timer, 0, NULL);
+		return true;
+	}
+	return false;
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The machine that a fuzzed daemon sees: its clock, processes, users, policy and NVML are made up.
+ * So whatever pid or path an input names, nothing real is looked at, signalled or started.
+ */
+#pragma once
+
+#include "ctl/daemon/sample.h"
+
+#define WORLD_POLICY "/fuzz/policy.ini"
+#define WORLD_TASKS 10
+#define WORLD_GPUS 2 /* of 24 GiB; the first byte of the UUID is the index + 1, and the rest 0 */
+
+/* Of task 0, and beyond what any kernel hands out. A task starts at its number + 1. */
+#define WORLD_PID 5000000
+
+struct world {
+	int64_t now_ms;
+	bool dead[WORLD_TASKS];
+	uint64_t uses[WORLD_TASKS][WORLD_GPUS]; /* by NVML */
+	bool nvml_fails;
+	unsigned int policy; /* which of a few texts the file has */
+	unsigned int caller; /* the task that the next connection is from */
+};
+
+extern struct world world;
+
+bool world_has_user(uid_t uid);
+
+/* Finishes a look-up, delivers a sample or rings a timer. Returns false if none was due. */
+bool world_step(void);
