@@ -55,12 +55,24 @@ $(CORE): $(call objects,core/*.c)
 	@rm -f $@
 	$(AR) rcs $@ $^
 
+# The shim is mapped into every process, so it has objects of its own: small ones, except on the
+# path of an allocation, and optimised as a whole. A build for debugging is left as it is.
+LEAN := $(if $(SANITIZE),,$(filter __OPTIMIZE__,$(PREDEFINED)))
+LTO := $(if $(LEAN),$(shell $(CC) -Werror -flto -flto-partition=one -shared -nostdlib -o /dev/null \
+	-x c /dev/null 2>/dev/null && echo -flto -flto-partition=one))
+SHIM_HOT := async books charge linear pool reserve stream table
+SHIM_OBJECTS := $(call objects,shim/*.S) $(if $(LEAN), \
+	$(patsubst %.c,$(BUILD)/obj/lean/%.o,$(wildcard shim/*.c core/*.c)), \
+	$(call objects,shim/*.c) $(CORE))
+
 # -Bsymbolic-functions: the address of a hook must be ours, whatever was preloaded before us.
 # -z nodelete: the link's thread runs our code until the process ends.
-SHIM_OBJECTS := $(call objects,shim/*.c shim/*.S) $(CORE)
-LINK_SHIM = $(CC) $(LINK_FLAGS) -shared -o $@ -Wl,--as-needed $^ $(INIH) -pthread -ldl \
-	-Wl,--exclude-libs,ALL,--gc-sections,-Bsymbolic-functions,-z,nodelete \
-	$(if $(SANITIZE),,-Xlinker --no-undefined)
+# -z lazy: binding a hundred functions that it never calls would cost every program 60,000
+# instructions. The price is that their table stays writable.
+# -nostartfiles: they look up four more symbols, for what the shim does not use.
+LINK_SHIM = $(CC) $(LINK_FLAGS) $(LTO) -shared -o $@ -Wl,--no-as-needed $^ $(INIH) \
+	-Wl,--as-needed -pthread -ldl -Wl,--exclude-libs,ALL,--gc-sections,-Bsymbolic-functions,-z,nodelete,-z,lazy \
+	$(if $(SANITIZE),,-nostartfiles -Xlinker --no-undefined)
 
 $(SHIM): $(SHIM_OBJECTS)
 	$(LINK_SHIM)
@@ -81,6 +93,10 @@ COMPILE = $(CC) $(HARDEN_CFLAGS) $(BASE_CFLAGS) $(MODULE_CFLAGS) $(SANITIZE_FLAG
 $(BUILD)/obj/%.o: %.c Makefile | prerequisites
 	@mkdir -p $(@D)
 	$(COMPILE)
+
+$(BUILD)/obj/lean/%.o: %.c Makefile | prerequisites
+	@mkdir -p $(@D)
+	$(COMPILE) $(LTO) $(if $(filter $(SHIM_HOT:%=shim/%),$*),,-Os)
 
 $(BUILD)/obj/%.o: %.S Makefile | prerequisites
 	@mkdir -p $(@D)

@@ -10,6 +10,8 @@
 
 #define likely(cond) __builtin_expect(!!(cond), 1)
 #define unlikely(cond) __builtin_expect(!!(cond), 0)
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define COLD __attribute__((cold, noinline))
 #define PRINTF(fmt, args) __attribute__((format(printf, fmt, args)))
 
 /* For code that runs before a sanitizer has started, or in a task that it does not know. */

@@ -38,7 +38,7 @@ static struct gq_pool *request_pool(const struct request *request)
  * A managed pool's location is only a preference, and may be none. How it counts is decided when
  * it is empty, since a charge keeps its kind for life.
  */
-static int managed_admit(struct gq_pool *pool, const struct request *request)
+static COLD int managed_admit(struct gq_pool *pool, const struct request *request)
 {
 	int device = pool->device >= 0 ? pool->device : gq_stream_device(request->stream), kind;
 
@@ -70,7 +70,7 @@ static uint64_t growth_estimate(const struct gq_pool *pool, uint64_t size, enum 
  * The free is in stream order, since the memory may be reused from work that is still running. We
  * may not wait for it, so the trim can fail. What stays is charged, but may not be allocated.
  */
-static void allocation_undo(struct gq_pool *pool, const struct request *request)
+static COLD void allocation_undo(struct gq_pool *pool, const struct request *request)
 {
 	uint64_t before = pool->reserve.held;
 
@@ -141,7 +141,7 @@ static int request_attempt(struct request *request, enum gq_manner manner)
 	return 0;
 }
 
-static CUresult request_serve(struct request request)
+static GQ_HOT __attribute__((noinline)) CUresult request_serve(struct request request)
 {
 	enum gq_manner manner;
 
@@ -201,7 +201,7 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *ptr, size_t size, CUmemoryPoo
 }
 
 /* Plain memory can be freed this way too. We cannot see the stream get there, so it goes now. */
-CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream)
+GQ_HOT CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream)
 {
 	struct gq_allocation charge;
 

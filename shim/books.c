@@ -2,145 +2,187 @@
 #include "shim/books.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "shim/devices.h"
+#include "shim/latch.h"
+
+struct figures {
+	struct gq_page_device *shared; /* the device's part of the page */
+	uint64_t held;                 /* charged, and known to be allocated */
+	uint64_t charged;              /* that, and what is on its way in or out */
+	uint64_t low, high, unsized;   /* as in the page */
+};
 
 static struct {
-	pthread_mutex_t lock;
+	struct gq_latch lock;
 	struct gq_table tables[2]; /* by device pointer, and by handle */
 	struct gq_page *page;      /* the daemon's, or @private_page */
 	uint64_t serial;
 	uint64_t held_total;
-	struct figures {
-		uint64_t held;               /* charged, and known to be allocated */
-		uint64_t charged;            /* that, and what is on its way in or out */
-		uint64_t low, high, unsized; /* as in the page */
-	} on[GQ_DEVICES_MAX];
+	struct figures on[GQ_DEVICES_MAX];
 	struct gq_page private_page;
 } books;
 
-static struct gq_table *table_of(unsigned int kind)
+/*
+ * Calls @step with the kind of @charge, which for the commonest kinds is a constant. Each step is
+ * written once, and the compiler makes copies of it that test no bits.
+ */
+#define BY_KIND(kind, usual, pooled, step, ...)                  \
+	(likely((kind) == (usual)) ? step(usual, __VA_ARGS__) :  \
+	 (kind) == (pooled)        ? step(pooled, __VA_ARGS__) : \
+				     step(kind, __VA_ARGS__))
+#define BEFORE_CALL(step, charge, ...) \
+	BY_KIND((charge)->kind, GQ_PLAIN, GQ_POOLED | GQ_UNSIZED, step, charge, ##__VA_ARGS__)
+#define AFTER_CALL(step, charge, ...) \
+	BY_KIND((charge)->kind, GQ_PLAIN, GQ_POOLED, step, charge, ##__VA_ARGS__)
+
+static ALWAYS_INLINE struct gq_table *table_of(unsigned int kind)
 {
 	return &books.tables[!!(kind & GQ_BY_HANDLE)];
 }
 
 /* Here and below, @delta may be negative. */
-static void charge_add(struct gq_allocation *charge, uint64_t delta)
+static ALWAYS_INLINE void charged_add(unsigned int kind, struct figures *on, uint64_t delta)
 {
-	struct figures *on = &books.on[charge->device];
+	uint64_t high = on->high;
 
-	charge->bytes += delta;
-	if (charge->kind & GQ_CHARGED)
+	if (kind & GQ_CHARGED)
 		on->charged += delta;
-	if (charge->kind & GQ_IN_HIGH) {
-		gq_high_set(&books.page->devices[charge->device], on->high, on->high + delta);
-		on->high += delta;
+	if (kind & GQ_IN_HIGH) {
+		on->high = high + delta;
+		gq_high_set(on->shared, high, high + delta);
 	}
 }
 
-static bool charge_add_stock(struct gq_allocation *charge, uint64_t bytes)
+static ALWAYS_INLINE bool charge_add_stock(unsigned int kind, struct gq_allocation *charge,
+					   uint64_t bytes)
 {
-	if (charge->kind & GQ_CHARGED &&
-	    !gq_stock_take(&books.page->devices[charge->device], bytes))
+	struct figures *on = &books.on[charge->device];
+
+	if (kind & GQ_CHARGED && !gq_stock_take(on->shared, bytes))
 		return false;
-	charge_add(charge, bytes);
+	charge->bytes += bytes;
+	charged_add(kind, on, bytes);
 	return true;
 }
 
-static void charge_return(struct gq_allocation *charge, uint64_t bytes)
-{
-	charge_add(charge, -bytes);
-	if (charge->kind & GQ_CHARGED)
-		gq_stock_add(&books.page->devices[charge->device], bytes);
-}
-
-static void charge_end(struct gq_allocation *charge)
-{
-	charge_return(charge, charge->bytes);
-	gq_table_unreserve(table_of(charge->kind));
-}
-
-static void unsized_add(unsigned int device, uint64_t delta, bool unseen_growth)
-{
-	struct gq_page_device *shared = &books.page->devices[device];
-
-	if (unseen_growth)
-		gq_poke(shared->high_mark, UINT64_MAX);
-	books.on[device].unsized += delta;
-	atomic_store_explicit(&shared->unsized, books.on[device].unsized, memory_order_release);
-}
-
-static void unsized_end(struct gq_allocation *charge, bool unseen_growth)
-{
-	if (likely(!(charge->kind & GQ_UNSIZED)))
-		return;
-	charge->kind &= ~GQ_UNSIZED;
-	unsized_add(charge->device, -1, unseen_growth);
-}
-
-static void held_add(const struct gq_allocation *charge, uint64_t delta)
+static ALWAYS_INLINE void charge_return(unsigned int kind, struct gq_allocation *charge,
+					uint64_t bytes)
 {
 	struct figures *on = &books.on[charge->device];
 
-	if (charge->kind & GQ_IN_LOW) {
-		gq_low_set(&books.page->devices[charge->device], on->low, on->low + delta);
-		on->low += delta;
-	}
-	if (charge->kind & GQ_CHARGED) {
+	charge->bytes -= bytes;
+	charged_add(kind, on, -bytes);
+	if (kind & GQ_CHARGED)
+		gq_stock_add(on->shared, bytes);
+}
+
+static ALWAYS_INLINE void unsized_add(struct figures *on, uint64_t delta, bool unseen_growth)
+{
+	if (unseen_growth)
+		gq_poke(on->shared->high_mark, UINT64_MAX);
+	on->unsized += delta;
+	atomic_store_explicit(&on->shared->unsized, on->unsized, memory_order_release);
+}
+
+static ALWAYS_INLINE void unsized_end(unsigned int kind, struct gq_allocation *charge,
+				      bool unseen_growth)
+{
+	if (!(kind & GQ_UNSIZED))
+		return;
+	charge->kind = kind & ~GQ_UNSIZED;
+	unsized_add(&books.on[charge->device], -1, unseen_growth);
+}
+
+static ALWAYS_INLINE void held_add(unsigned int kind, const struct gq_allocation *charge,
+				   uint64_t delta)
+{
+	struct figures *on = &books.on[charge->device];
+	uint64_t low = on->low;
+
+	if (kind & GQ_CHARGED) {
 		on->held += delta;
 		books.held_total += delta;
 		gq_poke(books.page->held, books.held_total);
 	}
+	if (kind & GQ_IN_LOW) {
+		on->low = low + delta;
+		gq_low_set(on->shared, low, low + delta);
+	}
 }
 
-static void peaks_update(unsigned int device)
+static ALWAYS_INLINE void peaks_update(const struct figures *on)
 {
-	struct gq_page_device *shared = &books.page->devices[device];
-	uint64_t level = books.on[device].held + gq_peek(shared->overhead);
+	struct gq_page_device *shared = on->shared;
+	uint64_t held = on->held, level = held + gq_peek(shared->overhead);
 
 	if (level > gq_peek(shared->peak))
 		gq_poke(shared->peak, level);
-	if (books.on[device].held > gq_peek(shared->summit))
-		gq_poke(shared->summit, books.on[device].held);
+	if (held > gq_peek(shared->summit))
+		gq_poke(shared->summit, held);
 	/* If the daemon clears the crest just now, it reads @held afterwards and loses nothing. */
 	if (books.held_total > gq_peek(books.page->crest))
 		gq_poke(books.page->crest, books.held_total);
 }
 
-static void entry_put(const struct gq_allocation *charge)
+static ALWAYS_INLINE void charge_cancel(unsigned int kind, struct gq_allocation *charge)
 {
-	struct gq_allocation *place = gq_table_place(table_of(charge->kind), charge->address);
-
-	/* The driver has handed the address out again, so what was there has ended. */
-	if (unlikely(place->address)) {
-		held_add(place, -place->bytes);
-		charge_end(place);
-	}
-	*place = *charge;
-	held_add(charge, charge->bytes);
+	unsized_end(kind, charge, true);
+	charge_return(kind, charge, charge->bytes);
+	gq_table_unreserve(table_of(kind));
 }
 
-static void entry_take(struct gq_allocation *place, struct gq_allocation *charge)
+/* For an allocation that has ended with no call to free it. */
+static COLD void entry_write_off(struct gq_allocation *entry)
 {
-	*charge = *place;
-	gq_table_remove(table_of(charge->kind), place);
-	held_add(charge, -charge->bytes);
+	held_add(entry->kind, entry, -entry->bytes);
+	charge_cancel(entry->kind, entry);
+}
+
+static ALWAYS_INLINE void entry_put(unsigned int kind, const struct gq_allocation *charge)
+{
+	struct gq_allocation *place = gq_table_place(table_of(kind), charge->address);
+
+	/* The driver has handed the address out again. */
+	if (unlikely(place->address))
+		entry_write_off(place);
+	*place = *charge;
+	held_add(kind, charge, charge->bytes);
+}
+
+static ALWAYS_INLINE int charge_begin(unsigned int kind, struct gq_allocation *charge,
+				      uint64_t bytes)
+{
+	int ret = gq_table_reserve(table_of(kind));
+
+	if (unlikely(ret))
+		return ret;
+	if (kind & GQ_UNSIZED)
+		unsized_add(&books.on[charge->device], 1, false);
+	return likely(charge_add_stock(kind, charge, bytes)) ? 0 : -EAGAIN;
+}
+
+static ALWAYS_INLINE void charge_commit(unsigned int kind, struct gq_allocation *charge)
+{
+	const struct figures *on = &books.on[charge->device];
+
+	charge->serial = books.serial++;
+	unsized_end(kind, charge, false);
+	entry_put(kind, charge);
+	gq_poke(on->shared->allocations, gq_peek(on->shared->allocations) + 1);
+	if (kind & GQ_CHARGED)
+		peaks_update(on);
 }
 
 int gq_books_begin(struct gq_allocation *charge, uint64_t bytes)
 {
 	int ret;
 
-	pthread_mutex_lock(&books.lock);
-	ret = gq_table_reserve(table_of(charge->kind));
-	if (!ret && charge->kind & GQ_UNSIZED)
-		unsized_add(charge->device, 1, false);
-	if (!ret && !charge_add_stock(charge, bytes))
-		ret = -EAGAIN;
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	ret = BEFORE_CALL(charge_begin, charge, bytes);
+	gq_latch_release(&books.lock);
 	return ret;
 }
 
@@ -148,73 +190,65 @@ bool gq_books_extend(struct gq_allocation *charge, uint64_t bytes)
 {
 	bool taken;
 
-	pthread_mutex_lock(&books.lock);
-	taken = charge_add_stock(charge, bytes);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	taken = charge_add_stock(charge->kind, charge, bytes);
+	gq_latch_release(&books.lock);
 	return taken;
 }
 
 void gq_books_grant(struct gq_allocation *charge, uint64_t bytes)
 {
-	pthread_mutex_lock(&books.lock);
-	charge_add(charge, bytes);
+	gq_latch_take(&books.lock);
+	charge->bytes += bytes;
+	charged_add(charge->kind, &books.on[charge->device], bytes);
 	/* Nobody drains the private page, and what is freed into it would pile up for ever. */
 	if (books.page == &books.private_page)
 		gq_stock_empty(&books.page->devices[charge->device]);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_shrink(struct gq_allocation *charge, uint64_t bytes)
 {
-	pthread_mutex_lock(&books.lock);
-	charge_return(charge, charge->bytes - bytes);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	charge_return(charge->kind, charge, charge->bytes - bytes);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_commit(struct gq_allocation *charge, uint64_t address)
 {
-	struct gq_page_device *shared;
-
-	pthread_mutex_lock(&books.lock);
 	charge->address = address;
-	charge->serial = books.serial++;
-	unsized_end(charge, false);
-	entry_put(charge);
-
-	shared = &books.page->devices[charge->device];
-	gq_poke(shared->allocations, gq_peek(shared->allocations) + 1);
-	peaks_update(charge->device);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	BEFORE_CALL(charge_commit, charge);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_cancel(struct gq_allocation *charge)
 {
-	pthread_mutex_lock(&books.lock);
-	unsized_end(charge, true);
-	charge_end(charge);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	AFTER_CALL(charge_cancel, charge);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_hold(const struct gq_allocation *charge, int64_t delta)
 {
-	pthread_mutex_lock(&books.lock);
-	held_add(charge, delta);
-	peaks_update(charge->device);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	held_add(charge->kind, charge, delta);
+	peaks_update(&books.on[charge->device]);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_unsized_begin(unsigned int device)
 {
-	pthread_mutex_lock(&books.lock);
-	unsized_add(device, 1, false);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	unsized_add(&books.on[device], 1, false);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_unsized_end(unsigned int device, bool unseen_growth)
 {
-	pthread_mutex_lock(&books.lock);
-	unsized_add(device, -1, unseen_growth);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	unsized_add(&books.on[device], -1, unseen_growth);
+	gq_latch_release(&books.lock);
 }
 
 bool gq_books_detach(unsigned int kind, uint64_t address, struct gq_allocation *charge)
@@ -223,29 +257,32 @@ bool gq_books_detach(unsigned int kind, uint64_t address, struct gq_allocation *
 	struct gq_allocation *place;
 	bool known;
 
-	pthread_mutex_lock(&books.lock);
+	gq_latch_take(&books.lock);
 	place = table->size ? gq_table_place(table, address) : NULL;
 	known = place && place->address;
-	if (known)
-		entry_take(place, charge);
-	pthread_mutex_unlock(&books.lock);
+	if (likely(known)) {
+		*charge = *place;
+		gq_table_remove(table, place);
+		AFTER_CALL(held_add, charge, -charge->bytes);
+	}
+	gq_latch_release(&books.lock);
 	return known;
 }
 
-void gq_books_reattach(const struct gq_allocation *charge)
+COLD void gq_books_reattach(const struct gq_allocation *charge)
 {
-	pthread_mutex_lock(&books.lock);
-	entry_put(charge);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_take(&books.lock);
+	entry_put(charge->kind, charge);
+	gq_latch_release(&books.lock);
 }
 
 uint64_t gq_books_serial(void)
 {
 	uint64_t serial;
 
-	pthread_mutex_lock(&books.lock);
+	gq_latch_take(&books.lock);
 	serial = books.serial;
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_release(&books.lock);
 	return serial;
 }
 
@@ -255,19 +292,19 @@ uint64_t gq_books_sweep(unsigned int kind,
 {
 	uint64_t bytes = 0;
 
-	pthread_mutex_lock(&books.lock);
+	gq_latch_take(&books.lock);
 	for (struct gq_table *table = books.tables; table < books.tables + 2; table++) {
 		for (size_t i = 0; i < table->size; i++) {
-			struct gq_allocation *place = &table->places[i], charge;
+			struct gq_allocation *place = &table->places[i];
 
 			while (place->address && place->kind & kind && ended(place, arg)) {
-				entry_take(place, &charge);
-				bytes += charge.bytes;
-				charge_end(&charge);
+				bytes += place->bytes;
+				entry_write_off(place);
+				gq_table_remove(table, place);
 			}
 		}
 	}
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_release(&books.lock);
 	return bytes;
 }
 
@@ -279,9 +316,16 @@ static void charged_copy(uint64_t charged[GQ_DEVICES_MAX])
 
 void gq_books_read(uint64_t charged[GQ_DEVICES_MAX])
 {
-	pthread_mutex_lock(&books.lock);
+	gq_latch_take(&books.lock);
 	charged_copy(charged);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_release(&books.lock);
+}
+
+static void page_adopt(struct gq_page *page)
+{
+	books.page = page;
+	for (int i = 0; i < GQ_DEVICES_MAX; i++)
+		books.on[i].shared = &page->devices[i];
 }
 
 static void page_switch(struct gq_page *page, uint64_t word)
@@ -299,30 +343,29 @@ static void page_switch(struct gq_page *page, uint64_t word)
 	gq_poke(page->held, books.held_total);
 	gq_poke(page->crest, books.held_total);
 
-	books.page = page;
+	page_adopt(page);
 	if (old != &books.private_page)
 		munmap(old, GQ_PAGE_SIZE);
 }
 
 void gq_books_share(struct gq_page *page, uint64_t charged[GQ_DEVICES_MAX])
 {
-	pthread_mutex_lock(&books.lock);
+	gq_latch_take(&books.lock);
 	page_switch(page, GQ_STOCK_CLOSED);
 	charged_copy(charged);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_unshare(bool reuse)
 {
-	pthread_mutex_lock(&books.lock);
+	gq_latch_take(&books.lock);
 	page_switch(&books.private_page, reuse ? 0 : GQ_STOCK_CLOSED);
-	pthread_mutex_unlock(&books.lock);
+	gq_latch_release(&books.lock);
 }
 
 void gq_books_reset(void)
 {
 	/* A parent's table is left where it is: one of its threads may have been resizing it. */
 	memset(&books, 0, sizeof(books));
-	pthread_mutex_init(&books.lock, NULL);
-	books.page = &books.private_page;
+	page_adopt(&books.private_page);
 }

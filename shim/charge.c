@@ -10,50 +10,52 @@
 #include "shim/say.h"
 #include "shim/start.h"
 
-static int charge_extend(struct gq_allocation *charge, uint64_t bytes)
+static COLD int charge_extend(struct gq_allocation *charge, uint64_t bytes)
 {
 	enum gq_manner manner;
 
 	return GQ_WITH_RECLAIM(manner, gq_link_charge(charge, bytes, manner));
 }
 
-static int device_check(int device)
+static COLD int charge_fetch(struct gq_allocation *charge, uint64_t bytes)
 {
-	if (likely((unsigned int)device < gq_devices.count))
-		return 0;
+	int ret = charge_extend(charge, bytes);
+
+	if (ret)
+		gq_books_cancel(charge);
+	return ret;
+}
+
+static COLD int device_unknown(void)
+{
 	/* An ordinal that does not exist is the driver's to reject. */
 	if (gq_devices.count < GQ_DEVICES_MAX)
-		return -ENODEV;
+		return 0;
 	gq_say_refusal("refused: too many GPUs are visible; narrow CUDA_VISIBLE_DEVICES\n");
 	return -EDQUOT;
 }
 
 static int charge_begin(struct gq_allocation *charge, unsigned int kind, int device, uint64_t bytes)
 {
-	int ret = device_check(device);
+	int ret;
 
-	if (ret)
-		return ret == -ENODEV ? 0 : ret;
+	if (unlikely((unsigned int)device >= gq_devices.count))
+		return device_unknown();
 	charge->kind = kind;
 	charge->device = device;
 	ret = gq_books_begin(charge, bytes);
-	if (unlikely(ret == -EAGAIN)) {
-		ret = charge_extend(charge, bytes);
-		if (ret)
-			gq_books_cancel(charge);
-	}
-	return ret;
+	return unlikely(ret == -EAGAIN) ? charge_fetch(charge, bytes) : ret;
 }
 
 /* Makes @charge inert, and returns the current context's device, or -1 if there is none. */
 static int charge_locate(struct gq_allocation *charge, uint64_t bytes)
 {
 	CUcontext context;
-	CUdevice dev;
+	CUdevice dev = 0;
 
 	*charge = (struct gq_allocation){ 0 };
 	if (!bytes || !gq_active() || DRIVER(cuCtxGetCurrent, &context) || !context ||
-	    DRIVER(cuCtxGetDevice, &dev))
+	    (gq_devices.count > 1 && DRIVER(cuCtxGetDevice, &dev)))
 		return -1;
 	charge->owner = context;
 	return dev;
@@ -92,25 +94,37 @@ int gq_try_recharge(struct gq_allocation *charge, uint64_t bytes)
 	return 0;
 }
 
-CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
+/* On a full card, the driver may have found the memory in the process's own pools. */
+static void pools_recheck(const struct gq_allocation *charge)
+{
+	if (unlikely(gq_pools_have_spare()) && charge->kind & GQ_CHARGED)
+		gq_pools_refresh();
+}
+
+static COLD void settle_failed(struct gq_allocation *charge, CUresult res)
 {
 	uint64_t bytes = charge->bytes;
 
+	gq_books_cancel(charge);
+	pools_recheck(charge);
+	if (res == CUDA_ERROR_OUT_OF_MEMORY)
+		gq_link_full(charge->device, bytes);
+}
+
+CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)
+{
 	if (!charge->kind)
 		return res;
-	if (res == CUDA_SUCCESS && address)
+	if (likely(res == CUDA_SUCCESS && address)) {
 		gq_books_commit(charge, address);
-	else
-		gq_books_cancel(charge);
-	/* On a full card, the driver may have found the memory in the process's own pools. */
-	if (unlikely(gq_pools_have_spare()) && charge->kind & GQ_CHARGED)
-		gq_pools_refresh();
-	if (unlikely(res == CUDA_ERROR_OUT_OF_MEMORY))
-		gq_link_full(charge->device, bytes);
+		pools_recheck(charge);
+	} else {
+		settle_failed(charge, res);
+	}
 	return res;
 }
 
-CUresult gq_settle_refused(struct gq_allocation *charge)
+COLD CUresult gq_settle_refused(struct gq_allocation *charge)
 {
 	gq_settle(charge, CUDA_SUCCESS, 0);
 	return CUDA_ERROR_OUT_OF_MEMORY;

@@ -12,6 +12,9 @@
 #include "shim/cuda.h"
 #include "shim/table.h"
 
+/* A hook that programs call all the time is one piece of code, but for what is marked COLD. */
+#define GQ_HOT __attribute__((flatten))
+
 /* Charges the device of the current context. */
 int gq_try_charge(struct gq_allocation *charge, unsigned int kind, uint64_t bytes);
 int gq_try_charge_managed(struct gq_allocation *charge, uint64_t bytes);

@@ -81,7 +81,7 @@ void *gq_lookup_past_shim(const char *name)
  * A hook can be entered while no driver is loaded: through a weak reference, or in place of a stub
  * that would have loaded the driver on its first call.
  */
-void *gq_driver_fallback(enum gq_entry entry)
+static void *function_seek(enum gq_entry entry)
 {
 	void *stub;
 
@@ -93,4 +93,15 @@ void *gq_driver_fallback(enum gq_entry entry)
 		return stub;
 	driver_open(0);
 	return gq_driver[entry];
+}
+
+/* It is called with any function's arguments, which both of our processors' conventions allow. */
+static CUresult function_absent(void)
+{
+	return gq_driver[ENTRY_cuInit] ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NO_DEVICE;
+}
+
+COLD void *gq_driver_fallback(enum gq_entry entry)
+{
+	return function_seek(entry) ?: (void *)function_absent;
 }

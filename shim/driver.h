@@ -44,19 +44,14 @@ bool gq_driver_find(void);
 /* What @name would be bound to without any copy of the shim, or NULL. Sets dlerror() to match. */
 void *gq_lookup_past_shim(const char *name);
 
+/* Never NULL: with no driver or no such function, it is one that returns an error. */
 void *gq_driver_fallback(enum gq_entry entry);
 
-static inline CUresult gq_driver_absent(void)
+static inline void *gq_driver_function(enum gq_entry entry)
 {
-	return gq_driver[ENTRY_cuInit] ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NO_DEVICE;
+	void *fn = atomic_load_explicit(&gq_driver[entry], memory_order_acquire);
+
+	return likely(fn) ? fn : gq_driver_fallback(entry);
 }
 
-/* Calls the driver. Gives an error, never a crash, if there is no driver or no such function. */
-#define DRIVER(name, ...)                                                                     \
-	({                                                                                    \
-		name##_fn *fn_ =                                                              \
-			atomic_load_explicit(&gq_driver[ENTRY_##name], memory_order_acquire); \
-		if (unlikely(!fn_))                                                           \
-			fn_ = gq_driver_fallback(ENTRY_##name);                               \
-		likely(fn_) ? fn_(__VA_ARGS__) : gq_driver_absent();                          \
-	})
+#define DRIVER(name, ...) (((name##_fn *)gq_driver_function(ENTRY_##name))(__VA_ARGS__))

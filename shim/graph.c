@@ -12,6 +12,7 @@
 #include "shim/graph.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <search.h>
 #include <stdlib.h>
 

@@ -11,22 +11,20 @@
 /* What cards are seen to round a row to. It is an estimate, corrected after the call. */
 #define USUAL_PITCH 512
 
-#define PLAIN (GQ_DEVICE_MEMORY | GQ_OF_CONTEXT)
-
 CUresult cuMemAlloc(CUdeviceptr_v1 *ptr, unsigned int size)
 {
 	struct gq_allocation charge;
 
-	if (gq_try_charge(&charge, PLAIN, ptr ? size : 0))
+	if (gq_try_charge(&charge, GQ_PLAIN, ptr ? size : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	return GQ_SETTLE(&charge, DRIVER(cuMemAlloc, ptr, size), ptr);
 }
 
-CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
+GQ_HOT CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
 {
 	struct gq_allocation charge;
 
-	if (gq_try_charge(&charge, PLAIN, ptr ? size : 0))
+	if (gq_try_charge(&charge, GQ_PLAIN, ptr ? size : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	return GQ_SETTLE(&charge, DRIVER(cuMemAlloc_v2, ptr, size), ptr);
 }
@@ -52,7 +50,7 @@ CUresult cuMemAllocPitch(CUdeviceptr_v1 *ptr, unsigned int *pitch, unsigned int 
 	struct gq_allocation charge;
 	CUresult res;
 
-	if (gq_try_charge(&charge, PLAIN | GQ_UNSIZED,
+	if (gq_try_charge(&charge, GQ_PLAIN | GQ_UNSIZED,
 			  ptr && pitch ? area_estimate(width, height) : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	res = DRIVER(cuMemAllocPitch, ptr, pitch, width, height, element);
@@ -70,7 +68,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *ptr, size_t *pitch, size_t width, size_
 	struct gq_allocation charge;
 	CUresult res;
 
-	if (gq_try_charge(&charge, PLAIN | GQ_UNSIZED,
+	if (gq_try_charge(&charge, GQ_PLAIN | GQ_UNSIZED,
 			  ptr && pitch ? area_estimate(width, height) : 0))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	res = DRIVER(cuMemAllocPitch_v2, ptr, pitch, width, height, element);
@@ -99,7 +97,7 @@ CUresult cuMemFree(CUdeviceptr_v1 ptr)
 	return free_end(&charge, DRIVER(cuMemFree, ptr));
 }
 
-CUresult cuMemFree_v2(CUdeviceptr ptr)
+GQ_HOT CUresult cuMemFree_v2(CUdeviceptr ptr)
 {
 	struct gq_allocation charge;
 

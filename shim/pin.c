@@ -21,21 +21,26 @@
 #define PINNED GQ_ENV_PINNED "="
 #define ORDER GQ_ENV_ORDER "="
 
-static bool has_prefix(const char *entry, const char *prefix)
+/*
+ * Returns what follows @prefix, or NULL. Up to pin_read() we call as little of libc as we can,
+ * since binding a function costs more than all the rest.
+ */
+static const char *after_prefix(const char *entry, const char *prefix)
 {
-	return *entry == *prefix && !strncmp(entry, prefix, strlen(prefix));
+	while (*prefix && *entry == *prefix)
+		entry++, prefix++;
+	return *prefix ? NULL : entry;
 }
 
 static const char *variable_find(const char *prefix)
 {
 	for (char **entry = environ; entry && *entry; entry++)
-		if (has_prefix(*entry, prefix))
-			return *entry + strlen(prefix);
+		if (**entry == *prefix && after_prefix(*entry, prefix))
+			return after_prefix(*entry, prefix);
 	return NULL;
 }
 
-/* Without printf(), whose first call costs more than all the rest. */
-static int pin_open(const char *folder)
+static int pin_open(const char *folder, size_t len)
 {
 	char path[sizeof(GQ_PINS) + 16], *at = path + sizeof(path);
 	unsigned long uid = getauxval(AT_UID);
@@ -45,17 +50,18 @@ static int pin_open(const char *folder)
 		*--at = (char)('0' + uid % 10);
 	while (uid /= 10);
 	*--at = '/';
-	at = memcpy(at - strlen(folder), folder, strlen(folder));
+	while (len)
+		*--at = folder[--len];
 	return open(at, O_RDONLY | O_CLOEXEC);
 }
 
 /* Returns whether the user is pinned. */
 static bool pin_read(char list[GQ_MASK_TEXT_SIZE])
 {
-	int fd = pin_open(GQ_PIN);
+	int fd = pin_open(GQ_PIN, sizeof(GQ_PIN) - 1);
 	ssize_t len;
 
-	if (fd < 0 && errno == ENOTDIR && (fd = pin_open(GQ_PINS)) < 0)
+	if (fd < 0 && errno == ENOTDIR && (fd = pin_open(GQ_PINS, sizeof(GQ_PINS) - 1)) < 0)
 		fd = open(GQ_PINS "/default", O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return false;
@@ -102,8 +108,8 @@ static void environment_replace(const char *list, char **original)
 
 	count = 0;
 	for (char **entry = environ; entry && *entry; entry++)
-		if (!has_prefix(*entry, VISIBLE) && !has_prefix(*entry, PINNED) &&
-		    !(list && has_prefix(*entry, ORDER)))
+		if (!after_prefix(*entry, VISIBLE) && !after_prefix(*entry, PINNED) &&
+		    !(list && after_prefix(*entry, ORDER)))
 			ours[count++] = *entry;
 	if (list) {
 		stpcpy(stpcpy(visible, VISIBLE), list);

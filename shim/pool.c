@@ -2,6 +2,7 @@
 /* The list of pools, and the hooks on a pool's life. Allocating from one is in async.c. */
 #include "shim/pool.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "core/size.h"
@@ -42,7 +43,7 @@ void gq_pool_unlock(struct gq_pool *pool)
 	count_update(&gq_pools_spare, &pool->counted_spare, spare);
 	count_update(&gq_pools_shrinkable, &pool->counted_shrinkable,
 		     spare && (pool->reserve.held > pool->threshold || pool->debt));
-	pthread_mutex_unlock(&pool->lock);
+	gq_latch_release(&pool->lock);
 }
 
 struct gq_pool *gq_pool_lock(CUmemoryPool handle)
@@ -50,10 +51,10 @@ struct gq_pool *gq_pool_lock(CUmemoryPool handle)
 	for (struct gq_pool *pool = pools; handle && pool; pool = pool->next) {
 		if (gq_peek(pool->handle) != handle)
 			continue;
-		pthread_mutex_lock(&pool->lock);
+		gq_latch_take(&pool->lock);
 		if (gq_peek(pool->handle) == handle)
 			return pool;
-		pthread_mutex_unlock(&pool->lock);
+		gq_latch_release(&pool->lock);
 	}
 	return NULL;
 }
@@ -66,16 +67,15 @@ static struct gq_pool *pool_vacant(void)
 	for (pool = pools; pool; pool = pool->next) {
 		if (gq_peek(pool->handle))
 			continue;
-		pthread_mutex_lock(&pool->lock);
+		gq_latch_take(&pool->lock);
 		if (!pool->used)
 			return pool;
-		pthread_mutex_unlock(&pool->lock);
+		gq_latch_release(&pool->lock);
 	}
 	pool = calloc(1, sizeof(*pool));
 	if (!pool)
 		return NULL;
-	pthread_mutex_init(&pool->lock, NULL);
-	pthread_mutex_lock(&pool->lock);
+	gq_latch_take(&pool->lock);
 	pool->next = pools;
 	pools = pool;
 	return pool;
@@ -110,18 +110,23 @@ static void pool_init(struct gq_pool *pool, CUmemoryPool handle, int device, boo
 	pool->debt = 0;
 }
 
-struct gq_pool *gq_pool_learn(CUmemoryPool handle, int device, bool managed)
+static COLD struct gq_pool *pool_add(CUmemoryPool handle, int device, bool managed)
 {
-	struct gq_pool *pool = gq_pool_lock(handle);
+	struct gq_pool *pool;
 
-	if (likely(pool) || !handle)
-		return pool;
 	pthread_mutex_lock(&list_lock);
 	pool = gq_pool_lock(handle);
 	if (!pool && (pool = pool_vacant()))
 		pool_init(pool, handle, device, managed);
 	pthread_mutex_unlock(&list_lock);
 	return pool;
+}
+
+struct gq_pool *gq_pool_learn(CUmemoryPool handle, int device, bool managed)
+{
+	struct gq_pool *pool = gq_pool_lock(handle);
+
+	return likely(pool) || !handle ? pool : pool_add(handle, device, managed);
 }
 
 static CUmemoryPool current_handle(int device)
@@ -159,13 +164,13 @@ uint64_t gq_pool_round(uint64_t bytes)
 	return add_ceil(bytes, step - 1) & -step;
 }
 
-static void pool_book(struct gq_pool *pool, uint64_t held)
+static COLD void pool_book(struct gq_pool *pool, uint64_t held)
 {
 	pool->debt = sub_floor(pool->debt, sub_floor(pool->reserve.held, held));
 	gq_reserve_settle(&pool->reserve, held, GQ_TELL);
 }
 
-void gq_pool_trim(struct gq_pool *pool, uint64_t keep)
+COLD void gq_pool_trim(struct gq_pool *pool, uint64_t keep)
 {
 	if (!pool->blind)
 		RELAXED(DRIVER(cuMemPoolTrimTo, gq_peek(pool->handle), keep));
@@ -206,18 +211,18 @@ static void pool_audit(struct gq_pool *pool)
 static void pools_visit(void (*visit)(struct gq_pool *pool))
 {
 	for (struct gq_pool *pool = pools; pool; pool = pool->next) {
-		pthread_mutex_lock(&pool->lock);
+		gq_latch_take(&pool->lock);
 		visit(pool);
 		gq_pool_unlock(pool);
 	}
 }
 
-void gq_pools_refresh(void)
+COLD void gq_pools_refresh(void)
 {
 	pools_visit(pool_refresh);
 }
 
-void gq_pools_trim(void)
+COLD void gq_pools_trim(void)
 {
 	pools_visit(pool_trim_spare);
 }
@@ -237,7 +242,7 @@ static void pool_unlock_or_end(struct gq_pool *pool)
 
 void gq_pool_freed(struct gq_pool *pool, uint64_t bytes)
 {
-	pthread_mutex_lock(&pool->lock);
+	gq_latch_take(&pool->lock);
 	pool->used -= bytes;
 	pool_unlock_or_end(pool);
 }

@@ -7,16 +7,15 @@
  */
 #pragma once
 
-#include <pthread.h>
-
 #include "shim/cuda.h"
+#include "shim/latch.h"
 #include "shim/reserve.h"
 
 /* Entries are reused and never freed, so the list can be walked without a lock. */
 struct gq_pool {
 	struct gq_pool *next;
 	_Atomic(CUmemoryPool) handle; /* NULL once the pool is destroyed */
-	pthread_mutex_t lock;         /* for all that follows; held across an allocation */
+	struct gq_latch lock;         /* for all that follows; held across an allocation */
 
 	int device; /* negative if no GPU pays: a host pool, or an imported one */
 	bool managed;

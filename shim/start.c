@@ -32,6 +32,9 @@ static void forget_parent(void)
 	gq_say_forget();
 }
 
+/* pthread_atfork() names its caller by this. The compiler's start files would have defined it. */
+__attribute__((weak)) void *__dso_handle; /* NOLINT */
+
 static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_parent);
@@ -65,7 +68,7 @@ static void start_governed(void)
 }
 
 /* Any hook may be the first: the program can have reached the real cuInit() by another way. */
-bool gq_start(void)
+COLD bool gq_start(void)
 {
 	struct gq_guest guest = gq_guest_enter();
 

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-int gq_table_grow(struct gq_table *table)
+COLD int gq_table_grow(struct gq_table *table)
 {
 	struct gq_table grown = { .size = table->size * 2 ?: 256, .reserved = table->reserved };
 
@@ -19,7 +19,7 @@ int gq_table_grow(struct gq_table *table)
 	return 0;
 }
 
-void gq_table_remove(struct gq_table *table, struct gq_allocation *place)
+void gq_table_close_gap(struct gq_table *table, struct gq_allocation *place)
 {
 	size_t mask = table->size - 1, gap = place - table->places;
 

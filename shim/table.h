@@ -23,6 +23,8 @@ enum gq_kind {
 	GQ_BY_HANDLE = 1 << 6,  /* its address is a handle, which may equal a device pointer */
 
 	GQ_DEVICE_MEMORY = GQ_CHARGED | GQ_IN_LOW | GQ_IN_HIGH,
+	GQ_PLAIN = GQ_DEVICE_MEMORY | GQ_OF_CONTEXT,
+	GQ_POOLED = GQ_OF_POOL | GQ_IN_LOW,
 };
 
 struct gq_allocation {
@@ -76,5 +78,13 @@ static inline struct gq_allocation *gq_table_place(const struct gq_table *table,
 	return &table->places[at];
 }
 
+void gq_table_close_gap(struct gq_table *table, struct gq_allocation *place);
+
 /* Empties @place and keeps its reservation. Another entry may move into it. */
-void gq_table_remove(struct gq_table *table, struct gq_allocation *place);
+static inline void gq_table_remove(struct gq_table *table, struct gq_allocation *place)
+{
+	if (place + 1 == table->places + table->size || place[1].address)
+		gq_table_close_gap(table, place);
+	else
+		place->address = 0;
+}

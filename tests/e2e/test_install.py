@@ -239,7 +239,8 @@ def elf(path):
 def test_the_default_build_is_hardened(build, name):
     facts = elf(build / name)
     assert re.search(r"Type: +DYN", facts) and "TEXTREL" not in facts
-    assert "GNU_RELRO" in facts and "BIND_NOW" in facts
+    # The shim is bound lazily, or it would slow the start of every program.
+    assert "GNU_RELRO" in facts and ("BIND_NOW" in facts) == (name != "libgpuquota.so")
     assert re.search(r"GNU_STACK.* RW ", facts)
     assert "__stack_chk_fail" in facts and re.search(r"__\w*printf_chk", facts)
 
