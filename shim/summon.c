@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "core/host.h"
@@ -18,8 +19,10 @@ static int site_ret;
 
 static void site_find(void)
 {
+	const char *program = (const char *)getauxval(AT_EXECFN);
+
 	/* An MPS server's memory is its clients', who are charged for it. */
-	if (!gq_is_mps_server(program_invocation_short_name))
+	if (!gq_is_mps_server(basename(program ?: "")))
 		site_ret = gq_site_find(&gq_site, &site_error);
 }
 
