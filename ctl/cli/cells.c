@@ -25,20 +25,20 @@ static void bar_add(struct gq_text *cell, uint64_t used, uint64_t booked, uint64
 						       (i >= cells_of(used + booked, whole))]);
 }
 
-void show_memory(struct gq_text *cell, const json_t *row, const char *key)
+void cell_memory(struct gq_text *cell, const json_t *row, const char *key)
 {
 	bar_add(cell, field_number(row, key), field_number(row, "booked"),
 		field_number(row, "capacity"));
 }
 
 /* So that a column of nothing is left out. */
-void show_any(struct gq_text *cell, const json_t *row, const char *key)
+void cell_any(struct gq_text *cell, const json_t *row, const char *key)
 {
 	if (field_number(row, key))
-		show_size(cell, row, key);
+		cell_size(cell, row, key);
 }
 
-void show_busy(struct gq_text *cell, const json_t *row, const char *key)
+void cell_busy(struct gq_text *cell, const json_t *row, const char *key)
 {
 	if (!json_is_integer(json_object_get(row, key)))
 		return;
@@ -46,7 +46,7 @@ void show_busy(struct gq_text *cell, const json_t *row, const char *key)
 	gq_text_add(cell, " %3" JSON_INTEGER_FORMAT "%%", field_number(row, key));
 }
 
-void show_model(struct gq_text *cell, const json_t *row, const char *key)
+void cell_model(struct gq_text *cell, const json_t *row, const char *key)
 {
 	const char *name = field_text(row, key) ?: "";
 
@@ -60,23 +60,23 @@ void limit_text_add(struct gq_text *text, const json_t *limit)
 	if (percent > 0)
 		gq_text_add(text, "%g%%", percent);
 	else
-		show_size(text, limit, "max");
+		cell_size(text, limit, "max");
 }
 
 /* The summed limit, or else the first of the others, which "show" has in full. */
-void show_limit(struct gq_text *cell, const json_t *row, const char *key)
+void cell_limit(struct gq_text *cell, const json_t *row, const char *key)
 {
 	const json_t *other = json_array_get(json_object_get(row, "limits"), 0);
 
 	if (!json_is_null(json_object_get(row, key)) || !other) {
-		show_size(cell, row, key);
+		cell_size(cell, row, key);
 		return;
 	}
 	limit_text_add(cell, other);
 	gq_text_add(cell, strncmp(field_text(other, "key") ?: "", "process", 7) ? "/GPU" : "/proc");
 }
 
-void show_use(struct gq_text *cell, const json_t *row, const char *key)
+void cell_use(struct gq_text *cell, const json_t *row, const char *key)
 {
 	uint64_t max = field_number(row, "max");
 
@@ -86,7 +86,7 @@ void show_use(struct gq_text *cell, const json_t *row, const char *key)
 				    (double)max);
 }
 
-void show_gpus(struct gq_text *cell, const json_t *row, const char *key)
+void cell_gpus(struct gq_text *cell, const json_t *row, const char *key)
 {
 	gq_gpu_mask_print(field_mask(row, key), true, cell);
 }
@@ -96,16 +96,16 @@ static void word_add(struct gq_text *cell, const char *word)
 	gq_text_add(cell, "%s%s", cell->len ? "," : "", word);
 }
 
-void show_refusals(struct gq_text *cell, const json_t *row, const char *key)
+void cell_refusals(struct gq_text *cell, const json_t *row, const char *key)
 {
 	if (field_number(row, key) || !field_number(row, "would_refuse"))
-		show_number(cell, row, key);
+		cell_number(cell, row, key);
 	if (field_number(row, "would_refuse"))
 		gq_text_add(cell, "%s(%" JSON_INTEGER_FORMAT ")", cell->len ? " " : "",
 			    field_number(row, "would_refuse"));
 }
 
-void show_state(struct gq_text *cell, const json_t *row, const char *key)
+void cell_state(struct gq_text *cell, const json_t *row, const char *key)
 {
 	json_t *word;
 	size_t i;
@@ -120,40 +120,40 @@ void show_state(struct gq_text *cell, const json_t *row, const char *key)
 		word_add(cell, json_string_value(word) ?: "?");
 }
 
-void show_title(struct gq_text *cell, const json_t *row, const char *key)
+void cell_title(struct gq_text *cell, const json_t *row, const char *key)
 {
-	show_text(cell, row, field_text(row, key) ? key : "command");
+	cell_text(cell, row, field_text(row, key) ? key : "command");
 }
 
-void show_time(struct gq_text *cell, const json_t *row, const char *key)
+void cell_time(struct gq_text *cell, const json_t *row, const char *key)
 {
 	gq_text_add(cell, "%.11s",
 		    date_for_people(field_text(row, key) ?: "").text + strlen("2000-"));
 }
 
-void show_pid(struct gq_text *cell, const json_t *row, const char *key)
+void cell_pid(struct gq_text *cell, const json_t *row, const char *key)
 {
 	if (field_number(row, key))
-		show_number(cell, row, key);
+		cell_number(cell, row, key);
 }
 
 /* "5", "slurm-123", or "5 in slurm-123". */
-void show_job(struct gq_text *cell, const json_t *row, const char *key)
+void cell_job(struct gq_text *cell, const json_t *row, const char *key)
 {
 	uint64_t slurm = gq_job_as_slurm(field_number(row, "slurm_job"));
 
-	show_text(cell, row, key);
+	cell_text(cell, row, key);
 	if (slurm && !field_is(row, key, gq_job_name(slurm).str))
 		gq_text_add(cell, " in %s", gq_job_name(slurm).str);
 }
 
 /* As short as the engines show it. */
-void show_container(struct gq_text *cell, const json_t *row, const char *key)
+void cell_container(struct gq_text *cell, const json_t *row, const char *key)
 {
 	gq_text_add(cell, "%.12s", field_text(row, key) ?: "");
 }
 
-void show_wish(struct gq_text *cell, const json_t *row, const char *key)
+void cell_wish(struct gq_text *cell, const json_t *row, const char *key)
 {
 	json_int_t count = field_number(row, "gpu_count");
 
@@ -163,5 +163,5 @@ void show_wish(struct gq_text *cell, const json_t *row, const char *key)
 	}
 	if (count > 1)
 		gq_text_add(cell, "%" JSON_INTEGER_FORMAT " x ", count);
-	show_size(cell, row, key);
+	cell_size(cell, row, key);
 }

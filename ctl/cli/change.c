@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* From the command line to an edit. Carrying it out is in commit.c. */
+/* From the command line to an edit. Carrying it out is in change_commit.c. */
 #include "ctl/cli/change.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 #include "core/identity.h"
 #include "core/ini.h"
-#include "ctl/cli/commit.h"
+#include "ctl/cli/change_commit.h"
 
 int change_option_next(struct change *change, int argc, char **argv, const struct option *options)
 {

@@ -9,9 +9,9 @@
 #include "core/policy.h"
 #include "core/size.h"
 #include "ctl/cli/cli.h"
+#include "ctl/cli/doctor_trial.h"
 #include "ctl/cli/preload.h"
 #include "ctl/cli/reach.h"
-#include "ctl/cli/trial.h"
 
 #define PATIENCE_MS 30000
 #define FIX_STUCK "look for 'NVRM' in dmesg and reset the GPU or reboot; or give a longer --timeout"

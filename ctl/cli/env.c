@@ -14,8 +14,8 @@
 
 #include "core/ini.h"
 #include "core/origin.h"
-#include "ctl/cli/cards.h"
 #include "ctl/cli/cli.h"
+#include "ctl/cli/slurm_cards.h"
 
 /* Known only in a Slurm job. Like the environment that it serves, it is one for the process. */
 static struct gq_inventory slurm_inventory;

@@ -5,15 +5,15 @@
 #include "ctl/cli/cells.h"
 
 static const struct column columns[] = {
-	{ "JOB", "id", show_job, RIGHT },
-	{ "USER", "user", show_text, SHRINK },
-	{ "PID", "pid", show_pid, RIGHT | SPARE },
-	{ "STATE", "state", show_text, 0 },
-	{ "GPUS", "gpus", show_gpus, 0 },
-	{ "MEMORY", "mem_per_gpu", show_wish, RIGHT },
-	{ "CURRENT", "current", show_size, RIGHT | SPARE },
-	{ "CONTAINER", "container", show_container, 0 },
-	{ "NAME", "name", show_title, SHRINK },
+	{ "JOB", "id", cell_job, RIGHT },
+	{ "USER", "user", cell_text, SHRINK },
+	{ "PID", "pid", cell_pid, RIGHT | SPARE },
+	{ "STATE", "state", cell_text, 0 },
+	{ "GPUS", "gpus", cell_gpus, 0 },
+	{ "MEMORY", "mem_per_gpu", cell_wish, RIGHT },
+	{ "CURRENT", "current", cell_size, RIGHT | SPARE },
+	{ "CONTAINER", "container", cell_container, 0 },
+	{ "NAME", "name", cell_title, SHRINK },
 	{ 0 },
 };
 

@@ -20,10 +20,10 @@ struct options {
 };
 
 static const struct column columns[] = {
-	{ "PID", "pid", show_pid, RIGHT },          { "JOB", "job", show_text, RIGHT },
-	{ "USER", "user", show_text, SHRINK },      { "GPUS", "gpus", show_gpus, 0 },
-	{ "CURRENT", "current", show_size, RIGHT }, { "COMMAND", "command", show_text, SHRINK },
-	{ "STATE", "flags", show_state, 0 },        { 0 },
+	{ "PID", "pid", cell_pid, RIGHT },          { "JOB", "job", cell_text, RIGHT },
+	{ "USER", "user", cell_text, SHRINK },      { "GPUS", "gpus", cell_gpus, 0 },
+	{ "CURRENT", "current", cell_size, RIGHT }, { "COMMAND", "command", cell_text, SHRINK },
+	{ "STATE", "flags", cell_state, 0 },        { 0 },
 };
 
 static json_t *status_fetch(const struct gq_site *site, struct gq_error *error)

@@ -26,43 +26,43 @@ static double field_real(const json_t *row, const char *key)
 	return json_number_value(json_object_get(row, key));
 }
 
-static void show_hours(struct gq_text *cell, const json_t *row, const char *key)
+static void cell_hours(struct gq_text *cell, const json_t *row, const char *key)
 {
 	gq_text_add(cell, "%.2f", field_real(row, key));
 }
 
-static void show_share(struct gq_text *cell, const json_t *row, const char *key)
+static void cell_share(struct gq_text *cell, const json_t *row, const char *key)
 {
 	gq_text_add(cell, "%.0f%%", 100 * field_real(row, key));
 }
 
 static const struct column user_columns[] = {
-	{ "USER", "name", show_text, SHRINK },
-	{ "GIB-HOURS", "gib_hours", show_hours, RIGHT },
-	{ "PEAK", "peak", show_size, RIGHT },
-	{ "IDLE", "idle_share", show_share, RIGHT },
-	{ "REFUSALS", "refusals", show_number, RIGHT },
-	{ "WOULD REFUSE", "would_refuse", show_number, RIGHT },
+	{ "USER", "name", cell_text, SHRINK },
+	{ "GIB-HOURS", "gib_hours", cell_hours, RIGHT },
+	{ "PEAK", "peak", cell_size, RIGHT },
+	{ "IDLE", "idle_share", cell_share, RIGHT },
+	{ "REFUSALS", "refusals", cell_number, RIGHT },
+	{ "WOULD REFUSE", "would_refuse", cell_number, RIGHT },
 	{ 0 },
 };
 
-static void show_slurm_job(struct gq_text *cell, const json_t *row, const char *key)
+static void cell_slurm_job(struct gq_text *cell, const json_t *row, const char *key)
 {
 	if (!gq_job_slurm(gq_job_id_parse(field_text(row, "id"))))
-		show_pid(cell, row, key);
+		cell_pid(cell, row, key);
 }
 
 static const struct column job_columns[] = {
-	{ "JOB", "id", show_text, RIGHT },
-	{ "IN SLURM", "slurm_job", show_slurm_job, RIGHT },
-	{ "USER", "user", show_text, SHRINK },
-	{ "NAME", "name", show_text, SHRINK },
-	{ "START", "start", show_time, 0 },
-	{ "END", "end", show_time, 0 },
-	{ "GPUS", "gpus", show_gpus, 0 },
-	{ "BOOKED", "booked", show_any, RIGHT },
-	{ "PEAK", "peak", show_size, RIGHT },
-	{ "REFUSALS", "refusals", show_number, RIGHT },
+	{ "JOB", "id", cell_text, RIGHT },
+	{ "IN SLURM", "slurm_job", cell_slurm_job, RIGHT },
+	{ "USER", "user", cell_text, SHRINK },
+	{ "NAME", "name", cell_text, SHRINK },
+	{ "START", "start", cell_time, 0 },
+	{ "END", "end", cell_time, 0 },
+	{ "GPUS", "gpus", cell_gpus, 0 },
+	{ "BOOKED", "booked", cell_any, RIGHT },
+	{ "PEAK", "peak", cell_size, RIGHT },
+	{ "REFUSALS", "refusals", cell_number, RIGHT },
 	{ 0 },
 };
 

@@ -3,7 +3,7 @@
  * gpuquota slurm: the work of Slurm's Prolog and Epilog. A job's grant is a file beside the socket,
  * so it holds even if the daemon hears of it only when the job first uses a GPU.
  */
-#include "ctl/cli/slurm.h"
+#include "ctl/cli/slurm_ask.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "core/host.h"
-#include "ctl/cli/cards.h"
 #include "ctl/cli/cli.h"
+#include "ctl/cli/slurm_cards.h"
 
 /* A job waits for this, and loses only its early booking if the daemon is slower. */
 #define SYNC_MS 2000

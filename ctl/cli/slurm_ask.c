@@ -7,6 +7,8 @@
  * for that, "SubmitTime=WORD" marks the real record, between the name and the rest of the user's
  * text. From there to the lines for the nodes, all is Slurm's own.
  */
+#include "ctl/cli/slurm_ask.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -19,7 +21,6 @@
 #include <unistd.h>
 
 #include "core/file.h"
-#include "ctl/cli/slurm.h"
 
 #define OUTPUT_MAX (64 << 20)
 #define DIGITS "0123456789"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ctl/cli/cli.h"
-#include "ctl/cli/screen.h"
+#include "ctl/cli/status_print.h"
 
 struct options {
 	bool json, all;
@@ -82,7 +82,7 @@ static int status_show(json_t *status, const struct options *options)
 
 	if (options->json)
 		json_print_new(json_incref(status));
-	else if (screen_print(status, options->all || options->user || options->gpu))
+	else if (status_print(status, options->all || options->user || options->gpu))
 		return complain(EXIT_FAILURE, "cannot print the tables");
 	return EXIT_SUCCESS;
 }

@@ -22,17 +22,17 @@ struct layout {
 	size_t widths[COLUMNS_MAX], count;
 };
 
-void show_text(struct gq_text *cell, const json_t *row, const char *key)
+void cell_text(struct gq_text *cell, const json_t *row, const char *key)
 {
 	gq_text_add(cell, "%s", field_text(row, key) ?: "");
 }
 
-void show_number(struct gq_text *cell, const json_t *row, const char *key)
+void cell_number(struct gq_text *cell, const json_t *row, const char *key)
 {
 	gq_text_add(cell, "%" JSON_INTEGER_FORMAT, field_number(row, key));
 }
 
-void show_size(struct gq_text *cell, const json_t *row, const char *key)
+void cell_size(struct gq_text *cell, const json_t *row, const char *key)
 {
 	uint64_t bytes = field_number(row, key);
 

@@ -21,11 +21,11 @@ struct column {
 	int flags;
 };
 
-void show_text(struct gq_text *cell, const json_t *row, const char *key);
-void show_number(struct gq_text *cell, const json_t *row, const char *key);
+void cell_text(struct gq_text *cell, const json_t *row, const char *key);
+void cell_number(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Null is "max". */
-void show_size(struct gq_text *cell, const json_t *row, const char *key);
+void cell_size(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Whether the locale has more than ASCII. */
 bool table_has_unicode(void);

@@ -18,7 +18,7 @@ static bool text_matches(const json_t *row, const char *wanted)
 	char buf[1024];
 	struct gq_text text = gq_text_on(buf, sizeof(buf));
 
-	show_state(&text, row, "flags");
+	cell_state(&text, row, "flags");
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
 		gq_text_add(&text, "\n%s", field_text(row, keys[i]) ?: "");
 	if (field_number(row, "pid"))

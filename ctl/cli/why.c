@@ -10,7 +10,7 @@
 #include "core/task.h"
 #include "ctl/cli/archive.h"
 #include "ctl/cli/cells.h"
-#include "ctl/cli/whycase.h"
+#include "ctl/cli/why_case.h"
 
 #define WHY_VERSION 1
 #define RECORDS_MAX 200
@@ -221,22 +221,22 @@ static int answer_print(const json_t *records, const struct options *options)
 	return EXIT_SUCCESS;
 }
 
-static void show_kind(struct gq_text *cell, const json_t *row, const char *key)
+static void cell_kind(struct gq_text *cell, const json_t *row, const char *key)
 {
-	show_text(cell, json_array_get(json_object_get(row, key), 0), "kind");
+	cell_text(cell, json_array_get(json_object_get(row, key), 0), "kind");
 }
 
 static int list_print(const json_t *records, bool json)
 {
 	static const struct column columns[] = {
-		{ "TIME", "time", show_time, 0 },
-		{ "PID", "pid", show_number, RIGHT },
-		{ "COMMAND", "command", show_text, SHRINK },
-		{ "GPU", "gpu", show_number, RIGHT },
-		{ "ASKED", "requested", show_size, RIGHT | SPARE },
-		{ "CAUSE", "cause", show_text, SHRINK },
-		{ "OUTCOME", "outcome", show_text, 0 },
-		{ "FINDING", "findings", show_kind, 0 },
+		{ "TIME", "time", cell_time, 0 },
+		{ "PID", "pid", cell_number, RIGHT },
+		{ "COMMAND", "command", cell_text, SHRINK },
+		{ "GPU", "gpu", cell_number, RIGHT },
+		{ "ASKED", "requested", cell_size, RIGHT | SPARE },
+		{ "CAUSE", "cause", cell_text, SHRINK },
+		{ "OUTCOME", "outcome", cell_text, 0 },
+		{ "FINDING", "findings", cell_kind, 0 },
 		{ 0 },
 	};
 	json_t *rows = json_array(), *record;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/commit.h"
+#include "ctl/cli/change_commit.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 
 #include "core/audit.h"
 #include "core/rights.h"
-#include "ctl/cli/over.h"
+#include "ctl/cli/change_preview.h"
 #include "ctl/cli/store.h"
 
 #define TRIES 8
@@ -314,7 +314,7 @@ static int commit_finish(const struct commit *commit)
 		complain(0, "there is nothing to remove from %s",
 			 gq_header_text(header->kind, header->name).str);
 	if (change->dry_run)
-		return over_report(&commit->site, commit->policy, change->json);
+		return change_preview(&commit->site, commit->policy, change->json);
 
 	status = daemon_tell(commit);
 	surprises_tell(commit);

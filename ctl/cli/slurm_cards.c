@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/cards.h"
+#include "ctl/cli/slurm_cards.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 /* What the two halves of case_findings() share. */
 #pragma once
 
-#include "ctl/cli/whycase.h"
+#include "ctl/cli/why_case.h"
 
 struct diagnosis {
 	const struct why_case *why;
@@ -13,15 +13,15 @@ struct diagnosis {
 };
 
 /* A finding's words, as they are put together. */
-struct words {
+struct finding {
 	struct gq_text text, advice, command;
 	char bufs[3][640];
 };
 
-void words_init(struct words *words);
+void finding_init(struct finding *finding);
 
 /* The advice ends with the command, so that it is whole without that field. Returns true. */
-bool finding_add(struct diagnosis *d, const char *kind, struct words *words);
+bool finding_add(struct diagnosis *d, const char *kind, struct finding *finding);
 
 /* Who else held what the process lacked. */
 void crowd_diagnose(struct diagnosis *d);

@@ -5,4 +5,4 @@
 #include "core/site.h"
 
 /* Lists who would be over a limit of @policy with what they hold now. Returns an exit status. */
-int over_report(const struct gq_site *site, const struct gq_policy *policy, bool json);
+int change_preview(const struct gq_site *site, const struct gq_policy *policy, bool json);

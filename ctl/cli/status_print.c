@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Warnings, the caller's own standing, and then a table for each of the JSON's lists. */
-#include "ctl/cli/screen.h"
+#include "ctl/cli/status_print.h"
 
 #include <errno.h>
 
@@ -19,60 +19,60 @@ static const struct table {
 } tables[] = {
 	/* clang-format off */
 	{ "gpus", {
-		{ "GPU", "index", show_number, RIGHT },
-		{ "NAME", "name", show_model, SHRINK },
-		{ "MEMORY", "current", show_memory, 0 },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "BOOKED", "booked", show_any, RIGHT },
-		{ "CAPACITY", "capacity", show_size, RIGHT },
-		{ "BUSY", "utilization", show_busy, 0 },
+		{ "GPU", "index", cell_number, RIGHT },
+		{ "NAME", "name", cell_model, SHRINK },
+		{ "MEMORY", "current", cell_memory, 0 },
+		{ "CURRENT", "current", cell_size, RIGHT },
+		{ "BOOKED", "booked", cell_any, RIGHT },
+		{ "CAPACITY", "capacity", cell_size, RIGHT },
+		{ "BUSY", "utilization", cell_busy, 0 },
 	} },
 	{ "users", {
-		{ "USER", "name", show_text, SHRINK },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "BOOKED", "booked", show_any, RIGHT },
-		{ "LIMIT", "max", show_limit, RIGHT },
-		{ "USE", "current", show_use, RIGHT | SPARE },
-		{ "PEAK", "peak", show_size, RIGHT | SPARE },
-		{ "GPUS", "gpus", show_gpus, SHRINK },
-		{ "REFUSED", "refusals", show_refusals, RIGHT },
-		{ "STATE", "flags", show_state, 0 },
+		{ "USER", "name", cell_text, SHRINK },
+		{ "CURRENT", "current", cell_size, RIGHT },
+		{ "BOOKED", "booked", cell_any, RIGHT },
+		{ "LIMIT", "max", cell_limit, RIGHT },
+		{ "USE", "current", cell_use, RIGHT | SPARE },
+		{ "PEAK", "peak", cell_size, RIGHT | SPARE },
+		{ "GPUS", "gpus", cell_gpus, SHRINK },
+		{ "REFUSED", "refusals", cell_refusals, RIGHT },
+		{ "STATE", "flags", cell_state, 0 },
 	} },
 	{ "groups", {
-		{ "GROUP", "name", show_text, SHRINK },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "LIMIT", "max", show_limit, RIGHT },
-		{ "USE", "current", show_use, RIGHT },
-		{ "REFUSED", "refusals", show_refusals, RIGHT },
+		{ "GROUP", "name", cell_text, SHRINK },
+		{ "CURRENT", "current", cell_size, RIGHT },
+		{ "LIMIT", "max", cell_limit, RIGHT },
+		{ "USE", "current", cell_use, RIGHT },
+		{ "REFUSED", "refusals", cell_refusals, RIGHT },
 	} },
 	{ "shares", {
-		{ "GPU", "gpu", show_number, RIGHT },
-		{ "USER", "user", show_text, SHRINK },
-		{ "HOLDS", "held", show_size, RIGHT },
-		{ "ENTITLED TO", "entitlement", show_size, RIGHT },
-		{ "BORROWED", "borrowed", show_size, RIGHT },
+		{ "GPU", "gpu", cell_number, RIGHT },
+		{ "USER", "user", cell_text, SHRINK },
+		{ "HOLDS", "held", cell_size, RIGHT },
+		{ "ENTITLED TO", "entitlement", cell_size, RIGHT },
+		{ "BORROWED", "borrowed", cell_size, RIGHT },
 	} },
 	{ "jobs", {
-		{ "JOB", "id", show_job, RIGHT },
-		{ "CONTAINER", "container", show_container, 0 },
-		{ "USER", "user", show_text, SHRINK },
-		{ "NAME", "name", show_text, SHRINK },
-		{ "GPUS", "gpus", show_gpus, 0 },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "LIMIT", "max", show_size, RIGHT },
-		{ "PEAK", "peak", show_size, RIGHT | SPARE },
-		{ "REFUSED", "refusals", show_refusals, RIGHT },
+		{ "JOB", "id", cell_job, RIGHT },
+		{ "CONTAINER", "container", cell_container, 0 },
+		{ "USER", "user", cell_text, SHRINK },
+		{ "NAME", "name", cell_text, SHRINK },
+		{ "GPUS", "gpus", cell_gpus, 0 },
+		{ "CURRENT", "current", cell_size, RIGHT },
+		{ "LIMIT", "max", cell_size, RIGHT },
+		{ "PEAK", "peak", cell_size, RIGHT | SPARE },
+		{ "REFUSED", "refusals", cell_refusals, RIGHT },
 	} },
 	{ "processes", {
-		{ "PID", "pid", show_number, RIGHT },
-		{ "USER", "user", show_text, SHRINK },
-		{ "GPU", "gpu", show_number, RIGHT },
-		{ "JOB", "job", show_job, RIGHT },
-		{ "CONTAINER", "container", show_container, 0 },
-		{ "CURRENT", "current", show_size, RIGHT },
-		{ "PEAK", "peak", show_size, RIGHT | SPARE },
-		{ "COMMAND", "command", show_text, SHRINK },
-		{ "STATE", "flags", show_state, 0 },
+		{ "PID", "pid", cell_number, RIGHT },
+		{ "USER", "user", cell_text, SHRINK },
+		{ "GPU", "gpu", cell_number, RIGHT },
+		{ "JOB", "job", cell_job, RIGHT },
+		{ "CONTAINER", "container", cell_container, 0 },
+		{ "CURRENT", "current", cell_size, RIGHT },
+		{ "PEAK", "peak", cell_size, RIGHT | SPARE },
+		{ "COMMAND", "command", cell_text, SHRINK },
+		{ "STATE", "flags", cell_state, 0 },
 	} },
 	/* clang-format on */
 };
@@ -97,7 +97,7 @@ static void clauses_print(const json_t *user, size_t column)
 		text = gq_text_on(buf, sizeof(buf));
 		gq_text_add(&text, "%s",
 			    field_mask(user, "allowed_gpus") ? "allowed GPUs " : "no GPU allowed");
-		show_gpus(&text, user, "allowed_gpus");
+		cell_gpus(&text, user, "allowed_gpus");
 		clause_print(buf, &column);
 	}
 	if (json_is_integer(json_object_get(user, "gpu_count"))) {
@@ -129,10 +129,10 @@ static void caller_print(const json_t *user)
 	struct gq_text text = gq_text_on(buf, sizeof(buf));
 
 	gq_text_add(&text, "you: %s holds ", field_text(user, "name") ?: "?");
-	show_size(&text, user, "current");
+	cell_size(&text, user, "current");
 	if (json_is_integer(json_object_get(user, "max"))) {
 		gq_text_add(&text, " of ");
-		show_size(&text, user, "max");
+		cell_size(&text, user, "max");
 	}
 	printf("%s%s", table_has_colour() ? "\033[1m" : "", buf);
 	clauses_print(user, text.len);
@@ -300,7 +300,7 @@ static void footnote_print(const json_t *users)
 	}
 }
 
-int screen_print(json_t *status, bool whole)
+int status_print(json_t *status, bool whole)
 {
 	const char *caller = head_print(status);
 	size_t share = rows_share(status);

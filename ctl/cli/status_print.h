@@ -6,4 +6,4 @@
 #include <stdbool.h>
 
 /* Adds fields of its own to the rows. Unless @whole, long lists are cut to fit the screen. */
-int screen_print(json_t *status, bool whole);
+int status_print(json_t *status, bool whole);

@@ -3,7 +3,7 @@
  * The diagnosis, and its findings about the process's own use. The shim sees no tensors, so these
  * are guesses from the shape of that use, and are worded as likely.
  */
-#include "ctl/cli/whyfind.h"
+#include "ctl/cli/why_find.h"
 
 #include <string.h>
 
@@ -11,23 +11,23 @@
 #define YOUNG_MS 60000
 #define WORKING_MIN (256 * GQ_MIB)
 
-void words_init(struct words *words)
+void finding_init(struct finding *finding)
 {
-	words->text = gq_text_on(words->bufs[0], sizeof(words->bufs[0]));
-	words->advice = gq_text_on(words->bufs[1], sizeof(words->bufs[1]));
-	words->command = gq_text_on(words->bufs[2], sizeof(words->bufs[2]));
+	finding->text = gq_text_on(finding->bufs[0], sizeof(finding->bufs[0]));
+	finding->advice = gq_text_on(finding->bufs[1], sizeof(finding->bufs[1]));
+	finding->command = gq_text_on(finding->bufs[2], sizeof(finding->bufs[2]));
 }
 
-bool finding_add(struct diagnosis *d, const char *kind, struct words *words)
+bool finding_add(struct diagnosis *d, const char *kind, struct finding *finding)
 {
-	const char *command = words->command.len ? words->command.buf : NULL;
+	const char *command = finding->command.len ? finding->command.buf : NULL;
 
 	if (command)
-		gq_text_add(&words->advice, ": %s", command);
+		gq_text_add(&finding->advice, ": %s", command);
 	json_array_append_new(d->findings,
 			      json_pack("{ss ss ss ss?}", "kind", kind, "text",
-					gq_text_clean(words->text.buf), "advice",
-					gq_text_clean(words->advice.buf), "command", command));
+					gq_text_clean(finding->text.buf), "advice",
+					gq_text_clean(finding->advice.buf), "command", command));
 	return true;
 }
 
@@ -54,37 +54,37 @@ static void higher_limit_advise(const struct why_case *why, struct gq_text *advi
 static bool no_allowance_find(struct diagnosis *d)
 {
 	const struct why_case *why = d->why;
-	struct words words;
+	struct finding finding;
 
 	if (why->max || why->card)
 		return false;
-	words_init(&words);
-	gq_text_add(&words.text, "The limit is 0: no GPU memory is allowed%s.",
+	finding_init(&finding);
+	gq_text_add(&finding.text, "The limit is 0: no GPU memory is allowed%s.",
 		    why->per_gpu ? " on this GPU" : "");
-	gq_text_add(&words.advice, "No change to the program can help. Ask the administrator.");
-	higher_limit_advise(why, &words.advice);
-	return finding_add(d, "too_large", &words);
+	gq_text_add(&finding.advice, "No change to the program can help. Ask the administrator.");
+	higher_limit_advise(why, &finding.advice);
+	return finding_add(d, "too_large", &finding);
 }
 
 static bool too_large_find(struct diagnosis *d)
 {
 	const struct why_case *why = d->why;
-	struct words words;
+	struct finding finding;
 
 	if (why->for_context || why->requested <= why->max)
 		return false;
-	words_init(&words);
-	gq_text_add(&words.text, "One request, for %s, is larger than all of %s (%s).",
+	finding_init(&finding);
+	gq_text_add(&finding.text, "One request, for %s, is larger than all of %s (%s).",
 		    SIZE(why->requested), limit_name(why), SIZE(why->max));
 	gq_text_add(
-		&words.advice,
+		&finding.advice,
 		"Freeing memory cannot help. Check layer sizes and tensor shapes: "
 		"the likely cause is one oversized tensor, as from a wide linear layer or an unintended broadcast.");
 	/* No limit is high enough for what the card could not hold. */
 	for (const struct case_gpu *gpu = why->gpus; gpu < why->gpus + why->gpu_count; gpu++)
 		if (gpu->index == why->gpu && why->requested <= gpu->capacity)
-			higher_limit_advise(why, &words.advice);
-	return finding_add(d, "too_large", &words);
+			higher_limit_advise(why, &finding.advice);
+	return finding_add(d, "too_large", &finding);
 }
 
 static void rate_print(const struct gq_growth *growth, struct gq_text *text)
@@ -106,21 +106,22 @@ static void rate_print(const struct gq_growth *growth, struct gq_text *text)
 static bool growth_find(struct diagnosis *d)
 {
 	struct gq_growth growth;
-	struct words words;
+	struct finding finding;
 
 	if (!gq_trace_grows(&d->why->trace, &growth))
 		return false;
-	words_init(&words);
-	gq_text_add(&words.text, "Its memory climbed steadily, from %s to %s in %s: about ",
+	finding_init(&finding);
+	gq_text_add(&finding.text, "Its memory climbed steadily, from %s to %s in %s: about ",
 		    SIZE(growth.from), SIZE(growth.to), AGE(growth.ms));
-	rate_print(&growth, &words.text);
-	gq_text_add(&words.text, ". It likely keeps something from every step.");
-	gq_text_add(&words.advice, "Sum loss.item(), not the loss tensor; detach what you store; "
-				   "delete temporaries. A smaller batch only delays the failure.");
+	rate_print(&growth, &finding.text);
+	gq_text_add(&finding.text, ". It likely keeps something from every step.");
+	gq_text_add(&finding.advice,
+		    "Sum loss.item(), not the loss tensor; detach what you store; "
+		    "delete temporaries. A smaller batch only delays the failure.");
 	if (is_young(d->why))
-		gq_text_add(&words.advice,
+		gq_text_add(&finding.advice,
 			    " If it was still loading, the model is simply too big.");
-	return finding_add(d, "growth", &words);
+	return finding_add(d, "growth", &finding);
 }
 
 static bool nearly_fills(uint64_t bytes, const struct case_gpu *gpu)
@@ -171,43 +172,43 @@ static bool spike_find(struct diagnosis *d)
 	const struct why_case *why = d->why;
 	uint64_t usual = gq_trace_usual(&why->trace), wanted = why->trace.level + why->requested;
 	uint64_t peak = gq_trace_settled_peak(&why->trace);
-	struct words words;
+	struct finding finding;
 
 	if (!is_spike(why, usual, peak, wanted))
 		return false;
-	words_init(&words);
-	gq_text_add(&words.text, "It usually held %s, then jumped: its exact peak was %s",
+	finding_init(&finding);
+	gq_text_add(&finding.text, "It usually held %s, then jumped: its exact peak was %s",
 		    SIZE(usual), SIZE(peak));
 	if (why->cause)
-		gq_text_add(&words.text, ", and the failed request would have made %s",
+		gq_text_add(&finding.text, ", and the failed request would have made %s",
 			    SIZE(wanted));
-	gq_text_add(&words.text,
+	gq_text_add(&finding.text,
 		    ". That is likely validation with gradients on, or one unusually large batch.");
-	gq_text_add(&words.advice,
+	gq_text_add(&finding.advice,
 		    "Evaluate under torch.no_grad(), and limit the size of the largest batch.");
 	if (why->cause && is_young(why))
-		gq_text_add(&words.advice,
+		gq_text_add(&finding.advice,
 			    " If this was its first step, the job is simply too big.");
-	return finding_add(d, "spike", &words);
+	return finding_add(d, "spike", &finding);
 }
 
 static void own_size_find(struct diagnosis *d)
 {
 	const struct why_case *why = d->why;
-	struct words words;
+	struct finding finding;
 
 	if (!d->lacking ||
 	    (d->need <= why->max && sub_floor(why->used, why->self.bytes) > why->max / 5))
 		return;
-	words_init(&words);
-	gq_text_add(&words.text,
+	finding_init(&finding);
+	gq_text_add(&finding.text,
 		    "The job is too big for %s: it needed at least %s of %s, and was %s short. "
 		    "This is GPU memory; more RAM will not help.",
 		    limit_name(why), SIZE(d->need), SIZE(why->max), SIZE(d->lacking));
-	gq_text_add(&words.advice,
+	gq_text_add(&finding.advice,
 		    "Use a smaller batch, mixed precision or gradient checkpointing.");
-	higher_limit_advise(why, &words.advice);
-	finding_add(d, "own_size", &words);
+	higher_limit_advise(why, &finding.advice);
+	finding_add(d, "own_size", &finding);
 }
 
 /* The GPU that failed, or else the fullest, if the process's own use nearly fills it. */
@@ -233,13 +234,13 @@ static bool imbalance_find(struct diagnosis *d)
 	const struct why_case *why = d->why;
 	const struct case_gpu *top = fullest_gpu(d);
 	bool has_room = false;
-	struct words words;
+	struct finding finding;
 
 	if (!top)
 		return false;
-	words_init(&words);
+	finding_init(&finding);
 	gq_text_add(
-		&words.text,
+		&finding.text,
 		"GPU %d carried far more than the others, likely because outputs are gathered there. "
 		"Peaks: GPU %d %s",
 		top->index, top->index, SIZE(top->peak));
@@ -248,16 +249,16 @@ static bool imbalance_find(struct diagnosis *d)
 			continue;
 		if (gpu->peak + gpu->peak / 2 > top->peak)
 			return false;
-		gq_text_add(&words.text, ", GPU %d %s", gpu->index, SIZE(gpu->peak));
+		gq_text_add(&finding.text, ", GPU %d %s", gpu->index, SIZE(gpu->peak));
 		/* A smaller card that is full too could take no larger share. */
 		has_room |= !nearly_fills(gpu->peak, gpu);
 	}
-	gq_text_add(&words.text, ".");
+	gq_text_add(&finding.text, ".");
 	gq_text_add(
-		&words.advice,
+		&finding.advice,
 		"Use DistributedDataParallel in place of DataParallel, or give GPU %d a smaller share.",
 		top->index);
-	return has_room && finding_add(d, "imbalance", &words);
+	return has_room && finding_add(d, "imbalance", &finding);
 }
 
 static void elsewhere_find(struct diagnosis *d)
@@ -265,7 +266,7 @@ static void elsewhere_find(struct diagnosis *d)
 	const struct why_case *why = d->why;
 	const struct case_gpu *best = NULL;
 	uint64_t need = why->requested;
-	struct words words;
+	struct finding finding;
 
 	/* These rules hold on every card. */
 	if (!strcmp(why->cause, "unified_memory") || !strcmp(why->cause, "no_policy"))
@@ -278,14 +279,14 @@ static void elsewhere_find(struct diagnosis *d)
 	}
 	if (!best || !best->room || best->room < need)
 		return;
-	words_init(&words);
-	gq_text_add(&words.text, "GPU %d had %s free for you", best->index, SIZE(best->room));
+	finding_init(&finding);
+	gq_text_add(&finding.text, "GPU %d had %s free for you", best->index, SIZE(best->room));
 	if (need)
-		gq_text_add(&words.text, ", and this process needed at least %s", SIZE(need));
-	gq_text_add(&words.text, ".");
-	gq_text_add(&words.advice, "Run it there");
-	gq_text_add(&words.command, "gpuquota run --on %d -- COMMAND", best->index);
-	finding_add(d, "fits_elsewhere", &words);
+		gq_text_add(&finding.text, ", and this process needed at least %s", SIZE(need));
+	gq_text_add(&finding.text, ".");
+	gq_text_add(&finding.advice, "Run it there");
+	gq_text_add(&finding.command, "gpuquota run --on %d -- COMMAND", best->index);
+	finding_add(d, "fits_elsewhere", &finding);
 }
 
 /* Returns whether the process's own trouble would follow it to another card. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/whycase.h"
+#include "ctl/cli/why_case.h"
 
 /* Far beyond any real figure, and low enough for sums of a few not to overflow. */
 #define FIGURE_MAX (INT64_C(1) << 56)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The daemon's status, held against a policy that it has not seen. */
-#include "ctl/cli/over.h"
+#include "ctl/cli/change_preview.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -260,7 +260,7 @@ static void findings_print(json_t *found, bool json)
 		puts("nobody would be over a limit");
 }
 
-int over_report(const struct gq_site *site, const struct gq_policy *policy, bool json)
+int change_preview(const struct gq_site *site, const struct gq_policy *policy, bool json)
 {
 	struct gq_error error;
 	json_t *status = daemon_ask(site, json_pack("{ss}", "verb", "status"), true, &error);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A child's exit status is its result. It marks its finding, to tell that from the shim's words. */
-#include "ctl/cli/trial.h"
+#include "ctl/cli/doctor_trial.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

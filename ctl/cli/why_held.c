@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Findings about who held the memory, and whether they were using it. */
-#include "ctl/cli/whyfind.h"
+#include "ctl/cli/why_find.h"
 
 #include <string.h>
 
@@ -107,18 +107,18 @@ static void sentence_add(struct gq_text *text, const char *sentence)
 }
 
 /* What is in the way and has no pid. It may be anybody's, the user's own too. */
-static uint64_t nameless_name(const struct why_case *why, struct words *words)
+static uint64_t nameless_name(const struct why_case *why, struct finding *finding)
 {
 	uint64_t booked = why->card ? why->booked : 0;
 
 	if (booked) {
-		sentence_add(&words->text, "Bookings were in the way: jobs had booked");
-		gq_text_add(&words->text, " %s beyond what they held.", SIZE(booked));
-		sentence_add(&words->advice, "'gpuquota jobs' shows whose bookings they are.");
+		sentence_add(&finding->text, "Bookings were in the way: jobs had booked");
+		gq_text_add(&finding->text, " %s beyond what they held.", SIZE(booked));
+		sentence_add(&finding->advice, "'gpuquota jobs' shows whose bookings they are.");
 	}
 	if (why->unseen) {
-		sentence_add(&words->text, "Programs that gpuquota cannot see held");
-		gq_text_add(&words->text, " %s.", SIZE(why->unseen));
+		sentence_add(&finding->text, "Programs that gpuquota cannot see held");
+		gq_text_add(&finding->text, " %s.", SIZE(why->unseen));
 	}
 	return booked + why->unseen;
 }
@@ -211,47 +211,47 @@ static void kept_advise(const struct why_case *why, const struct case_holder *ho
 }
 
 static void sort_advise(const struct diagnosis *d, const struct case_holder *holders, size_t count,
-			const struct sort *sort, struct words *words)
+			const struct sort *sort, struct finding *finding)
 {
 	if (sort->advice)
-		kill_compose(holders, count, sort, d->lacking, &words->command);
-	if (words->command.len)
-		sentence_add(&words->advice, sort->advice);
+		kill_compose(holders, count, sort, d->lacking, &finding->command);
+	if (finding->command.len)
+		sentence_add(&finding->advice, sort->advice);
 	else if (sort->has == is_stray)
-		sentence_add(&words->advice, stray_advice);
+		sentence_add(&finding->advice, stray_advice);
 	else
-		kept_advise(d->why, holders, count, sort, &words->advice);
+		kept_advise(d->why, holders, count, sort, &finding->advice);
 }
 
 static void holders_find(struct diagnosis *d, const struct sort *sort)
 {
 	const struct why_case *why = d->why;
 	uint64_t others = sub_floor(why->used, why->self.bytes), bytes;
-	struct words words;
+	struct finding finding;
 
-	words_init(&words);
-	bytes = holders_name(why->holders, why->holder_count, why->unlisted, sort, &words.text);
+	finding_init(&finding);
+	bytes = holders_name(why->holders, why->holder_count, why->unlisted, sort, &finding.text);
 	if (sort->has == is_neighbour)
-		bytes += nameless_name(why, &words);
+		bytes += nameless_name(why, &finding);
 
 	/* They must matter: a desktop's few MiB are not why a job that fills the card has failed.
 	 */
 	if (!bytes || (bytes < d->lacking && bytes < others / 4) ||
 	    (bytes < why->max / 20 && (sort->has == is_neighbour || sort->has == is_own)))
 		return;
-	sort_advise(d, why->holders, why->holder_count, sort, &words);
-	finding_add(d, sort->kind, &words);
+	sort_advise(d, why->holders, why->holder_count, sort, &finding);
+	finding_add(d, sort->kind, &finding);
 }
 
 static void dormant_find(struct diagnosis *d, const struct sort *sort)
 {
-	struct words words;
+	struct finding finding;
 
-	words_init(&words);
-	if (!holders_name(&d->why->self, 1, false, sort, &words.text))
+	finding_init(&finding);
+	if (!holders_name(&d->why->self, 1, false, sort, &finding.text))
 		return;
-	sort_advise(d, &d->why->self, 1, sort, &words);
-	finding_add(d, sort->kind, &words);
+	sort_advise(d, &d->why->self, 1, sort, &finding);
+	finding_add(d, sort->kind, &finding);
 }
 
 void crowd_diagnose(struct diagnosis *d)
@@ -270,20 +270,20 @@ void dormancy_diagnose(struct diagnosis *d)
 void own_stray_find(struct diagnosis *d)
 {
 	const struct why_case *why = d->why;
-	struct words words;
+	struct finding finding;
 
-	words_init(&words);
+	finding_init(&finding);
 	for (const struct case_gpu *gpu = why->gpus; gpu < why->gpus + why->gpu_count; gpu++)
 		if (gpu->stray)
 			gq_text_add(
-				&words.text, "%s GPU %d (%s)",
-				words.text.len ?
+				&finding.text, "%s GPU %d (%s)",
+				finding.text.len ?
 					"," :
 					"It works on another GPU, and keeps a context that it likely does not need on",
 				gpu->index, SIZE(gpu->current));
-	if (!words.text.len)
+	if (!finding.text.len)
 		return;
-	gq_text_add(&words.text, ".");
-	gq_text_add(&words.advice, "%s", stray_advice);
-	finding_add(d, "stray_context", &words);
+	gq_text_add(&finding.text, ".");
+	gq_text_add(&finding.advice, "%s", stray_advice);
+	finding_add(d, "stray_context", &finding);
 }

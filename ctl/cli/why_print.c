@@ -4,7 +4,7 @@
 
 #include "core/jobid.h"
 #include "ctl/cli/table.h"
-#include "ctl/cli/whycase.h"
+#include "ctl/cli/why_case.h"
 
 #define WIDTH 80
 #define PLOT_COLUMNS 64
