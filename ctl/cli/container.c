@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 #include "ctl/cli/image.h"
-#include "ctl/cli/job.h"
 #include "ctl/cli/keeper.h"
 #include "ctl/cli/preload.h"
+#include "ctl/cli/run.h"
 #include "ctl/cli/vigil.h"
 #include "ctl/cli/wish.h"
 
@@ -254,7 +254,7 @@ static int container_run(struct container *container, struct wish *wish)
 	int status;
 
 	if (site_find(&site, &error) || pin_ask(&site, pin, &error) ||
-	    !(job.request = wish_request(wish, pin, &error)) || env_apply_pin(pin, &error) ||
+	    !(job.request = wish_request(wish, pin, &error)) || visible_apply_pin(pin, &error) ||
 	    gpus_narrow(container, wish, job.request, &error) ||
 	    token_make(container, job.request, &error) ||
 	    options_add(container, &site, wish, &error))

@@ -9,7 +9,7 @@
 #include "core/nvml.h"
 #include "core/size.h"
 #include "ctl/cli/child.h"
-#include "ctl/cli/job.h"
+#include "ctl/cli/run.h"
 
 #define CUDA_SONAME "libcuda.so.1"
 #define OUT_OF_MEMORY 2

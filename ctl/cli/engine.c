@@ -6,18 +6,10 @@
 #include "ctl/cli/engine.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "ctl/cli/cli.h"
-#include "ctl/cli/keeper.h"
 
-#define OUTPUT_MAX 65536
 #define CDI_GPU "nvidia.com/gpu="
 
 /* Of Docker 28 and podman 4 and 5. Podman also takes its global options after "run". */
@@ -41,32 +33,6 @@ struct reader {
 	char name[64];
 	const char *value; /* NULL for a bare switch */
 };
-
-void words_add(struct words *words, const char *fmt, ...)
-{
-	va_list args;
-
-	words->list = reallocarray(words->list, words->count + 2, sizeof(*words->list));
-	va_start(args, fmt);
-	if (!words->list || vasprintf(&words->list[words->count], fmt, args) < 0)
-		_exit(complain(EXIT_RUN_FAILED, "out of memory"));
-	va_end(args);
-	words->list[++words->count] = NULL;
-}
-
-void words_add_all(struct words *words, char *const *list, size_t count)
-{
-	for (size_t i = 0; i < count && list[i]; i++)
-		words_add(words, "%s", list[i]);
-}
-
-void words_free(struct words *words)
-{
-	while (words->count)
-		free(words->list[--words->count]);
-	free(words->list);
-	words->list = NULL;
-}
 
 static bool is_among(const char *name, const char *list)
 {
@@ -171,7 +137,7 @@ static void option_take(struct engine *engine, const struct reader *reader)
 			    (is_among(name, " device runtime ") && strstr(value, "nvidia"));
 }
 
-bool engine_is_named(const char *program)
+static bool engine_is_named(const char *program)
 {
 	return is_among(basename(program), " docker podman ");
 }
@@ -235,50 +201,4 @@ void engine_free(struct engine *engine)
 	words_free(&engine->devices);
 	words_free(&engine->call);
 	words_free(&engine->fetch);
-}
-
-static _Noreturn void errand_exec(const struct engine *engine, const char *const *args, int output,
-				  bool loud)
-{
-	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-	struct words argv = { 0 };
-	sigset_t none;
-
-	words_add(&argv, "%s", engine->argv[0]);
-	words_add_all(&argv, engine->call.list, engine->call.count);
-	words_add_all(&argv, (char *const *)args, SIZE_MAX);
-	prctl(PR_SET_PDEATHSIG, SIGTERM);
-	dup2(output, STDOUT_FILENO);
-	dup2(null, STDIN_FILENO);
-	if (!loud)
-		dup2(null, STDERR_FILENO);
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-	execvp(engine->argv[0], argv.list);
-	_exit(EXIT_FAILURE);
-}
-
-/* The output goes to a file: a pipe could be held open by what the engine leaves behind. */
-bool engine_call(const struct engine *engine, const char *const *args, struct gq_file *output,
-		 bool loud)
-{
-	int fd = memfd_create("gpuquota-engine", MFD_CLOEXEC), status = -1;
-	struct sigaction normal = { .sa_handler = SIG_DFL }, inherited;
-	struct gq_error ignored;
-	pid_t pid;
-
-	if (fd < 0)
-		return false;
-	sigaction(SIGCHLD, &normal, &inherited);
-	pid = fork();
-	if (!pid)
-		errand_exec(engine, args, fd, loud);
-	if (pid > 0)
-		waitpid(pid, &status, 0);
-	sigaction(SIGCHLD, &inherited, NULL);
-	if (!status && output)
-		status = lseek(fd, 0, SEEK_SET) ||
-			 gq_file_read_fd(fd, "output", OUTPUT_MAX, output, &ignored);
-	close(fd);
-	return !status;
 }

@@ -3,16 +3,7 @@
 #pragma once
 
 #include "core/file.h"
-
-/* An argv that grows, and owns its words. */
-struct words {
-	char **list;
-	size_t count;
-};
-
-void words_add(struct words *words, const char *fmt, ...) PRINTF(2, 3);
-void words_add_all(struct words *words, char *const *list, size_t count);
-void words_free(struct words *words);
+#include "ctl/cli/words.h"
 
 struct engine {
 	char **argv;
@@ -27,8 +18,6 @@ struct engine {
 	struct words call;    /* the options that choose its server and storage */
 	struct words fetch;   /* the options that decide which image is meant */
 };
-
-bool engine_is_named(const char *program);
 
 /* Whether @argv is an engine's "run". */
 bool engine_runs(char **argv);

@@ -28,12 +28,3 @@ int job_enter(struct job *job, int64_t deadline, bool verbose, struct gq_error *
 int job_listen(void *job, bool readable);
 
 void job_release(struct job *job);
-
-struct keeper_ward;
-struct wish;
-
-/* Runs the command of @wish once @job->request is granted. @ward may be NULL. */
-int job_run(struct job *job, const struct wish *wish, struct keeper_ward *ward, int no_room);
-
-/* All of "run", but with the status @no_room if the daemon turns the job down. */
-int run_command(int argc, char **argv, int no_room);

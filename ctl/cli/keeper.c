@@ -17,7 +17,7 @@
 
 #include "core/host.h"
 #include "ctl/cli/cli.h"
-#include "ctl/cli/env.h"
+#include "ctl/cli/visible.h"
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -129,7 +129,8 @@ static _Noreturn void keeper_main(int channel, int signals, char **argv, struct 
 
 	if (read(channel, gpus, sizeof(gpus)) <= 0)
 		_exit(EXIT_SUCCESS);
-	command = (*gpus && env_choose(gpus)) || prctl(PR_SET_CHILD_SUBREAPER, !ward) ? -1 : fork();
+	command = (*gpus && visible_choose(gpus)) || prctl(PR_SET_CHILD_SUBREAPER, !ward) ? -1 :
+											    fork();
 	if (command < 0)
 		_exit(complain(EXIT_FAILURE, "cannot start '%s': %s", argv[0], strerror(errno)));
 	if (!command)

@@ -6,9 +6,9 @@
 
 #include "core/host.h"
 #include "ctl/cli/engine.h"
-#include "ctl/cli/job.h"
 #include "ctl/cli/keeper.h"
 #include "ctl/cli/preload.h"
+#include "ctl/cli/run.h"
 #include "ctl/cli/wish.h"
 
 #define EXIT_WAIT_OVER 124
@@ -146,7 +146,7 @@ int run_command(int argc, char **argv, int no_room)
 			"that would limit only the client, and not the container; write 'gpuquota [OPTION...] %s run ...', with no 'run' before it",
 			basename(wish.argv[0]));
 	if (site_find(&site, &error) || pin_ask(&site, &pin, &error) ||
-	    !(job.request = wish_request(&wish, &pin, &error)) || env_apply_pin(&pin, &error) ||
+	    !(job.request = wish_request(&wish, &pin, &error)) || visible_apply_pin(&pin, &error) ||
 	    environment_export(&site, &wish, &error))
 		status = complain(EXIT_RUN_FAILED, "%s", error.text);
 	else

@@ -165,7 +165,7 @@ static json_t *command_json(char **argv)
 json_t *wish_request(struct wish *wish, const struct pin *pin, struct gq_error *error)
 {
 	gq_gpu_mask gpus = ~(gq_gpu_mask)0;
-	bool known = env_choice(pin, &gpus);
+	bool known = visible_choice(pin, &gpus);
 	json_t *list = json_array();
 
 	if (wish->named && named_narrow(wish, pin, &gpus, error)) {

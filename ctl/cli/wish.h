@@ -4,7 +4,7 @@
 
 #include "core/size.h"
 #include "ctl/cli/cli.h"
-#include "ctl/cli/env.h"
+#include "ctl/cli/visible.h"
 
 struct wish {
 	const struct verb *verb;
