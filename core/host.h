@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The clock and the socket, as all three programs use them. Nothing else in core/ touches either,
- * except for starting a daemon.
- */
+/* The clock, the socket and the start of a personal daemon, as all three programs use them. */
 #pragma once
 
 #include <sys/types.h>
@@ -34,7 +31,7 @@ int gq_send(int fd, const void *buf, size_t len, int passed_fd);
 ssize_t gq_receive(int fd, void *buf, size_t size, int *passed_fd);
 
 /**
- * gq_daemon_start() - start a personal daemon for @site, and wait until one listens
+ * gq_daemon_start() - start a personal daemon for @site, and wait until one listens; in spawn.c
  * @self: the path of the calling program or library, beside which the daemon lies
  *
  * The caller gets no child, no SIGCHLD and no fork handler run. Many may call this at once.

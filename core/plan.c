@@ -39,8 +39,7 @@ static bool is_enough(const struct gq_ticket *ticket, gq_gpu_mask gpus)
 	return gq_gpu_mask_count(gpus) >= ticket->count;
 }
 
-/* Narrows @ticket->gpus to what its purses can pay: ever, or @now. Returns whether enough is left.
- */
+/* Narrows @ticket->gpus to what its purses can pay, ever or @now. Returns whether that will do. */
 static bool purses_allow(struct gq_ticket *ticket, bool now)
 {
 	const struct gq_tenant *tenant = ticket->tenant;

@@ -57,8 +57,7 @@ static void gpu_print(const struct gq_refusal *refusal, struct gq_text *text)
 
 void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *text)
 {
-	/* To gq_size_human() the highest value means "no limit"; here it is only a large request.
-	 */
+	/* To gq_size_human() the highest value is "no limit"; here it is only a large request. */
 	uint64_t requested = min_u64(refusal->requested, GQ_UNLIMITED - 1);
 
 	if (refusal->for_context && !requested)

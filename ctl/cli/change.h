@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What all verbs that edit the policy share. These functions complain, and return an exit status.
- */
+/* What all verbs that edit the policy share. Each complains, and returns an exit status. */
 #pragma once
 
 #include "core/edit.h"

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Carrying out an edit of the policy. */
 #pragma once
 
 #include "ctl/cli/change.h"

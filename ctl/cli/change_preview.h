@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* What --dry-run prints. */
 #pragma once
 
 #include "core/policy.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* gpuquota: one file for each verb. Data goes to stdout, complaints to stderr. */
+/* What all verbs share. Data goes to stdout, complaints to stderr. */
 #pragma once
 
 #include <getopt.h>
@@ -28,6 +28,8 @@ extern const struct verb verb_status, verb_run, verb_jobs, verb_why, verb_top, v
 /* The verb of "gpuquota [OPTION...] ENGINE ...", or NULL. Its main takes the whole line. */
 const struct verb *container_verb(int argc, char **argv);
 
+/* main.c */
+
 /* Prints "gpuquota: ...", cleaned, and returns @status. */
 int complain(int status, const char *fmt, ...) PRINTF(2, 3);
 
@@ -42,6 +44,8 @@ int option_next(const struct verb *verb, int argc, char **argv, const char *lett
 #define OPTIONS_END { "help", no_argument, NULL, 'h' }, { 0 }
 /* clang-format on */
 
+/* site.c */
+
 /* Finds the site, and fails if the variables name another than the system's that governs. */
 int site_find(struct gq_site *site, struct gq_error *error);
 
@@ -49,6 +53,11 @@ int site_find(struct gq_site *site, struct gq_error *error);
 int site_adopt_policy(struct gq_site *site, const json_t *reply, struct gq_error *error);
 int site_needs_policy(const struct gq_site *site, struct gq_error *error);
 bool site_last_good(const struct gq_site *site, char path[PATH_MAX]);
+
+/* Adds to a reply's "warnings" if its daemon serves another policy than @site names. */
+void policy_mismatch_warn(const struct gq_site *site, json_t *reply);
+
+/* client.c */
 
 bool daemon_is_absent(const struct gq_site *site);
 
@@ -60,8 +69,7 @@ bool daemon_is_absent(const struct gq_site *site);
  */
 json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, struct gq_error *error);
 
-/* Its two halves, which never wait. The first returns a descriptor or -errno; the second closes it.
- */
+/* Its halves, which never wait. The first gives a descriptor or -errno; the second closes it. */
 int daemon_send(const struct gq_site *site, json_t *request);
 json_t *daemon_receive(int fd);
 
@@ -69,9 +77,9 @@ json_t *daemon_receive(int fd);
 json_t *gpus_ask(const struct gq_site *site, struct gq_inventory *inventory,
 		 struct gq_error *error);
 
-/* Adds to a reply's "warnings" if its daemon serves another policy than @site names. */
-void policy_mismatch_warn(const struct gq_site *site, json_t *reply);
 void warnings_complain(const json_t *reply);
+
+/* fields.c */
 
 static inline const char *field_text(const json_t *object, const char *key)
 {
@@ -97,6 +105,12 @@ int lookup_fail(const char *name, bool group, int ret, struct gq_error *error);
 
 /* The argument of --user. Complains, and returns an exit status. */
 int user_parse(const char *word, uint32_t *uid, char name[GQ_NAME_SIZE]);
+
+/* What follows @prefix, or NULL if @text does not start with it. */
+static inline const char *text_after(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) != 0 ? NULL : text + strlen(prefix);
+}
 
 /* Returns 0 for anything but a positive number that a pid can be. */
 pid_t pid_parse(const char *word);

@@ -201,8 +201,7 @@ static void preload_check(struct doctor *doctor)
 		report(doctor, OK, NULL, "off; 'gpuquota run' gives its jobs the shim");
 }
 
-/* A job's cap holds in every mode, and "run" finds a GPU that the caller may use and has room on.
- */
+/* A job's cap holds in every mode, and "run" finds an allowed GPU with room. */
 static void limit_check(struct doctor *doctor)
 {
 	static const char *const sizes[] = { "1G", "2G" };

@@ -142,11 +142,6 @@ int trial_main(const char *name, const char *size)
 	return size ? job_try(size) : EXIT_FAILURE;
 }
 
-static const char *after(const char *line, const char *mark)
-{
-	return strncmp(line, mark, strlen(mark)) != 0 ? NULL : line + strlen(mark);
-}
-
 /* Of a child that has exited. The shim's or the tool's first words say best why nothing fitted. */
 static enum trial_result output_read(struct child *child, struct gq_error *finding)
 {
@@ -154,10 +149,10 @@ static enum trial_result output_read(struct child *child, struct gq_error *findi
 	char *rest = child->output, *line;
 
 	while ((line = child_next_line(&rest))) {
-		if (after(line, OWN_MARK))
-			own = after(line, OWN_MARK);
-		else if (!other && !after(line, TOOL_MARK "warning"))
-			other = after(line, TOOL_MARK) ?: line;
+		if (text_after(line, OWN_MARK))
+			own = text_after(line, OWN_MARK);
+		else if (!other && !text_after(line, TOOL_MARK "warning"))
+			other = text_after(line, TOOL_MARK) ?: line;
 	}
 	gq_fail(finding, 0, "%s",
 		(child->status == TRIAL_CRAMPED ? other ?: own : own ?: other) ?:

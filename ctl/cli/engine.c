@@ -42,11 +42,6 @@ static bool is_among(const char *name, const char *list)
 	return strstr(list, word);
 }
 
-static const char *after(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
-}
-
 /* Returns false at the first word that is no option, where @reader then stands. */
 static bool option_read(struct reader *reader)
 {
@@ -96,12 +91,12 @@ static void gpus_take(struct engine *engine, const char *field)
 	while (*field) {
 		bool quoted = *field == '"';
 		size_t len = strcspn(field += quoted, quoted ? "\"" : ",");
-		const char *list = after(field, "device="),
-			   *count = after(field, "count=") ?: field;
+		const char *list = text_after(field, "device="),
+			   *count = text_after(field, "count=") ?: field;
 
 		if (list)
 			devices_add(engine, list, field + len - list);
-		else if (after(count, "all") || after(count, "-1"))
+		else if (text_after(count, "all") || text_after(count, "-1"))
 			words_add(&engine->devices, "all");
 		for (uint64_t i = 0;
 		     *count != '-' && i < strtoul(count, NULL, 10) && i < GQ_GPUS_MAX; i++)
@@ -126,10 +121,10 @@ static void option_take(struct engine *engine, const struct reader *reader)
 	if (!strcmp(name, "gpus"))
 		gpus_take(engine, value);
 	if (!strcmp(name, "device"))
-		list = after(value, CDI_GPU);
+		list = text_after(value, CDI_GPU);
 	if (is_among(name, " e env ")) {
-		engine->sets_visible |= !!after(value, GQ_ENV_VISIBLE "=");
-		list = after(value, "NVIDIA_VISIBLE_DEVICES=");
+		engine->sets_visible |= !!text_after(value, GQ_ENV_VISIBLE "=");
+		list = text_after(value, "NVIDIA_VISIBLE_DEVICES=");
 	}
 	if (list)
 		devices_add(engine, list, strlen(list));

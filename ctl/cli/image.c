@@ -42,8 +42,7 @@ static void file_copy(const struct probe *probe, const char *path, struct gq_fil
 	remove(probe->scratch);
 }
 
-/* This is what pulls a missing image, so the user sees the progress, and no GPU is held meanwhile.
- */
+/* This pulls a missing image, so the user sees the progress, and no GPU is held meanwhile. */
 static bool probe_create(const struct probe *probe)
 {
 	const struct engine *engine = probe->engine;

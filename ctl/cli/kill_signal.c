@@ -73,8 +73,7 @@ static struct volley target_signal(const json_t *target, int sig)
 	else if (!descendants_fire(keeper, &volley))
 		json_array_foreach(json_object_get(target, "members"), i, member)
 			volley_fire(&volley, pair_pid(member), pair_start(member));
-	/* It may have started since it was listed. Its "run" passes TERM on, but cannot pass on
-	 * KILL. */
+	/* It may have started since it was listed. Its "run" can pass on TERM, but not KILL. */
 	if (row_has_flag(target, "waiting") && sig != SIGTERM)
 		descendants_fire(keeper, &volley);
 	if (keeper && sig == SIGTERM) {

@@ -78,8 +78,7 @@ json_t *target_of_process(const json_t *status, json_int_t pid)
 	return target;
 }
 
-/* The daemon has no start for a job's "run". It is the right one while it is the keeper's parent.
- */
+/* The daemon has no start for a job's "run". It is the right one if it is the keeper's parent. */
 static json_t *runner_find(const json_t *job)
 {
 	pid_t pid = (pid_t)field_number(job, "pid");

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* gpuquota pin and unpin: set and unset for allowed_gpus. */
-#include "ctl/cli/change.h"
-
 #include "core/ini.h"
+#include "ctl/cli/change.h"
 
 static int pin_main(int argc, char **argv)
 {

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* What grant shares with gpuquota show. */
 #pragma once
 
 #include "core/policy.h"

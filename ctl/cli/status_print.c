@@ -183,8 +183,7 @@ static int rows_arrange(json_t *rows, const char *key, const char *caller)
 	return 0;
 }
 
-/* Keeps @keep rows from the head of the list, but at most half for the caller if others have any.
- */
+/* Keeps the first @keep rows, but at most half for the caller if others have any. */
 static void rows_cut(json_t *rows, size_t keep, struct gq_text *note)
 {
 	size_t count = json_array_size(rows), own = 0;

@@ -24,7 +24,6 @@ struct store {
 /* A missing file reads as an empty one. Without @write it takes no lock and needs no right. */
 int store_open(struct store *store, const char *path, bool write, struct gq_error *error);
 
-/* Returns 0; -EAGAIN if the file has changed by other means; or -errno. A failure changes nothing.
- */
+/* Returns 0; -EAGAIN if the file has changed meanwhile; or -errno. A failure changes nothing. */
 int store_replace(struct store *store, const struct gq_file *text, struct gq_error *error);
 void store_close(struct store *store);

@@ -47,6 +47,5 @@ int table_print(const struct column *columns, const json_t *rows);
 /* The same as a list of strings, the titles first, for @room columns. NULL if memory is short. */
 json_t *table_lines(const struct column *columns, const json_t *rows, size_t room);
 
-/* Adds what fits @room columns of @text, with "\xNN" for what cannot be shown. Returns its width.
- */
+/* Adds what fits @room columns of @text, with "\xNN" for the unprintable. Returns its width. */
 size_t table_text_add(struct gq_text *out, const char *text, size_t room);

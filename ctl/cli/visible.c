@@ -56,8 +56,7 @@ static int entry_index(const char *entry, const struct pin *pin)
 	return found;
 }
 
-/* As for CUDA, the list ends at the first entry that is no GPU. @kept gets those of @among, in
- * order. */
+/* As for CUDA, the first entry that is no GPU ends it. @kept gets those of @among, in order. */
 static gq_gpu_mask choice_read(const char *choice, const struct pin *pin, gq_gpu_mask among,
 			       struct gq_text *kept)
 {

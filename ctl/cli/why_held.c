@@ -234,8 +234,7 @@ static void holders_find(struct diagnosis *d, const struct sort *sort)
 	if (sort->has == is_neighbour)
 		bytes += nameless_name(why, &finding);
 
-	/* They must matter: a desktop's few MiB are not why a job that fills the card has failed.
-	 */
+	/* They must matter: a desktop's few MiB are not why a job that fills the card fails. */
 	if (!bytes || (bytes < d->lacking && bytes < others / 4) ||
 	    (bytes < why->max / 20 && (sort->has == is_neighbour || sort->has == is_own)))
 		return;
