@@ -14,7 +14,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota top* [*--delay* _TIME_] [*--sort* _KEY_] [*--user* _USER_]++
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
 *gpuquota kill* [_OPTION_...] _PID_... | *--job* _ID_ | *--waiting* | *--idle* | *--orphans*++
-*gpuquota report* [*--since* _TIME_|_DATE_] [*--csv* | *--json*] [*--state-dir* _DIR_]++
+*gpuquota report* [*--jobs*] [*--since* _TIME_|_DATE_] [*--csv* | *--json*] [*--state-dir* _DIR_]++
 *gpuquota metrics*++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
 *gpuquota env*++
@@ -184,7 +184,8 @@ verb takes *--help*.
 
 # CHANGING THE POLICY
 
-_WHO_ is a user, a @group, *default*, *gpu:*_LIST_ or *global*. Names and ids are alike.
+_WHO_ is a user, a @group, *default*, *containers*, *gpu:*_LIST_ or *global*.
+Names and ids are alike.
 
 *set*, *unset*
 	Set or remove keys. With no _KEY_, *unset* removes the section.
@@ -330,13 +331,11 @@ row of "over" has a user or a group, and a pid for a limit on each process.
  "over": [{"user", "group", "pid", "gpu", "key", "current", "max", "mode"}]}
 ```
 
-*why* gives the first of these, with null or nothing in each field if it has no
-record; with *--list* it gives such objects under "failures". "cause" is a key of
-the policy, "job", "booked", "claimed", "no_policy" or "gpu_full", or null
-if nothing failed.
-"outcome" is "recovered", "exited" or "running". _docs/why.md_ lists the kinds.
-*report* gives the second, or with *--jobs* the third, and *kill* the last. A target's "outcome" is "ended",
-"killed", "gone", "denied" or "survived"; with the last two *kill* fails.
+*why* gives this, with null or nothing in each field if it has no record; with
+*--list* it gives such objects under "failures". "cause" is a key of the policy,
+"job", "booked", "claimed", "no_policy" or "gpu_full", or null if nothing
+failed. "outcome" is "recovered", "exited" or "running". _docs/why.md_ lists the
+kinds.
 
 ```
 {"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",
@@ -344,12 +343,23 @@ if nothing failed.
  "slurm_job", "container",
  "holders":  [{"pid", "user", "command", "current", "flags": []}],
  "findings": [{"kind", "text", "advice", "command"}]}
+```
+
+*report* gives the first of these, or with *--jobs* the second.
+
+```
 {"version": 1, "since",
  "users": [{"name", "uid", "gib_hours", "peak", "idle_share", "refusals",
             "would_refuse"}]}
 {"version": 1, "since",
  "jobs": [{"id", "slurm_job", "user", "uid", "name", "start", "end",
            "gpus": [], "booked", "peak", "refusals"}]}
+```
+
+*kill* gives this. A target's "outcome" is "ended", "killed", "gone", "denied" or
+"survived"; with the last two *kill* fails.
+
+```
 {"version": 1, "freed",
  "targets": [{"kind", "pid", "job", "user", "command", "gpus": [], "current",
               "flags": [], "outcome"}]}
@@ -388,7 +398,7 @@ if they name something else. A setuid program reads none.
 	If 1, the shim tells which hooks it hands out and which daemon it joins.
 
 *NO_COLOR*
-	Turns the colours of *status* off.
+	Turns the colours of *status* and *top* off.
 
 # EXIT STATUS
 

@@ -239,6 +239,9 @@ _SOCKET.lock_, _SOCKET.roster_, _SOCKET.history_
 	The lock that makes one daemon the socket's owner, the roster, and a link to
 	the history.
 
+_SOCKET.slurm/_
+	The grants of Slurm's jobs; see *CONTAINERS AND SLURM*.
+
 _/run/gpuquota/pins/_, _/run/gpuquota/pin_
 	Each pinned user's GPUs, for the shim.
 
