@@ -63,12 +63,10 @@ verb takes *--help*.
 	One closing line on stderr gives the peak and the refusals.
 
 *docker*, *podman*
-	Runs a container as a job of the caller's, which lasts as long as the
-	container does. The *OPTIONS OF RUN* go before the engine's name, and only the
-	engine's verb *run* is taken. The caller's limits, pin and booking hold,
-	whoever the processes run as. Ending the job stops the container. With
-	*--no-shim*, for an image that cannot load the shim, the job is measured and
-	never refused. See _docs/containers.md_.
+	Runs a container as a job of the caller's, which lasts as long as the container
+	does. The *OPTIONS OF RUN* go before the engine's name, and only the engine's
+	verb *run* is taken. With *--no-shim*, for an image that cannot load the shim,
+	the job is measured and never refused. See _docs/containers.md_.
 
 *jobs*
 	Lists running and waiting jobs, and what each waits for. The arguments of a
@@ -82,11 +80,10 @@ verb takes *--help*.
 
 *why*
 	Explains the caller's latest out-of-memory failure from what was recorded at
-	that moment: the cause, who held what, the process's memory over time, and
-	what to do next. It prefers a failure that ended a process. With a _PID_ or
-	*--job* it explains that one, alive or dead, failed or not. *--list* lists
-	the latest failures. A Slurm job is *slurm-*_ID_, or just _ID_ for a caller
-	who has no such job of gpuquota's own.
+	that moment: the cause, who held what, the process's memory over time, and what
+	to do next. With a _PID_ or *--job* it explains that one, alive or dead, failed
+	or not. *--list* lists the latest failures. A Slurm job is *slurm-*_ID_. See
+	_docs/why.md_.
 
 *kill*
 	Lists the targets and asks; then sends SIGTERM and SIGCONT, and SIGKILL after
@@ -106,8 +103,9 @@ verb takes *--help*.
 
 *show*
 	Shows the limits on the caller, another user, a member of a @group,
-	*containers* or *default*, and the line that set each. *--all* shows everyone whom the policy
-	names or has in a group. It reads the policy itself, and needs no daemon.
+	*containers* or *default*, and the line that set each. *--all* shows everyone
+	whom the policy names or has in a group. It reads the policy itself, and needs
+	no daemon.
 
 *env*
 	Prints the shell's lines that give the caller's pin; see *PINS*.
@@ -138,10 +136,8 @@ verb takes *--help*.
 	booking, and *epilog* ends them. They need root, and SLURM_JOB_ID; *prolog*
 	also SLURM_JOB_UID and SLURMD_NODENAME, *scontrol*, *squeue* and *slurmd*.
 	Neither needs the daemon to be up. Have Slurm run the scripts in
-	_/usr/share/gpuquota/slurm_, which log a failure and never pass it on.
-
-	In a Slurm job, *run* and *env* choose only among the GPUs that Slurm gave, and
-	name them by UUID.
+	_/usr/share/gpuquota/slurm_, which log a failure and never pass it on. See
+	_docs/slurm.md_.
 
 *doctor*
 	Checks the driver, NVML, the policy, the daemon and the preload, and lists GPU
@@ -418,9 +414,8 @@ gpuquota status --json | jq '.users[] | {name, current, max}'
 
 # BUGS
 
-The shim is no security boundary. A program that is started without the preload,
-and a library opened with RTLD_DEEPBIND or *dlmopen*(3), are charged what NVML
-shows and are never refused. _docs/security.md_ says more.
+The shim is no security boundary. _docs/security.md_ says what gets past it, and
+_docs/accounting.md_ where its figures are not exact.
 
 Its hooks call the driver directly, so a later preload that wraps the same
 functions is bypassed. Put such a library first if it must see them.

@@ -34,8 +34,7 @@ units to keep it down. _gpuquotad.service_ runs as the user _gpuquota_, is
 restarted when it dies or is silent for 10 s, and reloads by *gpuquota reload*.
 It sees no home folder and can write only its own two folders and
 _/var/lib/prometheus/node-exporter_. For a *metrics_file* elsewhere, add
-*ReadWritePaths=* by *systemctl edit gpuquotad*. Either way the user _gpuquota_
-must be able to write that folder.
+*ReadWritePaths=* by *systemctl edit gpuquotad*.
 
 The journal has fields for each signal sent, and for each process's first
 refusal. One that does not apply is left out.
@@ -81,8 +80,8 @@ first CUDA program does.
 
 # LIMITS FOR EACH USER
 
-Anybody can connect, so each user has a share, with their subordinate uids. Who is over it is told so, and
-their programs go on as if the daemon were down.
+Anybody can connect, so each user has a share, with their subordinate uids. Who
+is over it is told so, and their programs go on as if the daemon were down.
 
 Descriptors
 	Three quarters of what the others leave. A process takes two, as does a job.
@@ -109,7 +108,8 @@ user's job, and *gpuquota kill* signals with its caller's own rights.
 A child process asks NVML for what the shim cannot see: once in each *poll*
 while it knows of any job or GPU process, and besides when a process joins, a
 context begins or ends, a refusal may rest on old figures, or somebody asks for
-the status. Samples are at least 50 ms apart. A child that hangs is replaced, at first after 5 s.
+the status. Samples are at least 50 ms apart. A child that hangs is replaced, at
+first after 5 s.
 
 The child holds every GPU open, which blocks a reset. It leaves a second after
 the last GPU process, unless *untracked* has it look for more. SIGUSR1 sends it
@@ -123,9 +123,9 @@ gpuquota reload
 # EVENTS
 
 The policy's *notify* program runs once for each event, as the daemon's user,
-with no shell and no arguments. It must belong to root or the daemon's user, and others
-may not be able to write it; for the system daemon, nor any folder above it. It gets one line on stdin; a field that does not
-apply is null.
+with no shell and no arguments. It must belong to root or the daemon's user, and
+others may not be able to write it; for the system daemon, nor any folder above
+it. It gets one line on stdin; a field that does not apply is null.
 
 ```
 {"version": 1, "event", "time", "user", "uid", "group", "pid", "command",
@@ -171,8 +171,8 @@ shim says so, once, and until it has rejoined follows *on_daemon_down*:
 
 A process that has never reached a daemon reads the policy itself, so the file
 must be readable by all. If it cannot, it is refused. In a container it takes
-*[containers]* for its own, and in a Slurm job it knows nothing of its shards. *gpuquota run* starts no
-job while the system daemon is down.
+*[containers]* for its own, and in a Slurm job it knows nothing of its shards.
+*gpuquota run* starts no job while the system daemon is down.
 
 A restart, even after SIGKILL, passes no limit and loses no job, booking or place
 in a user's queue. The new daemon charges live processes what the roster says
@@ -222,12 +222,6 @@ Epilog, or when its cgroup has been empty for 5 s. If a process then turns up in
 it, it is made again from the grant.
 
 A container or Slurm job that the daemon itself runs in counts as the machine.
-
-# WHEN MEMORY IS RELEASED
-
-When the driver lets go of it, and when its process dies. Closing the shim's
-descriptor releases nothing. A process that stays disconnected for 2 s, as after
-an *exec*(3), is from then on charged only what NVML shows.
 
 # FILES
 
