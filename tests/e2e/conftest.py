@@ -39,8 +39,10 @@ exec cat
 
 
 @pytest.fixture
-def lab(build):
+def lab(build, request):
     lab = Lab(build)
+    if request.node.get_closest_marker("no_limits"):
+        lab.write_policy("")
     yield lab
     lab.close()
 

@@ -225,6 +225,12 @@ class Lab:
             actor.ok("use", device)
         return actor
 
+    def holder(self, size=100 * M, device=0, **options):
+        """An actor that holds `size`, at `pointer`."""
+        actor = self.actor(device, **options)
+        actor.pointer = actor.alloc(size)
+        return actor
+
     def connect(self):
         link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         link.settimeout(PATIENCE)
@@ -232,6 +238,13 @@ class Lab:
             link.close()
             return None
         return link
+
+    def ask(self, **request):
+        """A control request, and its reply."""
+        with self.connect() as link:
+            link.send(json.dumps(request).encode())
+            with os.fdopen(socket.recv_fds(link, 1, 1)[1][0]) as reply:
+                return json.load(reply)
 
     def daemon_pid(self):
         link = self.connect()

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 from pathlib import Path
 
 import pytest
@@ -27,14 +26,6 @@ exec "$@"
 
 def become(uid):
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"] if uid else []
-
-
-def ask(lab, **request):
-    """A control request, and its reply."""
-    with lab.connect() as link:
-        link.send(json.dumps(request).encode())
-        with os.fdopen(socket.recv_fds(link, 1, 1)[1][0]) as reply:
-            return json.load(reply)
 
 
 def actor_under(lab, wrapper, device=0, shim=True, **options):
@@ -83,12 +74,12 @@ class Slurm:
         """Also starts what holds a job's cgroup between its steps, and returns that."""
         self.grant(job, uid, shards, **options)
         extern = self.lab.spawn(*self.inside(job, step="extern"), "sleep", "600")
-        assert ask(self.lab, verb="slurm_sync", job=job)["slurm_job"] == job
+        assert self.lab.ask(verb="slurm_sync", job=job)["slurm_job"] == job
         return extern
 
     def epilog(self, job):
         (self.grants / str(job)).unlink(missing_ok=True)
-        assert ask(self.lab, verb="slurm_sync", job=job) == {}
+        assert self.lab.ask(verb="slurm_sync", job=job) == {}
 
     def close(self):
         eventually(self._remove_cgroups)

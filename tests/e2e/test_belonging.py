@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from lab import ALICE, BOB, PATIENCE, G, M, eventually, stop
-from origins import actor_under, ask, contained
+from origins import actor_under, contained
 
 pytestmark = pytest.mark.sanitized
 TOKEN = "00000000c0ffee01"
@@ -242,7 +242,7 @@ def test_only_the_cgroup_makes_a_member_and_only_root_a_job(node, slurm):
     request = json.dumps({"verb": "slurm_sync", "job": 7})
     said = node.run("/usr/bin/python3", "-c", script, node.socket, request, uid=ALICE).stdout
     assert "only root" in said
-    assert "malformed" in ask(node, verb="slurm_sync", job=2**32)["error"]
+    assert "malformed" in node.ask(verb="slurm_sync", job=2**32)["error"]
 
 
 @pytest.mark.plain

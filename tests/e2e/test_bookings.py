@@ -9,7 +9,7 @@ from lab import ALICE, BOB, OUT_OF_MEMORY, USER, G, M, eventually, stop
 from runs import hold, jobs, refusal, submit, worker
 from simulator import Simulator
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.sanitized, pytest.mark.no_limits]
 NVML = """
 import ctypes, json
 nvml, gpu = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
@@ -19,12 +19,6 @@ assert not nvml.nvmlDeviceGetMemoryInfo(gpu, old) and not nvml.nvmlDeviceGetMemo
 assert [new[1], *new[3:]] == list(old)
 print(*old, flush=True)
 """
-
-
-@pytest.fixture
-def lab(lab, build):
-    lab.write_policy("")
-    return lab
 
 
 def test_a_neighbour_gets_all_but_the_booking(lab):

@@ -22,8 +22,7 @@ def start(server, policy, cards=1):
 
 
 def holding(server, uid, size):
-    actor = server.actor(uid=uid)
-    actor.pointer = actor.alloc(size)
+    actor = server.holder(size, uid=uid)
     time.sleep(0.02)  # start times have two decimals
     return actor
 

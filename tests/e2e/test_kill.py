@@ -16,12 +16,6 @@ pytestmark = pytest.mark.sanitized
 IMPATIENT = "[global]\nidle_after = 100ms\n"
 
 
-def holder(lab, size=100 * M, **options):
-    actor = lab.actor(**options)
-    actor.alloc(size)
-    return actor
-
-
 def listed(lab, *args, **options):
     reply = json.loads(lab.tool("kill", "--dry-run", "--json", *args, **options).stdout)
     return {target["pid"] for target in reply["targets"]}
@@ -45,7 +39,7 @@ def ask(lab, *args):
 
 
 def test_ends_a_stopped_process_and_reports_the_memory(lab):
-    actor, other = holder(lab), holder(lab)
+    actor, other = lab.holder(), lab.holder()
     actor.ok("use", 1)
     actor.alloc(50 * M)
     stop(actor.pid)
@@ -57,7 +51,7 @@ def test_ends_a_stopped_process_and_reports_the_memory(lab):
 
 
 def test_kill_follows_term(lab):
-    actor = holder(lab, preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN))
+    actor = lab.holder(preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN))
     assert json.loads(lab.tool("kill", "-yJ", actor.pid).stdout) == {
         "version": 1, "freed": 100 * M,
         "targets": [{"kind": "process", "pid": actor.pid, "job": None, "user": USER, "gpus": [0],
@@ -67,7 +61,7 @@ def test_kill_follows_term(lab):
 
 
 def test_ends_nothing_without_consent(lab):
-    actor = holder(lab)
+    actor = lab.holder()
     assert "add --yes" in lab.tool("kill", actor.pid, stdin="y\n", expect=1).stderr
     assert str(actor.pid) in lab.tool("kill", "--dry-run", "--yes", actor.pid).stdout
     for text in (b"\n", b"n\n", b"yesterday\n", b"\x04"):
@@ -78,7 +72,7 @@ def test_ends_nothing_without_consent(lab):
 
 
 def test_only_what_the_daemon_lists(lab):
-    actor, bystander = holder(lab), lab.spawn("sleep", "600")
+    actor, bystander = lab.holder(), lab.spawn("sleep", "600")
     stderr = lab.tool("kill", "-y", actor.pid, bystander.pid, expect=1).stderr
     assert f"pid {bystander.pid} is neither on a GPU nor a job" in stderr
     assert "there is no job 99" in lab.tool("kill", "-y", "--job", 99, expect=1).stderr
@@ -142,10 +136,10 @@ def test_waiting(lab):
 
 def test_idle_spares_servers_and_those_that_hold_nothing(lab):
     lab.write_policy(IMPATIENT)
-    display, empty = holder(lab), lab.actor()
+    display, empty = lab.holder(), lab.actor()
     display.ok("name", *b"Xorg")
     empty.free(empty.alloc(M))
-    actor = holder(lab)
+    actor = lab.holder()
     eventually(lambda: actor.pid in listed(lab, "--idle"))
     assert listed(lab, "--idle") == {actor.pid}
     assert not listed(lab, "--orphans")
@@ -156,7 +150,7 @@ def test_idle_spares_servers_and_those_that_hold_nothing(lab):
 
 def test_orphans(lab):
     lab.write_policy(IMPATIENT)
-    actor, run = holder(lab), worker(lab)
+    actor, run = lab.holder(), worker(lab)
     run.alloc(M)
     run.kill()
     (orphan,) = eventually(lambda: listed(lab, "--orphans"))
@@ -168,7 +162,7 @@ def test_orphans(lab):
 def test_other_users(server):
     server.write_policy(IMPATIENT)
     server.start_daemon()
-    alice, bob = holder(server, uid=ALICE), holder(server, uid=BOB)
+    alice, bob = server.holder(uid=ALICE), server.holder(uid=BOB)
     eventually(lambda: listed(server, "--idle", "--all-users") == {alice.pid, bob.pid})
     eventually(lambda: listed(server, "--idle", uid=ALICE) == {alice.pid})
     eventually(lambda: listed(server, "--idle", "--user", BOB) == {bob.pid})

@@ -43,15 +43,8 @@ def holder(lab, size, name, device=0):
     return actor
 
 
-def reply_to(lab, **request):
-    with lab.connect() as link:
-        link.send(json.dumps({"verb": "top", **request}).encode())
-        with open(socket.recv_fds(link, 1, 1)[1][0]) as reply:
-            return json.load(reply)
-
-
 def graph(lab, gpu, columns, step=1):
-    return reply_to(lab, columns=columns, step=step)["gpus"][gpu]["graph"]
+    return lab.ask(verb="top", columns=columns, step=step)["gpus"][gpu]["graph"]
 
 
 def test_graphs_keep_brief_peaks_and_their_repeats(lab):
@@ -74,10 +67,10 @@ def test_graphs_keep_brief_peaks_and_their_repeats(lab):
 def test_refreshes_leave_nvml_alone(lab):
     lab.write_policy("[global]\npoll = 10s\n")
     lab.start_daemon()
-    reply_to(lab)
+    lab.ask(verb="top")
     began, before = time.monotonic(), lab.sim.nvml_lists()
     for _ in range(45):
-        reply_to(lab)
+        lab.ask(verb="top")
         time.sleep(0.1)
     assert lab.sim.nvml_lists() - before <= 3 * (1 + (time.monotonic() - began) // 10)
 

@@ -10,15 +10,8 @@ from lab import ALICE, BOB, OUT_OF_MEMORY, G, M, eventually, stop
 from runs import worker
 from whys import fail, kinds, page, prose, why
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.sanitized, pytest.mark.no_limits]
 BIGGEST = 2  # no other card has room for what fills this one
-
-
-@pytest.fixture
-def lab(lab, build):
-    """It names `build`, or pytest would not see that it is used."""
-    lab.write_policy("")
-    return lab
 
 
 def flags(lab, pid):

@@ -10,21 +10,8 @@ from lab import G, M, eventually, state_of, stop
 from runs import worker
 from whys import fail, kinds, prose, why
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.sanitized, pytest.mark.no_limits]
 STEADY = 3.5  # seconds, enough for a level to count as usual
-
-
-@pytest.fixture
-def lab(lab, build):
-    """It names `build`, or pytest would not see that it is used."""
-    lab.write_policy("")
-    return lab
-
-
-def holding(lab, gpu, size):
-    actor = lab.actor(gpu)
-    actor.alloc(size)
-    return actor
 
 
 def commands(lab):
@@ -38,7 +25,7 @@ def test_the_kill_line_spares_servers_and_what_need_not_go(lab, server):
     desktop.alloc(9 * G)
     fail(lab.actor(2), 17 * G)
     assert commands(lab) == {"own_processes": None} and "has to keep running" in prose(lab)
-    first, second, _ = (holding(lab, 2, size * G) for size in (6, 5, 4))
+    first, second, _ = (lab.holder(size * G, device=2) for size in (6, 5, 4))
     for size, pids in ((6, f"{first.pid}"), (7, f"{first.pid} {second.pid}")):
         fail(lab.actor(2), size * G)
         assert commands(lab)["own_processes"] == f"gpuquota kill {pids}"
@@ -62,14 +49,14 @@ def test_a_stopped_job_is_ended_whole(lab):
     finally:
         os.killpg(job.pid, signal.SIGCONT)
     eventually(lambda: lab.current() == 0)
-    holding(lab, 2, 10 * G)
+    lab.holder(10 * G, device=2)
 
 
 def test_stopped_jobs_and_processes_each_get_their_kill(lab):
     job = worker(lab, "--on", "2")
     job.alloc(12 * G)
     pid = lab.status()["processes"][0]["pid"]
-    loose = holding(lab, 2, 10 * G)
+    loose = lab.holder(10 * G, device=2)
     stop(pid)
     stop(loose.pid)
     try:
@@ -99,7 +86,7 @@ def test_an_idle_process_of_the_same_job(lab):
 
 def test_more_holders_than_are_listed(lab):
     for _ in range(14):
-        holding(lab, 2, G)
+        lab.holder(G, device=2)
     fail(lab.actor(2), 17 * G)
     assert "at least 9 more held at least 9.0 GiB" in prose(lab)
 
@@ -118,7 +105,7 @@ def test_loading_after_a_pause_is_no_spike(lab):
 def test_a_harmless_spike_comes_near_the_limit_and_back_down(lab):
     capped = worker(lab, "--mem", "4G", "--on", "1")
     capped.alloc(2 * G)
-    roomy, stays = holding(lab, 2, 8 * G), holding(lab, 0, 5 * G)
+    roomy, stays = lab.holder(8 * G, device=2), lab.holder(5 * G, device=0)
     time.sleep(STEADY + 1)
     capped.free(capped.alloc(3 * G // 2))
     roomy.free(roomy.alloc(5 * G))
@@ -130,16 +117,16 @@ def test_a_harmless_spike_comes_near_the_limit_and_back_down(lab):
 
 
 def test_a_leak_beside_another_process(lab):
-    holding(lab, 0, 9 * G)
-    actor = holding(lab, 0, G)
+    lab.holder(9 * G, device=0)
+    actor = lab.holder(G, device=0)
     while not actor.is_refused(128 * M):
         time.sleep(0.1)
     assert kinds(lab) == ["own_processes", "growth"]
 
 
 def test_a_spike_beside_another_process_unless_it_is_small(lab):
-    holding(lab, 2, 12 * G)
-    actor, small = holding(lab, 2, 4 * G), holding(lab, 2, G)
+    lab.holder(12 * G, device=2)
+    actor, small = lab.holder(4 * G, device=2), lab.holder(G, device=2)
     time.sleep(STEADY)
     actor.alloc(6 * G)
     assert actor.is_refused(1500 * M) and small.is_refused(2 * G)
@@ -148,7 +135,7 @@ def test_a_spike_beside_another_process_unless_it_is_small(lab):
 
 
 def test_two_full_cards_are_no_imbalance(lab):
-    actor = holding(lab, 1, 7 * G + 800 * M)
+    actor = lab.holder(7 * G + 800 * M, device=1)
     actor.ok("use", 2)
     actor.alloc(23 * G)
     assert kinds(lab, actor.pid) == []
@@ -172,7 +159,7 @@ def test_too_large_for_a_small_limit(lab):
 
 def test_stock_is_no_peak_after_a_restart(lab):
     lab.start_daemon()
-    actor = holding(lab, 2, 2 * G)
+    actor = lab.holder(2 * G, device=2)
     actor.free(actor.alloc(10 * G))
     time.sleep(1)
     stop(actor.pid)

@@ -15,7 +15,7 @@ from routes import props, start, structure
 from runs import worker
 from whys import fail, kinds, page, why
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.sanitized, pytest.mark.no_limits]
 ROUTES = {
     "plain": lambda p: ("cuMemAlloc_v2", "&", 4 * G),
     "pitch": lambda p: ("cuMemAllocPitch_v2", "&", "&", M, 4096, 4),
@@ -33,13 +33,6 @@ def alloc(size):
         raise RuntimeError("CUDA out of memory")
 cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(word), 0), cuda.cuCtxSetCurrent(word)
 """
-
-
-@pytest.fixture
-def lab(lab, build):
-    """It names `build`, or pytest would not see that it is used."""
-    lab.write_policy("")
-    return lab
 
 
 @pytest.mark.parametrize("cause", ["gpu_full", "user_mem"])
