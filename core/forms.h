@@ -22,7 +22,7 @@ enum value_type {
 };
 
 struct gq_key_form {
-	const char *name;
+	char name[24]; /* not a pointer, which every process that has the shim would relocate */
 	enum value_type type;
 	unsigned int sections; /* a bit for each kind in which it can stand */
 	const char *const *words;

@@ -82,7 +82,7 @@ static struct gq_section *section_add(struct parser *parser, enum gq_section_kin
 
 	if (policy->count == parser->room) {
 		parser->room = parser->room * 2 ?: 16;
-		grown = reallocarray(policy->sections, parser->room, sizeof(void *));
+		grown = realloc(policy->sections, parser->room * sizeof(void *));
 		if (!grown)
 			return NULL;
 		policy->sections = grown;

@@ -8,9 +8,9 @@
  */
 #include <errno.h>
 
+#include "shim/ask.h"
 #include "shim/books.h"
 #include "shim/charge.h"
-#include "shim/link.h"
 #include "shim/reclaim.h"
 #include "shim/start.h"
 #include "shim/stream.h"
@@ -44,7 +44,7 @@ static COLD int managed_admit(struct gq_pool *pool, const struct request *reques
 
 	if (!gq_active_on(device))
 		return -ENODEV;
-	kind = gq_link_managed(device, request->size);
+	kind = gq_ask_managed(device, request->size);
 	if (kind < 0)
 		return kind;
 	if (!pool->reserve.held && !pool->used)

@@ -3,9 +3,9 @@
 
 #include <errno.h>
 
+#include "shim/ask.h"
 #include "shim/books.h"
 #include "shim/driver.h"
-#include "shim/link.h"
 #include "shim/reclaim.h"
 #include "shim/say.h"
 #include "shim/start.h"
@@ -14,7 +14,7 @@ static COLD int charge_extend(struct gq_allocation *charge, uint64_t bytes)
 {
 	enum gq_manner manner;
 
-	return GQ_WITH_RECLAIM(manner, gq_link_charge(charge, bytes, manner));
+	return GQ_WITH_RECLAIM(manner, gq_ask_charge(charge, bytes, manner));
 }
 
 static COLD int charge_fetch(struct gq_allocation *charge, uint64_t bytes)
@@ -74,7 +74,7 @@ int gq_try_charge_managed(struct gq_allocation *charge, uint64_t bytes)
 
 	if (device < 0)
 		return 0;
-	kind = gq_active_on(device) ? gq_link_managed(device, bytes) : 0;
+	kind = gq_active_on(device) ? gq_ask_managed(device, bytes) : 0;
 	return kind < 0 ? kind : charge_begin(charge, kind | GQ_OF_CONTEXT, device, bytes);
 }
 
@@ -108,7 +108,7 @@ static COLD void settle_failed(struct gq_allocation *charge, CUresult res)
 	gq_books_cancel(charge);
 	pools_recheck(charge);
 	if (res == CUDA_ERROR_OUT_OF_MEMORY)
-		gq_link_full(charge->device, bytes);
+		gq_ask_full(charge->device, bytes);
 }
 
 CUresult gq_settle(struct gq_allocation *charge, CUresult res, uint64_t address)

@@ -14,10 +14,10 @@
 #include <stdlib.h>
 
 #include "core/list.h"
+#include "shim/ask.h"
 #include "shim/books.h"
 #include "shim/devices.h"
 #include "shim/driver.h"
-#include "shim/link.h"
 #include "shim/reclaim.h"
 #include "shim/start.h"
 
@@ -103,7 +103,7 @@ static int birth_begin(struct birth *birth, CUdevice dev)
 	*birth = (struct birth){ .dev = dev };
 	if (!gq_active_on(dev))
 		return 0;
-	ret = GQ_WITH_RECLAIM(manner, gq_link_context_begin(dev, &birth->advance, manner));
+	ret = GQ_WITH_RECLAIM(manner, gq_ask_context_begin(dev, &birth->advance, manner));
 	birth->counted = !ret;
 	return ret;
 }
@@ -112,15 +112,15 @@ static void birth_end(const struct birth *birth, CUresult res)
 {
 	if (!birth->counted)
 		return;
-	gq_link_context_end(birth->dev, res == CUDA_SUCCESS, birth->advance);
+	gq_ask_context_end(birth->dev, res == CUDA_SUCCESS, birth->advance);
 	if (res == CUDA_ERROR_OUT_OF_MEMORY)
-		gq_link_full(birth->dev, 0);
+		gq_ask_full(birth->dev, 0);
 }
 
 /* The end of a context synchronises, and nobody documents what else a reset lets go of. */
 static void death_report(CUdevice dev)
 {
-	gq_link_context_gone(dev);
+	gq_ask_context_gone(dev);
 	gq_pools_audit();
 	gq_graphs_refresh();
 }

@@ -16,8 +16,8 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "shim/ask.h"
 #include "shim/books.h"
-#include "shim/link.h"
 #include "shim/needs.h"
 #include "shim/reclaim.h"
 #include "shim/stream.h"
@@ -303,7 +303,7 @@ static CUresult start_report(const struct start *start, CUresult res)
 	}
 	pthread_mutex_unlock(&lock);
 	if (bytes)
-		gq_link_full(neediest, bytes);
+		gq_ask_full(neediest, bytes);
 	return res;
 }
 

@@ -4,9 +4,9 @@
  * of what is free, so both must be capped.
  */
 #include "core/size.h"
+#include "shim/ask.h"
 #include "shim/devices.h"
 #include "shim/driver.h"
-#include "shim/link.h"
 #include "shim/pool.h"
 #include "shim/start.h"
 
@@ -24,7 +24,7 @@ static struct caps device_caps(CUdevice dev, bool with_avail)
 	if (with_avail && gq_pools_may_shrink())
 		gq_pools_refresh();
 	if (gq_active_on(dev))
-		caps.total = gq_link_limit(dev, with_avail ? &caps.avail : NULL);
+		caps.total = gq_ask_limit(dev, with_avail ? &caps.avail : NULL);
 	/* The two are read at different moments, and a reload can come between. */
 	caps.avail = min_u64(caps.avail, caps.total);
 	return caps;

@@ -26,15 +26,12 @@
 #include <sys/mman.h>
 
 #include "core/host.h"
-
 #include "core/notice.h"
 #include "shim/books.h"
 #include "shim/connection.h"
 #include "shim/devices.h"
-#include "shim/guest.h"
 #include "shim/say.h"
 #include "shim/summon.h"
-#include "shim/terms.h"
 
 #define RETRY_LOST_MS 20
 #define RETRY_DOWN_MS 200   /* well within the time for which a new daemon waits for us */
@@ -60,16 +57,16 @@ static struct {
 	struct gq_error cause; /* of being DOWN */
 	bool announced;        /* the user knows of this outage */
 	atomic_bool watched;   /* the thread runs; needs no lock */
-	struct gq_terms terms;
-	unsigned int contexts[GQ_DEVICES_MAX];
 	struct gq_join join;
 } self;
+
+struct gq_link_facts gq_link_facts;
 
 static void link_lose(void)
 {
 	if (self.state != LINK_JOINED)
 		return;
-	gq_terms_read(&self.terms, self.page);
+	gq_terms_read(&gq_link_facts.terms, self.page);
 	gq_connection_close(&self.connection);
 	self.state = LINK_LOST;
 	self.lost_at = gq_now_ms();
@@ -79,7 +76,7 @@ static void link_lose(void)
 static void link_go_down(void)
 {
 	link_lose();
-	gq_books_unshare(self.terms.deny && !self.terms.no_policy);
+	gq_books_unshare(gq_link_facts.terms.deny && !gq_link_facts.terms.no_policy);
 	self.state = LINK_DOWN;
 }
 
@@ -113,8 +110,8 @@ static int link_join(struct gq_connection *connection, struct gq_page *page, str
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		self.join.devices[i] = gq_devices.list[i];
 		self.join.devices[i].charged = charged[i];
-		self.join.devices[i].contexts = self.contexts[i];
-		self.join.devices[i].overhead = self.terms.overhead[i];
+		self.join.devices[i].contexts = gq_link_facts.contexts[i];
+		self.join.devices[i].overhead = gq_link_facts.terms.overhead[i];
 	}
 
 	ret = gq_connection_call(connection, &self.join, gq_join_size(gq_devices.count), reply);
@@ -150,9 +147,14 @@ static bool link_settle(struct gq_reply *reply)
 	return self.state == LINK_JOINED;
 }
 
-/* Returns whether the daemon answered; if not, the link is DOWN. */
-static bool link_ask(enum gq_request_type type, enum gq_manner manner, unsigned int device,
-		     uint64_t bytes, struct gq_reply *reply)
+void gq_link_refresh(struct gq_reply *reply)
+{
+	if (link_settle(reply))
+		gq_terms_read(&gq_link_facts.terms, self.page);
+}
+
+bool gq_link_ask(enum gq_request_type type, enum gq_manner manner, unsigned int device,
+		 uint64_t bytes, struct gq_reply *reply)
 {
 	struct gq_request request = { type, GQ_WIRE_VERSION, manner, device, bytes };
 
@@ -246,7 +248,7 @@ static void watch_start(void)
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 }
 
-static struct gq_guest link_enter(void)
+struct gq_guest gq_link_enter(void)
 {
 	struct gq_guest guest = gq_guest_enter();
 
@@ -255,12 +257,12 @@ static struct gq_guest link_enter(void)
 }
 
 /* Messages wait until the lock is free: stderr may be a pipe that nobody reads. */
-static void link_leave(struct gq_guest guest, bool announce)
+void gq_link_leave(struct gq_guest guest, bool announce)
 {
 	char notice[sizeof(self.cause) + 128] = "";
 
 	if (announce && self.state == LINK_DOWN && !self.announced) {
-		const char *outlook = gq_terms_describe(&self.terms, &gq_site);
+		const char *outlook = gq_terms_describe(&gq_link_facts.terms, &gq_site);
 
 		if (outlook)
 			gq_format(notice, sizeof(notice), "%s\n  until it is back, %s\n",
@@ -289,6 +291,7 @@ void gq_link_start(const struct gq_error *hopeless)
 	struct gq_reply reply;
 
 	memset(&self, 0, sizeof(self));
+	memset(&gq_link_facts, 0, sizeof(gq_link_facts));
 	pthread_mutex_init(&self.lock, NULL);
 	self.lost_at = gq_now_ms();
 	if (hopeless) {
@@ -297,7 +300,7 @@ void gq_link_start(const struct gq_error *hopeless)
 	}
 	gq_debug("%s %s", link_settle(&reply) ? "joined" : "could not join", gq_site.socket);
 	if (self.state == LINK_JOINED) {
-		gq_terms_read(&self.terms, self.page);
+		gq_terms_read(&gq_link_facts.terms, self.page);
 		policy_mismatch_say(reply.text);
 	}
 }
@@ -308,168 +311,17 @@ void gq_link_finish_start(void)
 	bool known;
 
 	pthread_mutex_lock(&self.lock);
-	known = self.terms.known;
+	known = gq_link_facts.terms.known;
 	pthread_mutex_unlock(&self.lock);
 
 	if (!known) {
 		gq_terms_load(&terms, &gq_site);
 		pthread_mutex_lock(&self.lock);
-		if (!self.terms.known && self.state == LINK_DOWN)
-			self.terms = terms;
+		if (!gq_link_facts.terms.known && self.state == LINK_DOWN)
+			gq_link_facts.terms = terms;
 		pthread_mutex_unlock(&self.lock);
 	}
 	watch_start();
-}
-
-/* Returns @ret. */
-static int link_leave_with(struct gq_guest guest, int ret, enum gq_manner manner,
-			   const struct gq_reply *reply)
-{
-	link_leave(guest, true);
-	if (ret && manner == GQ_ASK && *reply->text)
-		gq_say_refusal(reply->text);
-	return ret;
-}
-
-/* A grant enters the books under our lock, so that no join can present figures without it. */
-int gq_link_charge(struct gq_allocation *charge, uint64_t bytes, enum gq_manner manner)
-{
-	struct gq_guest guest = link_enter();
-	struct gq_reply reply;
-	struct gq_text text;
-	bool answered;
-	int ret = 0;
-
-	/* The thread that we waited for may have fetched enough for us both. */
-	if (gq_books_extend(charge, bytes)) {
-		link_leave(guest, false);
-		return 0;
-	}
-
-	answered = link_ask(GQ_REQUEST_CHARGE, manner, charge->device, bytes, &reply);
-	if (answered ? reply.status == GQ_REPLY_OK : manner == GQ_TELL) {
-		gq_books_grant(charge, bytes);
-	} else if (answered) {
-		ret = -EDQUOT;
-	} else {
-		text = gq_text_on(reply.text, sizeof(reply.text));
-		ret = gq_terms_charge(&self.terms, &gq_site, charge, bytes, &text);
-	}
-	return link_leave_with(guest, ret, manner, &reply);
-}
-
-int gq_link_managed(unsigned int device, uint64_t bytes)
-{
-	struct gq_guest guest = link_enter();
-	struct gq_reply reply;
-	struct gq_text text;
-	bool denied;
-	int kind;
-
-	if (link_settle(&reply))
-		gq_terms_read(&self.terms, self.page);
-	kind = self.terms.unified == GQ_UNIFIED_IGNORE ? GQ_IN_HIGH : GQ_IN_HIGH | GQ_CHARGED;
-	denied = self.terms.unified == GQ_UNIFIED_DENY;
-
-	/* We know the rule, but the daemon has the words for it and keeps the count. */
-	if (denied && link_ask(GQ_REQUEST_MANAGED, GQ_ASK, device, bytes, &reply)) {
-		denied = reply.status != GQ_REPLY_OK;
-	} else if (denied) {
-		denied = !self.terms.lenient;
-		text = gq_text_on(reply.text, sizeof(reply.text));
-		gq_terms_refuse_managed(&gq_site, device, bytes, &text);
-	}
-	if (denied)
-		return link_leave_with(guest, -EDQUOT, GQ_ASK, &reply);
-	link_leave(guest, false);
-	return kind;
-}
-
-int gq_link_context_begin(unsigned int device, uint64_t *advance, enum gq_manner manner)
-{
-	struct gq_guest guest = link_enter();
-	struct gq_reply reply;
-	struct gq_text text;
-	int ret;
-
-	if (link_ask(GQ_REQUEST_CONTEXT_BEGIN, manner, device, 0, &reply)) {
-		*advance = reply.bytes;
-		ret = reply.status == GQ_REPLY_OK ? 0 : -EDQUOT;
-	} else {
-		*advance = 0;
-		text = gq_text_on(reply.text, sizeof(reply.text));
-		ret = gq_terms_admit_context(&self.terms, &gq_site, device, &text);
-	}
-	if (ret)
-		return link_leave_with(guest, ret, manner, &reply);
-	link_leave(guest, false);
-	return 0;
-}
-
-/* The counts change after the request, or a join on the way would present the change as well. */
-void gq_link_context_end(unsigned int device, bool made, uint64_t advance)
-{
-	struct gq_guest guest = link_enter();
-	struct gq_reply reply;
-
-	link_ask(made ? GQ_REQUEST_CONTEXT_MADE : GQ_REQUEST_CONTEXT_FAILED, GQ_ASK, device,
-		 advance, &reply);
-	self.contexts[device] += made;
-	link_leave(guest, false);
-}
-
-void gq_link_context_gone(unsigned int device)
-{
-	struct gq_guest guest = link_enter();
-	unsigned int *count = &self.contexts[device];
-	struct gq_reply reply;
-
-	if (!link_ask(GQ_REQUEST_CONTEXT_GONE, GQ_ASK, device, 0, &reply) && *count <= 1)
-		self.terms.overhead[device] = 0;
-	*count -= !!*count;
-	link_leave(guest, false);
-}
-
-void gq_link_full(unsigned int device, uint64_t bytes)
-{
-	struct gq_guest guest = link_enter();
-	struct gq_reply reply;
-	struct gq_text text;
-
-	if (!link_ask(GQ_REQUEST_FULL, GQ_ASK, device, bytes, &reply)) {
-		text = gq_text_on(reply.text, sizeof(reply.text));
-		gq_terms_explain_full(&self.terms, &gq_site, device, bytes, &text);
-	}
-	link_leave(guest, false);
-	if (*reply.text)
-		gq_say_refusal(reply.text);
-}
-
-static uint64_t link_room(unsigned int device, struct gq_reply *reply)
-{
-	if (self.terms.barred[device])
-		return 0;
-	if (!self.terms.no_policy && !self.terms.contested[device] &&
-	    gq_terms_max(&self.terms, device) == GQ_UNLIMITED)
-		return GQ_UNLIMITED;
-	if (link_ask(GQ_REQUEST_ROOM, GQ_ASK, device, 0, reply))
-		return reply->bytes;
-	return gq_terms_room(&self.terms, device);
-}
-
-uint64_t gq_link_limit(unsigned int device, uint64_t *room)
-{
-	struct gq_guest guest = link_enter();
-	struct gq_reply reply;
-	uint64_t max;
-
-	if (link_settle(&reply))
-		gq_terms_read(&self.terms, self.page);
-	if (room)
-		*room = link_room(device, &reply);
-	max = gq_terms_max(&self.terms, device);
-	link_leave(guest, room);
-	return max;
 }
 
 void gq_link_forget(void)

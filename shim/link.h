@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* This process's standing with the daemon. These calls can wait, so none is on the fast path. */
+/* This process's standing with the daemon. */
 #pragma once
 
 #include "core/wire.h"
-#include "shim/table.h"
+#include "shim/guest.h"
+#include "shim/terms.h"
 
 /**
  * gq_link_start() - join the daemon, or settle for living without it
@@ -15,25 +16,22 @@
 void gq_link_start(const struct gq_error *hopeless);
 void gq_link_finish_start(void);
 
-/* Adds @bytes to @charge. Returns 0 or -EDQUOT; with GQ_ASK, the user has then been told why. */
-int gq_link_charge(struct gq_allocation *charge, uint64_t bytes, enum gq_manner manner);
+/* Round the rest: take the lock, and release it. With @announce an outage is told of, once. */
+struct gq_guest gq_link_enter(void);
+void gq_link_leave(struct gq_guest guest, bool announce);
 
-/* Returns how managed memory counts, as an enum gq_kind; or -EDQUOT, and tells the user why. */
-int gq_link_managed(unsigned int device, uint64_t bytes);
+/* What a join presents, and what serves while the daemon is down. */
+extern struct gq_link_facts {
+	struct gq_terms terms;
+	unsigned int contexts[GQ_DEVICES_MAX];
+} gq_link_facts;
 
-/*
- * Round a call that creates a context. The first charges @advance for it, and returns as
- * gq_link_charge() does. The second waits, briefly, until it has been measured.
- */
-int gq_link_context_begin(unsigned int device, uint64_t *advance, enum gq_manner manner);
-void gq_link_context_end(unsigned int device, bool made, uint64_t advance);
-void gq_link_context_gone(unsigned int device);
+/* Brings the terms up to date, if the daemon is there. @reply is room to work in. */
+void gq_link_refresh(struct gq_reply *reply);
 
-/* The driver has refused @bytes, or with 0 a context, and their charge has been cancelled. */
-void gq_link_full(unsigned int device, uint64_t bytes);
-
-/* Returns the lowest limit on @device and, unless @room is NULL, how much more would fit there. */
-uint64_t gq_link_limit(unsigned int device, uint64_t *room);
+/* Returns whether the daemon answered; if not, it counts as down. */
+bool gq_link_ask(enum gq_request_type type, enum gq_manner manner, unsigned int device,
+		 uint64_t bytes, struct gq_reply *reply);
 
 /* For a forked child. */
 void gq_link_forget(void);

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 #include "shim/reserve.h"
 
+#include "shim/ask.h"
 #include "shim/books.h"
-#include "shim/link.h"
 
 static COLD int reserve_extend(struct gq_reserve *reserve, uint64_t bytes, enum gq_manner manner)
 {
 	if (gq_books_extend(&reserve->charge, bytes))
 		return 0;
-	return gq_link_charge(&reserve->charge, bytes, manner);
+	return gq_ask_charge(&reserve->charge, bytes, manner);
 }
 
 int gq_reserve_expect(struct gq_reserve *reserve, uint64_t bytes, enum gq_manner manner)

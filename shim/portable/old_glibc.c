@@ -6,23 +6,9 @@
  * Symbols are named by asm labels, because the headers rename or inline the C names, differently
  * from one release to the next.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-/* Since 2.26. */
-void *old_realloc(void *old, size_t size) asm("realloc");
-void *old_reallocarray(void *old, size_t count, size_t size) asm("reallocarray");
-void *old_reallocarray(void *old, size_t count, size_t size)
-{
-	size_t total;
-
-	if (!__builtin_mul_overflow(count, size, &total))
-		return old_realloc(old, total);
-	errno = ENOMEM;
-	return NULL;
-}
 
 /* Functions since 2.33. On both of our processors, glibc's struct stat is the kernel's. */
 #define STAT(name, type, ...)                           \
