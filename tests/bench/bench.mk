@@ -2,8 +2,8 @@
 # make bench: tests/bench/main.py lists the rows, and BENCH_ROWS picks some by name.
 
 BENCHES := $(patsubst tests/bench/%.c,$(BUILD)/bench/%,$(wildcard tests/bench/*.c))
-BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,calls)
-BENCH_DRIVER := $(BUILD)/bench/null/libcuda.so.1
+BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,calls crowd)
+BENCH_DRIVER := $(addprefix $(BUILD)/bench/null/,libcuda.so.1 libnvidia-ml.so.1)
 
 $(BENCHES): $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(CORE)
 $(BENCH_PROGRAMS): $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/programs/%.o \
@@ -12,7 +12,9 @@ $(BENCHES) $(BENCH_PROGRAMS):
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS) -rdynamic -o $@ $^ $(INIH) -pthread -ldl -lm
 
-$(BENCH_DRIVER): $(call objects,tests/bench/programs/null.c)
+$(BUILD)/bench/null/libcuda.so.1: $(call objects,tests/bench/programs/null.c)
+$(BUILD)/bench/null/libnvidia-ml.so.1: $(call objects,tests/bench/programs/null_nvml.c)
+$(BENCH_DRIVER):
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ -Wl,-soname,$(@F),-Bsymbolic
 

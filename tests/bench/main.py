@@ -6,18 +6,21 @@ import sys
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path += [str(TESTS / "e2e"), str(TESTS / "sim")]
+sys.path += [str(TESTS / name) for name in ("e2e", "sim", "gpu")]
 
+import daemon  # noqa: E402
+import machines  # noqa: E402
+import personal  # noqa: E402
 import report  # noqa: E402
 import sheet  # noqa: E402
 import start  # noqa: E402
 
 import shim  # noqa: E402
 
-METHOD = f"""\
+METHOD = """\
 Instructions and system calls are callgrind's, on the simulator: the difference of two run lengths.
 "Without the driver's" leaves out libcuda and what it calls, but not what libc does for the shim;
-"with" includes the driver calls that the shim adds. Times are medians of {shim.RUNS} interleaved runs.
+"with" includes the driver calls that the shim adds. Times are medians of interleaved runs.
 The null driver only hands out addresses, so that no lock or work of its own hides the shim's."""
 
 
@@ -27,7 +30,8 @@ def program(name):
 
 ROWS = {
     **{row.__name__: row for row in (shim.pair, shim.live, shim.threads, shim.pooled, shim.info)},
-    **{row.__name__: row for row in (shim.launch, shim.bystander, shim.size)},
+    **{row.__name__: row for row in (shim.launch, daemon.growth, daemon.starts, shim.bystander)},
+    **{row.__name__: row for row in (shim.size, daemon.daemon, daemon.tenfold)},
     **{name: program(name) for name in ("policy", "queue", "day")},
     "wait": start.main,
     "report": report.main,
@@ -40,8 +44,11 @@ def main():
         if name not in ROWS:
             sys.exit(f"There is no row '{name}'. The rows are: {' '.join(ROWS)}")
     sys.stdout.reconfigure(line_buffering=True)
-    driver = "simulator"
+    if personal.obstacle():
+        sys.exit(personal.obstacle())
+    driver = machines.best_driver(build)
     print(METHOD)
+    print("A card is at hand." if driver == "card" else "There is no card at hand.")
     for name in names:
         print(f"\n[{name}]")
         try:

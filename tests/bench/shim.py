@@ -8,28 +8,11 @@ import statistics
 
 import callgrind
 from lab import Lab
+from machines import LIMITED, UNLIMITED, machine
 from sheet import figure, heading
 
 RUNS = 11
 SHORT, LONG = 1000, 11000  # rounds; the difference leaves out the start and the end
-LIMITED = "[default]\nuser_mem = 12G\n"
-UNLIMITED = "[default]\nuser_mem = max\n"
-
-
-@contextlib.contextmanager
-def machine(build, driver, policy=LIMITED):
-    """A lab with a running daemon. `driver` is "simulator", "null driver" or "card"."""
-    lab = Lab(build)
-    try:
-        if driver == "card":
-            lab.use_card()
-        lab.write_policy(policy)
-        lab.start_daemon()
-        if driver == "null driver":
-            lab.env["LD_LIBRARY_PATH"] = build / "bench/null"
-        yield lab
-    finally:
-        lab.close()
 
 
 def sides(lab):
@@ -37,27 +20,27 @@ def sides(lab):
 
 
 @functools.cache
-def counts(build, work, live=0, policy=LIMITED):
+def counts(build, work, live=0):
     """For one round on the simulator, bare and with the shim."""
 
     def run(side, rounds):
         argv = [build / "bench/calls", work, rounds, 1, live]
         return callgrind.count(lab, f"{work}.{live}.{side}", argv, sides(lab)[side])
 
-    with machine(build, "simulator", policy) as lab:
+    with machine(build, "simulator") as lab:
         return [run(side, SHORT).less(run(side, LONG), SHORT - LONG) for side in sides(lab)]
 
 
-def times(lab, work, rounds, threads=1, live=0):
+def times(lab, work, rounds, threads=1, live=0, runs=RUNS):
     """The median nanoseconds of a round, bare and with the shim, and the most requests of a run."""
     argv = [lab.build / "bench/calls", work, rounds, threads, live]
-    runs = [
+    results = [
         [*map(float, lab.run(*argv, env=env).stdout.split())]
-        for _ in range(RUNS)
+        for _ in range(runs)
         for env in sides(lab).values()
     ]
-    medians = [statistics.median(ns for ns, _ in runs[side::2]) for side in (0, 1)]
-    return *medians, max(requests for _, requests in runs)
+    medians = [statistics.median(ns for ns, _ in results[side::2]) for side in (0, 1)]
+    return *medians, max(requests for _, requests in results)
 
 
 def show_counts(pair, own, in_all=None):
@@ -67,12 +50,12 @@ def show_counts(pair, own, in_all=None):
     figure("system calls", bare.system_calls, ours.system_calls, 0)
 
 
-def show_times(build, driver, target, threads=1, live=0):
+def show_times(build, driver, target, threads=1):
     """The target is judged on a card, or else on the null driver."""
     for name in [driver] if driver == "card" else [driver, "null driver"]:
-        rounds = {"card": 2000, "simulator": 40_000}.get(name, 400_000) // threads
+        rounds = {"card": 2000, "simulator": 20_000}.get(name, 200_000) // threads
         with machine(build, name) as lab:
-            bare, ours, _ = times(lab, "plain", rounds, threads, live)
+            bare, ours, _ = times(lab, "plain", rounds, threads)
         figure(f"ns on the {name}", bare, ours, None if name == "simulator" else target)
 
 
@@ -86,7 +69,8 @@ def live(build, driver):
     heading("The same with 100,000 live allocations")
     bare, ours = counts(build, "plain")
     show_counts(counts(build, "plain", 100_000), ours.less(bare).outside_driver)
-    show_times(build, driver, None, live=100_000)
+    with machine(build, "null driver") as lab:
+        figure("ns on the null driver", *times(lab, "plain", 200_000, live=100_000)[:2])
 
 
 def threads(build, driver):

@@ -8,9 +8,8 @@
 #include <string.h>
 
 #pragma GCC visibility push(default)
+#include "tests/bench/programs/null.h"
 #include "tests/gpu/driver.h"
-
-#define CAPACITY (16384 * MIB)
 
 static _Atomic CUdeviceptr next_address = 1ULL << 46;
 static __thread __attribute__((tls_model("initial-exec"))) CUdeviceptr freed;
@@ -34,19 +33,19 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice dev)
 
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
 {
-	memset(uuid, 1, sizeof(*uuid));
+	memset(uuid, NULL_UUID_BYTE, sizeof(*uuid));
 	return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
 {
-	*total = CAPACITY;
+	*total = NULL_CAPACITY;
 	return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)
 {
-	*avail = *total = CAPACITY;
+	*avail = *total = NULL_CAPACITY;
 	return CUDA_SUCCESS;
 }
 
