@@ -73,6 +73,9 @@ json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, stru
 int daemon_send(const struct gq_site *site, json_t *request);
 json_t *daemon_receive(int fd);
 
+/* Finds @site and asks its daemon for @verb. Returns the reply, or complains and returns NULL. */
+json_t *daemon_query(struct gq_site *site, const char *verb);
+
 /* As daemon_ask(), for the GPUs, which also fill @inventory unless that is NULL. */
 json_t *gpus_ask(const struct gq_site *site, struct gq_inventory *inventory,
 		 struct gq_error *error);

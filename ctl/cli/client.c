@@ -150,6 +150,20 @@ json_t *daemon_ask(const struct gq_site *site, json_t *request, bool start, stru
 	return NULL;
 }
 
+json_t *daemon_query(struct gq_site *site, const char *verb)
+{
+	struct gq_error error;
+	json_t *reply = NULL;
+
+	if (!site_find(site, &error))
+		reply = daemon_ask(site, json_pack("{ss}", "verb", verb), true, &error);
+	if (reply)
+		policy_mismatch_warn(site, reply);
+	else
+		complain(0, "%s", error.text);
+	return reply;
+}
+
 json_t *gpus_ask(const struct gq_site *site, struct gq_inventory *inventory, struct gq_error *error)
 {
 	json_t *reply = daemon_ask(site, json_pack("{ss}", "verb", "gpus"), true, error);

@@ -63,7 +63,6 @@ static int jobs_main(int argc, char **argv)
 {
 	static const struct option options[] = { { "json", no_argument, NULL, 'J' }, OPTIONS_END };
 	int status = EXIT_SUCCESS;
-	struct gq_error error;
 	struct gq_site site;
 	bool json = false;
 	json_t *reply;
@@ -72,13 +71,10 @@ static int jobs_main(int argc, char **argv)
 		json = true;
 	if (optind < argc)
 		return complain_usage(&verb_jobs, "unexpected argument '%s'", argv[optind]);
-	if (site_find(&site, &error))
-		return complain(EXIT_FAILURE, "%s", error.text);
-	reply = daemon_ask(&site, json_pack("{ss}", "verb", "jobs"), true, &error);
+	reply = daemon_query(&site, "jobs");
 	if (!reply)
-		return complain(EXIT_FAILURE, "%s", error.text);
+		return EXIT_FAILURE;
 
-	policy_mismatch_warn(&site, reply);
 	if (json)
 		json_print_new(json_incref(reply));
 	else

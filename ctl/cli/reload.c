@@ -7,7 +7,6 @@
 static int reload_main(int argc, char **argv)
 {
 	static const struct option options[] = { OPTIONS_END };
-	struct gq_error error;
 	struct gq_site site;
 	json_t *reply;
 	bool has_policy;
@@ -15,13 +14,10 @@ static int reload_main(int argc, char **argv)
 	option_next(&verb_reload, argc, argv, ":h", options);
 	if (optind < argc)
 		return complain_usage(&verb_reload, "unexpected argument '%s'", argv[optind]);
-	if (site_find(&site, &error))
-		return complain(EXIT_FAILURE, "%s", error.text);
-	reply = daemon_ask(&site, json_pack("{ss}", "verb", "reload"), true, &error);
+	reply = daemon_query(&site, "reload");
 	if (!reply)
-		return complain(EXIT_FAILURE, "%s", error.text);
+		return EXIT_FAILURE;
 
-	policy_mismatch_warn(&site, reply);
 	warnings_complain(reply);
 	has_policy = field_text(reply, "policy");
 	json_decref(reply);

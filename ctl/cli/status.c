@@ -97,7 +97,6 @@ static int status_main(int argc, char **argv)
 		OPTIONS_END,
 	};
 	struct options options = { 0 };
-	struct gq_error error;
 	struct gq_site site;
 	json_t *status;
 	int option, ret;
@@ -115,12 +114,9 @@ static int status_main(int argc, char **argv)
 	if (optind < argc)
 		return complain_usage(&verb_status, "unexpected argument '%s'", argv[optind]);
 
-	if (site_find(&site, &error))
-		return complain(EXIT_FAILURE, "%s", error.text);
-	status = daemon_ask(&site, json_pack("{ss}", "verb", "status"), true, &error);
+	status = daemon_query(&site, "status");
 	if (!status)
-		return complain(EXIT_FAILURE, "%s", error.text);
-	policy_mismatch_warn(&site, status);
+		return EXIT_FAILURE;
 	ret = status_show(status, &options);
 	json_decref(status);
 	return ret;
