@@ -2,9 +2,7 @@
 /* Which daemon governs a process, and where its files are. All three programs decide this alike. */
 #pragma once
 
-#include <limits.h>
-
-#include "core/text.h"
+#include "core/path.h"
 
 #define GQ_SYSTEM_POLICY "/etc/gpuquota/policy.ini"
 #define GQ_SYSTEM_RUN "/run/gpuquota"
@@ -63,9 +61,6 @@ bool gq_is_display_server(const char *command);
 /* What GQ_ENV_JOB_MEM says, or GQ_UNLIMITED. */
 uint64_t gq_job_cap(void);
 
-/* Follows links as far as @path exists. Returns 0, or -errno and a message. */
-int gq_path_resolve(const char *path, char out[PATH_MAX], struct gq_error *error);
-
 bool gq_system_is_installed(void);
 
 /* Whether we have been mounted into a container, where uids and GPU numbers are not the host's. */
@@ -82,9 +77,6 @@ int gq_site_find(struct gq_site *site, struct gq_error *error);
 int gq_site_init(struct gq_site *site, const char *policy, const char *socket,
 		 struct gq_error *error);
 
-/* Whether two paths lead to the same place. */
-bool gq_paths_agree(const char *a, const char *b);
-
 /* Whether a daemon that serves the policy @served ("" for none) is what @site asks for. */
 bool gq_site_policy_is(const struct gq_site *site, const char *served);
 
@@ -96,6 +88,3 @@ bool gq_site_state_dir(bool system, char out[PATH_MAX]);
 
 /* Where the last good text of @site's policy is kept. Returns false if the path is too long. */
 bool gq_site_last_good(const struct gq_site *site, const char *state_dir, char out[PATH_MAX]);
-
-/* Finds another of our files, beside the one at @self or in the same installed tree. */
-int gq_sibling_find(const char *self, const char *name, char out[PATH_MAX], struct gq_error *error);
