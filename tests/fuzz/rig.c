@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/jobid.h"
 #include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
@@ -77,11 +78,12 @@ static void grant_check(unsigned int task)
 	}
 }
 
-static void json_check(int fd)
+static void document_check(int fd)
 {
 	json_t *reply = json_loadfd(fd, 0, NULL);
 
 	must(json_is_object(reply));
+	json_check(reply);
 	json_decref(reply);
 }
 
@@ -100,7 +102,7 @@ static void reply_take(struct pollfd *end)
 	if (len <= 0) {
 		end_close(end);
 	} else if (*(char *)&reply == '{') {
-		json_check(fd);
+		document_check(fd);
 	} else {
 		must(len >= 16 && reply.status <= GQ_REPLY_FAILED);
 		if (fd >= 0)
@@ -147,8 +149,10 @@ static void books_check(void)
 		account_check(&user->account);
 	list_for_each(group, &groups, node)
 		account_check(&group->account);
-	list_for_each(job, &jobs, node)
+	list_for_each(job, &jobs, node) {
 		account_check(&job->account);
+		must(job_by_id(gq_job_id_parse(job->name)) == job);
+	}
 	list_for_each(process, &processes, node) {
 		account_check(&process->client.self);
 		must(process->client.self.granted <= GQ_CLIENT_BYTES_MAX);
@@ -253,10 +257,14 @@ static struct gq_file roster_read(void)
 static int descriptors_count(void)
 {
 	struct pollfd all[256];
+	int count = 0;
 
 	for (int fd = 0; fd < (int)ARRAY_SIZE(all); fd++)
 		all[fd] = (struct pollfd){ .fd = fd };
-	return (int)ARRAY_SIZE(all) - poll(all, ARRAY_SIZE(all), 0);
+	must(poll(all, ARRAY_SIZE(all), 0) >= 0);
+	for (size_t i = 0; i < ARRAY_SIZE(all); i++)
+		count += !(all[i].revents & POLLNVAL);
+	return count;
 }
 
 static void folder_remove(void)

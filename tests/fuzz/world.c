@@ -68,6 +68,26 @@ static struct work *works[1024];
 static size_t work_count;
 static void (*sample_done)(const struct sample *sample);
 
+void json_check(json_t *value) /* NOLINT(misc-no-recursion) */
+{
+	const char *key;
+	json_t *member;
+	size_t i;
+
+	must(value && json_integer_value(value) >= 0);
+	if (json_is_string(value)) {
+		char *text = copy_of(json_string_value(value), json_string_length(value));
+
+		for (char *rest = text; rest;)
+			must(is_harmless(strsep(&rest, "\n")));
+		free(text);
+	}
+	json_array_foreach(value, i, member)
+		json_check(member);
+	json_object_foreach(value, key, member)
+		json_check(member);
+}
+
 /* Returns -1 for a pid that is not in use. */
 static int task_of(long pid)
 {
@@ -202,12 +222,32 @@ SEAM(void, watch_renew, (void))
 {
 }
 
-/* A row is NULL if it could not be made, of text that is not UTF-8 for one. */
 SEAM(void, entry_add,
      (struct list * to, enum entry_kind kind, int64_t uid, const char *key, json_t *row))
 {
-	must(row);
+	json_check(row);
 	json_decref(row);
+}
+
+/* These two fail on text that is not UTF-8, and a field would then be missing with no word said. */
+SEAM(json_t *, json_string, (const char *text))
+{
+	json_t *string = json_stringn(text, strlen(text));
+
+	must(string);
+	return string;
+}
+
+SEAM(json_t *, json_pack, (const char *fmt, ...))
+{
+	json_t *packed;
+	va_list args;
+
+	va_start(args, fmt);
+	packed = json_vpack_ex(NULL, 0, fmt, args);
+	va_end(args);
+	must(packed);
+	return packed;
 }
 
 static PRINTF(1, 0) void log_format(const char *fmt, va_list args)

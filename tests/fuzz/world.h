@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "ctl/daemon/sample.h"
 
 #define WORLD_POLICY "/fuzz/policy.ini"
@@ -26,6 +28,9 @@ struct world {
 extern struct world world;
 
 bool world_has_user(uid_t uid);
+
+/* What leaves the daemon has no figure that has wrapped round, and no text that does harm. */
+void json_check(json_t *value);
 
 /* Finishes a look-up, delivers a sample or rings a timer. Returns false if none was due. */
 bool world_step(void);
