@@ -32,22 +32,36 @@ struct line {
 	const char *next;
 };
 
+/* @value as it must stand in the file, for the caller to free; or NULL. */
+static char *value_spell(enum gq_key key, const char *value)
+{
+	char *copy = strdup(value), *written;
+	const char *start, *quote;
+
+	if (!copy)
+		return NULL;
+	gq_ini_spaces_normalise(copy);
+	start = copy + strspn(copy, " ");
+	/* Quotes that belong to a text need a pair around them to survive. */
+	quote = gq_key_is_text(key) && strspn(start, "\"'") ? "\"" : "";
+	if (asprintf(&written, "%s%s%s", quote, start, quote) < 0)
+		written = NULL;
+	else
+		gq_ini_trim(written);
+	free(copy);
+	return written;
+}
+
 int gq_edit_set(struct gq_edit *edit, enum gq_key key, const char *value, struct gq_error *error)
 {
-	/* Quotes that belong to a text need a pair around them to survive. */
-	const char *quote =
-		gq_key_is_text(key) && strspn(value + strspn(value, " "), "\"'") ? "\"" : "";
 	struct gq_setting setting = { .line = 1 };
 	char *written, *scratch;
 	int ret;
 
 	if (edit->values[key])
 		return gq_fail(error, -EINVAL, "'%s' is given twice", gq_key_name(key));
-	if (asprintf(&written, "%s%s%s", quote, value + strspn(value, " "), quote) < 0)
-		return gq_fail_errno(error, "%s", gq_key_name(key));
-	gq_ini_trim(written);
-	edit->values[key] = written;
-	scratch = strdup(written);
+	written = edit->values[key] = value_spell(key, value);
+	scratch = written ? strdup(written) : NULL;
 	if (!scratch)
 		return gq_fail_errno(error, "%s", gq_key_name(key));
 

@@ -90,6 +90,8 @@ int gq_gpu_set_parse(const char *str, struct gq_gpu_set *set, struct gq_error *e
 		else
 			fault = strncasecmp(at, "GPU-", 4) ? range_take(&at, set) :
 							     uuid_take(&at, set);
+		if (!fault && *at && *at != ',' && !strchr(BLANKS, at[-1]))
+			fault = "is not a list of GPUs; " FORMS;
 		if (*at == ',')
 			at += 1 + strspn(at + 1, BLANKS);
 	}

@@ -14,7 +14,6 @@
 #include <string.h>
 
 #define BLANKS " \t\f\v"
-#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct reader {
 	const char *next, *end;
@@ -61,13 +60,12 @@ static bool is_comment_or_blank(const char *str)
 	return !*str || *str == ';' || *str == '#';
 }
 
-/* Text pasted from a web page has spaces that only look like spaces. */
-static void spaces_normalise(char *str)
+void gq_ini_spaces_normalise(char *str)
 {
 	char *out = str;
 
 	while (*str) {
-		bool fake = !strncmp(str, NO_BREAK_SPACE, 2);
+		bool fake = !strncmp(str, GQ_INI_NO_BREAK_SPACE, 2);
 
 		*out++ = (char)(fake ? ' ' : *str);
 		str += 1 + fake;
@@ -98,7 +96,7 @@ static int line_take(struct reader *reader)
 
 	memcpy(reader->text, start, at - start);
 	reader->text[at - start] = '\0';
-	spaces_normalise(reader->text);
+	gq_ini_spaces_normalise(reader->text);
 	return 0;
 }
 

@@ -6,6 +6,7 @@
 
 #define GQ_INI_LINE_MAX 8192
 #define GQ_INI_BOM "\xef\xbb\xbf"
+#define GQ_INI_NO_BREAK_SPACE "\xc2\xa0"
 
 /*
  * The callbacks get trimmed strings that they may change but not keep. They return 0, or -errno
@@ -26,3 +27,6 @@ int gq_ini_parse(const char *name, const char *data, size_t len, const struct gq
 char *gq_ini_trim(char *str);
 char *gq_ini_unquote(char *str);
 char *gq_ini_uncomment(char *str);
+
+/* Text pasted from a web page has spaces that only look like spaces. The reader takes them so. */
+void gq_ini_spaces_normalise(char *str);

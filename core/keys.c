@@ -119,7 +119,7 @@ const char *gq_name_parse(const char *name, bool group, struct gq_error *error)
 
 	gq_text_copy(clean, name, sizeof(clean));
 	if (!len || strcmp(clean, name) != 0 || strpbrk(name, "\":,]") || strchr("'@ ", *name) ||
-	    name[len - 1] == ' ' ||
+	    name[len - 1] == ' ' || strstr(name, GQ_INI_NO_BREAK_SPACE) ||
 	    (gq_name_is_id(name) &&
 	     strtoull(name, NULL, 10) >= (group ? GQ_NO_ID : GQ_CONTAINERS_ID))) {
 		gq_fail(error, -EINVAL, "'%.64s' cannot be the name or id of one %s", name,

@@ -273,7 +273,9 @@ static void setting_print(enum gq_key key, const struct gq_setting *setting, FIL
 	gq_setting_print(key, setting, &text);
 	/* Quotes that belong to a text need a pair around them to survive. */
 	quote = *value == '"' || *value == '\'' ? "\"" : "";
-	fprintf(out, "%s = %s%s%s\n", gq_key_name(key), quote, value, quote);
+	/* The line may only just have fitted, with no spaces. */
+	fprintf(out, "%s%s%s%s%s\n", gq_key_name(key),
+		text.len < GQ_INI_LINE_MAX - 32 ? " = " : "=", quote, value, quote);
 }
 
 void gq_policy_print(struct gq_policy *policy, FILE *out)

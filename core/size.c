@@ -187,7 +187,8 @@ int gq_time_parse(const char *str, int64_t *ms, struct gq_error *error)
 	for (size_t i = 0; end != str && i < ARRAY_SIZE(time_units); i++) {
 		if (strcasecmp(unit, time_units[i].name) != 0)
 			continue;
-		if (number.digits / number.scale > (uint64_t)(TIME_MAX_MS / time_units[i].ms))
+		if (number.digits >
+		    (unsigned __int128)number.scale * (TIME_MAX_MS / time_units[i].ms))
 			return gq_fail(error, -EINVAL, "'%.64s' is too long", str);
 		*ms = (int64_t)(number.digits * time_units[i].ms / number.scale);
 		return 0;
