@@ -185,7 +185,8 @@ json_t *verb_why(struct call *call)
 	struct user *user;
 
 	if (json_unpack(call->request, "{s?I s?I s?s}", "pid", &query.pid, "uid", &query.uid, "job",
-			&query.job))
+			&query.job) ||
+	    query.uid != (uid_t)query.uid)
 		return call_failure("bad request");
 	user = user_find((uid_t)query.uid);
 	if (user)

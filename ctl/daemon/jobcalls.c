@@ -146,7 +146,10 @@ json_t *verb_job_start(struct call *call)
 	record.start = keeper.start;
 	record.bytes = GQ_UNLIMITED;
 	record.job_parent = parent ? parent->id : 0;
-	record.job = roster_next_job_id();
+	/* Only after a damaged roster can one be taken. */
+	do
+		record.job = roster_next_job_id();
+	while (job_by_id(record.job));
 	job = job_add(&record);
 	reply = job ? job_submit(job, call, wish) : NULL;
 	job_put(job);

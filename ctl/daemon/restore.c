@@ -5,6 +5,7 @@
 
 #include "core/jobid.h"
 #include "ctl/daemon/belonging.h"
+#include "ctl/daemon/daemon.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/slurm.h"
 
@@ -43,6 +44,18 @@ static void grant_restore(const struct roster_record *record)
 	process_set_holdings(process, devices, count, NULL);
 }
 
+/* The file may be damaged, so its figures are held to what the rest of the daemon expects. */
+static void job_restore(struct roster_record record)
+{
+	if (!record.job || gq_job_id_parse(gq_job_name(record.job).str) != record.job)
+		return;
+	if (record.bytes != GQ_UNLIMITED)
+		record.bytes = min_u64(record.bytes, INT64_MAX);
+	record.job_peak = min_u64(record.job_peak, INT64_MAX);
+	record.job_refusals = min_u64(record.job_refusals, INT64_MAX / 2);
+	job_add(&record);
+}
+
 static void detail_restore(struct job *job, const struct roster_record *record)
 {
 	size_t at = (size_t)record->gpu_index * ROSTER_LABEL_SIZE;
@@ -53,7 +66,7 @@ static void detail_restore(struct job *job, const struct roster_record *record)
 						    .capacity = record->gpu_capacity,
 						    .index = record->gpu_index },
 			  min_u64(record->bytes, GQ_CLIENT_BYTES_MAX));
-		job->started_at = (int64_t)record->start;
+		job->started_at = (int64_t)min_u64(record->start, gq_now_ms());
 	} else if (record->type == ROSTER_MARK) {
 		job->token = record->bytes;
 		gq_text_copy(job->container, record->label, sizeof(record->label));
@@ -62,7 +75,7 @@ static void detail_restore(struct job *job, const struct roster_record *record)
 			*(at < JOB_LABEL_SIZE ? &job->label[at] :
 						&job->command[at - JOB_LABEL_SIZE]) =
 				record->label[i];
-		job->runner = record->pid;
+		job->runner = record->pid > 0 ? record->pid : 0;
 	}
 }
 
@@ -91,9 +104,8 @@ void restore(const struct roster_record *records, size_t count)
 	for (; record < end && record->type != ROSTER_PROCESS && record->type != ROSTER_GRANT;
 	     record++) {
 		job = record->job ? job_by_id(record->job) : NULL;
-		if ((record->type == ROSTER_JOB || record->type == ROSTER_WAITING) && record->job &&
-		    !job)
-			job_add(record);
+		if ((record->type == ROSTER_JOB || record->type == ROSTER_WAITING) && !job)
+			job_restore(*record);
 		else if (job && job->state == JOB_RUNNING)
 			detail_restore(job, record);
 	}

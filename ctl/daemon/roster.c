@@ -136,7 +136,7 @@ struct roster_record *roster_at(uint32_t cell)
 
 uint64_t roster_next_job_id(void)
 {
-	roster.last_job_id++;
+	roster.last_job_id = roster.last_job_id % (GQ_SLURM_JOB - 1) + 1;
 	if (roster.cells)
 		((struct header *)roster.cells)->last_job_id = roster.last_job_id;
 	return roster.last_job_id;
