@@ -288,7 +288,7 @@ static void policy_mismatch_say(const char *served)
 
 void gq_link_start(const struct gq_error *hopeless)
 {
-	struct gq_reply reply;
+	struct gq_reply reply = { 0 };
 
 	memset(&self, 0, sizeof(self));
 	memset(&gq_link_facts, 0, sizeof(gq_link_facts));
