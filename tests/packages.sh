@@ -65,6 +65,7 @@ need_group() {
 		need python3-pytest imports pytest
 		need python3-pytest-xdist imports xdist
 		need python3-ipython imports IPython
+		need spin has spin
 		need strace has strace
 		need zsh has zsh
 		need tmux has tmux
