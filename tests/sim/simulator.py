@@ -175,6 +175,10 @@ class Simulator:
             for usage in (record.usage if gpu is None else [record.usage[gpu]])
         )
 
+    def usage(self):
+        """What each living process has on each GPU at one instant, by pid."""
+        return {record.pid: record.usage for record in self._living_records()}
+
     def peak(self, gpu=None):
         """The most that was ever held at once, since the last reset_peak()."""
         index = GPUS if gpu is None else gpu
