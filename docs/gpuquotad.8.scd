@@ -179,6 +179,10 @@ in a user's queue. The new daemon charges live processes what the roster says
 until they rejoin, and puts off a refusal that rests on such a figure for up to
 1 s. Users' turns and the time of grace start anew.
 
+That takes room for the roster. A daemon that found the socket's folder full says
+so in the status. The next one then knows only what an older roster has, and each
+process as it rejoins; newer jobs lose their bookings.
+
 # NAMES AND GROUPS
 
 They come through NSS, each user's in a thread of its own. They are kept, and

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -139,6 +140,7 @@ void config_tick(void)
 
 	if (config.policy && (now >= config.next_end || now < config.last_end))
 		policy_apply(true);
+	last_good_tick();
 }
 
 static void policy_install(struct gq_policy *policy)
@@ -165,16 +167,31 @@ static void change_note(const struct gq_file *file)
 	config.text_hash = hash;
 }
 
-void config_apply(struct gq_file *file, const struct gq_error *error)
+static void apply_fail(int ret, const struct gq_error *error)
+{
+	bool passing = is_shortage(ret);
+
+	if (!passing || strcmp(error->text, config.error.text) != 0)
+		log_line("%s", error->text);
+	config.error = *error;
+	/* The file may well be good, and nobody is going to save it again. */
+	if (passing)
+		watch_doubt();
+}
+
+void config_apply(int ret, struct gq_file *file, struct gq_error *error)
 {
 	const char *path = gpuquotad.site.policy;
 	struct gq_policy *policy;
 
-	if (!file)
-		config.error = *error;
-	if (!file || gq_policy_parse(path, file->data, file->len, &policy, &config.error)) {
-		log_line("%s", config.error.text);
-		free(file ? file->data : NULL);
+	if (ret) {
+		apply_fail(ret, error);
+		return;
+	}
+	ret = gq_policy_parse(path, file->data, file->len, &policy, error);
+	if (ret) {
+		apply_fail(ret, error);
+		free(file->data);
 		return;
 	}
 	config.error.text[0] = '\0';
@@ -188,17 +205,18 @@ void config_reload(void)
 {
 	const char *path = gpuquotad.site.policy;
 	struct gq_error error;
-	struct gq_file file;
-	bool read = false;
+	struct gq_file file = { 0 };
+	int ret;
 
 	if (!*path)
 		return;
 	watch_renew();
 	if (watch_sees_writer())
-		gq_fail(&error, 0, "%s is being written, and applies once it is closed", path);
+		ret = gq_fail(&error, -EBUSY, "%s is being written, and applies once it is closed",
+			      path);
 	else
-		read = !gq_file_read(path, GQ_POLICY_SIZE_MAX, &file, &error);
-	config_apply(read ? &file : NULL, &error);
+		ret = gq_file_read(path, GQ_POLICY_SIZE_MAX, &file, &error);
+	config_apply(ret, &file, &error);
 }
 
 static const char *consequence(void)

@@ -13,8 +13,8 @@ void config_init(void);
 /* Reads the file again. What was wrong, if anything, is in config_error(). */
 void config_reload(void);
 
-/* Applies what reading the file gave: @file, which is taken over, or else @error. */
-void config_apply(struct gq_file *file, const struct gq_error *error);
+/* Applies what reading the file gave: @file, which is taken over, or else @ret and @error. */
+void config_apply(int ret, struct gq_file *file, struct gq_error *error);
 
 /* NULL if there is none. */
 struct gq_policy *config_policy(void);

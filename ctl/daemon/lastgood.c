@@ -11,12 +11,16 @@
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/work.h"
 
+#define RETRY_MS 1000
+
 /* One write at a time, so that an older text cannot land on a newer one. */
 static struct {
 	struct work work;
 	struct gq_file file;   /* being written */
-	struct gq_error error; /* the thread's */
-	struct gq_file next;
+	struct gq_error error; /* the thread's, */
+	int ret;               /* as is this */
+	struct gq_file next;   /* waits for that write, or for @retry_at */
+	int64_t retry_at;
 	struct gq_error last_error;
 } saver;
 
@@ -84,34 +88,47 @@ struct gq_policy *last_good_load(void)
 static void saver_run(struct work *work)
 {
 	saver.error.text[0] = '\0';
-	last_good_save(&saver.file, &saver.error);
+	saver.ret = last_good_save(&saver.file, &saver.error);
+}
+
+/* A text that met a full disk is tried again, unless there is a newer one. */
+static void saver_end(void)
+{
+	saver.last_error = saver.error;
+	if (!saver.next.data && is_shortage(saver.ret)) {
+		saver.next = saver.file;
+		saver.retry_at = gq_now_ms() + RETRY_MS;
+	} else {
+		free(saver.file.data);
+	}
+	saver.file.data = NULL;
 }
 
 static void saver_done(struct work *work)
 {
-	struct gq_file next = saver.next;
+	saver_end();
+	last_good_tick();
+}
 
-	saver.last_error = saver.error;
-	free(saver.file.data);
-	saver.file.data = saver.next.data = NULL;
-	if (next.data)
-		last_good_keep(next);
+void last_good_tick(void)
+{
+	if (last_good_is_pending() || !saver.next.data || gq_now_ms() < saver.retry_at)
+		return;
+	saver.file = saver.next;
+	saver.next.data = NULL;
+	saver.work = (struct work){ saver_run, saver_done };
+	if (!work_start(&saver.work))
+		return;
+	saver.ret = gq_fail(&saver.error, -ENOMEM, "out of memory or threads");
+	saver_end();
 }
 
 void last_good_keep(struct gq_file file)
 {
-	if (last_good_is_pending()) {
-		free(saver.next.data);
-		saver.next = file;
-		return;
-	}
-	saver.file = file;
-	saver.work = (struct work){ saver_run, saver_done };
-	if (!work_start(&saver.work))
-		return;
-	gq_fail(&saver.last_error, 0, "out of memory or threads");
-	free(file.data);
-	saver.file.data = NULL;
+	free(saver.next.data);
+	saver.next = file;
+	saver.retry_at = 0;
+	last_good_tick();
 }
 
 bool last_good_is_pending(void)

@@ -12,5 +12,8 @@ struct gq_policy *last_good_load(void);
 void last_good_keep(struct gq_file file);
 bool last_good_is_pending(void);
 
+/* Writes a copy that a shortage has held up. */
+void last_good_tick(void);
+
 /* Why the latest copy could not be written, or NULL. */
 const char *last_good_error(void);

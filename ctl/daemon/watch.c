@@ -118,7 +118,7 @@ static enum change saved_apply(int fd)
 	if (doubtful)
 		watch_doubt();
 	if (change == CHANGE_NONE && !doubtful)
-		config_apply(ret ? NULL : &file, &error);
+		config_apply(ret, &file, &error);
 	else if (!ret)
 		free(file.data);
 	return change;

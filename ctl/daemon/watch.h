@@ -9,7 +9,7 @@ void watch_renew(void);
 
 bool watch_sees_writer(void);
 
-/* The file is empty, perhaps only for now. Has it reloaded in a while, if no news comes. */
+/* The file is empty or unread, perhaps only for now. Has it reloaded soon, if no news comes. */
 void watch_doubt(void);
 
 /* Notices a folder that has come (back) into being, and a file that has stayed empty. */

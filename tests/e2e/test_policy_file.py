@@ -2,6 +2,7 @@
 """The policy file in use: check, reload, saving it, and its being broken."""
 
 import os
+import resource
 import shutil
 import signal
 
@@ -130,6 +131,31 @@ def test_a_typo_never_lifts_a_limit(lab):
     first_line = lab.tool("status").stdout.splitlines()[0]
     assert TYPO_MESSAGE in first_line
     assert first_line.endswith("the last good policy stays in force")
+
+
+@pytest.mark.plain
+def test_a_save_that_meets_a_shortage_of_descriptors_applies_afterwards(lab):
+    daemon, actor = lab.start_daemon(), lab.actor()
+    limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    lab.write_policy(limit("2G"))
+    eventually(lambda: "policy.ini: Too many open files" in lab.daemon_log())
+    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
+    eventually(lambda: actor.info()[1] == 2 * G)
+
+
+def test_the_last_good_text_is_kept_once_the_disk_has_room(server):
+    server.run("mount", "-t", "tmpfs", "-o", "size=1M", "none", "/var/lib")
+    server.run("cp", "/dev/zero", "/var/lib/filler", expect=1)
+    server.start_daemon("--state-dir=/var/lib/state")
+    eventually(lambda: "cannot keep a copy of the policy" in server.warnings())
+    server.run("rm", "/var/lib/filler")
+    eventually(lambda: "cannot keep a copy of the policy" not in server.warnings())
+
+    server.write_policy(TYPO)
+    server.kill_daemon()
+    server.start_daemon("--state-dir=/var/lib/state")
+    assert server.actor().has_room(G)
 
 
 @pytest.mark.parametrize("restart", [False, True])
