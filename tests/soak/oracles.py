@@ -169,17 +169,19 @@ def refusal_has_cause(program, gpu, size):
 
 
 def ledger_differs(world, status):
-    """For a calm moment: the books must be the truth, to the byte."""
-    truth = {
-        (pid, gpu): usage[gpu].held
-        for pid, usage in world.lab.sim.usage().items()
-        for gpu in GPUS
-        if usage[gpu].held
-    }
+    """For a calm moment. Only beside managed or imported memory may a context go unseen."""
     books = {(row["pid"], row["gpu"]): row["current"] for row in status["processes"]}
-    wrong = {key: (books.get(key, 0), truth.get(key, 0)) for key in {*books, *truth}}
-    wrong = {key: pair for key, pair in wrong.items() if pair[0] != pair[1]}
-    return wrong and f"books and truth differ, by pid and GPU: {wrong}"
+    wrong = []
+    for pid, usage in world.lab.sim.usage().items():
+        for gpu in GPUS:
+            truth, charged = usage[gpu], books.pop((pid, gpu), 0)
+            unseen = truth.contexts * CONTEXT_COST if truth.managed or truth.imported else 0
+            if not truth.held - unseen <= charged <= truth.held:
+                wrong.append(f"pid {pid} holds {truth.held} on GPU {gpu}, and pays for {charged}")
+    wrong += [
+        f"pid {pid} has gone, and pays for {size}" for (pid, _), size in books.items() if size
+    ]
+    return wrong and f"books and truth differ: {wrong}"
 
 
 def counters_left(status):

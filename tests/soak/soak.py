@@ -23,7 +23,7 @@ SEED = int(os.environ.get("SOAK_SEED") or random.randrange(10**6))
 SEATS = 8  # for each user: the first is never killed, and the last two are booked jobs
 PAUSE = 2.0  # between one program's turns, which keeps the whole to about half a core
 TICK = 0.2
-DAEMON_GROWTH = 1024  # KiB
+DAEMON_GROWTH = 3072  # KiB; SQLite's cache takes up to 2 MiB as the history grows
 PROGRAM_GROWTH = 256
 REPORT = Path(os.environ["GQ_BUILD"], "soak")
 
