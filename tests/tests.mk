@@ -4,7 +4,7 @@
 PYTHON ?= $(shell for p in /usr/bin/python3 python3; do \
 	$$p -c 'import pytest, xdist' 2>/dev/null && echo $$p && break; done)
 # The tests mostly wait, so more of them run at once than there are cores.
-TEST_WORKERS ?= 6
+TEST_WORKERS ?= 8
 # One make of all builds would be simpler, but each needs its own variables.
 JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 SUBMAKE = $(MAKE) -s --no-print-directory $(JOBS)

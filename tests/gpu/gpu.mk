@@ -30,8 +30,9 @@ GPU_BUNDLE_LDFLAGS := -Wl,--disable-new-dtags,-rpath,\$$$$ORIGIN/lib
 GPU_BUNDLE_LINKED := $(addprefix $(BUILD)/gpu-bundle-build/,gpuquota gpuquotad)
 GPU_BUNDLE_COPIED := $(SHIM) $(GPU_JOB) $(GPU_CONFORMANCE) $(GPU_RUNTIME_JOB)
 
-gpu-bundle: $(GPU_BUNDLE_COPIED) sim ## pack check-gpu into a folder that runs on another machine
+gpu-bundle: $(PROGRAMS) $(GPU_BUNDLE_COPIED) sim ## pack check-gpu into a folder that runs on another machine
 	$(if $(SANITIZE),$(error a bundle cannot be built with SANITIZE))
+	@mkdir -p $(BUILD)/gpu-bundle-build && cp -au $(BUILD)/obj $(BUILD)/gpu-bundle-build
 	@$(MAKE) -s --no-print-directory BUILD=$(BUILD)/gpu-bundle-build \
 		LDFLAGS='$(LDFLAGS) $(GPU_BUNDLE_LDFLAGS)' $(GPU_BUNDLE_LINKED)
 	@tests/gpu/bundle.sh $(BUILD)/gpu-bundle $(BUILD)/sim $(GPU_BUNDLE_COPIED) $(GPU_BUNDLE_LINKED)

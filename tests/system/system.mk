@@ -7,4 +7,4 @@ check-system: ## install the package under a real systemd, in namespaces; needs 
 	@+$(SUBMAKE) sim $(BUILD)/tests/actor deb
 	@/usr/bin/python3 -B tests/system/tree.py
 	@GQ_BUILD=$(abspath $(BUILD)) GQ_PACKAGE=$(abspath $(DEB)) /usr/bin/python3 -m pytest -q \
-		-rsfE -n 3 tests/system $(PYTEST_FLAGS)
+		-rsfE -n 4 tests/system $(PYTEST_FLAGS)
