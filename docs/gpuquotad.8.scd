@@ -166,7 +166,8 @@ shim says so, once, and until it has rejoined follows *on_daemon_down*:
 	can be passed meanwhile.*
 
 *deny*
-	The process can reuse what it frees, and cannot grow. Its first context is
+	The process can reuse what it frees, even above a limit that is lowered
+	meanwhile, and cannot grow. Its first context is
 	let through.
 
 A process that has never reached a daemon reads the policy itself, so the file
@@ -177,7 +178,8 @@ must be readable by all. If it cannot, it is refused. In a container it takes
 A restart, even after SIGKILL, passes no limit and loses no job, booking or place
 in a user's queue. The new daemon charges live processes what the roster says
 until they rejoin, and puts off a refusal that rests on such a figure for up to
-1 s. Users' turns and the time of grace start anew.
+1 s. A limit that was lowered binds a process's stock only once it has rejoined.
+Users' turns and the time of grace start anew.
 
 That takes room for the roster. A daemon that found the socket's folder full says
 so in the status. The next one then knows only what an older roster has, and each
