@@ -34,6 +34,7 @@ fuzzers:
 # Leaks are looked for at the end only: after each input, that would take most of the time.
 fuzz-%: fuzzers
 	@mkdir -p $(BUILD)/fuzz/found/$*
-	setarch -R $(BUILD)/fuzz/tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=4096 \
-		-timeout=20 -print_final_stats=1 -print_funcs=0 -detect_leaks=0 -dict=tests/fuzz/words.dict \
+	ASAN_OPTIONS=quarantine_size_mb=16 setarch -R $(BUILD)/fuzz/tests/fuzz_$* \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=20 \
+		-print_final_stats=1 -print_funcs=0 -detect_leaks=0 -dict=tests/fuzz/words.dict \
 		-artifact_prefix=$(BUILD)/fuzz/found/$*- $(BUILD)/fuzz/found/$* tests/fuzz/corpus/$*

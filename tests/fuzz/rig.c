@@ -80,8 +80,13 @@ static void grant_check(unsigned int task)
 
 static void document_check(int fd)
 {
-	json_t *reply = json_loadfd(fd, 0, NULL);
+	struct gq_error error;
+	struct gq_file file;
+	json_t *reply;
 
+	must(!gq_file_read_fd(fd, "reply", GQ_GIB, &file, &error));
+	reply = json_loadb(file.data, file.len, 0, NULL);
+	free(file.data);
 	must(json_is_object(reply));
 	json_check(reply);
 	json_decref(reply);
