@@ -9,7 +9,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	rig_start(data, size);
-	script_follow_text(SCRIPT_LOOK "\n>0R\n>2j\n>2a2048\n>1r1024\n>4r9000\n>0t2000");
+	script_follow_text(SCRIPT_LOOK "\n>2j\n>2a2048\n>2a1\n>0R\n>1r1024\n>4r9000\n>0t2000");
 	rig_stop();
 	return 0;
 }

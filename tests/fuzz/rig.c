@@ -161,6 +161,8 @@ static void books_check(void)
 	list_for_each(process, &processes, node) {
 		account_check(&process->client.self);
 		must(process->client.self.granted <= GQ_CLIENT_BYTES_MAX);
+		for (unsigned int i = 0; i < process->client.device_count; i++)
+			must(process->client.holdings[i].granted <= process->client.self.granted);
 	}
 }
 
@@ -219,6 +221,11 @@ void rig_call(unsigned int task, const void *json, size_t len)
 	end_close(&tools[task]);
 	end_send(&tools[task], task, json, len);
 	settle();
+}
+
+bool rig_is_waiting(unsigned int task)
+{
+	return shims[task].fd >= 0 && clients[task].unanswered;
 }
 
 void rig_hang_up(unsigned int task)

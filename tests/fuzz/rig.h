@@ -24,6 +24,8 @@ void rig_tick(int64_t ms);
 void rig_send(unsigned int task, const void *packet, size_t len);
 void rig_call(unsigned int task, const void *json, size_t len);
 
+/* Whether the daemon has put off a packet of @task's. */
+bool rig_is_waiting(unsigned int task);
 void rig_hang_up(unsigned int task);
 
 /* The last that the daemon has passed to @task, or NULL. */

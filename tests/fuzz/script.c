@@ -27,6 +27,8 @@ static void join(unsigned int task)
 		packet.devices[gpu].uuid.bytes[0] = gpu + 1;
 	rig_hang_up(task);
 	rig_send(task, &hello, sizeof(hello));
+	if (rig_is_waiting(task))
+		rig_tick(PARK_MS);
 	rig_send(task, &packet, gq_join_size(WORLD_GPUS));
 }
 
