@@ -4,6 +4,7 @@
  * spread of its own time, would hide what the shim adds. Addresses are 512 bytes apart, as a card's
  * can be, and a thread gets back the one that it freed last.
  */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -73,7 +74,7 @@ CUresult cuCtxGetDevice(CUdevice *dev)
 
 CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
 {
-	*ptr = freed ?: (next_address += 512);
+	*ptr = freed ?: atomic_fetch_add(&next_address, 512);
 	freed = 0;
 	return CUDA_SUCCESS;
 }
