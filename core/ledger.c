@@ -66,8 +66,15 @@ static void accounts_add(struct gq_client *client, const struct gq_gpu *gpu, int
 {
 	for (size_t i = 0; i < client->member_count; i++) {
 		client->members[i].account->granted += delta;
+		client->members[i].account->returned += delta < 0 ? -delta : 0;
 		client->members[i].account->granted_on[gpu->id] += delta;
 	}
+}
+
+static void accounts_open(struct gq_client *client)
+{
+	for (size_t i = 0; i < client->member_count; i++)
+		client->members[i].account->closed = false;
 }
 
 /* Enters all of @client's holdings in its accounts (@sign 1), or takes them out (-1). */
@@ -77,6 +84,8 @@ static void holdings_post(struct gq_client *client, int sign)
 		accounts_add(client, client->holdings[i].gpu,
 			     sign * (int64_t)(client->holdings[i].granted +
 					      client->holdings[i].overhead));
+	if (sign > 0)
+		accounts_open(client);
 	client->most_granted = max_u64(client->most_granted, client->self.granted);
 }
 
@@ -139,6 +148,7 @@ void gq_account_drain(struct gq_account *account)
 {
 	account_each_word(account, holding_close);
 	account_each_word(account, gq_client_drain);
+	account->closed = true;
 }
 
 struct gq_verdict gq_client_room(const struct gq_client *client, unsigned int device)
@@ -223,6 +233,7 @@ int gq_client_charge(struct gq_client *client, unsigned int device, uint64_t byt
 
 	/* @bytes bypass the word, where the next drain could take them before the owner does. */
 	holding_add(client, device, (int64_t)(bytes + batch));
+	accounts_open(client);
 	gq_stock_open(&client->page->devices[device], batch);
 	return 0;
 }
@@ -264,9 +275,15 @@ static void limits_publish(struct gq_client *client)
 
 void gq_client_enforce(struct gq_client *client)
 {
-	for (size_t i = 0; i < client->member_count; i++)
-		if (gq_account_is_over(client->members[i].account, client))
-			gq_account_drain(client->members[i].account);
+	for (size_t i = 0; i < client->member_count; i++) {
+		struct gq_account *account = client->members[i].account;
+
+		/* Or each of a crowd would drain all the others again. */
+		if (account->closed && account->member_count > GQ_CROWD)
+			continue;
+		if (gq_account_is_over(account, client))
+			gq_account_drain(account);
+	}
 	if (client->page)
 		limits_publish(client);
 }
@@ -291,12 +308,11 @@ static uint64_t client_take_crest(struct gq_client *client)
 
 void gq_account_observe(struct gq_account *account)
 {
+	static uint64_t round;
 	struct gq_member *member;
 
-	list_for_each(member, &account->members, node)
-		for (size_t i = 0; i < member->client->member_count; i++)
-			member->client->members[i].account->window = 0;
-
+	round++;
+	account->returned = 0;
 	list_for_each(member, &account->members, node) {
 		uint64_t crest = client_take_crest(member->client);
 
@@ -304,11 +320,27 @@ void gq_account_observe(struct gq_account *account)
 		for (size_t i = 0; i < member->client->member_count; i++) {
 			struct gq_account *charged = member->client->members[i].account;
 
-			charged->window += crest;
+			charged->window = crest + (charged->round == round ? charged->window : 0);
+			charged->round = round;
+			charged->closed = false;
 			charged->peak = max_u64(charged->peak, charged->window);
 			charged->recent_peak = max_u64(charged->recent_peak, charged->window);
 		}
 	}
+}
+
+/* The crests since the last observation add up to no more than is granted or has been returned. */
+void gq_account_observe_grant(struct gq_account *account, const struct gq_client *client)
+{
+	bool due = account->member_count <= GQ_CROWD;
+
+	for (size_t i = 0; i < client->member_count; i++) {
+		const struct gq_account *charged = client->members[i].account;
+
+		due |= account->returned > sub_floor(charged->quota.total.max, charged->granted);
+	}
+	if (due)
+		gq_account_observe(account);
 }
 
 void gq_client_init(struct gq_client *client)
@@ -320,8 +352,10 @@ void gq_client_init(struct gq_client *client)
 void gq_client_release(struct gq_client *client)
 {
 	holdings_post(client, -1);
-	for (size_t i = 0; i < client->member_count; i++)
+	for (size_t i = 0; i < client->member_count; i++) {
 		list_del(&client->members[i].node);
+		client->members[i].account->member_count--;
+	}
 	free(client->members);
 	client->members = NULL;
 	client->member_count = 0;
@@ -340,6 +374,7 @@ int gq_client_set_accounts(struct gq_client *client, struct gq_account *const *a
 		members[i].account = i ? accounts[i - 1] : &client->self;
 		members[i].client = client;
 		list_add(&members[i].account->members, &members[i].node);
+		members[i].account->member_count++;
 	}
 	client->members = members;
 	client->member_count = count + 1;
@@ -361,4 +396,5 @@ void gq_client_set_holdings(struct gq_client *client, const struct gq_holding *h
 void gq_client_add_holding(struct gq_client *client, const struct gq_gpu *gpu)
 {
 	client->holdings[client->device_count++] = (struct gq_holding){ .gpu = gpu };
+	accounts_open(client);
 }

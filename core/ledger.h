@@ -21,6 +21,9 @@
 /* A charge has passed a limit that does not bind its client. */
 #define GQ_WAIVED 1
 
+/* An account with more members is *crowded*: they are not all visited at each request. */
+#define GQ_CROWD 128
+
 /* For gq_account_current(). */
 #define GQ_ALL_GPUS NULL
 
@@ -34,13 +37,17 @@ struct gq_account {
 	struct gq_quota quota; /* after changing it, call gq_client_enforce() on the members */
 	struct list members;   /* of struct gq_member */
 	struct list stakes;    /* of bookings; see core/booking.h */
+	size_t member_count;
+	bool closed; /* it has been drained since its last observation, and no word has opened */
 	uint64_t granted;
-	uint64_t granted_on[GQ_GPUS_MAX];
+	uint64_t returned;     /* by how much that has fallen since it was last observed */
 	uint64_t peak;         /* see gq_account_observe() */
 	uint64_t recent_peak;  /* the same, since the history last took it */
-	uint64_t window;       /* their scratch */
+	uint64_t window;       /* their scratch, */
+	uint64_t round;        /* good during this observation */
 	uint64_t refusals;     /* to members, by any limit */
 	uint64_t would_refuse; /* the same, had they been enforced */
+	uint64_t granted_on[GQ_GPUS_MAX];
 };
 
 struct gq_member {
@@ -58,11 +65,10 @@ struct gq_holding {
 	bool claimed;      /* while this is set; then call gq_client_drain() and _enforce() */
 };
 
+/* What each walk reads is kept together, ahead of the large arrays. */
 struct gq_client {
-	struct gq_account self;
 	struct gq_member *members; /* the first is @self */
 	size_t member_count;
-	struct gq_holding holdings[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 	unsigned int device_count;
 	bool lenient; /* only its jobs' limits bind it; it counts against the others all the same */
 	const struct gq_booking *booking; /* of one of its jobs, or NULL */
@@ -73,6 +79,9 @@ struct gq_client {
 
 	/* If set, called after each change of a holding. */
 	void (*changed)(struct gq_client *client, unsigned int device);
+
+	struct gq_account self;
+	struct gq_holding holdings[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 };
 
 /* The limit that leaves a client the least room on a device. */
@@ -102,9 +111,14 @@ uint64_t gq_holding_current(const struct gq_client *client, unsigned int device)
  * The daemon does not see allocations from stock, so the peak of a sum cannot be known. Each page
  * keeps its owner's crest since the last observation, and these are added up. The result is exact
  * for one process and never too low. It is too high only where members peaked at different moments
- * between two observations, and stays within a limit as long as every grant is followed by one.
+ * between two observations, and stays within a limit as long as every grant is followed by the
+ * next.
  */
 void gq_account_observe(struct gq_account *account);
+
+/* After a grant to its member @client. In a crowd, it observes only if a peak could pass a limit.
+ */
+void gq_account_observe_grant(struct gq_account *account, const struct gq_client *client);
 
 /* A new client has no devices and no accounts. */
 void gq_client_init(struct gq_client *client);

@@ -108,8 +108,8 @@ user's job, and *gpuquota kill* signals with its caller's own rights.
 A child process asks NVML for what the shim cannot see: once in each *poll*
 while it knows of any job or GPU process, and besides when a process joins, a
 context begins or ends, a refusal may rest on old figures, or somebody asks for
-the status. Samples are at least 50 ms apart. A child that hangs is replaced, at
-first after 5 s.
+the status. Samples are at least 50 ms apart, and one waits as long for other
+contexts that are being made. A child that hangs is replaced, at first after 5 s.
 
 The child holds every GPU open, which blocks a reset. It leaves a second after
 the last GPU process, unless *untracked* has it look for more. SIGUSR1 sends it

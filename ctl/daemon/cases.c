@@ -124,10 +124,8 @@ void case_close(struct process *process)
 void cases_tick(void)
 {
 	struct process *process;
-	struct user *user;
 
-	list_for_each(user, &users, node)
-		gq_account_observe(&user->account);
+	users_observe();
 	list_for_each(process, &processes, node) {
 		dossier_observe(process);
 		news_pass_on(process);

@@ -142,15 +142,6 @@ static bool is_listed(const struct process *process)
 	return false;
 }
 
-/* A crest is valued with the overhead of its time, so this goes before and after a change. */
-static void users_observe(void)
-{
-	struct user *user;
-
-	list_for_each(user, &users, node)
-		gq_account_observe(&user->account);
-}
-
 /* The ledger may count more than NVML lists, such as managed memory, and the card has that too. */
 static void unowned_count(const struct sample *sample)
 {
@@ -180,6 +171,7 @@ void census_end(const struct sample *sample)
 	struct process *process, *next;
 
 	gaps_find(sample);
+	/* A crest is valued with the overhead of its time, so before and after a change. */
 	users_observe();
 	for (unsigned int i = 0; i < sample->use_count && !foreign; i++)
 		if (use_is_unknown(sample, i))

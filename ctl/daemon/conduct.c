@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/conduct.h"
 
+#include <time.h>
 #include <unistd.h>
 
 #include "ctl/daemon/config.h"
@@ -10,6 +11,9 @@
 #include "ctl/daemon/sampler.h"
 
 #define LOOK_MS 1000
+
+/* In a crowd, /proc is read for so many in turn at each look, and for any that may have stopped. */
+#define CROWD_READS 32
 
 /* A notebook's heartbeat is no work, and nor is the shim's own thread. */
 #define IDLE_CPU_PERCENT 2
@@ -57,24 +61,41 @@ static bool launcher_is_dead(const struct process *process, const struct gq_task
 						     parent.session != stat->session;
 }
 
-void conduct_look(struct process *process)
+/* A twentieth of the cost of /proc. With the id of clock_getcpuclockid(), which would ask twice. */
+static uint64_t cpu_ns_of(const struct process *process)
 {
+	clockid_t clock = (clockid_t)(~(unsigned int)process->life.pid << 3 | 2);
+	struct timespec used;
+
+	return clock_gettime(clock, &used) ? 0 : used.tv_sec * UINT64_C(1000000000) + used.tv_nsec;
+}
+
+/* Without @thorough, what only /proc tells is left as it is. */
+static void look(struct process *process, bool thorough)
+{
+	uint64_t tick_ns = 1000000000 / sysconf(_SC_CLK_TCK), cpu_ns = cpu_ns_of(process);
 	uint64_t allocations = allocations_count(&process->client);
 	uint64_t held = gq_client_current(&process->client, GQ_ALL_GPUS), ticks;
 	struct conduct *conduct = &process->conduct;
 	int64_t now = gq_now_ms(), passed = now - conduct->looked_at;
 	struct gq_task stat;
 
-	if (gq_task_stat(process->life.pid, &stat) || stat.start != process->life.start)
-		return;
-	memcpy(conduct->command, stat.command, sizeof(conduct->command));
-	conduct->stopped_at = gq_task_is_stopped(&stat) ? conduct->stopped_at ?: now : 0;
-	conduct->launcher = conduct->looked_at ? conduct->launcher : stat.parent;
-	conduct->forsaken = launcher_is_dead(process, &stat);
+	/* Stopping and going on both take a little of the processor. */
+	if (thorough || !cpu_ns || conduct->still != (cpu_ns == conduct->cpu_ns) ||
+	    (conduct->stopped_at && !conduct->still)) {
+		if (gq_task_stat(process->life.pid, &stat) || stat.start != process->life.start)
+			return;
+		memcpy(conduct->command, stat.command, sizeof(conduct->command));
+		conduct->stopped_at = gq_task_is_stopped(&stat) ? conduct->stopped_at ?: now : 0;
+		conduct->launcher = conduct->looked_at ? conduct->launcher : stat.parent;
+		conduct->forsaken = launcher_is_dead(process, &stat);
+		cpu_ns = cpu_ns ?: stat.cpu * tick_ns;
+	}
 
-	ticks = max_u64(passed * sysconf(_SC_CLK_TCK) * IDLE_CPU_PERCENT / 100000, 1);
+	ticks = max_u64(passed * 10000 * IDLE_CPU_PERCENT / tick_ns, 1);
 	conduct->working = !conduct->looked_at || allocations != conduct->allocations ||
-			   held != conduct->held || stat.cpu - conduct->cpu > ticks;
+			   held != conduct->held ||
+			   sub_floor(cpu_ns, conduct->cpu_ns) / tick_ns > ticks;
 	if (conduct->working)
 		conduct->worked_at = now;
 	if (conduct->working || (conduct->card_busy && !conduct->stopped_at))
@@ -83,9 +104,15 @@ void conduct_look(struct process *process)
 	if (!conduct->working && passed < look_period_ms())
 		return;
 	conduct->looked_at = now;
-	conduct->cpu = stat.cpu;
+	conduct->still = cpu_ns == conduct->cpu_ns;
+	conduct->cpu_ns = cpu_ns;
 	conduct->allocations = allocations;
 	conduct->held = held;
+}
+
+void conduct_look(struct process *process)
+{
+	look(process, true);
 }
 
 static gq_gpu_mask gpus_of(const struct process *process)
@@ -111,29 +138,32 @@ static gq_gpu_mask gpus_busy_for_nobody(void)
 		if (gpus[i]->utilization && gpus[i]->utilization != SAMPLE_NO_FIGURE)
 			mask |= gq_gpu_bit(gpus[i]->index);
 	list_for_each(process, &processes, node)
-		if (process->conduct.worked_at > lately)
+		if (mask && process->conduct.worked_at > lately)
 			mask &= ~gpus_of(process);
 	return mask;
 }
 
 void conducts_tick(void)
 {
+	size_t turns = processes_are_crowded() ? machine.member_count / CROWD_READS : 1, turn;
 	static int64_t ticked_at;
+	static size_t looks;
 	struct process *process;
 	gq_gpu_mask busy;
 
 	if (gq_now_ms() - ticked_at < look_period_ms())
 		return;
 	ticked_at = gq_now_ms();
+	turn = looks++;
 	list_for_each(process, &processes, node)
-		conduct_look(process);
+		look(process, !(turn++ % turns));
 
 	busy = gpus_busy_for_nobody();
 	list_for_each(process, &processes, node) {
 		struct conduct *conduct = &process->conduct;
 		bool idle;
 
-		conduct->card_busy = !!(gpus_of(process) & busy);
+		conduct->card_busy = busy && gpus_of(process) & busy;
 		if (conduct->card_busy && !conduct->stopped_at)
 			conduct->active_at = ticked_at;
 		idle = conduct_idle_ms(process) && conduct->held;
@@ -147,11 +177,13 @@ int64_t conduct_idle_ms(const struct process *process)
 {
 	int64_t ms = process->conduct.looked_at ? gq_now_ms() - process->conduct.active_at : 0;
 
+	if (ms < gq_policy_idle_ms(config_policy()))
+		return 0;
 	/* A desktop that nobody looks at is not a forgotten job, and nor is an MPS server. */
 	if (gq_is_display_server(process->conduct.command) ||
 	    gq_is_mps_server(process->conduct.command))
 		return 0;
-	return ms >= gq_policy_idle_ms(config_policy()) ? ms : 0;
+	return ms;
 }
 
 /* What it has ever allocated there itself. */

@@ -14,9 +14,10 @@ struct conduct {
 	int64_t worked_at;  /* when it last used the processor or allocated */
 	int64_t active_at;  /* that, or when it may have had work on a GPU */
 	int64_t stopped_at; /* 0 while it is not */
-	uint64_t cpu, allocations, held;
+	uint64_t cpu_ns, allocations, held;
 	pid_t launcher;
 	bool working;   /* it used the processor or allocated, just now */
+	bool still;     /* it used none at all */
 	bool card_busy; /* one of its GPUs is at work, and for nobody that we can name */
 	bool forsaken;  /* its launcher is dead */
 	bool told_idle;

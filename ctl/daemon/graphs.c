@@ -18,6 +18,8 @@ static struct graph {
 	uint64_t levels[SECONDS];
 } graphs[GQ_GPUS_MAX];
 
+static uint64_t levels[GQ_GPUS_MAX]; /* for the next update, likewise */
+
 /* What is held after the clearing is in "current", now and at the next update. */
 static uint64_t summit_take(const struct gq_client *client, unsigned int device)
 {
@@ -47,18 +49,30 @@ static void graph_add(const struct gpu *gpu, uint64_t level)
 	graph->levels[now % SECONDS] = max_u64(graph->levels[now % SECONDS], level);
 }
 
+static void levels_add(const struct gq_client *client)
+{
+	for (unsigned int i = 0; i < client->device_count; i++)
+		levels[client->holdings[i].gpu->id] += summit_take(client, i);
+}
+
 void graphs_update(void)
 {
-	uint64_t levels[GQ_GPUS_MAX] = { 0 };
 	struct gpu *gpus[GQ_GPUS_MAX];
 	const struct process *process;
 
 	list_for_each(process, &processes, node)
-		for (unsigned int i = 0; i < process->client.device_count; i++)
-			levels[process->client.holdings[i].gpu->id] +=
-				summit_take(&process->client, i);
+		levels_add(&process->client);
 	for (unsigned int i = gpus_list(gpus); i--;)
 		graph_add(gpus[i], levels[gpus[i]->books.id]);
+	memset(levels, 0, sizeof(levels));
+}
+
+void graphs_take_leave(const struct process *process)
+{
+	if (processes_are_crowded())
+		levels_add(&process->client);
+	else
+		graphs_update();
 }
 
 /* Columns begin at multiples of @step, so that the picture moves and does not flicker. */

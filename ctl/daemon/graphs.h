@@ -12,6 +12,10 @@
 /* On each tick, and before a process's page goes. */
 void graphs_update(void);
 
+/* Before @process loses its page. */
+struct process;
+void graphs_take_leave(const struct process *process);
+
 /*
  * {"columns", "step": seconds in each}. The reply is a status with the waiting jobs among its
  * "jobs", and a "graph" for each GPU, oldest first. It makes do with the last sample from NVML.

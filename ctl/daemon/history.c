@@ -123,7 +123,6 @@ void history_tick(void)
 
 	if (!*writer.vault.path)
 		return;
-	tallies_advance();
 	if (history.writing && !pthread_tryjoin_np(history.thread, NULL))
 		writer_ended();
 

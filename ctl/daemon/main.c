@@ -31,6 +31,7 @@
 
 #define EXIT_USAGE 2
 #define IDLE_MS 10000
+#define CROWD_TICKS 4
 
 static const char help[] =
 	"Usage: gpuquotad [--system] [--policy FILE] [--socket PATH] [--state-dir DIR]\n"
@@ -130,6 +131,20 @@ static bool is_idle(void)
 	return gq_now_ms() - busy_at >= IDLE_MS;
 }
 
+/* What visits every process. */
+static void survey(void)
+{
+	static unsigned int ticks;
+
+	conducts_tick();
+	if (processes_are_crowded() && ++ticks % CROWD_TICKS)
+		return;
+	graphs_update();
+	cases_tick();
+	tallies_advance();
+	untracked_tick();
+}
+
 static int tick(sd_event_source *source, uint64_t usec, void *arg)
 {
 	config_tick();
@@ -137,10 +152,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 	processes_tick();
 	jobs_tick();
 	slurm_tick();
-	graphs_update();
-	conducts_tick();
-	cases_tick();
-	untracked_tick();
+	survey();
 	endings_tick();
 	history_tick();
 	metrics_tick();

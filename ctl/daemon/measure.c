@@ -14,8 +14,12 @@
 /* A program that makes contexts in a loop is left to the next poll after this many. */
 #define WAITS_PER_SECOND 4
 
+static unsigned int creating; /* the sum over all gauges */
+
 void meter_reset(struct meter *meter, const struct gq_wire_device *devices, unsigned int count)
 {
+	for (unsigned int i = 0; i < GQ_DEVICES_MAX; i++)
+		creating -= meter->on[i].creating;
 	*meter = (struct meter){ 0 };
 	for (unsigned int i = 0; i < count; i++)
 		meter->on[i].contexts = devices[i].contexts;
@@ -119,6 +123,7 @@ int measure_context_begin(struct process *process, unsigned int device, uint64_t
 	if (ret < 0)
 		return ret;
 	gauge->creating++;
+	creating++;
 	gauge->rising = true;
 	gauge->bare = bare;
 	return ret;
@@ -134,11 +139,18 @@ static bool may_wait(struct meter *meter)
 }
 
 /* A count can be short: the process may have begun under another daemon. */
+static void creation_end(struct gauge *gauge)
+{
+	creating -= !!gauge->creating;
+	gauge->creating -= !!gauge->creating;
+	sampler_hold(creating);
+}
+
 bool measure_context_made(struct process *process, unsigned int device)
 {
 	struct gauge *gauge = &process->meter.on[device];
 
-	gauge->creating -= !!gauge->creating;
+	creation_end(gauge);
 	gauge->contexts++;
 	return may_wait(&process->meter);
 }
@@ -159,9 +171,7 @@ static void overhead_lower(struct process *process, unsigned int device, uint64_
 
 void measure_context_failed(struct process *process, unsigned int device, uint64_t cost)
 {
-	struct gauge *gauge = &process->meter.on[device];
-
-	gauge->creating -= !!gauge->creating;
+	creation_end(&process->meter.on[device]);
 	overhead_lower(process, device, sub_floor(process->client.holdings[device].overhead, cost));
 }
 

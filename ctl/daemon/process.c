@@ -204,11 +204,8 @@ static void holdings_replace(struct process *process, const struct gq_holding *h
 	struct gq_client *client = &process->client;
 	uint32_t old_cells[GQ_DEVICES_MAX];
 
-	/* The page is about to go, with its crest. */
-	if (client->page) {
-		gq_account_observe(&process->user->account);
+	if (client->page)
 		munmap(client->page, GQ_PAGE_SIZE);
-	}
 	gpus_put(client->holdings, client->device_count);
 	gq_client_set_holdings(client, holdings, count, page);
 
@@ -231,6 +228,9 @@ int process_set_holdings(struct process *process, const struct gq_wire_device *d
 
 	if (ret)
 		return ret;
+	/* The old page is about to go, with its crest. */
+	if (process->client.page)
+		gq_account_observe(&process->user->account);
 	holdings_replace(process, holdings, count, page);
 	meter_reset(&process->meter, devices, count);
 	process_enforce(process);
@@ -262,8 +262,9 @@ void process_end(struct process *process)
 	if (process->user)
 		case_close(process);
 	if (process->client.page)
-		graphs_update();
+		graphs_take_leave(process);
 	holdings_replace(process, &none, 0, NULL);
+	meter_reset(&process->meter, NULL, 0);
 	gq_client_release(&process->client);
 	job_put(process->job);
 	roster_remove(&process->cell);

@@ -17,23 +17,23 @@
 
 struct process {
 	struct list node;
-	struct gq_client client;
-	struct life life;
-	struct user *login;                /* of its uid */
-	struct user *user;                 /* who is charged: that one's person */
-	struct job *job;                   /* the innermost, or NULL */
-	char container[GQ_CONTAINER_SIZE]; /* its id, or "" */
 	bool tracked;
-	uint64_t cap;          /* of the job that it believes to be in */
 	struct peer *peer;     /* NULL while it is disconnected */
 	int64_t lost_at;       /* when that began */
 	int64_t excused_until; /* and until when its figures stand all the same */
 	uint64_t asked;        /* a bit for each device on which it has wanted memory */
 	uint64_t notices;      /* the count in its page */
 	struct doom doom;
+	struct user *login;                /* of its uid */
+	struct user *user;                 /* who is charged: that one's person */
+	struct job *job;                   /* the innermost, or NULL */
+	char container[GQ_CONTAINER_SIZE]; /* its id, or "" */
+	uint64_t cap;                      /* of the job that it believes to be in */
 	struct conduct conduct;
 	int64_t reported_at;     /* when, untracked, it was found to take its user over; or 0 */
 	struct dossier *dossier; /* of cases.c, or NULL */
+	struct life life;
+	struct gq_client client;
 	struct meter meter;
 	uint32_t cell;
 	uint32_t grant_cells[GQ_DEVICES_MAX];
@@ -44,6 +44,11 @@ extern struct list processes;
 static inline struct process *process_of_member(const struct gq_member *member)
 {
 	return container_of(member->client, struct process, client);
+}
+
+static inline bool processes_are_crowded(void)
+{
+	return machine.member_count > GQ_CROWD;
 }
 
 struct process *process_find(pid_t pid, uint64_t start);

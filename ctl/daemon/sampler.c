@@ -36,6 +36,7 @@ static struct {
 	int64_t begun_at, ended_at;
 	int64_t gap_ms; /* the least that is wanted before the next, or NEVER */
 	int64_t not_before;
+	int64_t held_until; /* 0 if the next has not been held */
 	int64_t deadline_ms;
 	bool paused, hung;
 	struct gq_error failure; /* of the last sample */
@@ -59,7 +60,7 @@ static int64_t due_at(void)
 	uint64_t due = idle ? NEVER : sampler.begun_at + sampler_period_ms();
 
 	due = min_u64(due, (uint64_t)sampler.ended_at + sampler.gap_ms);
-	return (int64_t)max_u64(due, sampler.not_before);
+	return (int64_t)max_u64(due, max_u64(sampler.not_before, sampler.held_until));
 }
 
 static void schedule(void)
@@ -125,6 +126,7 @@ static void sample_begin(void)
 	sampler.begun++;
 	sampler.begun_at = gq_now_ms();
 	sampler.gap_ms = NEVER;
+	sampler.held_until = 0;
 	sampler.paused = false;
 	census_begin();
 	ret = probe_ask(sample_done);
@@ -170,6 +172,15 @@ uint64_t sampler_want(int64_t gap_ms)
 	sampler.gap_ms = (int64_t)min_u64(sampler.gap_ms, gap_ms);
 	schedule();
 	return sampler.begun + 1;
+}
+
+void sampler_hold(bool on)
+{
+	if (on && !sampler.held_until)
+		sampler.held_until = gq_now_ms() + REST_MS;
+	else if (!on && sampler.held_until)
+		sampler.held_until = gq_now_ms();
+	schedule();
 }
 
 bool sampler_is_coming(uint64_t ticket)

@@ -27,6 +27,12 @@ void sampler_pause(void);
 /* Asks for a sample to begin after now, and @gap_ms after the last. Returns its ticket. */
 uint64_t sampler_want(int64_t gap_ms);
 
+/*
+ * Puts the next sample off while more requests for it are about to come, which would otherwise wait
+ * out the rest after it. That is for no longer than such a rest, and once for each sample.
+ */
+void sampler_hold(bool on);
+
 /* Whether that sample has yet to end, and is worth waiting for. */
 bool sampler_is_coming(uint64_t ticket);
 

@@ -87,11 +87,13 @@ static void value_bind(sqlite3_stmt *statement, int place, const json_t *value)
 		sqlite3_bind_text(statement, place, json_string_value(value), -1, SQLITE_STATIC);
 }
 
-/* Parameters that @sql does not have are left out. */
-static int run(sqlite3 *db, const char *sql, int64_t first, int64_t second, const json_t *rest)
+/* *@kept is NULL, or @sql from an earlier call. Parameters that it does not have are left out. */
+static int rerun(sqlite3 *db, sqlite3_stmt **kept, const char *sql, int64_t first, int64_t second,
+		 const json_t *rest)
 {
-	sqlite3_stmt *statement;
-	int ret = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
+	int ret =
+		*kept ? sqlite3_clear_bindings(*kept) : sqlite3_prepare_v2(db, sql, -1, kept, NULL);
+	sqlite3_stmt *statement = *kept;
 
 	if (ret)
 		return ret;
@@ -100,7 +102,16 @@ static int run(sqlite3 *db, const char *sql, int64_t first, int64_t second, cons
 	for (size_t i = 0; i < json_array_size(rest); i++)
 		value_bind(statement, (int)i + 3, json_array_get(rest, i));
 	sqlite3_step(statement);
-	return sqlite3_finalize(statement);
+	return sqlite3_reset(statement);
+}
+
+static int run(sqlite3 *db, const char *sql, int64_t first, int64_t second, const json_t *rest)
+{
+	sqlite3_stmt *statement = NULL;
+	int ret = rerun(db, &statement, sql, first, second, rest);
+
+	sqlite3_finalize(statement);
+	return ret;
 }
 
 int schema_create(sqlite3 *db)
@@ -114,19 +125,23 @@ int schema_create(sqlite3 *db)
 
 int schema_insert(sqlite3 *db, const struct list *entries)
 {
+	sqlite3_stmt *inserts[ARRAY_SIZE(statements)] = { 0 };
 	const struct entry *entry;
+	int ret = SQLITE_OK;
 
 	list_for_each(entry, entries, node) {
 		const char *trim = statements[entry->kind].trim;
-		int ret = run(db, statements[entry->kind].insert, entry->uid, entry->kind,
-			      entry->values);
 
+		ret = rerun(db, &inserts[entry->kind], statements[entry->kind].insert, entry->uid,
+			    entry->kind, entry->values);
 		if (!ret && trim)
 			ret = run(db, trim, entry->uid, entry->kind, NULL);
 		if (ret)
-			return ret;
+			break;
 	}
-	return SQLITE_OK;
+	for (size_t i = 0; i < ARRAY_SIZE(inserts); i++)
+		sqlite3_finalize(inserts[i]);
+	return ret;
 }
 
 /* Merges what has grown old in @tier into the next one. */

@@ -147,7 +147,7 @@ static int serve_join(struct peer *peer, const struct gq_join *join, size_t len)
 	peer->page = NULL;
 	slurm_resize();
 	sampler_want(sampler_period_ms() / 4);
-	gq_account_observe(&process->user->account);
+	gq_account_observe_grant(&process->user->account, &process->client);
 	gq_format(reply.text, sizeof(reply.text), "%s", gpuquotad.site.policy);
 	return reply_send(peer, &reply, -1);
 }
@@ -235,7 +235,7 @@ static int serve_growth(struct peer *peer, const struct gq_request *request, uin
 		failure = refuse_by_limit(process, request, bytes, &verdict, &reply);
 	if (*reply.text && process->user->rights.mode == GQ_MODE_WATCH)
 		refusal_waive(process, &failure, &reply);
-	gq_account_observe(&process->user->account);
+	gq_account_observe_grant(&process->user->account, &process->client);
 	return reply_ok(peer, request->type == GQ_REQUEST_CONTEXT_BEGIN ? bytes : 0, -1);
 }
 
@@ -248,7 +248,7 @@ static int serve_charge(struct peer *peer, const struct gq_request *request)
 	if (gq_client_force(&process->client, request->device, request->bytes))
 		return reply_plain_refusal(peer);
 	gq_client_enforce(&process->client);
-	gq_account_observe(&process->user->account);
+	gq_account_observe_grant(&process->user->account, &process->client);
 	return reply_ok(peer, 0, -1);
 }
 

@@ -223,7 +223,6 @@ static void users_add(json_t *list, const struct user *caller)
 	list_for_each(user, &users, node) {
 		struct gq_account *account = &user->account;
 
-		gq_account_observe(account);
 		if (user == caller || user->tenant || account->peak || account->refusals ||
 		    account->would_refuse)
 			user_add(list, user);
@@ -396,6 +395,7 @@ json_t *status_build(const struct user *caller)
 	struct process *process;
 	struct scene scene;
 
+	users_observe();
 	/* What was freed since the last drain must not count as being over. */
 	list_for_each(process, &processes, node)
 		gq_client_enforce(&process->client);

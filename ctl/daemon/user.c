@@ -255,6 +255,14 @@ static void user_look_up(struct user *user)
 	}
 }
 
+void users_observe(void)
+{
+	struct user *user;
+
+	list_for_each(user, &users, node)
+		gq_account_observe(&user->account);
+}
+
 void users_look_up(void)
 {
 	struct user *user;

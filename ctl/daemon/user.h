@@ -67,6 +67,9 @@ struct gq_account **user_accounts(struct user *user, size_t spare, size_t *count
 /* Gives every user, group and process the limits of the policy now in force. */
 void users_apply_policy(void);
 
+/* Brings all peaks up to date. */
+void users_observe(void);
+
 /* Asks again for everyone's name and groups. */
 void users_look_up(void);
 

@@ -274,6 +274,37 @@ static void test_a_drain_never_counts_two_who_took_turns(void **state)
 	world_end();
 }
 
+static void test_a_crowd_keeps_its_peak_and_its_use_within_the_limit(void **state)
+{
+	static struct gq_client idle[GQ_CROWD];
+	struct gq_account *user = &world.shared[0];
+
+	world_begin(0);
+	user->quota.total.max = GQ_GIB;
+	for (int i = 0; i < GQ_CROWD; i++) {
+		gq_client_init(&idle[i]);
+		assert_int_equal(gq_client_set_accounts(&idle[i], &user, 1), 0);
+	}
+	for (int c = 0; c < 3; c++) {
+		assert_true(allocate(c, 0, 600 * GQ_MIB));
+		gq_account_observe_grant(user, &world.clients[c]);
+		world.pages[c].crest = 600 * GQ_MIB;
+		release(c, 0, 600 * GQ_MIB);
+	}
+	gq_account_observe(user);
+	assert_int_equal(user->peak, 600 * GQ_MIB);
+
+	/* A word that has opened since the last drain is closed by a lower limit. */
+	gq_account_drain(user);
+	assert_true(allocate(0, 0, 2 * GQ_MIB));
+	user->quota.total.max = GQ_MIB;
+	gq_client_enforce(&world.clients[1]);
+	assert_false(gq_stock_take(&world.pages[0].devices[0], 1));
+	for (int i = 0; i < GQ_CROWD; i++)
+		gq_client_release(&idle[i]);
+	world_end();
+}
+
 static void test_a_wild_page_harms_nobody_else(void **state)
 {
 	world_begin(0);
@@ -319,6 +350,7 @@ static void test_growth_needs_few_requests(void **state)
 
 UNIT_MAIN(cmocka_unit_test(test_ledger_matches_the_model),
 	  cmocka_unit_test(test_a_drain_never_counts_two_who_took_turns),
+	  cmocka_unit_test(test_a_crowd_keeps_its_peak_and_its_use_within_the_limit),
 	  cmocka_unit_test(test_a_wild_page_harms_nobody_else),
 	  cmocka_unit_test(test_sums_cannot_overflow),
 	  cmocka_unit_test(test_growth_needs_few_requests))
