@@ -55,8 +55,10 @@ def accounts(program, since):
     result = [account("process_mem", [program])]
     if program.booking:
         # Its cap on each GPU is known only to a daemon that knows the job.
+        whole = len(GPUS) * program.booking
         loose = program.job_of is None or program.down_end >= since
-        limits = [program.booking, *[len(GPUS) * program.booking] * loose]
+        limits = [program.booking, whole] if loose else [program.booking]
+        result.append(Account("the job's cap", [program], GPUS, [whole]))
         result += [Account("the job's cap", [program], [gpu], limits) for gpu in GPUS]
     result += [account("user_mem_per_gpu", own, [gpu]) for gpu in GPUS]
     result.append(account("user_mem", own))
@@ -100,9 +102,9 @@ def most(account, program, held, since):
         reaches = [held[member]]
         if member is not program:
             reaches += [reach for reach, end in member.reach if end >= since]
-        bytes_held = max(sum(reach[gpu] for gpu in account.gpus) for reach in reaches)
-        bytes_held += (member.contexts + SPARE_CONTEXTS) * CONTEXT_COST
-        total += max(bytes_held, member.booking * len(account.gpus) * (member is not program))
+        stake = 0 if member is program else member.booking
+        total += max(sum(max(reach[gpu], stake) for gpu in account.gpus) for reach in reaches)
+        total += (member.contexts + SPARE_CONTEXTS) * CONTEXT_COST
     return total
 
 

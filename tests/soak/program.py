@@ -48,6 +48,8 @@ class Program:
         with self.log.open("w") as log:
             argv = [lab.gpuquota, *run] if booked else []
             pipes = {"stdin": -1, "stdout": -1, "stderr": log, "bufsize": 0}
+            # Or the kernel hangs up on a stopped program's group when the shell above it goes.
+            pipes["start_new_session"] = True
             # A program gets its GPUs in the simulator's order, and says who it is.
             script = 'echo $$; CUDA_VISIBLE_DEVICES=0,1,2 exec "$0"'
             self.process = lab.spawn(*argv, "sh", "-c", script, lab.actor_path, uid=uid, **pipes)
