@@ -19,7 +19,7 @@ from simulator import Simulator
 UIDS = range(61001, 61009)
 POOLED = UIDS[:2]  # the members of the group "pool"
 GPUS = range(3)
-CONTEXT_COST = 64 << 10
+CONTEXT_COST = 256  # bytes, so that what the manual allows for contexts blurs little
 DISKS = ("run/gpuquota", "var/lib/gpuquota")
 NOW = math.inf  # the end of whatever still lasts
 
