@@ -114,7 +114,7 @@ def show_cost(build, count, users):
             share = (cpu_seconds(pids) - before) / (time.monotonic() - began)
             mib = sum(map(resident_mib, pids))
             before = cpu_seconds([pid])
-        eventually(lab.books_are_empty)
+        eventually(lambda: len(os.listdir(f"/proc/{pid}/fd")) < 100)
         leaving = cpu_seconds([pid]) - before
     figure(f"MiB resident, {count:,} processes of {whose(users)}", None, mib, 32 * count / 1000)
     figure("  % of a core", None, 100 * share, count / 1000)
