@@ -97,13 +97,15 @@ class Program:
     async def receive(self):
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(self.process.stdout, readable.set)
+        # Not wait_for(), which can swallow the cancellation that ends a failed soak.
+        alarm = loop.call_later(PATIENCE, readable.set)
         try:
-            await asyncio.wait_for(readable.wait(), PATIENCE)
-        except asyncio.TimeoutError:
-            waits = proc(self.pid, "wchan")
-            assert select.select([self.process.stdout], [], [], 0)[0], f"hang: {self} in {waits}"
+            await readable.wait()
         finally:
+            alarm.cancel()
             loop.remove_reader(self.process.stdout)
+        answered = select.select([self.process.stdout], [], [], 0)[0]
+        assert answered, f"hang: {self} is in {proc(self.pid, 'wchan')}"
         line = self.process.stdout.readline()
         if not line:
             raise Gone

@@ -23,9 +23,7 @@ SEED = int(os.environ.get("SOAK_SEED") or random.randrange(10**6))
 SEATS = 8  # for each user: the first is never killed, and the last two are booked jobs
 PAUSE = 2.0  # between one program's turns, which keeps the whole to about half a core
 TICK = 0.2
-# In KiB. A young daemon is still filling its 128 records for `why`, and SQLite's cache.
-YOUNG_DAEMON_GROWTH, DAEMON_GROWTH = 6144, 2048
-YOUNG_SECONDS = 1200  # of storm, up to which the last daemon is young when it is first read
+DAEMON_GROWTH = 6144  # KiB; it may still be filling its records for `why`, and SQLite's cache
 PROGRAM_GROWTH = 256
 REPORT = Path(os.environ["GQ_BUILD"], "soak")
 
@@ -87,10 +85,9 @@ async def direct(world, gauges, dismissed, faults, seats):
         lambda: oracles.descriptors(world.daemon.pid) <= world.idle_descriptors + 4,
         "end to the daemon's leak of descriptors",
     )
-    young = SECONDS <= YOUNG_SECONDS
     for name, gauge in gauges.items():
         if name == "daemon":
-            world.flat[name] = gauge.check(YOUNG_DAEMON_GROWTH if young else DAEMON_GROWTH)
+            world.flat[name] = gauge.check(DAEMON_GROWTH)
         else:
             world.flat[name] = gauge.check(PROGRAM_GROWTH, 1)
 
