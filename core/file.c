@@ -3,6 +3,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -63,6 +65,26 @@ int gq_file_read(const char *path, size_t max, struct gq_file *file, struct gq_e
 		file->mode = st.st_mode & 0666;
 	} else {
 		ret = gq_fail(error, -EINVAL, "%s: not a regular file", path);
+	}
+	close(fd);
+	return ret;
+}
+
+int gq_file_replace(const char *path, const struct gq_file *file, struct gq_error *error)
+{
+	char temp[PATH_MAX + 8];
+	int fd, ret = 0;
+
+	gq_format(temp, sizeof(temp), "%s.XXXXXX", path);
+	fd = mkostemp(temp, O_CLOEXEC);
+	if (fd < 0)
+		return gq_fail_errno(error, "%s", path);
+
+	errno = ENOSPC; /* what a short write means */
+	if (write(fd, file->data, file->len) != (ssize_t)file->len ||
+	    fchmod(fd, file->mode & 0644) || fsync(fd) || rename(temp, path)) {
+		ret = gq_fail_errno(error, "%s", path);
+		unlink(temp);
 	}
 	close(fd);
 	return ret;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reading a small file whole. */
+/* Reading and writing a small file whole. */
 #pragma once
 
 #include "core/text.h"
@@ -20,3 +20,6 @@ int gq_file_read(const char *path, size_t max, struct gq_file *file, struct gq_e
 /* The same for whatever @fd is open on, up to its end. @name is for the message. */
 int gq_file_read_fd(int fd, const char *name, size_t max, struct gq_file *file,
 		    struct gq_error *error);
+
+/* Puts @file at @path by a rename, with its mode but for its owner alone to write. */
+int gq_file_replace(const char *path, const struct gq_file *file, struct gq_error *error);

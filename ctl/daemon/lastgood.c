@@ -44,26 +44,6 @@ static bool file_has_text(const char *path, const struct gq_file *wanted)
 }
 
 /* The copy is as readable as the original: shims read it when the daemon is down. */
-static int file_replace(const char *path, const struct gq_file *file, struct gq_error *error)
-{
-	char temp[PATH_MAX + 8];
-	int fd, ret = 0;
-
-	gq_format(temp, sizeof(temp), "%s.XXXXXX", path);
-	fd = mkostemp(temp, O_CLOEXEC);
-	if (fd < 0)
-		return gq_fail_errno(error, "%s", path);
-
-	errno = ENOSPC; /* what a short write means */
-	if (write(fd, file->data, file->len) != (ssize_t)file->len ||
-	    fchmod(fd, file->mode & 0644) || fsync(fd) || rename(temp, path)) {
-		ret = gq_fail_errno(error, "%s", path);
-		unlink(temp);
-	}
-	close(fd);
-	return ret;
-}
-
 static int last_good_save(const struct gq_file *file, struct gq_error *error)
 {
 	char path[PATH_MAX];
@@ -73,7 +53,7 @@ static int last_good_save(const struct gq_file *file, struct gq_error *error)
 	if (file_has_text(path, file))
 		return 0;
 	return dir_make(gpuquotad.state_dir, gpuquotad.serves_all ? 0755 : 0700, error) ?:
-		       file_replace(path, file, error);
+		       gq_file_replace(path, file, error);
 }
 
 struct gq_policy *last_good_load(void)

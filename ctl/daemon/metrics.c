@@ -2,12 +2,12 @@
 #include "ctl/daemon/metrics.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/file.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/exposition.h"
@@ -50,26 +50,13 @@ json_t *verb_metrics(struct call *call)
 /* The collector reads only *.prom, so it never sees the temporary file. */
 static int file_replace(const char *path, const char *text, struct gq_error *error)
 {
-	char temp[PATH_MAX + 8];
+	struct gq_file content = { (char *)text, strlen(text), 0644 };
 	struct stat st;
-	int fd, ret = 0;
 
 	/* Or "metrics_file = /dev/null" would have root replace that. */
 	if (!lstat(path, &st) && !S_ISREG(st.st_mode))
 		return gq_fail(error, -EINVAL, "%s is not a regular file", path);
-	gq_format(temp, sizeof(temp), "%s.XXXXXX", path);
-	fd = mkostemp(temp, O_CLOEXEC);
-	if (fd < 0)
-		return gq_fail_errno(error, "%s", path);
-
-	errno = ENOSPC; /* what a short write means */
-	if (write(fd, text, strlen(text)) != (ssize_t)strlen(text) || fchmod(fd, 0644) ||
-	    fsync(fd) || rename(temp, path)) {
-		ret = gq_fail_errno(error, "%s", path);
-		unlink(temp);
-	}
-	close(fd);
-	return ret;
+	return gq_file_replace(path, &content, error);
 }
 
 static void file_run(struct work *work)
