@@ -162,7 +162,8 @@ A request waits up to 2 s for a daemon that is silent or unreachable. Then the
 shim says so, once, and until it has rejoined follows *on_daemon_down*:
 
 *local*
-	The process alone is held to each of its limits. *Shared limits and bookings
+	The process alone is held to each of its limits; if it has never reached the
+	daemon, to its job's total only, not to *--mem-per-gpu*. *Shared limits and bookings
 	can be passed meanwhile.*
 
 *deny*
