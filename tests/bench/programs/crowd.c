@@ -17,6 +17,7 @@
 #include "tests/bench/programs/null.h"
 
 #define FIRST_UID 62000
+#define AT_ONCE 64
 #define PATIENCE_MS 30000
 
 static int call(int fd, const void *request, size_t len, int *passed_fd)
@@ -71,14 +72,17 @@ int main(int argc, char **argv)
 		fputs("usage: crowd SOCKET COUNT USERS\n", stderr);
 		return EXIT_FAILURE;
 	}
-	for (long i = 0; i < count && !ret; i++) {
+	for (long i = 0, heard = 0; i < count && !ret; i++) {
+		long unheard = i + 1 < count ? AT_ONCE : 0;
 		pid_t pid = fork();
 
 		if (!pid)
 			member(argv[1], users > 1 && i % users ? FIRST_UID + i % users : getuid(),
 			       reports[1]);
-		if (pid < 0 || read(reports[0], &ret, sizeof(ret)) < 0)
-			ret = -errno;
+		ret = pid < 0 ? -errno : 0;
+		for (; !ret && heard + unheard <= i; heard++)
+			if (read(reports[0], &ret, sizeof(ret)) < 0)
+				ret = -errno;
 		printf("%d ", pid);
 	}
 	puts(ret ? strerror(-ret) : "ready");
