@@ -6,9 +6,14 @@
 #include "ctl/daemon/access.h"
 #include "ctl/daemon/daemon.h"
 
+static uint64_t card_max(const struct gpu *gpu)
+{
+	return sub_floor(gpu->books.capacity, gpu->reserved);
+}
+
 struct gq_verdict card_verdict(const struct gpu *gpu)
 {
-	uint64_t max = sub_floor(gpu->books.capacity, gpu->reserved);
+	uint64_t max = card_max(gpu);
 	uint64_t used = gq_account_current(&machine, &gpu->books) +
 			sub_floor(gpu->books.unowned, gpu->reserved);
 
@@ -69,7 +74,7 @@ uint64_t room_after_move(const struct process *process, const struct gpu *from,
 
 static uint64_t max_on(const struct gq_client *client, const struct gpu *gpu)
 {
-	uint64_t max = card_verdict(gpu).limit.max;
+	uint64_t max = card_max(gpu);
 
 	for (size_t i = 0; i < client->member_count && !client->lenient; i++) {
 		const struct gq_quota *quota = &client->members[i].account->quota;
@@ -167,12 +172,14 @@ static struct snapshot_gpu gpu_take(const struct process *process, const struct 
 {
 	const struct gq_account *team =
 		process->job ? &process->job->account : &process->client.self;
+	/* Room matters only after a failure, and finding it visits every process. */
+	bool roomless = failed ? gpu == failed : processes_are_crowded();
 	const struct gq_member *member;
 	struct snapshot_gpu seen = {
 		.index = gpu->index,
 		.capacity = gpu->books.capacity,
 		.max = max_on(&process->client, gpu),
-		.room = gpu == failed ? 0 : room_after_move(process, failed, gpu),
+		.room = roomless ? 0 : room_after_move(process, failed, gpu),
 		.current = gq_client_current(&process->client, &gpu->books),
 		.stray = is_stray_on(process, &gpu->books),
 	};
