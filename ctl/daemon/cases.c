@@ -5,12 +5,14 @@
 #include <time.h>
 
 #include "core/jobid.h"
+#include "ctl/daemon/daemon.h"
 #include "ctl/daemon/dossier.h"
 #include "ctl/daemon/history.h"
 #include "ctl/daemon/notify.h"
 #include "ctl/daemon/status.h"
 
 #define RECENT_MAX 32
+#define CROWD_REST_MS 20
 #define CLOSED_MAX 64
 
 static struct recent {
@@ -69,9 +71,17 @@ json_t *cases_recent(void)
 	return list;
 }
 
+/* When thousands of one user's end together, not each of them has all the others visited. */
 static void case_observe(struct process *process)
 {
-	gq_account_observe(&process->user->account);
+	struct gq_page *page = process->client.page;
+	struct user *user = process->user;
+
+	if (user->account.member_count <= GQ_CROWD || (page && gq_peek(page->crest)) ||
+	    gq_now_ms() - user->observed_at >= CROWD_REST_MS) {
+		gq_account_observe(&user->account);
+		user->observed_at = gq_now_ms();
+	}
 	dossier_observe(process);
 }
 

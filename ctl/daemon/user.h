@@ -22,6 +22,7 @@ struct user {
 	struct gq_tenant *tenant; /* or NULL */
 
 	struct gq_account account;
+	int64_t observed_at; /* by cases.c */
 	struct tally tally;
 	struct user *person;         /* if it is an alias */
 	struct gq_identity identity; /* a bare uid until the first look-up ends */

@@ -20,3 +20,8 @@ def test_limits_and_peaks_hold_in_a_crowd(lab):
     second.free(pointer)
     assert not any("over" in row["flags"] for row in lab.status()["processes"])
     assert first.has_room(512 * M)
+
+    lab.set_policy("[default]\nuser_mem = 4G\n")
+    first.free(first.alloc(3 * G))
+    first.finish()
+    assert lab.status()["users"][0]["peak"] >= 3 * G
