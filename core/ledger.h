@@ -116,7 +116,8 @@ uint64_t gq_holding_current(const struct gq_client *client, unsigned int device)
  */
 void gq_account_observe(struct gq_account *account);
 
-/* After a grant to its member @client. In a crowd, it observes only if a peak could pass a limit.
+/*
+ * After a grant to its member @client. In a crowd, it observes only if a peak could pass a limit.
  */
 void gq_account_observe_grant(struct gq_account *account, const struct gq_client *client);
 
@@ -151,7 +152,8 @@ void gq_client_enforce(struct gq_client *client);
 void gq_account_drain(struct gq_account *account);
 void gq_client_drain(struct gq_client *client, unsigned int device);
 
-/* Whether one of its accounts but the machine's is over a limit. After a drain, that is real use.
+/*
+ * Whether one of its accounts but the machine's is over a limit. After a drain, that is real use.
  */
 bool gq_client_is_over(const struct gq_client *client);
 

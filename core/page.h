@@ -22,7 +22,8 @@
 #define GQ_BARRED_BY_OWNER (UINT32_C(1) << 31) /* with the line; if not, it is allowed_gpus */
 #define GQ_STOCK_CLOSED (UINT64_C(1) << 63)
 
-/* A struct gq_limit. A reader can see one limit's size with the next one's line, which is benign.
+/*
+ * A struct gq_limit. A reader can see one limit's size with the next one's line, which is benign.
  */
 struct gq_page_limit {
 	_Atomic uint64_t max;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* What the hooks ask of the daemon, and the answer that each gets from the terms while it is down.
+/*
+ * What the hooks ask of the daemon, and the answer that each gets from the terms while it is down.
  */
 #include "shim/ask.h"
 

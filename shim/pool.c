@@ -261,7 +261,8 @@ static CUresult pool_met(CUresult res, const CUmemoryPool *handle, int device,
 	return res;
 }
 
-/* The same for a new pool. A failed allocation may have made us learn its handle while it was dead.
+/*
+ * The same for a new pool. A failed allocation may have made us learn its handle while it was dead.
  */
 static CUresult pool_made(CUresult res, const CUmemoryPool *handle, int device,
 			  CUmemAllocationType type)

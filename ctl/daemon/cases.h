@@ -19,6 +19,8 @@ void cases_tick(void);
 
 json_t *verb_why(struct call *call);
 
-/* The latest failures, newest first: {"time", "pid", "user", "gpu", "requested", "cause",
- * "waived", "count"}. Repeats by one process make one entry. */
+/*
+ * The latest failures, newest first: {"time", "pid", "user", "gpu", "requested", "cause", "waived",
+ * "count"}. Repeats by one process make one entry.
+ */
 json_t *cases_recent(void);

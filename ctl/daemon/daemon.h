@@ -31,7 +31,8 @@ extern struct daemon gpuquotad;
 /* Watches @fd, and closes it when the source is released. On failure it is closed at once. */
 int source_add(sd_event_source **source, int fd, sd_event_io_handler_t handler, void *arg);
 
-/* A timer that is off. Advancing it makes it go off once, at @when_ms or as set before if sooner.
+/*
+ * A timer that is off. Advancing it makes it go off once, at @when_ms or as set before if sooner.
  */
 int timer_add(sd_event_source **timer, sd_event_time_handler_t handler);
 void timer_advance(sd_event_source *timer, int64_t when_ms);

@@ -2,7 +2,8 @@
 /* Shedding what the daemon inherits. A personal one is started from inside any program. */
 #pragma once
 
-/* Signals, limits and the standard descriptors; for a personal daemon, all other descriptors too.
+/*
+ * Signals, limits and the standard descriptors; for a personal daemon, all other descriptors too.
  */
 void detach_begin(void);
 

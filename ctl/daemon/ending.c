@@ -62,8 +62,10 @@ static void volley_fire(void *arg, pid_t pid, uint64_t start)
 		volley_log(volley, owner, pid, process ? process->job : NULL, ret);
 }
 
-/* Returns how many processes it has, or more. Members may have lost their keeper, or be in a
- * container. */
+/*
+ * Returns how many processes it has, or more. Members may have lost their keeper, or be in a
+ * container.
+ */
 static size_t job_signal(const struct job *job, int sig, const char *reason)
 {
 	struct volley volley = { job_person(job), reason, sig, 0 };

@@ -162,7 +162,8 @@ static int listener_make(struct gq_error *error)
 	return 0;
 }
 
-/* The path no longer leads to systemd's socket if it was removed, or another daemon's replaced it.
+/*
+ * The path no longer leads to systemd's socket if it was removed, or another daemon's replaced it.
  */
 static bool inherited_is_reachable(void)
 {

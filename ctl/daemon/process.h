@@ -96,8 +96,10 @@ bool process_is_overdue(const struct process *process, int64_t when);
 
 bool processes_are_tracked(void);
 
-/* Puts the person @user's processes, or everyone's, in the right accounts and under the right
- * limits. */
+/*
+ * Puts the person @user's processes, or everyone's, in the right accounts and under the right
+ * limits.
+ */
 void processes_apply_policy(const struct user *user);
 
 /* The second half of that alone. */

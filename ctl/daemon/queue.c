@@ -79,7 +79,8 @@ bool queue_is_gathering(void)
 	return users_are_looking(true, GATHER_MS);
 }
 
-/* With no GPU to put it on, a job can still have its cap. Its "run" decides whether that will do.
+/*
+ * With no GPU to put it on, a job can still have its cap. Its "run" decides whether that will do.
  */
 static void ticket_act_blindly(struct job *job)
 {

@@ -4,7 +4,8 @@
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/scene.h"
 
-/* Ends borrowers for @ticket's claim, if their grace is over and that makes all the room it needs.
+/*
+ * Ends borrowers for @ticket's claim, if their grace is over and that makes all the room it needs.
  */
 void reclaim(const struct scene *scene, const struct gq_ticket *ticket);
 

@@ -37,7 +37,8 @@ bool refusal_must_wait(struct peer *peer, unsigned int device, uint64_t bytes,
 	/* Those processes are dying, or about to rejoin. */
 	if (would_fit_without(verdict, bytes, unconfirmed) && peer_waited_ms(peer) < PARK_MS)
 		return true;
-	/* A framework that probes by failing must not wait each time, nor hurry the sampler much.
+	/*
+	 * A framework that probes by failing must not wait each time, nor hurry the sampler much.
 	 */
 	return would_fit_without(verdict, bytes, measured) &&
 	       sampler_age_ms() >= sampler_period_ms() / 4 &&

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A restored process is charged its whole recorded grant, stock and overhead included, until it
- * rejoins. */
+/*
+ * A restored process is charged its whole recorded grant, stock and overhead included, until it
+ * rejoins.
+ */
 #include "ctl/daemon/restore.h"
 
 #include "core/jobid.h"
@@ -117,7 +119,8 @@ void restore(const struct roster_record *records, size_t count)
 	for (; record < end; record++)
 		(record->type == ROSTER_PROCESS ? process_restore : grant_restore)(record);
 
-	/* Now only keepers and members hold jobs. Outer ones come first, so @next is never freed.
+	/*
+	 * Now only keepers and members hold jobs. Outer ones come first, so @next is never freed.
 	 */
 	list_for_each_safe(job, next, &jobs, node)
 		job_put(job);

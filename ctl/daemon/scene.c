@@ -7,7 +7,8 @@
 #include "ctl/daemon/access.h"
 #include "ctl/daemon/daemon.h"
 
-/* A job without a size counts as fresh this long, and after that for as long as it holds nothing.
+/*
+ * A job without a size counts as fresh this long, and after that for as long as it holds nothing.
  */
 #define FRESH_MS 30000
 

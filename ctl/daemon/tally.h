@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* What each user has used since the history last took it. It grows for as long as a disk is full.
+/*
+ * What each user has used since the history last took it. It grows for as long as a disk is full.
  */
 #pragma once
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The policy's "untracked": what is done about a process that avoids the shim and passes a limit.
+/*
+ * The policy's "untracked": what is done about a process that avoids the shim and passes a limit.
  */
 #pragma once
 

@@ -175,7 +175,8 @@ static void do_exec(char **args)
 	execl("/proc/self/exe", "actor", NULL);
 }
 
-/* Closes every descriptor but the standard ones, and puts a file of its own on each that was open.
+/*
+ * Closes every descriptor but the standard ones, and puts a file of its own on each that was open.
  */
 static void do_usurp(char **args)
 {

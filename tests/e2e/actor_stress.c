@@ -67,7 +67,8 @@ static void *contexts(void *arg)
 	return NULL;
 }
 
-/* Forks while the other threads allocate. The child enters the shim, and must not find it locked.
+/*
+ * Forks while the other threads allocate. The child enters the shim, and must not find it locked.
  */
 static void *forks(void *arg)
 {

@@ -60,7 +60,8 @@ static uint64_t tiles(uint64_t extent, unsigned int level, unsigned int edge)
 	return round_up(MAX(extent >> level, 1), edge) / edge;
 }
 
-/* Layers and faces stay as many on every level. Levels past that of a single element are ignored.
+/*
+ * Layers and faces stay as many on every level. Levels past that of a single element are ignored.
  */
 static CUresult shape_size(const struct cu_shape *shape, unsigned int levels, uint64_t *size)
 {

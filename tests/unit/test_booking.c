@@ -142,7 +142,8 @@ static bool model_allows(int c, int g)
 	const struct gq_holding *holding = &world.clients[c].holdings[g];
 	bool ok = !holding->claimed || world.used[c][g] <= holding->ceiling, beside = false;
 	int own = c / 2;
-	/* Under a limit that has sunk below its booking, a job may still use what the limit leaves.
+	/*
+	 * Under a limit that has sunk below its booking, a job may still use what the limit leaves.
 	 */
 	uint64_t idle = own < JOBS ? sub_floor(job_booked(own, g), job_used(own, g)) : 0;
 
