@@ -97,8 +97,9 @@ static int accounts_assign(struct process *process, struct user *login)
 	process->user = user;
 	process->client.lenient = user->rights.mode != GQ_MODE_ENFORCE;
 	process->client.self.quota = user->rights.process;
-	/* If the keeper was killed or the roster removed, this much of the job is left. */
-	if (!process->job && process->cap < (process->client.lenient ? GQ_UNLIMITED : own->max))
+	/* This much of a job is left if its keeper was killed, or the roster missed its start. */
+	if ((!process->job || process->job->state != JOB_RUNNING) &&
+	    process->cap < (process->client.lenient ? GQ_UNLIMITED : own->max))
 		*own = (struct gq_limit){ process->cap, 0, GQ_SCOPE_JOB, false };
 	return 0;
 }

@@ -149,3 +149,19 @@ def test_waiting_jobs_outlast_a_restart_without_nvml(lab):
     lab.sim.set(nvml="ok")
     first.finish()
     assert second.receive() == [2]
+
+
+def test_a_job_whose_start_the_roster_missed_keeps_its_cap(lab):
+    """As when the roster's disk was full, and an older one is all that the next daemon finds."""
+    lab.write_policy("[default]\n")
+    lab.start_daemon()
+    first = hold(lab, "--mem", "20G")
+    second = queue(lab, "--mem", "17G", script=f"exec {lab.actor_path}")
+    roster = lab.dir / "socket.roster"
+    stale = roster.read_bytes()
+    first.finish()
+    second.ok("use", 0)
+    lab.kill_daemon()
+    roster.write_bytes(stale)
+    lab.start_daemon()
+    assert second.has_room(17 * G)
