@@ -4,6 +4,7 @@
 import ctypes
 import functools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,10 @@ def pytest_sessionstart(session):
     for path in ("/etc/gpuquota/policy.ini", "/run/gpuquota/socket"):
         if os.path.lexists(path):
             pytest.exit(f"{path} exists, so the tests would act on the installed gpuquota", 1)
+    # Started in the background or by nohup we ignore these, and so would all that we start.
+    for sig in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(sig) == signal.SIG_IGN:
+            signal.signal(sig, lambda *_: None)
     # The README has people export these.
     for name in list(os.environ):
         if name.startswith("GPUQUOTA_") or name in ("LD_PRELOAD", "CUDA_VISIBLE_DEVICES"):
