@@ -2,6 +2,7 @@
 #include "ctl/daemon/slurm.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,10 +13,28 @@
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/sampler.h"
 #include "ctl/daemon/status.h"
+#include "ctl/daemon/work.h"
 
 #define GRANT_SIZE_MAX (64 * GQ_KIB)
 #define LOOK_MS 1000
 #define ABSENCE_MS 5000
+
+struct sighting {
+	uint32_t id;
+	pid_t pid;
+};
+
+/* Reads the cgroup of every process, which on a busy machine takes seconds. */
+static struct search {
+	struct work work;
+	bool busy;
+	int64_t begun_at;
+
+	/* The thread's, while it runs. */
+	struct sighting *sightings;
+	size_t size; /* in bytes */
+	bool failed;
+} search;
 
 static bool unsized; /* some job may be stale, or waiting for the size of a card */
 static bool unnumbered;
@@ -227,39 +246,65 @@ json_t *verb_slurm_sync(struct call *call)
 	return json_object();
 }
 
-static void witness_note(void *arg, pid_t pid)
+static void sighting_note(void *arg, pid_t pid)
 {
-	uint32_t id = gq_origin_slurm(pid);
-	struct job *job = id ? job_by_id(GQ_SLURM_JOB | id) : NULL;
+	struct sighting sighting = { gq_origin_slurm(pid), pid };
 
-	if (job && !job->slurm.witness)
-		job->slurm.witness = pid;
+	if (sighting.id && fwrite(&sighting, sizeof(sighting), 1, arg) != 1)
+		search.failed = true;
+}
+
+static void search_run(struct work *work)
+{
+	FILE *list = open_memstream((char **)&search.sightings, &search.size);
+
+	if (!list || gq_task_each(sighting_note, list))
+		search.failed = true;
+	if (list && fclose(list))
+		search.failed = true;
+}
+
+static void search_done(struct work *work)
+{
+	struct job *job, *next;
+
+	for (size_t i = 0; search.sightings && i < search.size / sizeof(struct sighting); i++) {
+		job = job_by_id(GQ_SLURM_JOB | search.sightings[i].id);
+		if (job && !job->slurm.witness)
+			job->slurm.witness = search.sightings[i].pid;
+	}
+	free(search.sightings);
+	search.busy = false;
+
+	/* Nothing is round a Slurm job, so its end frees no other. */
+	list_for_each_safe(job, next, &jobs, node) {
+		if (job->slurm.witness)
+			job->slurm.seen_at = gq_now_ms();
+		else if (!search.failed && search.begun_at - job->slurm.seen_at >= ABSENCE_MS)
+			slurm_release(job);
+	}
 }
 
 /* One process speaks for each job, so all are searched only when one of those has gone. */
 void slurm_tick(void)
 {
 	static int64_t looked_at;
-	struct job *job, *next;
-	bool search = false;
+	bool wanted = false;
+	struct job *job;
 
 	if (gq_now_ms() - looked_at < LOOK_MS)
 		return;
 	looked_at = gq_now_ms();
 	list_for_each(job, &jobs, node) {
 		if (job->slurm.witness &&
-		    gq_origin_slurm(job->slurm.witness) != gq_job_slurm(job->id))
-			job->slurm.witness = 0;
-		search |= job->slurm.held && !job->slurm.witness;
-	}
-	if (search && gq_task_each(witness_note, NULL))
-		return;
-
-	/* Nothing is round a Slurm job, so its end frees no other. */
-	list_for_each_safe(job, next, &jobs, node) {
-		if (job->slurm.witness)
+		    gq_origin_slurm(job->slurm.witness) == gq_job_slurm(job->id))
 			job->slurm.seen_at = looked_at;
-		else if (looked_at - job->slurm.seen_at >= ABSENCE_MS)
-			slurm_release(job);
+		else
+			job->slurm.witness = 0;
+		wanted |= job->slurm.held && !job->slurm.witness;
 	}
+	if (!wanted || search.busy)
+		return;
+	search = (struct search){ .work = { search_run, search_done }, .begun_at = looked_at };
+	search.busy = !work_start(&search.work);
 }
