@@ -288,7 +288,7 @@ static bool list_outgrows(enum list kind)
 static enum result list_fill(const struct sim_gpu *gpu, enum list kind, unsigned int *count,
 			     struct process_info *list)
 {
-	struct sim_process found[SIM_PROCESSES];
+	struct sim_process found[SIM_PROCESSES] = { 0 };
 	enum result res = enter_gpu(gpu, count && (list || !*count));
 	unsigned int room;
 
