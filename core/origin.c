@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/origin.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/nsfs.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "core/site.h"
 #include "core/task.h"
 
@@ -164,5 +166,6 @@ uid_t gq_origin_creator(pid_t pid)
 			ioctl(ns, NS_GET_OWNER_UID, &creator);
 		close(ns);
 	}
+	gq_shortage_note(-errno);
 	return creator;
 }

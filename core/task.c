@@ -14,6 +14,7 @@
 
 #include "core/file.h"
 #include "core/host.h"
+#include "core/shortage.h"
 #include "core/size.h"
 
 /* Headers before Linux 5.3 lack them. They have these numbers on x86-64 and aarch64 alike. */
@@ -29,9 +30,12 @@ char *gq_task_file(pid_t pid, const char *name)
 	struct gq_error error;
 	struct gq_file file;
 	char path[64];
+	int ret;
 
 	gq_format(path, sizeof(path), "/proc/%d/%s", pid, name);
-	return gq_file_read(path, GQ_MIB, &file, &error) ? NULL : file.data;
+	ret = gq_file_read(path, GQ_MIB, &file, &error);
+	gq_shortage_note(ret);
+	return ret ? NULL : file.data;
 }
 
 /* Fields count from 1, as in proc(5). @state is the third. */

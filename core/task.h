@@ -16,7 +16,7 @@ struct gq_task {
 	char command[16]; /* clean */
 };
 
-/* The text of /proc/@pid/@name for the caller to free, or NULL. */
+/* The text of /proc/@pid/@name for the caller to free, or NULL; see core/shortage.h. */
 char *gq_task_file(pid_t pid, const char *name);
 
 /* Returns 0, or -errno and a zeroed @stat with the command "?". */

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "ctl/daemon/slurm.h"
 
 void origin_read(pid_t pid, struct gq_origin *origin)
@@ -13,7 +14,7 @@ void origin_read(pid_t pid, struct gq_origin *origin)
 
 	if (!known)
 		gq_origin_read(getpid(), &own);
-	known = true;
+	known = known || !gq_shortage();
 	gq_origin_read(pid, origin);
 	if (!strcmp(origin->container, own.container))
 		origin->container[0] = '\0';

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/shortage.h"
 #include "ctl/daemon/belonging.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/gaps.h"
@@ -98,8 +99,10 @@ static bool strangers_are_listed(const struct sample *sample)
 	struct gq_task stat;
 
 	census.stranger = 0;
+	gq_shortage_forget();
 	for (unsigned int i = 0; i < sample->use_count && !census.stranger; i++)
-		if (use_is_unknown(sample, i) && gq_task_stat(sample->uses[i].pid, &stat))
+		if (use_is_unknown(sample, i) && gq_task_stat(sample->uses[i].pid, &stat) &&
+		    !gq_shortage())
 			census.stranger = sample->uses[i].pid;
 
 	/* Once may be a process that has just died. */
@@ -112,12 +115,15 @@ static bool strangers_are_listed(const struct sample *sample)
 
 static void untracked_add(pid_t pid)
 {
-	uid_t uid = gq_task_real_uid(pid, GQ_NO_ID);
 	struct gq_origin origin;
 	struct process *process;
 	struct gq_task stat;
 	struct user *user;
+	struct job *job;
+	uid_t uid;
 
+	gq_shortage_forget();
+	uid = gq_task_real_uid(pid, GQ_NO_ID);
 	if (uid == GQ_NO_ID || gq_task_stat(pid, &stat) || stat.start > census.youngest)
 		return;
 	if (gq_is_mps_server(stat.command)) {
@@ -129,8 +135,9 @@ static void untracked_add(pid_t pid)
 	}
 	origin_read(pid, &origin);
 	user = belonging_user(pid, uid, &origin);
-	if (user && !process_add(pid, stat.start, user, belonging_job(pid, &origin),
-				 origin.container, &process))
+	job = belonging_job(pid, &origin);
+	if (user && !gq_shortage() &&
+	    !process_add(pid, stat.start, user, job, origin.container, &process))
 		measure_open(process);
 }
 

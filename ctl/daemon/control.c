@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "ctl/daemon/belonging.h"
 #include "ctl/daemon/cases.h"
 #include "ctl/daemon/config.h"
@@ -141,7 +142,7 @@ static json_t *call_dispatch(struct call *call)
 	origin_read(call->peer->cred.pid, &call->peer->origin);
 	call->user =
 		belonging_user(call->peer->cred.pid, call->peer->cred.uid, &call->peer->origin);
-	if (!call->user)
+	if (!call->user || gq_shortage())
 		return NULL;
 	for (size_t i = 0; name && i < ARRAY_SIZE(verbs); i++)
 		if (!strcmp(name, verbs[i].name))

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/jobid.h"
+#include "core/shortage.h"
 #include "ctl/daemon/belonging.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/queue.h"
@@ -133,6 +134,8 @@ json_t *verb_job_start(struct call *call)
 	if (wish.count && placing_must_wait(call))
 		return NULL;
 	job = job_of_pid(record.pid);
+	if (gq_shortage())
+		return NULL;
 	if (job != parent)
 		return job && job->keeper.pid == record.pid && job_is_callers(job, call) ?
 			       job_submit(job, call, wish) :

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "ctl/daemon/control.h"
 #include "ctl/daemon/crowd.h"
 #include "ctl/daemon/daemon.h"
@@ -98,6 +99,7 @@ int peer_turn_away(struct peer *peer, const char *cause)
 
 static int peer_dispatch(struct peer *peer, const union packet *packet, size_t len)
 {
+	gq_shortage_forget();
 	if (!peer->allowance)
 		return peer_turn_away(peer, "this user has too many connections to it");
 	if (packet->json[0] != '{')

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "core/notice.h"
+#include "core/shortage.h"
 #include "ctl/daemon/access.h"
 #include "ctl/daemon/cases.h"
 #include "ctl/daemon/claims.h"
@@ -364,8 +365,9 @@ void processes_tick(void)
 		if (!process->tracked || process->peer)
 			continue;
 		/* A stopped process cannot rejoin, and NVML may not be there to speak for it. */
+		gq_shortage_forget();
 		gq_task_stat(process->life.pid, &stat);
-		if (gq_task_is_stopped(&stat))
+		if (gq_task_is_stopped(&stat) || gq_shortage())
 			process->excused_until = now + REJOIN_MS;
 
 		/* It is best ended by a sample, which charges what is left in the same step. */

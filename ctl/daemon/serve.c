@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "ctl/daemon/belonging.h"
 #include "ctl/daemon/config.h"
 #include "ctl/daemon/daemon.h"
@@ -81,8 +82,8 @@ static int serve_hello(struct peer *peer, const struct gq_request *request)
 	if (!peer->parked)
 		origin_read(peer->cred.pid, &peer->origin);
 	user = user_of(peer);
-	if (!user)
-		return peer_turn_away(peer, strerror(ENOMEM));
+	if (!user || gq_shortage())
+		return peer_turn_away(peer, strerror(-gq_shortage() ?: ENOMEM));
 	if (!is_served(peer, user))
 		return peer_turn_away(peer, "it is another user's");
 
@@ -108,6 +109,7 @@ static int process_of(const struct peer *peer, uint64_t cap, struct process **pr
 {
 	struct user *user = user_of(peer);
 	pid_t pid = peer->cred.pid;
+	struct job *job = NULL;
 	struct gq_task stat;
 	int ret;
 
@@ -115,9 +117,11 @@ static int process_of(const struct peer *peer, uint64_t cap, struct process **pr
 		return -ENOMEM;
 	gq_task_stat(pid, &stat);
 	*process = process_find(pid, stat.start);
-	ret = *process ? 0 :
-			 process_add(pid, stat.start, user, belonging_job(pid, &peer->origin),
-				     peer->origin.container, process);
+	if (!*process)
+		job = belonging_job(pid, &peer->origin);
+	ret = gq_shortage();
+	if (!ret && !*process)
+		ret = process_add(pid, stat.start, user, job, peer->origin.container, process);
 	if (ret)
 		return ret;
 	process_track(*process);
@@ -326,7 +330,8 @@ static int serve_share(struct peer *peer, const struct gq_share_request *request
 			share_tighten(&reply, &job->account, job->account.quota.per_gpu.max,
 				      &gpu->books);
 	}
-	peer_send(peer, &reply, sizeof(reply), -1);
+	if (!gq_shortage())
+		peer_send(peer, &reply, sizeof(reply), -1);
 	return PEER_CLOSE;
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/slurm.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 
 #include "core/file.h"
 #include "core/jobid.h"
+#include "core/shortage.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/process.h"
 #include "ctl/daemon/sampler.h"
@@ -55,7 +57,7 @@ void slurm_note_unnumbered(void)
 		log_line("%s", slurm_warning());
 }
 
-/* Returns NULL if there is none. One that anybody else could have written is none. */
+/* Returns NULL if there is none, or in a shortage. One that others could have written is none. */
 static json_t *grant_read(uint32_t id)
 {
 	char path[sizeof(struct companion_path) + 16];
@@ -63,20 +65,24 @@ static json_t *grant_read(uint32_t id)
 	struct gq_error error;
 	json_t *grant = NULL;
 	struct stat st;
-	int fd;
+	int fd, ret;
 
 	gq_format(path, sizeof(path), "%s/%u", companion_path(GQ_SLURM_GRANTS).str, id);
 	fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-	if (fd < 0)
+	if (fd < 0) {
+		gq_shortage_note(-errno);
 		return NULL;
-	if (!fstat(fd, &st) && (!st.st_uid || st.st_uid == geteuid()) &&
-	    !gq_file_read_fd(fd, path, GRANT_SIZE_MAX, &file, &error))
+	}
+	ret = !fstat(fd, &st) && (!st.st_uid || st.st_uid == geteuid()) ? 0 : -EPERM;
+	ret = ret ?: gq_file_read_fd(fd, path, GRANT_SIZE_MAX, &file, &error);
+	if (!ret)
 		grant = json_loadb(file.data, file.len, 0, NULL);
 	free(file.data);
 	close(fd);
 	if (json_is_integer(json_object_get(grant, "uid")))
 		return grant;
-	log_line("%s is not a grant of the Prolog's, so the job has no cap", path);
+	if (!gq_shortage_note(ret))
+		log_line("%s is not a grant of the Prolog's, so the job has no cap", path);
 	json_decref(grant);
 	return NULL;
 }
@@ -177,7 +183,7 @@ static struct job *slurm_begin(uint32_t id, json_t *grant, uid_t uid)
 		.uid = grant ? (uid_t)json_integer_value(json_object_get(grant, "uid")) : uid,
 		.bytes = GQ_UNLIMITED,
 	};
-	struct job *job = job_get(job_by_id(record.job)) ?: job_add(&record);
+	struct job *job = gq_shortage() ? NULL : job_get(job_by_id(record.job)) ?: job_add(&record);
 
 	if (job) {
 		slurm_hold(job);
@@ -210,8 +216,14 @@ void slurm_resize(void)
 	unsized = false;
 	list_for_each(job, &jobs, node) {
 		bool open = job->slurm.held && (job->slurm.stale || job->wish.size == GQ_UNLIMITED);
-		json_t *grant = open ? grant_read(gq_job_slurm(job->id)) : NULL;
+		json_t *grant;
 
+		gq_shortage_forget();
+		grant = open ? grant_read(gq_job_slurm(job->id)) : NULL;
+		if (gq_shortage()) {
+			unsized = true;
+			continue;
+		}
 		job->slurm.stale = false;
 		if (grant) {
 			grant_apply(job, grant);
@@ -238,6 +250,8 @@ json_t *verb_slurm_sync(struct call *call)
 		return NULL;
 
 	grant = grant_read(id);
+	if (!grant && gq_shortage())
+		return NULL;
 	job = grant ? slurm_begin(id, grant, 0) : job_by_id(GQ_SLURM_JOB | id);
 	if (grant)
 		return job ? status_job(job, user_person(call->user)) : NULL;
@@ -258,7 +272,7 @@ static void search_run(struct work *work)
 {
 	FILE *list = open_memstream((char **)&search.sightings, &search.size);
 
-	if (!list || gq_task_each(sighting_note, list))
+	if (!list || gq_task_each(sighting_note, list) || gq_shortage())
 		search.failed = true;
 	if (list && fclose(list))
 		search.failed = true;

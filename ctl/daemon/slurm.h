@@ -11,7 +11,7 @@
 #include "ctl/daemon/call.h"
 #include "ctl/daemon/job.h"
 
-/* The job @id, in which @pid has been seen. NULL if memory is short. */
+/* The job @id, in which @pid has been seen. NULL if memory or descriptors are short. */
 struct job *slurm_job(uint32_t id, pid_t pid);
 
 /* Keeps @job, which comes from the roster, for as long as Slurm does. */

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import pwd
+import resource
 import select
 import shutil
 import signal
@@ -262,6 +263,16 @@ class Lab:
 
     def daemon_log(self):
         return (self.logs / "daemon").read_text()
+
+    @contextlib.contextmanager
+    def daemon_out_of_descriptors(self):
+        pid = self.daemon_pid()
+        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            yield
+        finally:
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
 
     def kill_daemon(self, sig=signal.SIGKILL):
         pid = self.daemon_pid()

@@ -2,7 +2,6 @@
 """The policy file in use: check, reload, saving it, and its being broken."""
 
 import os
-import resource
 import shutil
 import signal
 
@@ -135,12 +134,11 @@ def test_a_typo_never_lifts_a_limit(lab):
 
 @pytest.mark.plain
 def test_a_save_that_meets_a_shortage_of_descriptors_applies_afterwards(lab):
-    daemon, actor = lab.start_daemon(), lab.actor()
-    limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
-    lab.write_policy(limit("2G"))
-    eventually(lambda: "policy.ini: Too many open files" in lab.daemon_log())
-    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
+    lab.start_daemon()
+    actor = lab.actor()
+    with lab.daemon_out_of_descriptors():
+        lab.write_policy(limit("2G"))
+        eventually(lambda: "policy.ini: Too many open files" in lab.daemon_log())
     eventually(lambda: actor.info()[1] == 2 * G)
 
 
