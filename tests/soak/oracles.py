@@ -9,6 +9,7 @@ request, must be over the lowest.
 The windows, all from the manual, widen those bounds by one process or one call at a time:
 - A process that has said that the daemon is down counts for nobody else until it has rejoined.
 - One that has not rejoined is charged what it was last granted, which can cause a refusal.
+  It can also use up its stock, though a limit has been lowered.
 - A daemon that has said that it cannot keep the roster does not know such a process, or a job.
 - A call whose size is learnt afterwards holds the difference for a moment.
 - Contexts are overhead, which is not refused and is known only as well as NVML shows it.
@@ -45,7 +46,8 @@ def accounts(program, since):
     """Its accounts, the widest last, with every limit and member that they have had since."""
     world = program.world
     # A process that is on its own goes by what it last heard.
-    policies = world.in_force(program.born if program.down_end >= since else since)
+    heard = program.parted if program.apart_end >= since else since
+    policies = world.in_force(program.born if program.down_end >= since else min(heard, since))
     living = [other for other in world.programs if other.life_end >= since]
     own = [other for other in living if other.uid == program.uid]
 
@@ -163,6 +165,8 @@ def refusal_has_cause(program, gpu, size):
     else:
         excuse = "the roster explains" * any(member.apart_end >= since for member in held)
     excuse = excuse or "its own shortage explains" * (program.starved_end >= since)
+    if not excuse:
+        world.testify(program.pid)
     assert excuse, (
         f"refusal without cause: {program} asked for {size} on GPU {gpu}, "
         f"with {margin} to spare\n{describe(mine, held)}"

@@ -34,6 +34,7 @@ class Program:
         self.born, self.life_end = monotonic(), NOW
         self.down_end = 0  # it has said that it goes by on_daemon_down
         self.apart_end = 0  # it is not joined to the running daemon
+        self.parted = self.born  # the last time that it lost a daemon to which it was joined
         self.starved_end = 0
         self.busy_end, self.reach, self.inexact_end = 0, [], 0
         self.stopped = self.doomed = self.ready = False

@@ -73,6 +73,7 @@ async def kill_daemon(world, rng):
     await until(lambda: daemon.poll() is not None, "death of the daemon")
     for program in world.programs:
         if program.life_end == NOW:
+            program.parted = program.parted if program.apart_end == NOW else monotonic()
             program.apart_end = NOW
             program.job_of = None if world.roster_unkept else program.job_of
     await asyncio.sleep(rng.choice([0, 0, 0.3, 2.5]))

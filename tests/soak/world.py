@@ -150,6 +150,12 @@ class World:
             self.note(f"gpuquota {args[0]}: {err.strip()}")
         return process.returncode, out
 
+    def testify(self, pid):
+        """Keeps the daemon's side of a failure, before any program is told to do more."""
+        for verb in (["status"], ["why", pid]):
+            with (self.lab.logs / f"{verb[0]}.json").open("w") as file:
+                self.lab.spawn(self.lab.gpuquota, *verb, "--json", stdout=file).wait(PATIENCE)
+
     async def status_shows(self, complaint):
         """Asks for the status until `complaint` finds nothing in it."""
         deadline = monotonic() + PATIENCE
