@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "core/file.h"
+#include "core/shortage.h"
 #include "core/subuid.h"
 
 /* One line of the user or the group database. */
@@ -68,28 +69,32 @@ static int entry_lookup(struct query query, struct entry *entry)
 	return -ret;
 }
 
-/* Returns @count gids, which the caller frees, or NULL. */
-static gid_t *gids_lookup(const struct entry *user, int *count)
+/* Gives @count @gids, which the caller frees. In a shortage, libc calls a part of them success. */
+static int gids_lookup(const struct entry *user, gid_t **gids, int *count)
 {
-	int room = 0;
+	int room = 0, ret = -ENOMEM;
 
 	for (*count = 32; *count > room;) {
-		gid_t *gids = calloc(room = *count, sizeof(*gids));
-
-		if (!gids || getgrouplist(user->who.name, user->primary_group, gids, count) >= 0)
-			return gids;
-		free(gids);
+		*gids = calloc(room = *count, sizeof(**gids));
+		if (!*gids)
+			return -ENOMEM;
+		errno = 0;
+		if (getgrouplist(user->who.name, user->primary_group, *gids, count) >= 0 &&
+		    !gq_is_shortage(-errno))
+			return 0;
+		ret = -errno ?: ret;
+		free(*gids);
 	}
-	return NULL;
+	return ret;
 }
 
 static int groups_lookup(const struct entry *user, struct gq_identity *identity)
 {
-	int count, ret;
-	gid_t *gids = gids_lookup(user, &count);
+	gid_t *gids;
+	int count, ret = gids_lookup(user, &gids, &count);
 
-	if (!gids)
-		return -ENOMEM;
+	if (ret)
+		return ret;
 	identity->groups = calloc(count + 1, sizeof(*identity->groups));
 	ret = identity->groups ? 0 : -ENOMEM;
 
@@ -209,9 +214,11 @@ static int subuid_follow(const struct gq_policy *policy, struct entry *user)
 	struct entry owner;
 	int ret;
 
-	if (user->who.name || alias_owner(policy, &user->who) ||
-	    gq_file_read(GQ_SUBUID, 64 * GQ_MIB, &file, &ignored))
+	if (user->who.name || alias_owner(policy, &user->who))
 		return 0;
+	ret = gq_file_read(GQ_SUBUID, 64 * GQ_MIB, &file, &ignored);
+	if (ret)
+		return gq_is_shortage(ret) ? ret : 0;
 	ret = range_owner_find(file.data, user->who.id, &owner);
 	free(file.data);
 	if (!ret)
@@ -251,6 +258,17 @@ int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_i
 	if (ret)
 		gq_identity_release(identity);
 	return ret;
+}
+
+void gq_identity_keep_names(struct gq_identity *identity, const struct gq_identity *old)
+{
+	for (size_t i = 0; i < identity->group_count; i++) {
+		struct gq_principal *group = &identity->groups[i];
+
+		for (size_t j = 0; !group->name && j < old->group_count; j++)
+			if (old->groups[j].id == group->id && old->groups[j].name)
+				group->name = strdup(old->groups[j].name);
+	}
 }
 
 void gq_identity_release(struct gq_identity *identity)

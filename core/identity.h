@@ -32,6 +32,9 @@ struct gq_identity {
 int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_identity *identity);
 void gq_identity_release(struct gq_identity *identity);
 
+/* Gives its nameless groups the names that @old has: a look-up that fails can say "no entry". */
+void gq_identity_keep_names(struct gq_identity *identity, const struct gq_identity *old);
+
 /* By name or id. Returns 0 and a name to free, -ENOENT for an unknown name, or another -errno. */
 int gq_principal_lookup(const char *name, bool group, struct gq_principal *who);
 

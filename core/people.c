@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/people.h"
+#include "core/shortage.h"
 
 #include <errno.h>
 #include <pwd.h>
@@ -63,11 +64,13 @@ static void primary_members_add(struct search *search)
 {
 	const struct passwd *user;
 
+	errno = 0;
 	setpwent();
 	while ((user = getpwent()))
 		for (size_t i = 0; i < search->gid_count; i++)
 			if (search->gids[i] == user->pw_gid)
 				uid_add(search, user->pw_uid);
+	search->people->partial |= gq_is_shortage(-errno);
 	endpwent();
 }
 
@@ -87,8 +90,11 @@ static void logins_identify(const struct gq_policy *policy, struct gq_people *pe
 	for (size_t i = 0; i < people->count; i++) {
 		struct gq_login login = people->logins[i];
 
-		if ((!kept || people->logins[kept - 1].uid != login.uid) &&
-		    !gq_identity_lookup(policy, login.uid, &login.identity))
+		if (kept && people->logins[kept - 1].uid == login.uid)
+			continue;
+		if (gq_identity_lookup(policy, login.uid, &login.identity))
+			people->partial = true;
+		else
 			people->logins[kept++] = login;
 	}
 	people->count = kept;
@@ -112,12 +118,27 @@ int gq_people_find(const struct gq_policy *policy, bool (*wanted)(const struct g
 	return search.ret;
 }
 
-bool gq_people_have(const struct gq_people *people, uint32_t uid)
+static struct gq_login *login_find(struct gq_login *logins, size_t count, uint32_t uid)
 {
 	struct gq_login wanted = { .uid = uid };
 
-	return people->count &&
-	       bsearch(&wanted, people->logins, people->count, sizeof(wanted), login_compare);
+	return count ? bsearch(&wanted, logins, count, sizeof(wanted), login_compare) : NULL;
+}
+
+bool gq_people_have(const struct gq_people *people, uint32_t uid)
+{
+	return login_find(people->logins, people->count, uid);
+}
+
+static void login_inherit(struct gq_login *login, struct gq_login *old)
+{
+	struct gq_identity found = login->identity;
+
+	gq_identity_keep_names(&login->identity, &old->identity);
+	if (found.user.name || !old->identity.user.name)
+		return;
+	login->identity = old->identity;
+	old->identity = found;
 }
 
 void gq_people_inherit(struct gq_people *people, struct gq_people *old)
@@ -127,9 +148,11 @@ void gq_people_inherit(struct gq_people *people, struct gq_people *old)
 
 	for (size_t i = 0; i < old->count; i++) {
 		struct gq_login *login = &old->logins[i];
+		struct gq_login *again = login_find(people->logins, found, login->uid);
 
-		if (gq_people_have(&(struct gq_people){ people->logins, .count = found },
-				   login->uid))
+		if (again)
+			login_inherit(again, login);
+		if (again || !people->partial)
 			continue;
 		uid_add(&search, login->uid);
 		if (search.ret)

@@ -22,7 +22,7 @@ struct gq_people {
 int gq_people_find(const struct gq_policy *policy, bool (*wanted)(const struct gq_section *section),
 		   struct gq_people *people);
 
-/* Moves those of @old who are missing into @people. */
+/* Takes from @old the names that @people has lost and, if it is partial, those who are missing. */
 void gq_people_inherit(struct gq_people *people, struct gq_people *old);
 bool gq_people_have(const struct gq_people *people, uint32_t uid);
 void gq_people_release(struct gq_people *people);

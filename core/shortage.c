@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/shortage.h"
 
-#include <errno.h>
-
 static _Thread_local int latest;
 
 void gq_shortage_forget(void)
@@ -12,7 +10,7 @@ void gq_shortage_forget(void)
 
 bool gq_shortage_note(int error)
 {
-	if (error != -EMFILE && error != -ENFILE && error != -ENOMEM)
+	if (!gq_is_shortage(error))
 		return false;
 	latest = error;
 	return true;

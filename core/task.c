@@ -116,8 +116,10 @@ int gq_task_signal(pid_t pid, uint64_t start, int sig)
 	int pidfd = (int)syscall(SYS_pidfd_open, pid, 0), ret;
 	struct gq_task stat;
 
-	if (pidfd < 0 && errno != ENOSYS)
+	if (pidfd < 0 && errno != ENOSYS) {
+		gq_shortage_note(-errno);
 		return -errno;
+	}
 	if (gq_task_stat(pid, &stat) || stat.start != start)
 		ret = -ESRCH;
 	else if (pidfd < 0 ? kill(pid, sig) : syscall(SYS_pidfd_send_signal, pidfd, sig, NULL, 0))
@@ -134,8 +136,10 @@ int gq_task_each(void (*visit)(void *arg, pid_t pid), void *arg)
 	DIR *proc = opendir("/proc");
 	const struct dirent *entry;
 
-	if (!proc)
+	if (!proc) {
+		gq_shortage_note(-errno);
 		return -errno;
+	}
 	while ((entry = readdir(proc))) {
 		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 

@@ -9,6 +9,7 @@
 
 #include "core/audit.h"
 #include "core/keys.h"
+#include "core/shortage.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/gpu.h"
 #include "ctl/daemon/history.h"
@@ -169,7 +170,7 @@ static void change_note(const struct gq_file *file)
 
 static void apply_fail(int ret, const struct gq_error *error)
 {
-	bool passing = is_shortage(ret);
+	bool passing = gq_is_shortage(ret);
 
 	if (!passing || strcmp(error->text, config.error.text) != 0)
 		log_line("%s", error->text);

@@ -80,9 +80,3 @@ int companion_open(const char *suffix, int flags, struct gq_error *error)
 		       "%s is not a plain file of this user's; if no daemon runs, remove it",
 		       path.str);
 }
-
-bool is_shortage(int ret)
-{
-	return ret == -EMFILE || ret == -ENFILE || ret == -ENOMEM || ret == -ENOSPC ||
-	       ret == -EDQUOT;
-}

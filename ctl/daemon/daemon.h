@@ -48,6 +48,3 @@ struct companion_path {
 };
 
 struct companion_path companion_path(const char *suffix);
-
-/* Whether @ret says that something has run out, so that a later try may succeed. */
-bool is_shortage(int ret);

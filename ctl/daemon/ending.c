@@ -5,9 +5,13 @@
 #include <signal.h>
 #include <string.h>
 
+#include "core/shortage.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/notify.h"
 #include "ctl/daemon/queue.h"
+
+#define TERM_LATE "it is being ended, and the daemon was short of descriptors or memory"
+#define TERM_IGNORED "it has outlived SIGTERM by 5 s"
 
 struct volley {
 	const struct user *person;
@@ -50,7 +54,7 @@ static void volley_fire(void *arg, pid_t pid, uint64_t start)
 	struct user *owner = process ? process->login : user_find(gq_task_real_uid(pid, GQ_NO_ID));
 	int ret;
 
-	if (!(process && process->tracked) && ending_spares(pid))
+	if ((!(process && process->tracked) && ending_spares(pid)) || gq_shortage())
 		return;
 	volley->count++;
 	if (!volley->sig || !owner || user_person(owner) != volley->person)
@@ -58,7 +62,7 @@ static void volley_fire(void *arg, pid_t pid, uint64_t start)
 	ret = gq_task_signal(pid, start, volley->sig);
 	if (!ret && volley->sig == SIGTERM)
 		gq_task_signal(pid, start, SIGCONT);
-	if (ret != -ESRCH)
+	if (ret != -ESRCH && !gq_is_shortage(ret))
 		volley_log(volley, owner, pid, process ? process->job : NULL, ret);
 }
 
@@ -72,6 +76,7 @@ static size_t job_signal(const struct job *job, int sig, const char *reason)
 	const struct gq_member *member;
 	bool walked;
 
+	gq_shortage_forget();
 	walked = job->kept && !gq_task_each_descendant(job->keeper.pid, volley_fire, &volley);
 	list_for_each(member, &job->account.members, node) {
 		const struct process *process = process_of_member(member);
@@ -82,6 +87,20 @@ static size_t job_signal(const struct job *job, int sig, const char *reason)
 	return volley.count + (job->kept && !walked);
 }
 
+/* The time to SIGKILL counts from a SIGTERM that has gone out. */
+static void doom_note_term(struct doom *doom)
+{
+	doom->since = gq_now_ms();
+	doom->term_owed = gq_shortage();
+}
+
+static void process_signal(const struct process *process, int sig, const char *reason)
+{
+	gq_shortage_forget();
+	volley_fire(&(struct volley){ process->user, reason, sig, 0 }, process->life.pid,
+		    process->life.start);
+}
+
 void end_job(struct job *job, const char *reason)
 {
 	char news[GQ_NOTICE_SIZE];
@@ -89,13 +108,12 @@ void end_job(struct job *job, const char *reason)
 	gq_format(news, sizeof(news), "job %s is being ended: %s", job->name, reason);
 	job_tell(job, news, true);
 	notify("terminating", job_person(job), NULL, -1, news);
-	job->doom.since = gq_now_ms();
 	job_signal(job, SIGTERM, reason);
+	doom_note_term(&job->doom);
 }
 
 void end_process(struct process *process, const char *reason)
 {
-	struct volley volley = { process->user, reason, SIGTERM, 0 };
 	char news[GQ_NOTICE_SIZE];
 
 	gq_format(news, sizeof(news), "this process is being ended: %s", reason);
@@ -104,8 +122,8 @@ void end_process(struct process *process, const char *reason)
 	notify("terminating", process->user, process, -1, news);
 	if (process->job)
 		job_tell(process->job, news, true);
-	process->doom.since = gq_now_ms();
-	volley_fire(&volley, process->life.pid, process->life.start);
+	process_signal(process, SIGTERM, reason);
+	doom_note_term(&process->doom);
 }
 
 static bool doom_is_due(const struct doom *doom)
@@ -113,11 +131,21 @@ static bool doom_is_due(const struct doom *doom)
 	return doom->since && !doom->killed && gq_now_ms() - doom->since >= GQ_KILL_AFTER_MS;
 }
 
-static void job_tick(struct job *job, const char *reason)
+static void job_tick(struct job *job)
 {
-	if (job_signal(job, doom_is_due(&job->doom) ? SIGKILL : 0, reason)) {
+	bool due = doom_is_due(&job->doom);
+
+	if (job->doom.term_owed) {
+		job_signal(job, SIGTERM, TERM_LATE);
+		doom_note_term(&job->doom);
+		return;
+	}
+	/* Counting takes a walk of all processes, so it waits until no member is left. */
+	if (!due && !list_empty(&job->account.members))
+		return;
+	if (job_signal(job, due ? SIGKILL : 0, TERM_IGNORED) || gq_shortage()) {
 		/* What forks meanwhile gets its turn in the next round. */
-		if (doom_is_due(&job->doom))
+		if (due && !gq_shortage())
 			job->doom.since = gq_now_ms();
 		return;
 	}
@@ -127,20 +155,26 @@ static void job_tick(struct job *job, const char *reason)
 	queue_wake();
 }
 
+static void process_tick(struct process *process)
+{
+	if (process->doom.term_owed) {
+		process_signal(process, SIGTERM, TERM_LATE);
+		doom_note_term(&process->doom);
+	} else if (doom_is_due(&process->doom)) {
+		process_signal(process, SIGKILL, TERM_IGNORED);
+		process->doom.killed = !gq_shortage();
+	}
+}
+
 void endings_tick(void)
 {
-	static const char reason[] = "it has outlived SIGTERM by 5 s";
 	struct process *process;
 	struct job *job;
 
 	list_for_each(job, &jobs, node)
 		if (job->doom.since)
-			job_tick(job, reason);
-	list_for_each(process, &processes, node) {
-		if (!doom_is_due(&process->doom))
-			continue;
-		process->doom.killed = true;
-		volley_fire(&(struct volley){ process->user, reason, SIGKILL, 0 },
-			    process->life.pid, process->life.start);
-	}
+			job_tick(job);
+	list_for_each(process, &processes, node)
+		if (process->doom.since)
+			process_tick(process);
 }

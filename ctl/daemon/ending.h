@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Ending a job or a process: TERM and CONT, then KILL after 5 s, each through a pidfd and logged
- * with its reason. A job's keeper and its "run" are left to report how it went.
+ * with its reason. A job's keeper and its "run" are left to report how it went. A signal that a
+ * shortage holds up is tried again at each tick.
  */
 #pragma once
 
@@ -25,9 +26,10 @@ struct warning {
 
 struct doom {
 	struct warning warning;
-	int64_t since; /* 0 until it has been signalled */
-	bool chosen;   /* scratch, for whoever picks victims */
-	bool killed;   /* a job's: none of its processes was left */
+	int64_t since;  /* 0 until it has been signalled */
+	bool term_owed; /* a shortage has held up the SIGTERM */
+	bool chosen;    /* scratch, for whoever picks victims */
+	bool killed;    /* a job's: none of its processes was left */
 };
 
 /* An untracked process that serves others, with a screen or through MPS, is never signalled. */

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "ctl/daemon/daemon.h"
 #include "ctl/daemon/work.h"
 
@@ -75,7 +76,7 @@ static void saver_run(struct work *work)
 static void saver_end(void)
 {
 	saver.last_error = saver.error;
-	if (!saver.next.data && is_shortage(saver.ret)) {
+	if (!saver.next.data && gq_is_shortage(saver.ret)) {
 		saver.next = saver.file;
 		saver.retry_at = gq_now_ms() + RETRY_MS;
 	} else {

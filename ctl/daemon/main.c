@@ -219,8 +219,7 @@ static int start(const struct options *options, struct gq_error *error)
 	sampler_restart();
 	config_init();
 	history_init();
-	roster_open(restore);
-	ret = listener_open(error);
+	ret = roster_open(restore, error) ?: listener_open(error);
 	if (ret)
 		return ret;
 	log_line("listening at %s", gpuquotad.site.socket);

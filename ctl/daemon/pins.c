@@ -19,6 +19,7 @@
 
 /* For accounts and memberships that are added with no reload. */
 #define REFRESH_MS 300000
+#define RETRY_MS 2000
 
 struct search {
 	struct work work;
@@ -29,7 +30,8 @@ struct search {
 
 static struct {
 	struct search search;
-	int64_t searched_at;
+	int64_t searched_at, flushed_at;
+	bool search_failed;
 	bool search_again;
 	uint64_t names; /* a hash of those that were searched for */
 	struct gq_people people;
@@ -70,8 +72,9 @@ static void search_done(struct work *work)
 {
 	gq_policy_put(pins.search.policy);
 	pins.search.policy = NULL;
+	pins.search_failed = pins.search.ret;
 	/* The directory may be down, and then the old answers stand. */
-	if (!pins.search.ret && pins.search.found.partial)
+	if (!pins.search.ret)
 		gq_people_inherit(&pins.search.found, &pins.people);
 	gq_people_release(pins.search.ret ? &pins.search.found : &pins.people);
 	if (!pins.search.ret) {
@@ -93,7 +96,8 @@ void pins_look_up(void)
 	pins.searched_at = gq_now_ms();
 	pins.search = (struct search){ .work = { search_run, search_done },
 				       .policy = gq_policy_get(config_policy()) };
-	if (!work_start(&pins.search.work))
+	pins.search_failed = work_start(&pins.search.work);
+	if (!pins.search_failed)
 		return;
 	gq_policy_put(pins.search.policy);
 	pins.search.policy = NULL;
@@ -260,6 +264,7 @@ void pins_flush(void)
 	if (!pins.outdated || !pins_are_ours() || !config_policy())
 		return;
 	pins.outdated = false;
+	pins.flushed_at = gq_now_ms();
 	pins.warning.text[0] = '\0';
 	dir = dir_make(GQ_PINS, 0755, &pins.warning) ? NULL : opendir(GQ_PINS);
 	if (!dir) {
@@ -277,10 +282,15 @@ const char *pins_warning(void)
 
 void pins_tick(void)
 {
-	if (!pins.search.policy && gq_now_ms() - pins.searched_at >= REFRESH_MS &&
-	    pins_are_ours() && config_policy()) {
+	int64_t age = gq_now_ms() - pins.searched_at;
+
+	if (!pins.search.policy && age >= REFRESH_MS && pins_are_ours() && config_policy()) {
 		users_look_up();
 		pins_look_up();
+	} else if (pins.search_failed && age >= RETRY_MS) {
+		pins_look_up();
 	}
+	if (pins_warning() && gq_now_ms() - pins.flushed_at >= RETRY_MS)
+		pins_outdate();
 	pins_flush();
 }

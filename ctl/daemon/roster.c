@@ -12,6 +12,7 @@
 
 #include "core/file.h"
 #include "core/jobid.h"
+#include "core/shortage.h"
 #include "core/size.h"
 #include "ctl/daemon/daemon.h"
 
@@ -58,18 +59,19 @@ const char *roster_warning(void)
 	return *roster.warning.text ? roster.warning.text : NULL;
 }
 
-static struct header header_make(void)
+/* Where the boot's id is hidden, all boots have the same. */
+static int header_make(struct header *header, struct gq_error *error)
 {
-	struct header header = { .version = VERSION };
-	struct gq_error ignored;
 	struct gq_file file;
+	int ret = gq_file_read("/proc/sys/kernel/random/boot_id", GQ_KIB, &file, error);
 
-	memcpy(header.magic, MAGIC, sizeof(header.magic));
-	if (!gq_file_read("/proc/sys/kernel/random/boot_id", GQ_KIB, &file, &ignored)) {
-		memcpy(header.boot_id, file.data, min_u64(file.len, 36));
-		free(file.data);
-	}
-	return header;
+	*header = (struct header){ .version = VERSION };
+	memcpy(header->magic, MAGIC, sizeof(header->magic));
+	if (ret)
+		return gq_is_shortage(ret) ? ret : 0;
+	memcpy(header->boot_id, file.data, min_u64(file.len, 36));
+	free(file.data);
+	return 0;
 }
 
 /* The blocks are allocated first: a store into a hole on a full disk would be a SIGBUS. */
@@ -195,14 +197,17 @@ static int new_create(struct header header, struct gq_error *error)
 	return 0;
 }
 
-void roster_open(void (*restore)(const struct roster_record *records, size_t count))
+int roster_open(void (*restore)(const struct roster_record *records, size_t count),
+		struct gq_error *failure)
 {
-	struct header header = header_make();
 	struct gq_file old = { 0 };
+	struct header header;
 	struct gq_error error;
-	ssize_t count = old_read(&header, &old, &error);
+	ssize_t count = header_make(&header, &error) ?: old_read(&header, &old, &error);
 	int ret;
 
+	if (gq_is_shortage((int)count))
+		return gq_fail(failure, (int)count, "cannot read the roster: %s", error.text);
 	if (count < 0)
 		roster_warn("running processes count again as they rejoin", &error);
 
@@ -218,6 +223,7 @@ void roster_open(void (*restore)(const struct roster_record *records, size_t cou
 		ret = gq_fail_errno(&error, "%s", companion_path("roster").str);
 	if (ret)
 		roster_warn_unkept(&error);
+	return 0;
 }
 
 void roster_discard(void)

@@ -59,9 +59,11 @@ static_assert(sizeof(struct roster_record) == 64, "a stored format");
  * roster_open() - start a new roster from the old one
  * @restore: gets the old records: jobs by id, their details, processes, grants
  *
- * A roster that cannot be kept never stops enforcement; roster_warning() then says why.
+ * A roster that cannot be kept never stops enforcement; roster_warning() then says why. This
+ * fails only if a shortage keeps us from reading the old one, which is left for the next try.
  */
-void roster_open(void (*restore)(const struct roster_record *records, size_t count));
+int roster_open(void (*restore)(const struct roster_record *records, size_t count),
+		struct gq_error *failure);
 const char *roster_warning(void);
 
 /* Returns the record's cell, or 0 if it could not be kept. The others accept 0. */

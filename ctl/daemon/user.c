@@ -191,6 +191,7 @@ static void user_identify(struct user *user, struct gq_identity *identity)
 
 	if (!person)
 		return;
+	gq_identity_keep_names(identity, &person->identity);
 	gq_identity_release(&person->identity);
 	person->identity = *identity;
 	*identity = (struct gq_identity){ 0 };

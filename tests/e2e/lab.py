@@ -265,10 +265,13 @@ class Lab:
         return (self.logs / "daemon").read_text()
 
     @contextlib.contextmanager
-    def daemon_out_of_descriptors(self):
+    def daemon_out_of_descriptors(self, spare=0):
         pid = self.daemon_pid()
         limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        time.sleep(0.2 * spare)  # for it to close what the last request opened
+        free = set(range(1024)) - set(map(int, os.listdir(f"/proc/{pid}/fd")))
+        limit = sorted(free)[spare] if spare else 3
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, limits[1]))
         try:
             yield
         finally:

@@ -325,7 +325,7 @@ void rig_start(const void *roster, size_t size)
 	sampler_restart();
 	descriptors_at_rest = descriptors_count();
 	file_put("roster", roster, size);
-	roster_open(restore);
+	must(!roster_open(restore, &(struct gq_error){ 0 }));
 	rig_tick(TICK_MS);
 }
 
@@ -395,7 +395,7 @@ void rig_restart(void)
 	world = before;
 	file_put("roster", roster.data, roster.len);
 	free(roster.data);
-	roster_open(restore);
+	must(!roster_open(restore, &(struct gq_error){ 0 }));
 	must(!roster_warning() && granted_to_tracked() == granted);
 	settle();
 }
