@@ -69,32 +69,32 @@ static int entry_lookup(struct query query, struct entry *entry)
 	return -ret;
 }
 
-/* Gives @count @gids, which the caller frees. In a shortage, libc calls a part of them success. */
-static int gids_lookup(const struct entry *user, gid_t **gids, int *count)
+/* Returns @count gids to free, or NULL. In a shortage, libc gives a part of them as success. */
+static gid_t *gids_lookup(const struct entry *user, int *count)
 {
-	int room = 0, ret = -ENOMEM;
+	int room = 0;
 
 	for (*count = 32; *count > room;) {
-		*gids = calloc(room = *count, sizeof(**gids));
-		if (!*gids)
-			return -ENOMEM;
+		gid_t *gids = calloc(room = *count, sizeof(*gids));
+
+		if (!gids)
+			break;
 		errno = 0;
-		if (getgrouplist(user->who.name, user->primary_group, *gids, count) >= 0 &&
+		if (getgrouplist(user->who.name, user->primary_group, gids, count) >= 0 &&
 		    !gq_is_shortage(-errno))
-			return 0;
-		ret = -errno ?: ret;
-		free(*gids);
+			return gids;
+		free(gids);
 	}
-	return ret;
+	return NULL;
 }
 
 static int groups_lookup(const struct entry *user, struct gq_identity *identity)
 {
-	gid_t *gids;
-	int count, ret = gids_lookup(user, &gids, &count);
+	int count, ret;
+	gid_t *gids = gids_lookup(user, &count);
 
-	if (ret)
-		return ret;
+	if (!gids)
+		return -errno ?: -ENOMEM;
 	identity->groups = calloc(count + 1, sizeof(*identity->groups));
 	ret = identity->groups ? 0 : -ENOMEM;
 
