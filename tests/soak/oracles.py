@@ -80,7 +80,7 @@ def survey(program, since):
 
 def is_unknown(program, since):
     """Whether the daemon may have had no figure for it."""
-    return program.down_end >= since or program.world.roster_unkept and program.apart_end >= since
+    return program.down_end >= since or min(program.world.unkept_end, program.apart_end) >= since
 
 
 def least(account, program, held, since):

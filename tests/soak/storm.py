@@ -67,7 +67,8 @@ async def kill_daemon(world, rng):
         return
     daemon = world.daemon
     world.restarting = True
-    world.roster_unkept |= world.daemon_has_said("if the daemon restarts")
+    unkept = world.daemon_has_said("if the daemon restarts")
+    world.unkept_end = NOW if unkept else world.unkept_end
     daemon.kill()
     world.fault("daemon killed")
     await until(lambda: daemon.poll() is not None, "death of the daemon")
@@ -75,7 +76,7 @@ async def kill_daemon(world, rng):
         if program.life_end == NOW:
             program.parted = program.parted if program.apart_end == NOW else monotonic()
             program.apart_end = NOW
-            program.job_of = None if world.roster_unkept else program.job_of
+            program.job_of = None if unkept else program.job_of
     await asyncio.sleep(rng.choice([0, 0, 0.3, 2.5]))
     # With a broken file, it goes by the last text that it was able to save.
     if world.broken:
@@ -85,7 +86,7 @@ async def kill_daemon(world, rng):
     world.restarting = False
     await until(world.daemon_listens, "new daemon")
     await until(lambda: all(p.apart_end != NOW or not p.contexts for p in world.programs), "rejoin")
-    world.roster_unkept = False
+    world.unkept_end = min(world.unkept_end, monotonic())
 
 
 async def kill_sampler(world, rng):

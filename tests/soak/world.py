@@ -79,7 +79,8 @@ class World:
         self.daemon = None
         self.calm = False  # the storm is over
         self.dismissed = False  # and the programs have been told to leave
-        self.restarting = self.roster_unkept = False
+        self.restarting = False
+        self.unkept_end = 0  # processes are rejoining a daemon whose roster may lack them
         self.broken = False  # the policy's file
         self.saved = 0  # the newest policy that has been seen in the state folder
         self.flat = {}
