@@ -29,7 +29,8 @@ static int life_compare(const void *left, const void *right)
 {
 	const struct life *a = left, *b = right;
 
-	return a->pid - b->pid ?: (a->start > b->start) - (a->start < b->start);
+	return (a->pid > b->pid) - (a->pid < b->pid) ?:
+						       (a->start > b->start) - (a->start < b->start);
 }
 
 struct process *process_find(pid_t pid, uint64_t start)
