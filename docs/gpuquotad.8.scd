@@ -194,6 +194,9 @@ If the directory is down, the old answer stands. A uid with no name gets
 *[default]*. So does a user whose first look-up takes over a second, until the
 answer comes.
 
+If memory runs out just as an NSS module needs some for a thread, glibc ends the
+daemon. The service then starts it again, as after any crash.
+
 Pins must be known before a user's first program, so the members of pinned groups
 are looked up at each change and every five minutes. If the directory does not
 list its users, somebody who has such a group only as their primary one gets the

@@ -25,6 +25,7 @@ PAUSE = 2.0  # between one program's turns, which keeps the whole to about half 
 TICK = 0.2
 DAEMON_GROWTH = 6144  # KiB; it may still be filling its records for `why`, and SQLite's cache
 PROGRAM_GROWTH = 256
+LIBC_ABORT = "cannot allocate memory for thread-local data"  # see gpuquotad(8)
 REPORT = Path(os.environ["GQ_BUILD"], "soak")
 
 
@@ -41,9 +42,17 @@ async def occupy(world, uid, seat, dismissed):
 
 async def watch(world, gauges):
     """Closes windows, measures how much of the time they take, and reads the gauges."""
+    revivals = []
     while True:
         await asyncio.sleep(TICK)
-        assert world.restarting or world.daemon.poll() is None, "the daemon has died by itself"
+        if not world.restarting and world.daemon.poll() is not None:
+            assert world.daemon_has_said(LIBC_ABORT), "the daemon has died by itself"
+            world.fault("daemon ended by libc, for lack of memory")
+            gauges.pop("daemon", None)
+            revivals.append(asyncio.ensure_future(storm.replace_daemon(world, 0)))
+        for revival in revivals:
+            if revival.done():
+                revival.result()
         if world.calm and world.dismissed:
             continue
         now = monotonic()

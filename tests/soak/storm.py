@@ -63,21 +63,24 @@ async def stop_job(world, rng):
 
 
 async def kill_daemon(world, rng):
-    if monotonic() > world.last_restart or not world.daemon_listens():
-        return
+    if monotonic() <= world.last_restart and world.daemon_listens():
+        world.fault("daemon killed")
+        await replace_daemon(world, rng.choice([0, 0, 0.3, 2.5]))
+
+
+async def replace_daemon(world, outage):
     daemon = world.daemon
     world.restarting = True
     unkept = world.daemon_has_said("if the daemon restarts")
     world.unkept_end = NOW if unkept else world.unkept_end
     daemon.kill()
-    world.fault("daemon killed")
     await until(lambda: daemon.poll() is not None, "death of the daemon")
     for program in world.programs:
         if program.life_end == NOW:
             program.parted = program.parted if program.apart_end == NOW else monotonic()
             program.apart_end = NOW
             program.job_of = None if unkept else program.job_of
-    await asyncio.sleep(rng.choice([0, 0, 0.3, 2.5]))
+    await asyncio.sleep(outage)
     # With a broken file, it goes by the last text that it was able to save.
     if world.broken:
         for policy in world.policies[world.saved :]:
