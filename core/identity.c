@@ -260,15 +260,71 @@ int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_i
 	return ret;
 }
 
-void gq_identity_keep_names(struct gq_identity *identity, const struct gq_identity *old)
+static int group_add(struct gq_identity *identity, const struct gq_principal *group)
+{
+	struct gq_principal *grown =
+		reallocarray(identity->groups, identity->group_count + 1, sizeof(*grown));
+
+	if (!grown)
+		return -ENOMEM;
+	identity->groups = grown;
+	grown[identity->group_count] = (struct gq_principal){ group->id, strdup(group->name) };
+	return grown[identity->group_count++].name ? 0 : -ENOMEM;
+}
+
+int gq_identity_copy_groups(struct gq_identity *copy, const struct gq_identity *identity)
+{
+	int ret = 0;
+
+	*copy = (struct gq_identity){ .user.id = identity->user.id };
+	for (size_t i = 0; i < identity->group_count && !ret; i++)
+		if (identity->groups[i].name)
+			ret = group_add(copy, &identity->groups[i]);
+	return ret;
+}
+
+/* Clears the name that @arg points to, if it is @member. */
+static void member_strike(void *arg, const char *member)
+{
+	const char **name = arg;
+
+	if (*name && !strcmp(*name, member))
+		*name = NULL;
+}
+
+static bool group_disowns(uint32_t gid, const char *name)
+{
+	struct query query = { true, .id = gid, .visit_member = member_strike, .arg = &name };
+	struct entry group;
+	bool disowns = !entry_lookup(query, &group) && group.who.name && name;
+
+	free(group.who.name);
+	return disowns;
+}
+
+static int group_keep(struct gq_identity *identity, const struct gq_principal *old)
 {
 	for (size_t i = 0; i < identity->group_count; i++) {
 		struct gq_principal *group = &identity->groups[i];
 
-		for (size_t j = 0; !group->name && j < old->group_count; j++)
-			if (old->groups[j].id == group->id && old->groups[j].name)
-				group->name = strdup(old->groups[j].name);
+		if (group->id != old->id)
+			continue;
+		group->name = group->name ?: strdup(old->name);
+		return group->name ? 0 : -ENOMEM;
 	}
+	return group_disowns(old->id, identity->user.name) ? 0 : group_add(identity, old);
+}
+
+int gq_identity_keep_groups(struct gq_identity *identity, const struct gq_identity *old)
+{
+	int ret = 0;
+
+	if (!identity->user.name || identity->user.id != old->user.id)
+		return 0;
+	for (size_t i = 0; i < old->group_count && !ret; i++)
+		if (old->groups[i].name)
+			ret = group_keep(identity, &old->groups[i]);
+	return ret;
 }
 
 void gq_identity_release(struct gq_identity *identity)

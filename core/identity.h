@@ -32,8 +32,16 @@ struct gq_identity {
 int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_identity *identity);
 void gq_identity_release(struct gq_identity *identity);
 
-/* Gives its nameless groups the names that @old has: a look-up that fails can say "no entry". */
-void gq_identity_keep_names(struct gq_identity *identity, const struct gq_identity *old);
+/**
+ * gq_identity_keep_groups() - put back the groups of @old that a new look-up may merely have missed
+ *
+ * With a directory down, or descriptors short, NSS leaves groups out and calls that success. So one
+ * is lost only if its entry is there and does not list the user. Returns 0 or -ENOMEM.
+ */
+int gq_identity_keep_groups(struct gq_identity *identity, const struct gq_identity *old);
+
+/* Copies as much as that needs of @old. Returns 0 or -ENOMEM; release @copy either way. */
+int gq_identity_copy_groups(struct gq_identity *copy, const struct gq_identity *old);
 
 /* By name or id. Returns 0 and a name to free, -ENOENT for an unknown name, or another -errno. */
 int gq_principal_lookup(const char *name, bool group, struct gq_principal *who);

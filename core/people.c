@@ -130,11 +130,24 @@ bool gq_people_have(const struct gq_people *people, uint32_t uid)
 	return login_find(people->logins, people->count, uid);
 }
 
+int gq_people_keep_groups(struct gq_people *people, const struct gq_people *old)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < people->count && !ret; i++) {
+		const struct gq_login *was =
+			login_find(old->logins, old->count, people->logins[i].uid);
+
+		if (was)
+			ret = gq_identity_keep_groups(&people->logins[i].identity, &was->identity);
+	}
+	return ret;
+}
+
 static void login_inherit(struct gq_login *login, struct gq_login *old)
 {
 	struct gq_identity found = login->identity;
 
-	gq_identity_keep_names(&login->identity, &old->identity);
 	if (found.user.name || !old->identity.user.name)
 		return;
 	login->identity = old->identity;

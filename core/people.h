@@ -22,7 +22,10 @@ struct gq_people {
 int gq_people_find(const struct gq_policy *policy, bool (*wanted)(const struct gq_section *section),
 		   struct gq_people *people);
 
-/* Takes from @old the names that @people has lost and, if it is partial, those who are missing. */
+/* gq_identity_keep_groups() for each, so it too can block. */
+int gq_people_keep_groups(struct gq_people *people, const struct gq_people *old);
+
+/* Takes from @old those who have lost their name and, if @people is partial, the missing. */
 void gq_people_inherit(struct gq_people *people, struct gq_people *old);
 bool gq_people_have(const struct gq_people *people, uint32_t uid);
 void gq_people_release(struct gq_people *people);

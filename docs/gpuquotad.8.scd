@@ -190,7 +190,9 @@ process as it rejoins; newer jobs lose their bookings.
 
 They come through NSS, each user's in a thread of its own. They are kept, and
 asked for again on a reload, or after a minute when the user is next heard from.
-If the directory is down, the old answer stands. A uid with no name gets
+If the directory is down, the old answer stands. NSS does not always say that it
+has failed, so a user leaves a group only when its entry no longer lists them;
+one that is deleted with its members in it counts until the daemon restarts. A uid with no name gets
 *[default]*. So does a user whose first look-up takes over a second, until the
 answer comes.
 

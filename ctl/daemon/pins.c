@@ -66,6 +66,8 @@ static void search_run(struct work *work)
 		any |= section_pins(search->policy->sections[i]);
 	if (any)
 		search->ret = gq_people_find(search->policy, section_matters, &search->found);
+	/* The old ones change only when this search is done. */
+	search->ret = search->ret ?: gq_people_keep_groups(&search->found, &pins.people);
 }
 
 static void search_done(struct work *work)

@@ -22,7 +22,7 @@ struct lookup {
 	struct user *user; /* not for the thread */
 	struct gq_policy *policy;
 	uid_t uid;
-	struct gq_identity identity;
+	struct gq_identity old, identity;
 	int ret;
 };
 
@@ -142,6 +142,7 @@ static void lookup_run(struct work *work)
 	struct lookup *lookup = container_of(work, struct lookup, work);
 
 	lookup->ret = gq_identity_lookup(lookup->policy, lookup->uid, &lookup->identity);
+	lookup->ret = lookup->ret ?: gq_identity_keep_groups(&lookup->identity, &lookup->old);
 }
 
 struct user *user_find(uid_t uid)
@@ -191,7 +192,6 @@ static void user_identify(struct user *user, struct gq_identity *identity)
 
 	if (!person)
 		return;
-	gq_identity_keep_names(identity, &person->identity);
 	gq_identity_release(&person->identity);
 	person->identity = *identity;
 	*identity = (struct gq_identity){ 0 };
@@ -219,6 +219,7 @@ static void lookup_done(struct work *work)
 	else
 		user_identify(user, &lookup->identity);
 	gq_identity_release(&lookup->identity);
+	gq_identity_release(&lookup->old);
 	user->alias_by_id = user->person && (user->alias_by_id || is_alias_by_id(lookup));
 	gq_policy_put(lookup->policy);
 	free(lookup);
@@ -245,7 +246,11 @@ static void user_look_up(struct user *user)
 		lookup->uid = user->identity.user.id;
 		lookup->policy = config_policy();
 		user->looked_at = gq_now_ms();
-		user->lookup = work_start(&lookup->work) ? NULL : lookup;
+		if (gq_identity_copy_groups(&lookup->old, &user_person(user)->identity) ||
+		    work_start(&lookup->work))
+			gq_identity_release(&lookup->old);
+		else
+			user->lookup = lookup;
 	}
 	if (user->lookup) {
 		gq_policy_get(config_policy());

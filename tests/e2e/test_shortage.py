@@ -34,7 +34,7 @@ int __open_2(const char *path, int flags) { return open(path, flags, 0); }
 int getgrouplist(const char *user, gid_t primary, gid_t *gids, int *count) {
     if (!fails("getgrouplist"))
         return REAL(getgrouplist)(user, primary, gids, count);
-    return *gids = primary, errno = EMFILE, *count = 1;
+    return *gids = primary, errno = getenv("MUTE") ? 0 : EMFILE, *count = 1;
 }
 int getgrgid_r(gid_t gid, struct group *gr, char *buf, size_t size, struct group **found) {
     return fails("getgrgid_r") ? *found = 0, 0 : REAL(getgrgid_r)(gid, gr, buf, size, found);
@@ -77,8 +77,10 @@ def test_a_stopped_process_that_cannot_rejoin_stays_charged(lab):
     assert eventually(lambda: lab.status()["processes"]) and lab.current() == charged >= G
 
 
+@pytest.mark.parametrize("mute", [None, "1"])
 @pytest.mark.parametrize("call", ["getgrouplist", "getgrgid_r", "getpwuid_r"])
-def test_members_keep_their_groups_limits_and_pins(system, faulty, call):
+def test_members_keep_their_groups_limits_and_pins(system, faulty, call, mute):
+    faulty["MUTE"] = mute
     system.write_policy("[default]\nuser_mem = 8G\n[group phd]\nuser_mem = 1G\nallowed_gpus = 1\n")
     system.start_daemon(env=faulty)
     system.tool("reload")

@@ -199,6 +199,11 @@ bool world_has_user(uid_t uid)
 	return !uid || uid == ALICE || uid == BOB || uid == GQ_CONTAINERS_ID;
 }
 
+SEAM(int, gq_identity_keep_groups, (struct gq_identity * who, const struct gq_identity *old))
+{
+	return 0;
+}
+
 SEAM(int, gq_identity_lookup,
      (const struct gq_policy *policy, uint32_t uid, struct gq_identity *who))
 {
