@@ -180,6 +180,7 @@ A restart, even after SIGKILL, passes no limit and loses no job, booking or plac
 in a user's queue. The new daemon charges live processes what the roster says
 until they rejoin, and puts off a refusal that rests on such a figure for up to
 1 s. A limit that was lowered binds a process's stock only once it has rejoined.
+One that runs and cannot rejoin for 2 s is charged only what NVML shows until it can.
 Users' turns and the time of grace start anew.
 
 That takes room for the roster. A daemon that found the socket's folder full says

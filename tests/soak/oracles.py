@@ -10,6 +10,7 @@ The windows, all from the manual, widen those bounds by one process or one call 
 - A process that has said that the daemon is down counts for nobody else until it has rejoined.
 - One that has not rejoined is charged what it was last granted, which can cause a refusal.
   It can also use up its stock, though a limit has been lowered.
+- After 2 s, unless it is stopped, it is charged only what NVML shows, which may be nothing.
 - A daemon that has said that it cannot keep the roster does not know such a process, or a job.
 - A call whose size is learnt afterwards holds the difference for a moment.
 - Contexts are overhead, which is not refused and is known only as well as NVML shows it.
@@ -20,11 +21,12 @@ import math
 import os
 from time import monotonic
 
-from lab import M
+from lab import M, state_of
 from world import CONTEXT_COST, GPUS, NOW, POOLED, kilobytes
 
 STEP_MAX = 160 * M  # more than one step of actor_random.c can take
 ESTIMATE_ERROR = 96 * M  # its largest graph
+REJOIN = 2  # seconds
 SPARE_CONTEXTS = 256  # that have ended, and that samples cannot tell from a pool's reserve
 
 Account = collections.namedtuple("Account", "name members gpus limits")
@@ -80,7 +82,11 @@ def survey(program, since):
 
 def is_unknown(program, since):
     """Whether the daemon may have had no figure for it."""
-    return program.down_end >= since or min(program.world.unkept_end, program.apart_end) >= since
+    world = program.world
+    if program.down_end >= since or min(world.unkept_end, program.apart_end) >= since:
+        return True
+    overdue = monotonic() - max(program.parted, world.daemon_began) >= REJOIN
+    return overdue and program.apart_end >= since and state_of(program.pid) != "T"
 
 
 def least(account, program, held, since):

@@ -128,6 +128,7 @@ class World:
             self.log_start = log.tell()
             env = {"LD_PRELOAD": self.preload, "SOAK_CLOCK": self.clock}
             self.daemon = self.lab.spawn(self.lab.gpuquotad, env=env, stderr=log)
+        self.daemon_began = monotonic()
         self.note(f"daemon {self.daemon.pid} starts")
 
     def daemon_listens(self):
