@@ -136,7 +136,8 @@ class Program:
         (self.pid,) = await self.receive()
         self.world.lab.strays.append(self.pid)
         self.keepers = children(self.process.pid) if self.booking else []
-        self.job_of = self.world.daemon
+        # Its job may have been started by a daemon that has died since, and kept no roster.
+        self.job_of = self.world.daemon if self.world.unkept_end < self.born else None
         for gpu in reversed(GPUS):
             while (code := (await self.call("use", gpu))[0]) == OUT_OF_MEMORY:
                 oracles.refusal_has_cause(self, gpu, 0)
