@@ -4,6 +4,8 @@
  * a synchronise changes is what the host has seen: any of them ends every pending free and lets
  * every pool shrink, on whichever GPU.
  */
+#include <pthread.h>
+
 #include "driver.h"
 
 struct event {
@@ -49,6 +51,27 @@ void streams_drop_context(const struct context *ctx)
 			slab_put(&events, event);
 }
 
+static pthread_key_t has_streams;
+
+/* A thread's streams end with it. */
+static void thread_ended(void *unused)
+{
+	int locked;
+
+	if (!driver_ready())
+		return;
+	locked = driver_lock();
+	slab_for_each(struct stream, stream, &streams)
+		if (stream->builtin && stream->thread == thread_id())
+			stream_end(stream);
+	driver_unlock(&locked);
+}
+
+__attribute__((constructor)) static void streams_init(void)
+{
+	pthread_key_create(&has_streams, thread_ended);
+}
+
 /* The legacy and per-thread streams of a context come into being at their first use. */
 static CUresult stream_builtin(struct stream **found, unsigned int thread)
 {
@@ -67,6 +90,8 @@ static CUresult stream_builtin(struct stream **found, unsigned int thread)
 		return res;
 	(*found)->builtin = true;
 	(*found)->thread = thread;
+	if (thread)
+		pthread_setspecific(has_streams, *found);
 	return CUDA_SUCCESS;
 }
 
