@@ -305,7 +305,9 @@ index. Fields and values may be added, but are never removed or changed.
 - "refusals" counts those to members, whichever limit refused.
 - A user's "peak" and both counts run from the daemon's start. The peak of one
   process is exact. That of a user or job is never too low, and can be too high
-  if its processes peak at different moments without asking the daemon.
+  if its processes peak at different moments without asking the daemon. In a
+  peak, memory counts from the return of the call that allocates it to the
+  return of the call that frees it.
 - A user's "gpus" are those that they are on. "allowed_gpus" is null for all.
   "would_refuse_last" is the latest message that they were spared.
 - Under a personal daemon, other users are not "governed", and their mode is

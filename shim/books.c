@@ -10,8 +10,8 @@
 
 struct figures {
 	struct gq_page_device *shared; /* the device's part of the page */
-	uint64_t held;                 /* charged, and known to be allocated */
-	uint64_t charged;              /* that, and what is on its way in or out */
+	uint64_t held;                 /* charged, allocated, and not yet known to be freed */
+	uint64_t charged;              /* that, and what is on its way in */
 	uint64_t low, high, unsized;   /* as in the page */
 };
 
@@ -99,14 +99,19 @@ static ALWAYS_INLINE void unsized_end(unsigned int kind, struct gq_allocation *c
 static ALWAYS_INLINE void held_add(unsigned int kind, const struct gq_allocation *charge,
 				   uint64_t delta)
 {
-	struct figures *on = &books.on[charge->device];
-	uint64_t low = on->low;
-
 	if (kind & GQ_CHARGED) {
-		on->held += delta;
+		books.on[charge->device].held += delta;
 		books.held_total += delta;
 		gq_poke(books.page->held, books.held_total);
 	}
+}
+
+static ALWAYS_INLINE void low_add(unsigned int kind, const struct gq_allocation *charge,
+				  uint64_t delta)
+{
+	struct figures *on = &books.on[charge->device];
+	uint64_t low = on->low;
+
 	if (kind & GQ_IN_LOW) {
 		on->low = low + delta;
 		gq_low_set(on->shared, low, low + delta);
@@ -134,11 +139,17 @@ static ALWAYS_INLINE void charge_cancel(unsigned int kind, struct gq_allocation 
 	gq_table_unreserve(table_of(kind));
 }
 
+static ALWAYS_INLINE void charge_release(unsigned int kind, struct gq_allocation *charge)
+{
+	held_add(kind, charge, -charge->bytes);
+	charge_cancel(kind, charge);
+}
+
 /* For an allocation that has ended with no call to free it. */
 static COLD void entry_write_off(struct gq_allocation *entry)
 {
-	held_add(entry->kind, entry, -entry->bytes);
-	charge_cancel(entry->kind, entry);
+	low_add(entry->kind, entry, -entry->bytes);
+	charge_release(entry->kind, entry);
 }
 
 static ALWAYS_INLINE void entry_put(unsigned int kind, const struct gq_allocation *charge)
@@ -149,7 +160,7 @@ static ALWAYS_INLINE void entry_put(unsigned int kind, const struct gq_allocatio
 	if (unlikely(place->address))
 		entry_write_off(place);
 	*place = *charge;
-	held_add(kind, charge, charge->bytes);
+	low_add(kind, charge, charge->bytes);
 }
 
 static ALWAYS_INLINE int charge_begin(unsigned int kind, struct gq_allocation *charge,
@@ -171,6 +182,7 @@ static ALWAYS_INLINE void charge_commit(unsigned int kind, struct gq_allocation 
 	charge->serial = books.serial++;
 	unsized_end(kind, charge, false);
 	entry_put(kind, charge);
+	held_add(kind, charge, charge->bytes);
 	gq_poke(on->shared->allocations, gq_peek(on->shared->allocations) + 1);
 	if (kind & GQ_CHARGED)
 		peaks_update(on);
@@ -222,10 +234,10 @@ void gq_books_commit(struct gq_allocation *charge, uint64_t address)
 	gq_latch_release(&books.lock);
 }
 
-void gq_books_cancel(struct gq_allocation *charge)
+COLD void gq_books_cancel(struct gq_allocation *charge)
 {
 	gq_latch_take(&books.lock);
-	AFTER_CALL(charge_cancel, charge);
+	charge_cancel(charge->kind, charge);
 	gq_latch_release(&books.lock);
 }
 
@@ -233,6 +245,7 @@ void gq_books_hold(const struct gq_allocation *charge, int64_t delta)
 {
 	gq_latch_take(&books.lock);
 	held_add(charge->kind, charge, delta);
+	low_add(charge->kind, charge, delta);
 	peaks_update(&books.on[charge->device]);
 	gq_latch_release(&books.lock);
 }
@@ -263,10 +276,17 @@ bool gq_books_detach(unsigned int kind, uint64_t address, struct gq_allocation *
 	if (likely(known)) {
 		*charge = *place;
 		gq_table_remove(table, place);
-		AFTER_CALL(held_add, charge, -charge->bytes);
+		AFTER_CALL(low_add, charge, -charge->bytes);
 	}
 	gq_latch_release(&books.lock);
 	return known;
+}
+
+void gq_books_release(struct gq_allocation *charge)
+{
+	gq_latch_take(&books.lock);
+	AFTER_CALL(charge_release, charge);
+	gq_latch_release(&books.lock);
 }
 
 COLD void gq_books_reattach(const struct gq_allocation *charge)

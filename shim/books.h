@@ -3,8 +3,9 @@
  * This process's own books: its allocations, what it is charged on each device, and its page.
  *
  * A struct gq_allocation outside the table is a *charge*. It owns its bytes and a reserved place,
- * and ends in exactly one gq_books_commit() or gq_books_cancel(). A pool's charge has no place, and
- * is only ever extended, shrunk and held.
+ * and ends in exactly one gq_books_commit() or gq_books_cancel(); or, if it was detached, in one
+ * gq_books_release() or gq_books_reattach(). A pool's charge has no place, and is only ever
+ * extended, shrunk and held.
  *
  * One lock covers all of it, and is never held across a call to the driver or the daemon.
  */
@@ -41,10 +42,12 @@ void gq_books_unsized_end(unsigned int device, bool unseen_growth);
  * gq_books_detach() - turn the allocation at @address back into a charge, ahead of freeing it
  *
  * The moment the driver lets go, another thread can be given the same address, so the entry must
- * be gone by then. The bytes must not: until then the memory is still held.
+ * be gone by then. The bytes must not: until then the memory is still held, and is part of
+ * any peak.
  * Of @kind, only GQ_BY_HANDLE matters. Returns false for an address that we do not know.
  */
 bool gq_books_detach(unsigned int kind, uint64_t address, struct gq_allocation *charge);
+void gq_books_release(struct gq_allocation *charge);
 void gq_books_reattach(const struct gq_allocation *charge);
 
 /* The serial of the next allocation. */

@@ -148,7 +148,7 @@ CUresult gq_free_end(struct gq_allocation *charge, CUresult res)
 		gq_books_reattach(charge);
 		return res;
 	}
-	gq_books_cancel(charge);
+	gq_books_release(charge);
 	if (charge->kind & GQ_OF_POOL)
 		gq_pool_freed(charge->owner, bytes);
 	return res;

@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: MIT
 """Many processes and threads at once, and their dying at any moment."""
 
+import fcntl
 import os
 import random
 import signal
+import termios
 import time
 from pathlib import Path
 
 import pytest
-from lab import PATIENCE, G, M, eventually
+from lab import PATIENCE, G, M, eventually, state_of
 
 FOR_EVER = 10**12
 
@@ -49,6 +51,30 @@ def test_churn_over_the_limit_never_passes_it(lab):
     granted, refused, faults = map(sum, zip(*results))
     assert granted > 0 and refused > 0 and faults == 0
     assert lab.sim.peak() == lab.status()["users"][0]["peak"] == G
+
+
+def test_memory_is_in_the_peak_until_its_free_returns(lab):
+    slow, other = lab.actor(), lab.actor()
+    pointer = slow.alloc(300 * M)
+    lab.sim.set(free_delay_ms=PATIENCE * 1000)
+    slow.send("cuMemFree_v2", pointer)
+    # Once it has read the command, it next sleeps in the driver.
+    eventually(lambda: not any(fcntl.ioctl(slow.process.stdin, termios.FIONREAD, bytes(4))))
+    eventually(lambda: state_of(slow.pid) == "S")
+    lab.sim.set(free_delay_ms=0)
+    assert lab.status()["users"][0]["peak"] == 300 * M
+    other.free(other.alloc(500 * M))
+    assert lab.sim.peak() == lab.status()["users"][0]["peak"] == 800 * M
+
+
+def test_a_free_that_fails_adds_nothing_to_the_peak(lab):
+    actor = lab.actor()
+    pointer = actor.alloc(300 * M)
+    lab.sim.set(fail_frees=1)
+    assert actor("cuMemFree_v2", pointer) != [0]
+    actor.free(pointer)
+    actor.alloc(400 * M)
+    assert lab.row(actor.pid)["peak"] == lab.status()["users"][0]["peak"] == 400 * M
 
 
 @pytest.mark.sanitized
