@@ -12,7 +12,14 @@ typedef enum {
 	NVML_ERROR_NOT_SUPPORTED = 3,
 	NVML_ERROR_INSUFFICIENT_SIZE = 7,
 	NVML_ERROR_LIBRARY_NOT_FOUND = 12,
+	NVML_ERROR_GPU_IS_LOST = 15,
+	NVML_ERROR_RESET_REQUIRED = 16,
 } nvmlReturn_t;
+
+typedef enum {
+	NVML_COMPUTEMODE_DEFAULT = 0,
+	NVML_COMPUTEMODE_PROHIBITED = 2,
+} nvmlComputeMode_t;
 
 typedef struct nvmlDevice_st *nvmlDevice_t;
 
@@ -57,6 +64,7 @@ typedef struct {
 	X(nvmlDeviceGetMemoryInfo, nvmlDevice_t dev, nvmlMemory_t *memory) \
 	X(nvmlDeviceGetMemoryInfo_v2, nvmlDevice_t dev, nvmlMemory_v2_t *memory) \
 	X(nvmlDeviceGetUtilizationRates, nvmlDevice_t dev, nvmlUtilization_t *rates) \
+	X(nvmlDeviceGetComputeMode, nvmlDevice_t dev, nvmlComputeMode_t *mode) \
 	X(nvmlDeviceGetMigMode, nvmlDevice_t dev, unsigned int *current, unsigned int *pending) \
 	X(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDevice_t dev, unsigned int *count, \
 	  nvmlProcessInfo_v2_t *list) \

@@ -18,6 +18,11 @@ struct gq_access gq_access_of(const struct gq_access_query *query)
 
 	access.owns = gq_gpu_is_owned_by(&rules, query->identity);
 	access.guest = rules.owner && !access.owns;
+	if (rules.closed) {
+		access.closed = true;
+		access.rule = GQ_ACCESS_CLOSED;
+		access.line = rules.closed->line;
+	}
 	if (rights->mode == GQ_MODE_OFF)
 		return access;
 	gq_access_tighten(&access, &rights->process, query->capacity);

@@ -5,7 +5,8 @@
  *
  * The answer depends on the policy alone. How much of a limit is left is the ledger's business; see
  * core/ledger/room.h. A watched user gets the same answer as an enforced one, and the caller
- * decides whether to refuse.
+ * decides whether to refuse. A GPU that is *closed* takes no new work from anybody, whatever their
+ * mode. The caller decides whether the work is new.
  */
 #pragma once
 
@@ -17,6 +18,7 @@ enum gq_access_rule {
 	GQ_ACCESS_NOT_ALLOWED, /* the GPU is not among the user's allowed_gpus */
 	GQ_ACCESS_OWNED,       /* the GPU belongs to other users, and is not lent */
 	GQ_ACCESS_TOO_MANY,    /* the GPU would take the user beyond user_gpu_count */
+	GQ_ACCESS_CLOSED,      /* the GPU is closed, and no other rule stops running work there */
 };
 
 struct gq_access_query {
@@ -35,6 +37,7 @@ struct gq_access_query {
 struct gq_access {
 	enum gq_access_rule rule; /* the first rule that forbids the GPU */
 	unsigned int line;        /* the line of the policy that sets @rule */
+	bool closed;              /* the GPU is closed, even if @rule is an earlier one */
 	bool owns;                /* the user is one of the GPU's owners */
 	bool guest;               /* the GPU has owners, and the user is not one of them */
 	struct gq_limit total;    /* the lowest limit on one process, over all GPUs */
@@ -47,7 +50,7 @@ struct gq_access gq_access_of(const struct gq_access_query *query);
 /* Lowers the limits in @access to those of a group's or a job's @quota, where these are lower. */
 void gq_access_tighten(struct gq_access *access, const struct gq_quota *quota, uint64_t capacity);
 
-/* Whether the GPU is closed to the user even if they leave all others. */
+/* Whether the user may hold nothing on the GPU, even if they leave all others. */
 static inline bool gq_access_is_barred(const struct gq_access *access)
 {
 	return access->rule == GQ_ACCESS_NOT_ALLOWED || access->rule == GQ_ACCESS_OWNED;

@@ -7,7 +7,8 @@
 
 struct gq_gpu_rules {
 	const struct gq_policy *policy;
-	const struct gq_setting *owner; /* NULL if the GPU has none; points into the policy */
+	const struct gq_setting *owner;  /* NULL if the GPU has none; points into the policy */
+	const struct gq_setting *closed; /* NULL if the GPU is open; its text is the reason */
 	bool lend, fair_share;
 	bool terminate; /* reclaim = terminate */
 };

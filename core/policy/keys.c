@@ -57,6 +57,7 @@ const struct gq_key_info gq_key_table[GQ_KEYS] = {
 	[GQ_KEY_LEND] = { "lend", VALUE_WORD, IN_GPU, yes_no_words },
 	[GQ_KEY_FAIR_SHARE] = { "fair_share", VALUE_WORD, IN_GPU, yes_no_words },
 	[GQ_KEY_RECLAIM] = { "reclaim", VALUE_WORD, IN_GPU, reclaim_words },
+	[GQ_KEY_CLOSED] = { "closed", VALUE_TEXT, IN_GPU, NULL },
 	/* clang-format on */
 };
 

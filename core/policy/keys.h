@@ -62,6 +62,7 @@ enum gq_key {
 	GQ_KEY_LEND,
 	GQ_KEY_FAIR_SHARE,
 	GQ_KEY_RECLAIM,
+	GQ_KEY_CLOSED,
 	GQ_KEYS,
 };
 

@@ -145,6 +145,17 @@ static int value_parse(const struct gq_key_info *key, char *value, struct gq_set
 	}
 }
 
+/* Whether @value reads like "no". As the reason in "closed", it would do the opposite of that. */
+static bool means_no(const char *value)
+{
+	static const char *const words[] = { "no", "false", "off", "0", "none", "open" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		if (!strcasecmp(value, words[i]))
+			return true;
+	return false;
+}
+
 int gq_setting_parse(enum gq_key key, char *value, struct gq_setting *setting,
 		     struct gq_error *error)
 {
@@ -162,6 +173,12 @@ int gq_setting_parse(enum gq_key key, char *value, struct gq_setting *setting,
 	if (!*value && (gq_key_is_text(key) || names))
 		return gq_fail(error, -EINVAL, "%s is empty; give it a value or remove the line",
 			       gq_key_table[key].name);
+
+	if (key == GQ_KEY_CLOSED && means_no(value))
+		return gq_fail(error, -EINVAL,
+			       "closed takes a reason, so '%s' would close the GPU; to open it, "
+			       "remove the line, as 'gpuquota unset gpu:LIST closed' does",
+			       value);
 
 	ret = value_parse(&gq_key_table[key], value, setting, &cause);
 	return ret ? gq_fail(error, ret, "%s: %s", gq_key_table[key].name, cause.text) : 0;

@@ -25,6 +25,9 @@ struct gq_plan_budget {
 
 struct gq_plan_gpu {
 	bool usable;                  /* jobs can be placed on it */
+	bool out_of_service;          /* it is lost or closed, so a job that needs it must wait */
+	bool exclusive;               /* it admits one process at a time, and so one job */
+	bool taken;                   /* it is exclusive, somebody is on it, and @room is 0 */
 	bool owned, lend, fair_share; /* from the policy's [gpu] sections */
 	uint64_t capacity;
 	uint64_t room;
@@ -37,6 +40,7 @@ struct gq_plan_gpu {
 
 struct gq_plan_user {
 	gq_gpu_mask allowed, owns;
+	gq_gpu_mask failing;             /* the GPUs to use only if no others would do */
 	gq_gpu_mask on;                  /* the GPUs that count against @gpu_count */
 	gq_gpu_mask claimed;             /* in and out: the GPUs that are claimed from this user */
 	struct gq_plan_budget **budgets; /* the user's own, and then those of their groups */
@@ -58,6 +62,7 @@ enum gq_outcome {
 
 	/* The job cannot start now, because: */
 	GQ_WAIT_BEHIND,    /* an earlier job of the same user waits */
+	GQ_WAIT_SERVICE,   /* a GPU that it needs is out of service; it holds up no other job */
 	GQ_WAIT_QUOTA,     /* a budget lacks room */
 	GQ_WAIT_GPU_COUNT, /* the GPUs that have room would put the user on too many */
 	GQ_WAIT_CLAIMED,   /* the GPUs that have room are claimed from this user */
@@ -86,6 +91,7 @@ struct gq_plan_job {
 	bool per_gpu; /* with GQ_*_QUOTA: the limit in the way is for each GPU, not the total */
 	enum gq_outcome outcome;
 	gq_gpu_mask gpus;         /* where it starts, or else where it could start given room */
+	gq_gpu_mask avoided;      /* the GPUs that would do, but are out of service or failing */
 	size_t budget;            /* with GQ_*_QUOTA: which of the user's budgets is in the way */
 	struct gq_plan_job *next; /* the next waiting job of the same user */
 };

@@ -41,16 +41,31 @@ static bool is_guest(const struct gq_plan_input *input, const struct gq_plan_use
 }
 
 /*
+ * Takes the GPUs that are out of service from @job->gpus, and those that are failing unless the job
+ * needs them. Returns whether enough are left.
+ */
+static bool job_avoid_bad_gpus(const struct gq_plan_input *input, struct gq_plan_job *job)
+{
+	gq_for_each_gpu(gpu, job->gpus)
+		if (input->gpus[gpu].out_of_service)
+			job->avoided |= gq_gpu_bit(gpu);
+	if (are_enough(job, job->gpus & ~job->avoided & ~job->user->failing))
+		job->avoided |= job->gpus & job->user->failing;
+	job->gpus &= ~job->avoided;
+	return are_enough(job, job->gpus);
+}
+
+/*
  * Checks whether @job could start on an empty machine, and sets @job->gpus to where. Returns a
- * GQ_NEVER_* outcome, or else GQ_WAIT_BEHIND, which stands unless the job gets its turn in this
- * pass.
+ * GQ_NEVER_* outcome or GQ_WAIT_SERVICE, or else GQ_WAIT_BEHIND, which stands unless the job gets
+ * its turn in this pass.
  */
 static enum gq_outcome job_admit(const struct gq_plan_input *input, struct gq_plan_job *job)
 {
 	const struct gq_plan_user *user = job->user;
 	gq_gpu_mask closed = 0, small = 0;
 
-	job->gpus = 0;
+	job->gpus = job->avoided = 0;
 	for (int gpu = 0; gpu < (int)input->gpu_count; gpu++) {
 		const struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
 
@@ -71,7 +86,9 @@ static enum gq_outcome job_admit(const struct gq_plan_input *input, struct gq_pl
 	job->gpus &= ~closed;
 	if (job->count > user->gpu_count)
 		return GQ_NEVER_GPU_COUNT;
-	return budgets_allow(job, false) ? GQ_WAIT_BEHIND : GQ_NEVER_QUOTA;
+	if (!budgets_allow(job, false))
+		return GQ_NEVER_QUOTA;
+	return job_avoid_bad_gpus(input, job) ? GQ_WAIT_BEHIND : GQ_WAIT_SERVICE;
 }
 
 /* Chooses GPUs for @job and returns GQ_START, or returns why the job has to wait. */
@@ -85,9 +102,12 @@ static enum gq_outcome job_place(const struct gq_plan_input *input, struct gq_pl
 	gq_for_each_gpu(gpu, job->gpus) {
 		const struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
 
+		if (plan_gpu->taken)
+			continue;
 		if (plan_gpu->room >= job->size)
 			with_room |= gq_gpu_bit(gpu);
-		if (plan_gpu->room - plan_gpu->kept >= job->size)
+		if (plan_gpu->room - plan_gpu->kept >= job->size &&
+		    !(plan_gpu->exclusive && plan_gpu->kept))
 			open |= gq_gpu_bit(gpu) & ~claimed;
 	}
 
@@ -134,7 +154,8 @@ static void job_book(struct gq_plan_input *input, struct gq_plan_job *job)
 
 	budgets_take(job, 0, job->gpus);
 	gq_for_each_gpu(gpu, job->gpus) {
-		input->gpus[gpu].room -= job->size;
+		input->gpus[gpu].taken = input->gpus[gpu].exclusive;
+		input->gpus[gpu].room -= input->gpus[gpu].taken ? input->gpus[gpu].room : job->size;
 		input->gpus[gpu].fresh += !job->size;
 		user->held[gpu] += job->size;
 	}
@@ -185,6 +206,8 @@ static void job_keep_room(struct gq_plan_input *input, const struct gq_plan_job 
 		struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
 
 		plan_gpu->kept = min_u64(plan_gpu->kept + job->size, plan_gpu->room);
+		if (plan_gpu->exclusive)
+			plan_gpu->kept = plan_gpu->room;
 	}
 }
 
@@ -223,7 +246,7 @@ static void queues_build(struct gq_plan_input *input)
 		struct gq_plan_job *job = &input->jobs[i];
 
 		job->outcome = job_admit(input, job);
-		if (gq_outcome_is_never(job->outcome) || !job->waits)
+		if (job->outcome != GQ_WAIT_BEHIND || !job->waits)
 			continue;
 		job->next = job->user->head;
 		job->user->head = job;
@@ -254,7 +277,7 @@ size_t gq_plan(struct gq_plan_input *input)
 		}
 	}
 	for (size_t i = 0; i < input->job_count; i++)
-		if (!input->jobs[i].waits && !gq_outcome_is_never(input->jobs[i].outcome))
+		if (!input->jobs[i].waits && input->jobs[i].outcome == GQ_WAIT_BEHIND)
 			started += job_try_start(input, &input->jobs[i]);
 
 	gq_claims_make(input);

@@ -31,6 +31,7 @@
 #include "ctl/daemon/server/listener.h"
 #include "ctl/daemon/server/peer.h"
 #include "ctl/daemon/server/shim_requests.h"
+#include "ctl/daemon/state/gpu_health.h"
 #include "ctl/daemon/why/failures.h"
 
 #define MANY_PROCESSES_TICKS 4
@@ -66,6 +67,7 @@ void on_tick(void)
 	metrics_tick();
 	notify_tick();
 	sampler_tick();
+	gpu_health_update();
 	reload_tick();
 	people_tick();
 	pins_tick();
@@ -81,6 +83,7 @@ void on_tick(void)
 void on_policy_applied(void)
 {
 	users_apply_policy();
+	gpu_health_update();
 }
 
 void on_names_changed(bool aliases)
@@ -142,6 +145,13 @@ void on_sample(const struct sample *sample)
 	}
 	limits_file_allow();
 	reconcile_end(sample);
+	gpu_health_update();
+}
+
+void on_gpu_health_changed(void)
+{
+	pins_outdate();
+	queue_wake();
 }
 
 void on_process_added(struct process *process)

@@ -46,6 +46,9 @@ void on_sample_begin(void);
 /* NVML has answered with @sample. */
 void on_sample(const struct sample *sample);
 
+/* gpu_health_for() has a new answer for some GPU. */
+void on_gpu_health_changed(void);
+
 /* @process has been added to the list of processes. */
 void on_process_added(struct process *process);
 

@@ -77,7 +77,7 @@ bool doubt_holds_growth(struct process *process, unsigned int device, uint64_t b
 		return false;
 	strictest_rights(user, false, gpu, &rights);
 	access = gpu_access_for(gpu, &subject, &rights, gpu_access_in_use(user, true));
-	return access.rule != GQ_ACCESS_OPEN ||
+	return (access.rule != GQ_ACCESS_OPEN && access.rule != GQ_ACCESS_CLOSED) ||
 	       !quota_allows(&rights.user, &user->account, &gpu->ledger, bytes) ||
 	       !quota_allows(&rights.process, &process->ledger.self, &gpu->ledger, bytes);
 }

@@ -60,10 +60,20 @@ static int list_read(list_fn *call, enum sample_list kind, nvmlDevice_t dev, uns
 	return ret;
 }
 
+static enum sample_compute_mode compute_mode_read(nvmlDevice_t dev)
+{
+	nvmlComputeMode_t mode;
+
+	if (GQ_NVML(&nvml, nvmlDeviceGetComputeMode, dev, &mode) ||
+	    mode == NVML_COMPUTEMODE_DEFAULT)
+		return SAMPLE_SHARED;
+	return mode == NVML_COMPUTEMODE_PROHIBITED ? SAMPLE_PROHIBITED : SAMPLE_EXCLUSIVE;
+}
+
 static int gpu_read(unsigned int index, struct sample *sample)
 {
 	struct sample_gpu *gpu = &sample->gpus[index];
-	unsigned int mode, pending;
+	unsigned int mode, pending, earlier_uses = sample->use_count;
 	nvmlUtilization_t rates;
 	nvmlMemory_v2_t parts = { .version = GQ_NVML_MEMORY_V2 };
 	nvmlMemory_t memory;
@@ -95,9 +105,11 @@ static int gpu_read(unsigned int index, struct sample *sample)
 	if (gpu->mig)
 		return 0;
 
+	gpu->compute_mode = compute_mode_read(dev);
 	ret = list_read(LIST_CALL(Compute), SAMPLE_COMPUTE, dev, index, sample);
 	if (ret)
 		return ret;
+	gpu->computes = sample->use_count > earlier_uses;
 	/* Not every driver or GPU has the graphics list and the MPS list. */
 	list_read(LIST_CALL(Graphics), SAMPLE_GRAPHICS, dev, index, sample);
 	list_read(LIST_CALL(MPSCompute), SAMPLE_COMPUTE, dev, index, sample);

@@ -121,7 +121,23 @@ static void missing_pids_note(const struct sample *sample)
 	}
 }
 
-static void untracked_add(pid_t pid)
+static void mps_server_note(const struct sample *sample, pid_t pid)
+{
+	unsigned int count;
+
+	nvml_warnings_add(
+		"pid %d is an MPS server, which is not charged; its clients are, as far as "
+		"the shim or NVML sees them",
+		pid);
+	for (const struct sample_use *use = sample_find(sample, pid, &count); count--; use++) {
+		struct gpu *gpu = gpu_find(&sample->gpus[use->gpu].device.uuid);
+
+		if (gpu)
+			gpu->has_mps_server = true;
+	}
+}
+
+static void untracked_add(const struct sample *sample, pid_t pid)
 {
 	struct gq_origin origin;
 	struct process *process;
@@ -134,10 +150,7 @@ static void untracked_add(pid_t pid)
 	    stat.start > pass.latest_start)
 		return;
 	if (gq_is_mps_server(stat.command)) {
-		nvml_warnings_add(
-			"pid %d is an MPS server, which is not charged; its clients are, as far as "
-			"the shim or NVML sees them",
-			pid);
+		mps_server_note(sample, pid);
 		return;
 	}
 	/* After a shortage, the next sample brings another try. */
@@ -222,7 +235,7 @@ void reconcile_end(const struct sample *whole)
 	users_observe();
 	for (unsigned int i = 0; i < sample->use_count && !foreign; i++)
 		if (use_is_unknown(sample, i))
-			untracked_add(sample->uses[i].pid);
+			untracked_add(sample, sample->uses[i].pid);
 
 	list_for_each_safe(process, next, &processes, node) {
 		if (process->dead)

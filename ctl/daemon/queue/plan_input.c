@@ -7,6 +7,7 @@
 #include "core/os/clock.h"
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/gpu_access.h"
+#include "ctl/daemon/state/gpu_health.h"
 
 /* A job without a size counts as starting up for this long, and until it has held memory. */
 #define FRESH_MS 30000
@@ -29,13 +30,17 @@ static void gpus_fill(struct plan_input *input)
 	for (unsigned int i = 0; i < count; i++) {
 		struct gpu *gpu = gpus[i];
 		struct gq_gpu_rules rules = gpu_access_rules(gpu);
+		enum gpu_health health = gpu_health_for(gpu, NULL);
 
-		if (!gpu_is_placeable(gpu))
+		if (!gpu_is_placeable(gpu) && !gpu_is_lost_in_place(gpu))
 			continue;
 		input->gpus[gpu->index] = gpu;
 		input->plan.gpu_count = gpu->index + 1;
 		input->plan.gpus[gpu->index] = (struct gq_plan_gpu){
 			.usable = true,
+			.out_of_service = gpu_health_is_out_of_service(health),
+			.exclusive = gpu_is_exclusive(gpu),
+			.taken = gpu_is_taken(gpu),
 			.owned = rules.owner,
 			.lend = rules.lend,
 			.fair_share = rules.fair_share,
@@ -44,6 +49,8 @@ static void gpus_fill(struct plan_input *input)
 					  gpu->ledger.unowned +
 						  account_held(&machine, &gpu->ledger)),
 		};
+		if (input->plan.gpus[gpu->index].taken)
+			input->plan.gpus[gpu->index].room = 0;
 	}
 	list_for_each(job, &jobs, node) {
 		if (job->request.size != GQ_UNLIMITED)
@@ -132,6 +139,8 @@ static int plan_user_add(struct plan_input *input, struct user *user)
 		if (!input->gpus[i])
 			continue;
 		plan_user->held[i] = account_held(&user->account, &input->gpus[i]->ledger);
+		if (user_waits(input, user) && gpu_health_for(input->gpus[i], user) == GPU_FAILING)
+			plan_user->failing |= gq_gpu_bit((int)i);
 		if (!limited && !input->plan.gpus[i].owned)
 			continue;
 		access = gpu_access_of(user, input->gpus[i], 0);

@@ -3,6 +3,9 @@
 
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/grant_end.h"
+#include "ctl/daemon/state/gpu_health.h"
+
+#define BAD_GPUS_LISTED 2
 
 static void request_print(const struct gq_plan_job *plan_job, struct gq_text *text)
 {
@@ -55,6 +58,29 @@ static void gpu_count_print(const struct plan_input *input, const struct gq_plan
 	source_print(gq_key_name(GQ_KEY_USER_GPU_COUNT), rights->gpu_count_line, text);
 }
 
+/* Prints what is wrong with the GPUs that would do for the job if they were fine. */
+static void bad_gpus_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
+			   struct gq_text *text)
+{
+	const struct user *user = job_person(plan_input_job(input, plan_job));
+	unsigned int count = 0;
+
+	gq_for_each_gpu(gpu, plan_job->avoided | plan_job->gpus) {
+		enum gpu_health health = gpu_health_for(input->gpus[gpu], user);
+
+		/* A job that started in this pass may have taken the GPU. */
+		if (!health && input->plan.gpus[gpu].taken)
+			health = GPU_TAKEN;
+		if (!health || count++ >= BAD_GPUS_LISTED)
+			continue;
+		gq_text_add(text, count == 1 ? " (" : "; ");
+		gpu_health_print(input->gpus[gpu], health, text);
+	}
+	if (count > BAD_GPUS_LISTED)
+		gq_text_add(text, "; 'gpuquota status' has %u more", count - BAD_GPUS_LISTED);
+	gq_text_add(text, "%s", count ? ")" : "");
+}
+
 void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			struct gq_text *text)
 {
@@ -62,6 +88,9 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 	case GQ_WAIT_BEHIND:
 		gq_text_add(text, "your earlier jobs");
 		return;
+	case GQ_WAIT_SERVICE:
+		gq_text_add(text, "a GPU that is out of service");
+		break;
 	case GQ_WAIT_QUOTA:
 		gq_text_add(text, "room in ");
 		limit_print(input, plan_job, text);
@@ -80,6 +109,7 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 		gq_text_add(text, "room for ");
 		request_print(plan_job, text);
 	}
+	bad_gpus_print(input, plan_job, text);
 	if (plan_job->claim) {
 		gq_text_add(text, "; it has a claim on GPU ");
 		gq_gpu_mask_print(plan_job->claim, true, text);
@@ -170,7 +200,8 @@ void reasons_print_refusal(const struct plan_input *input, const struct gq_plan_
 	gq_text_add(text, "no room now: the job would have to wait for ");
 	reasons_print_wait(input, plan_job, text);
 	gq_for_each_gpu(gpu, plan_job->gpus)
-		if (best < 0 || input->plan.gpus[gpu].room > input->plan.gpus[best].room)
+		if (!input->plan.gpus[gpu].taken &&
+		    (best < 0 || input->plan.gpus[gpu].room > input->plan.gpus[best].room))
 			best = gpu;
 	if (plan_job->outcome == GQ_WAIT_ROOM && best >= 0)
 		gq_text_add(text, " (GPU %d has the most, %s)", best,

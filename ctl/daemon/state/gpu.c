@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/state/gpu.h"
 
+#include "core/os/nvml_api.h"
+#include "core/policy/gpu_rules.h"
 #include "core/types/jobid.h"
+#include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/user.h"
 
 /* At most this much of what no process owns is taken to be the driver's own. */
@@ -90,7 +93,20 @@ const struct gq_inventory *gpus_inventory(void)
 
 bool gpu_is_instance(const struct gpu *gpu)
 {
-	return any_mig && !gpu->from_nvml;
+	return any_mig && !gpu->from_nvml && !gpu->lost;
+}
+
+bool gpu_is_lost_in_place(const struct gpu *gpu)
+{
+	return gpu->lost && !gpu->mig && (unsigned int)gpu->index < inventory.count &&
+	       gq_uuid_equal(&inventory.uuids[gpu->index], &gpu->uuid);
+}
+
+const struct gq_setting *gpu_closed_by(const struct gpu *gpu)
+{
+	const struct gq_policy *policy = gpu_is_instance(gpu) ? NULL : policy_current();
+
+	return gq_gpu_rules_of(policy, gpu->index, &gpu->uuid).closed;
 }
 
 bool gpus_are_missing_from_sample(void)
@@ -126,7 +142,7 @@ uint32_t gpu_barred_word(const struct gq_access *access)
 void gpus_forget_sample(void)
 {
 	for (unsigned int i = 0; i < gpu_count; i++) {
-		gpus[i].listed = false;
+		gpus[i].listed = gpus[i].computes = false;
 		gpus[i].used = gpus[i].utilization = SAMPLE_NO_FIGURE;
 	}
 }
@@ -143,6 +159,11 @@ static bool gpu_update(const struct sample_gpu *seen)
 	gpu_describe(gpu, &seen->device);
 	gpu->index = seen->device.index;
 	gpu->from_nvml = true;
+	gpu->lost =
+		seen->fault == NVML_ERROR_GPU_IS_LOST || seen->fault == NVML_ERROR_RESET_REQUIRED;
+	gpu->computes = seen->computes;
+	gpu->has_mps_server = false;
+	gpu->compute_mode = seen->compute_mode;
 	gpu->mig = seen->mig;
 	gpu->listed = !seen->mig && !seen->fault;
 	gpu->used = seen->used;
@@ -158,8 +179,10 @@ bool gpus_update(const struct sample *sample)
 	inventory.count = sample->gpu_count;
 	any_mig = false;
 	gpus_forget_sample();
-	for (unsigned int i = 0; i < gpu_count; i++)
+	for (unsigned int i = 0; i < gpu_count; i++) {
+		gpus[i].lost |= gpus[i].from_nvml;
 		gpus[i].from_nvml = false;
+	}
 
 	for (unsigned int i = 0; i < sample->gpu_count; i++) {
 		const struct sample_gpu *seen = &sample->gpus[i];

@@ -18,6 +18,16 @@ struct gpu_claimant {
 	char str[100];
 };
 
+/* The contexts that have failed on a GPU since one was last made; see gpu_health.h. */
+struct context_failures {
+	unsigned int count;      /* of processes */
+	const struct user *user; /* whose they all were, or NULL if they were several users' */
+	pid_t pid;               /* of the last process */
+	int code;                /* that the driver gave to the last process */
+	int64_t retry_at;        /* until when the GPU is avoided, or 0 */
+	int64_t pause_ms;        /* how long it was avoided for the last time */
+};
+
 struct gpu {
 	struct gq_gpu ledger;
 	struct gq_uuid uuid;
@@ -28,9 +38,20 @@ struct gpu {
 
 	unsigned int context_misses; /* see measure/first_context.c */
 
+	/* gpu_health.c writes these: */
+	struct context_failures failures;
+	struct {
+		unsigned int for_all,
+			for_one; /* the enum gpu_health for all, and for failures.user */
+	} announced;
+
 	/* From the last sample: */
-	bool from_nvml;             /* NVML has described it */
-	bool listed;                /* NVML has listed its processes */
+	bool from_nvml;      /* NVML has described it */
+	bool listed;         /* NVML has listed its processes */
+	bool lost;           /* NVML has described it before, and cannot reach it now */
+	bool computes;       /* NVML lists a process that computes on it */
+	bool has_mps_server; /* measure/reconcile.c has found one among those processes */
+	enum sample_compute_mode compute_mode;
 	bool mig;                   /* it is divided into MIG instances */
 	uint64_t used, utilization; /* either may be SAMPLE_NO_FIGURE */
 	uint64_t driver_own;        /* the part of @used that NVML says the driver has set aside */
@@ -83,6 +104,12 @@ const struct gq_inventory *gpus_inventory(void);
 /* Whether @gpu must be a MIG instance, whose index means nothing. */
 bool gpu_is_instance(const struct gpu *gpu);
 
+/* Whether @gpu is lost, and NVML still counts it under its index. Jobs can wait for such a GPU. */
+bool gpu_is_lost_in_place(const struct gpu *gpu);
+
+/* Returns the policy's setting that closes @gpu, whose text is the reason; or NULL. */
+const struct gq_setting *gpu_closed_by(const struct gpu *gpu);
+
 /* Whether a process or a job is on a whole GPU that the last sample does not have. */
 bool gpus_are_missing_from_sample(void);
 
@@ -91,8 +118,8 @@ struct gq_access gpu_access_for(const struct gpu *gpu, const struct gq_subject *
 				const struct gq_rights *rights, gq_gpu_mask in_use);
 
 /*
- * Returns the page's "barred" word for @access: 0, or the line of the policy that closes the
- * GPU.
+ * Returns the page's "barred" word for @access: 0, or the line of the policy that keeps the
+ * user off the GPU.
  */
 uint32_t gpu_barred_word(const struct gq_access *access);
 

@@ -14,10 +14,19 @@
 #define SAMPLE_USES_MAX 16384
 #define SAMPLE_NO_FIGURE UINT64_MAX
 
+/* How many processes may have a context on a GPU: any number, one, or none. */
+enum sample_compute_mode {
+	SAMPLE_SHARED,
+	SAMPLE_EXCLUSIVE,
+	SAMPLE_PROHIBITED,
+};
+
 struct sample_gpu {
 	struct gq_wire_device device;
-	bool described;       /* if not, @device has only its index */
-	bool mig;             /* its processes are on instances, which we do not ask about */
+	bool described; /* if not, @device has only its index */
+	bool mig;       /* its processes are on instances, which we do not ask about */
+	bool computes;  /* its list of computing processes is not empty */
+	enum sample_compute_mode compute_mode;
 	int fault;            /* NVML's code for why we have no description, or no processes */
 	uint64_t used;        /* or SAMPLE_NO_FIGURE */
 	uint64_t driver_own;  /* the part of @used that the driver has set aside, or 0 */
