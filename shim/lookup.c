@@ -12,8 +12,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "core/site/site.h"
-#include "core/util/units.h"
+#include "shim/framework/cuda_program.h"
 #include "shim/hooks/nvml.h"
 #include "shim/util/log.h"
 
@@ -24,7 +23,7 @@ struct dlsym_choice {
 };
 
 struct dlsym_choice gq_dlsym_choose(void *handle, const char *name, void *caller);
-struct dlsym_choice gq_dlopen_choose(const char *path, int flags);
+struct dlsym_choice gq_dlopen_choose(const char *path, int flags, void *caller);
 
 bool gq_deep_binding_seen;
 
@@ -147,6 +146,8 @@ static __attribute__((noinline)) struct dlsym_choice choose_cuda(void *handle, c
 		return choose_real();
 
 	real = gq_driver_find() ? gq_driver[entry] : NULL;
+	if (real)
+		gq_cuda_program_note(caller);
 	if (handle == RTLD_NEXT)
 		return choose_next(entry, real, caller);
 
@@ -156,7 +157,10 @@ static __attribute__((noinline)) struct dlsym_choice choose_cuda(void *handle, c
 	return real && symbol == real ? choose_hook(entry) : choose_real();
 }
 
-/* Hides our exports if NVML is not loaded, and hands out a hook only in a job that has a cap. */
+/*
+ * Hides our exports if NVML is not loaded. A monitor gets the hook too, because it may yet become a
+ * CUDA program.
+ */
 static __attribute__((noinline)) struct dlsym_choice choose_nvml(void *handle, const char *name,
 								 void *caller)
 {
@@ -172,7 +176,7 @@ static __attribute__((noinline)) struct dlsym_choice choose_nvml(void *handle, c
 
 	if (symbol == hook && !real)
 		return (struct dlsym_choice){ .answer = gq_dlsym_past_shim(name) };
-	if (!real || symbol != real || gq_job_cap() == GQ_UNLIMITED)
+	if (!real || symbol != real)
 		return choose_real();
 	dlerror();
 	return (struct dlsym_choice){ .answer = hook };
@@ -188,6 +192,19 @@ static UNINSTRUMENTED bool is_nvml_name(const char *name)
 	return name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
 }
 
+/* Whether the file name in @path starts with "libcuda.". This calls nothing, not even libc. */
+static UNINSTRUMENTED bool is_driver_path(const char *path)
+{
+	const char *name = path, *wanted = "libcuda.";
+
+	for (; *path; path++)
+		if (*path == '/')
+			name = path + 1;
+	for (; *wanted && *name == *wanted; wanted++)
+		name++;
+	return !*wanted;
+}
+
 /*
  * Every dlsym() of every process comes here, even from a sanitizer or a malloc() that is starting.
  */
@@ -201,13 +218,15 @@ UNINSTRUMENTED struct dlsym_choice gq_dlsym_choose(void *handle, const char *nam
 }
 
 /* The next dlopen() may be a sanitizer's or another preload's, which must still see the call. */
-UNINSTRUMENTED struct dlsym_choice gq_dlopen_choose(const char *path, int flags)
+UNINSTRUMENTED struct dlsym_choice gq_dlopen_choose(const char *path, int flags, void *caller)
 {
 	static void *next;
 	void *fn = __atomic_load_n(&next, __ATOMIC_RELAXED);
 
 	if (flags & RTLD_DEEPBIND)
 		__atomic_store_n(&gq_deep_binding_seen, true, __ATOMIC_RELAXED);
+	if (path && !(flags & RTLD_NOLOAD) && unlikely(is_driver_path(path)))
+		gq_cuda_program_note(caller);
 	if (unlikely(!fn)) {
 		fn = gq_real_dlsym()(RTLD_NEXT, "dlopen") ?: (void *)gq_real_dlopen();
 		__atomic_store_n(&next, fn, __ATOMIC_RELAXED);

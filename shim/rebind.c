@@ -8,16 +8,11 @@
 #include "shim/driver/driver.h"
 #include "shim/lookup.h"
 #include "shim/util/log.h"
+#include "shim/util/object.h"
 #include "shim/util/thread.h"
 
 /* The loader sets this only if the driver is among the libraries that the program starts with. */
 EXPORT __attribute__((weak)) CUresult cuDeviceGet(CUdevice *dev, int ordinal);
-
-/* A program or a library, as it is mapped. */
-struct object {
-	struct dl_phdr_info info;
-	uintptr_t dynamic[DT_JMPREL + 1]; /* the values of its dynamic section, by tag */
-};
 
 UNINSTRUMENTED bool gq_rebind_is_needed(void)
 {
@@ -25,68 +20,17 @@ UNINSTRUMENTED bool gq_rebind_is_needed(void)
 	       (cuDeviceGet && gq_precedes_shim(cuDeviceGet));
 }
 
-/* Returns the segment of @type that contains @address, or with NULL the first of @type, or NULL. */
-static const Elf64_Phdr *segment_find(const struct dl_phdr_info *info, unsigned int type,
-				      const void *address)
-{
-	for (int i = 0; i < info->dlpi_phnum; i++) {
-		const Elf64_Phdr *segment = &info->dlpi_phdr[i];
-		uintptr_t offset = (uintptr_t)address - info->dlpi_addr - segment->p_vaddr;
-
-		if (segment->p_type == type && (!address || offset < segment->p_memsz))
-			return segment;
-	}
-	return NULL;
-}
-
 struct search {
 	void *address;
-	struct object *found;
+	struct gq_object *found;
 };
 
 static int object_match(struct dl_phdr_info *info, size_t size, void *arg)
 {
 	struct search *search = arg;
 
-	if (!segment_find(info, PT_LOAD, search->address))
-		return 0;
-	search->found->info = (struct dl_phdr_info){ .dlpi_addr = info->dlpi_addr,
-						     .dlpi_name = info->dlpi_name,
-						     .dlpi_phdr = info->dlpi_phdr,
-						     .dlpi_phnum = info->dlpi_phnum };
-	return 1;
-}
-
-static void *object_pointer(const struct object *object, uintptr_t offset)
-{
-	return (void *)(object->info.dlpi_addr + offset);
-}
-
-/* Fills the zeroed @object from the one that contains @address. Returns whether there is one. */
-static bool object_find(struct object *object, void *address)
-{
-	const Elf64_Phdr *segment;
-
-	if (!dl_iterate_phdr(object_match, &(struct search){ address, object }))
-		return false;
-	segment = segment_find(&object->info, PT_DYNAMIC, NULL);
-	if (!segment)
-		return false;
-	for (const Elf64_Dyn *entry = object_pointer(object, segment->p_vaddr); entry->d_tag;
-	     entry++)
-		if ((size_t)entry->d_tag < ARRAY_SIZE(object->dynamic))
-			object->dynamic[entry->d_tag] = entry->d_un.d_val;
-	return true;
-}
-
-/* The loader turns a table's offset into an address, unless the dynamic section is read-only. */
-static void *object_table(const struct object *object, int tag)
-{
-	void *address = (void *)object->dynamic[tag];
-
-	if (!address || segment_find(&object->info, PT_LOAD, address))
-		return address;
-	return object_pointer(object, object->dynamic[tag]);
+	return gq_segment_find(info, PT_LOAD, search->address) &&
+	       gq_object_read(search->found, info);
 }
 
 /* dlopen() stays as it is bound, because its hook has seen RTLD_DEEPBIND by now. */
@@ -115,11 +59,11 @@ static void *binding_wanted(const char *name, struct gq_hooked function)
 }
 
 /* The loader has made the whole pages of the RELRO segment read-only, and we leave them so. */
-static void slot_write(const struct object *object, void **slot, void *value)
+static void slot_write(const struct gq_object *object, void **slot, void *value)
 {
 	size_t size = (size_t)getpagesize();
 	char *page = (char *)slot - (uintptr_t)slot % size;
-	bool read_only = segment_find(&object->info, PT_GNU_RELRO, page + size - 1);
+	bool read_only = gq_segment_find(&object->info, PT_GNU_RELRO, page + size - 1);
 
 	if (read_only && mprotect(page, size, PROT_READ | PROT_WRITE))
 		return;
@@ -132,42 +76,42 @@ static void slot_write(const struct object *object, void **slot, void *value)
  * A slot that the loader has bound to some other library's function of that name is left alone. A
  * slot that is to be bound at its first call still points into its own object.
  */
-static void import_rebind(const struct object *object, const char *name, void **slot)
+static void import_rebind(const struct gq_object *object, const char *name, void **slot)
 {
 	struct gq_hooked function = hooked_function(name);
 	const Elf64_Phdr *segment =
-		function.real ? segment_find(&object->info, PT_LOAD, slot) : NULL;
+		function.real ? gq_segment_find(&object->info, PT_LOAD, slot) : NULL;
 
 	if (!segment || !(segment->p_flags & PF_W) || (uintptr_t)slot % sizeof(*slot))
 		return;
-	if (*slot != function.real && !(*slot && segment_find(&object->info, PT_LOAD, *slot)))
+	if (*slot != function.real && !(*slot && gq_segment_find(&object->info, PT_LOAD, *slot)))
 		return;
 	slot_write(object, slot, binding_wanted(name, function));
 	gq_log_debug("rebound %s in %s", name,
 		     *object->info.dlpi_name ? object->info.dlpi_name : "the program");
 }
 
-static void relocations_rebind(const struct object *object, int table_tag, int size_tag)
+static void relocations_rebind(const struct gq_object *object, int table_tag, int size_tag)
 {
-	const Elf64_Rela *relocations = object_table(object, table_tag);
-	const Elf64_Sym *symbols = object_table(object, DT_SYMTAB);
-	const char *names = object_table(object, DT_STRTAB);
+	const Elf64_Rela *relocations = gq_object_table(object, table_tag);
+	const Elf64_Sym *symbols = gq_object_table(object, DT_SYMTAB);
+	const char *names = gq_object_table(object, DT_STRTAB);
 
 	for (size_t i = 0; i < object->dynamic[size_tag] / sizeof(*relocations); i++) {
 		size_t index = ELF64_R_SYM(relocations[i].r_info);
 
 		if (index && symbols[index].st_shndx == SHN_UNDEF)
 			import_rebind(object, names + symbols[index].st_name,
-				      object_pointer(object, relocations[i].r_offset));
+				      gq_object_pointer(object, relocations[i].r_offset));
 	}
 }
 
 COLD void gq_rebind(void *address)
 {
 	struct gq_thread_state saved = gq_thread_state_save();
-	struct object object = { 0 };
+	struct gq_object object;
 
-	if (object_find(&object, address)) {
+	if (dl_iterate_phdr(object_match, &(struct search){ address, &object })) {
 		relocations_rebind(&object, DT_RELA, DT_RELASZ);
 		relocations_rebind(&object, DT_JMPREL, DT_PLTRELSZ);
 	}

@@ -224,18 +224,30 @@ static struct gq_limit limit_lowest(const struct gq_process *process, const stru
 	return lowest;
 }
 
+/* Returns the lowest limit that binds @process on @device alone. */
+static struct gq_limit limit_lowest_on(const struct gq_process *process, unsigned int device)
+{
+	const struct gq_gpu_usage *usage = &process->usages[device];
+	struct gq_limit limit = limit_lowest(process, usage->gpu, usage->kept);
+
+	gq_limit_tighten(&limit, gq_limit_binding(gq_usage_kept_limit(usage), process->unenforced));
+	return limit;
+}
+
+uint64_t gq_process_max(const struct gq_process *process, unsigned int device)
+{
+	return min_u64(limit_lowest(process, GQ_ALL_GPUS, process->kept).max,
+		       limit_lowest_on(process, device).max);
+}
+
 /* Writes to the page the lowest limits that bind @process, in total and on each device. */
 static void limits_publish(struct gq_process *process)
 {
 	gq_page_limit_set(&process->page->limit, limit_lowest(process, GQ_ALL_GPUS, process->kept));
 
 	for (unsigned int device = 0; device < process->device_count; device++) {
-		const struct gq_gpu_usage *usage = &process->usages[device];
-		struct gq_limit limit = limit_lowest(process, usage->gpu, usage->kept);
-
-		gq_limit_tighten(&limit,
-				 gq_limit_binding(gq_usage_kept_limit(usage), process->unenforced));
-		gq_page_limit_set(&process->page->devices[device].limit, limit);
+		gq_page_limit_set(&process->page->devices[device].limit,
+				  limit_lowest_on(process, device));
 		gq_poke(process->page->devices[device].overhead, process->usages[device].overhead);
 		gq_poke(process->page->devices[device].contested,
 			gq_process_is_contested(process, device));

@@ -60,6 +60,9 @@ void gq_process_release(struct gq_process *process);
  */
 void gq_process_enforce(struct gq_process *process);
 
+/* Returns the most that the limits let @process hold on @device, if it holds nothing elsewhere. */
+uint64_t gq_process_max(const struct gq_process *process, unsigned int device);
+
 /* Takes back the stock of all members of @account, and leaves their words closed. */
 void gq_account_drain(struct gq_account *account);
 

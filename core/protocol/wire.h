@@ -27,7 +27,8 @@
  *
  * One request needs no join, and the connection ends after its reply:
  *
- *   SHARE           asks what the process's job may hold on a GPU, and how much of that is left.
+ *   SHARE           asks what the process could hold on a GPU if it joined, and how much of that is
+ *                   left. A reply with GQ_REPLY_WAIT has the figures so far.
  *
  * A daemon that cannot decide yet answers a request that has GQ_CAN_WAIT with GQ_REPLY_WAIT within
  * a second, so that the shim can tell a wait from an outage. The shim then asks again.
@@ -123,14 +124,14 @@ struct gq_join {
 };
 
 struct gq_share_request {
-	struct gq_request request;
+	struct gq_request request; /* its bytes are the GPU's capacity, or 0 */
 	struct gq_uuid uuid;
 };
 
 struct gq_share_reply {
 	uint32_t status;
 	uint32_t reserved;
-	uint64_t max, room; /* GQ_UNLIMITED outside a job with a cap */
+	uint64_t max, room; /* GQ_UNLIMITED where nothing limits them */
 };
 
 enum gq_reply_flags {

@@ -56,6 +56,7 @@
 
 /* A job's cap, for a process that finds that the daemon is down or has forgotten the job. */
 #define GQ_ENV_JOB_MEM "GPUQUOTA_JOB_MEM"
+#define GQ_ENV_REAL_NVML "GPUQUOTA_REAL_NVML"
 
 /*
  * This is one byte less than struct sockaddr_un takes, because the daemon first binds its socket

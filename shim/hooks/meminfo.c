@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Hooks that show the quota as the size of the GPU. Some frameworks take a fraction of the total
- * and others a fraction of what is free, so we cap both figures.
+ * Some frameworks take a fraction of the total and others a fraction of what is free, so we cap
+ * both figures.
  *
  * A limit can fall below what the process holds, which no real GPU does. PyTorch's cudaMallocAsync
  * backend then fails an assertion, so the total never falls that far.
  */
+#include "shim/hooks/meminfo.h"
+
 #include "core/util/units.h"
 #include "shim/charge/active.h"
 #include "shim/charge/pool.h"
@@ -14,16 +16,9 @@
 #include "shim/driver/driver.h"
 #include "shim/framework/retry.h"
 
-struct caps {
-	uint64_t avail;
-	uint64_t total;
-};
-
-static const struct caps uncapped = { GQ_UNLIMITED, GQ_UNLIMITED };
-
-static struct caps device_caps(CUdevice dev, bool with_avail)
+struct gq_caps gq_device_caps(CUdevice dev, bool with_avail)
 {
-	struct caps caps = uncapped;
+	struct gq_caps caps = GQ_UNCAPPED;
 
 	if (with_avail)
 		gq_pools_refresh_if_shrinkable();
@@ -36,21 +31,21 @@ static struct caps device_caps(CUdevice dev, bool with_avail)
 	return caps;
 }
 
-static struct caps current_caps(CUresult res, bool with_avail)
+static struct gq_caps current_caps(CUresult res, bool with_avail)
 {
 	CUdevice dev;
 
 	if (res || DRIVER(cuCtxGetDevice, &dev))
-		return uncapped;
+		return GQ_UNCAPPED;
 	if (gq_peek(gq_detected_pytorch) && gq_active_on(dev))
 		gq_retry_meminfo(dev);
-	return device_caps(dev, with_avail);
+	return gq_device_caps(dev, with_avail);
 }
 
 CUresult cuMemGetInfo(unsigned int *avail, unsigned int *total)
 {
 	CUresult res = DRIVER(cuMemGetInfo, avail, total);
-	struct caps caps = current_caps(res, avail);
+	struct gq_caps caps = current_caps(res, avail);
 
 	if (!res && avail)
 		*avail = min_u64(*avail, caps.avail);
@@ -62,7 +57,7 @@ CUresult cuMemGetInfo(unsigned int *avail, unsigned int *total)
 CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)
 {
 	CUresult res = DRIVER(cuMemGetInfo_v2, avail, total);
-	struct caps caps = current_caps(res, avail);
+	struct gq_caps caps = current_caps(res, avail);
 
 	if (!res && avail)
 		*avail = min_u64(*avail, caps.avail);
@@ -76,7 +71,7 @@ CUresult cuDeviceTotalMem(unsigned int *total, CUdevice dev)
 	CUresult res = DRIVER(cuDeviceTotalMem, total, dev);
 
 	if (!res && total)
-		*total = min_u64(*total, device_caps(dev, false).total);
+		*total = min_u64(*total, gq_device_caps(dev, false).total);
 	return res;
 }
 
@@ -85,6 +80,6 @@ CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
 	CUresult res = DRIVER(cuDeviceTotalMem_v2, total, dev);
 
 	if (!res && total)
-		*total = min_u64(*total, device_caps(dev, false).total);
+		*total = min_u64(*total, gq_device_caps(dev, false).total);
 	return res;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Some programs size themselves from NVML and not from CUDA. They may never call cuInit(), so these
- * hooks need no books: each call asks the daemon afresh. Outside a job with a cap they change
- * nothing.
+ * Some programs size themselves from NVML and not from CUDA, and vLLM does so before it calls
+ * cuInit(). So a CUDA program is told what cuMemGetInfo() tells it, or would tell it. A monitor is
+ * told the truth; framework/cuda_program.h says which is which.
  *
  * NVML calls its own exports, so one hook can be entered from inside the other. Capping twice is
  * harmless.
@@ -11,14 +11,12 @@
 
 #include <dlfcn.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "core/os/clock.h"
-#include "core/os/socket.h"
-#include "core/protocol/wire.h"
+#include "core/site/site.h"
 #include "shim/books/books.h"
-#include "shim/driver/devices.h"
-#include "shim/link/which_daemon.h"
+#include "shim/framework/cuda_program.h"
+#include "shim/hooks/meminfo.h"
+#include "shim/link/share.h"
 #include "shim/util/thread.h"
 
 #define NVML_HOOKED "nvmlDeviceGetMemoryInfo"
@@ -50,7 +48,7 @@ static void *next_function(const char *name)
 	return fn;
 }
 
-/* Returns the UUID of @dev, or zeros. */
+/* Returns the UUID of @dev as CUDA gives it, or zeros. */
 static struct gq_uuid uuid_of(nvmlDevice_t dev)
 {
 	nvmlReturn_t (*uuid_get)(nvmlDevice_t, char *, unsigned int) =
@@ -58,64 +56,43 @@ static struct gq_uuid uuid_of(nvmlDevice_t dev)
 	struct gq_uuid uuid = { 0 };
 	char text[96];
 
-	if (uuid_get && !uuid_get(dev, text, sizeof(text)))
-		gq_uuid_parse(text, &uuid);
+	if (!uuid_get || uuid_get(dev, text, sizeof(text)))
+		return uuid;
+	/* That of a MIG instance starts with "MIG". */
+	memcpy(text, "GPU", strlen("GPU"));
+	gq_uuid_parse(text, &uuid);
 	return uuid;
 }
 
-/* Returns what this process holds on the GPU @uuid. */
-static uint64_t held_on(const struct gq_uuid *uuid)
+/* Returns this process's caps on @dev, which has @capacity bytes. */
+static struct gq_caps caps_find(nvmlDevice_t dev, uint64_t capacity)
 {
+	struct gq_wire_device gpu = { .uuid = uuid_of(dev), .capacity = capacity, .index = -1 };
+
 	for (unsigned int i = 0; atomic_load(&gq_books_in_use) && i < gq_devices.count; i++)
-		if (gq_uuid_equal(&gq_devices.list[i].uuid, uuid))
-			return gq_books_held(i);
-	return 0;
+		if (gq_uuid_equal(&gq_devices.list[i].uuid, &gpu.uuid))
+			return gq_device_caps((CUdevice)i, true);
+	return gq_share_find(&gpu);
 }
 
-/* Lowers @share to what the daemon says that the job may hold on @uuid, and has left there. */
-static void share_request(const struct gq_uuid *uuid, struct gq_share_reply *share)
-{
-	struct gq_share_request request = {
-		{ .type = GQ_REQUEST_SHARE, .version = GQ_WIRE_VERSION }, *uuid
-	};
-	struct gq_share_reply reply;
-	int fd;
-
-	if (!gq_site_is_governed() || gq_site_check(NULL) ||
-	    (fd = gq_socket_connect(gq_site.socket)) < 0)
-		return;
-	if (!gq_socket_send(fd, &request, sizeof(request), -1) &&
-	    !gq_wait_readable(fd, gq_now_ms() + GQ_DAEMON_TIMEOUT_MS) &&
-	    gq_socket_receive(fd, &reply, sizeof(reply), NULL) == sizeof(reply) &&
-	    reply.status == GQ_REPLY_OK) {
-		share->max = min_u64(share->max, reply.max);
-		share->room = min_u64(share->room, reply.room);
-	}
-	close(fd);
-}
-
-/*
- * Caps the three figures, and returns whether there is a cap. While the daemon is down, we know
- * only the cap and this process's own use. The total is never below that use; see meminfo.c.
- */
+/* Caps the figures, which still add up afterwards. Returns whether the total was lowered. */
 static bool memory_cap(nvmlDevice_t dev, unsigned long long *total, unsigned long long *avail,
 		       unsigned long long *used)
 {
-	struct gq_share_reply share = { .max = gq_job_cap(), .room = GQ_UNLIMITED };
 	struct gq_thread_state saved;
-	struct gq_uuid uuid;
-	uint64_t held;
+	struct gq_caps caps;
 
-	if (share.max == GQ_UNLIMITED)
+	if (!gq_is_cuda_program() || gq_getenv(GQ_ENV_REAL_NVML))
 		return false;
 	saved = gq_thread_state_save();
-	uuid = uuid_of(dev);
-	share_request(&uuid, &share);
-	held = held_on(&uuid);
+	caps = caps_find(dev, *total);
 	gq_thread_state_restore(saved);
 
-	*total = min_u64(*total, max_u64(share.max, held));
-	*avail = min_u64(min_u64(*avail, share.room), sub_floor(*total, held));
+	*used += sub_floor(*avail, caps.avail);
+	*avail = min_u64(*avail, caps.avail);
+	if (caps.total >= *total)
+		return false;
+	*total = caps.total;
 	*used = *total - *avail;
 	return true;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Hooks on NVML that show a job its cap as the size of the GPU. */
+/* Hooks on NVML that show a CUDA program its limit as the size of the GPU. */
 #pragma once
 
 #include "core/os/nvml.h"

@@ -10,7 +10,6 @@
 #include "core/protocol/limits_file.h"
 #include "core/site/state_file.h"
 #include "core/types/gpuset.h"
-#include "shim/driver/devices.h"
 #include "shim/link/which_daemon.h"
 
 /* Returns the contents of @path for the caller to free, or NULL unless it is a whole file. */
@@ -51,30 +50,30 @@ static struct gq_limits_head *file_find(void)
 }
 
 /* Returns the place of @device in the file's list of GPUs, or -1. */
-static int gpu_find(const struct gq_limits_head *head, unsigned int device)
+static int gpu_find(const struct gq_limits_head *head, const struct gq_wire_device *device)
 {
 	for (uint32_t i = 0; i < head->gpu_count; i++)
-		if (gq_uuid_equal(&gq_limits_gpus(head)[i].uuid, &gq_devices.list[device].uuid))
+		if (gq_uuid_equal(&gq_limits_gpus(head)[i].uuid, &device->uuid))
 			return (int)i;
 	return -1;
 }
 
 /* Lowers @limits to those of @record. They stay unenforced only if @record is. */
-static void record_apply(struct gq_offline_limits *limits, const struct gq_limits_head *head,
-			 const struct gq_limits_record *record)
+static void record_apply(struct gq_offline_limits *limits, const struct gq_devices *devices,
+			 const struct gq_limits_head *head, const struct gq_limits_record *record)
 {
 	uint64_t unenforced = limits->flags & record->flags & GQ_PAGE_UNENFORCED;
 
 	limits->flags = ((limits->flags | record->flags) & ~GQ_PAGE_UNENFORCED) | unenforced;
 	gq_limit_tighten(&limits->total, record->total);
-	for (unsigned int i = 0; i < gq_devices.count; i++) {
-		int at = gpu_find(head, i);
+	for (unsigned int i = 0; i < devices->count; i++) {
+		int at = gpu_find(head, &devices->list[i]);
 		struct gq_limit *limit = &limits->per_gpu[i];
 
 		if (at < 0) {
 			gq_limit_tighten(limit, record->other_size);
 			gq_limit_tighten(limit, gq_quota_on_gpu(&record->other_share,
-								gq_devices.list[i].capacity));
+								devices->list[i].capacity));
 			limits->contested[i] |= record->other_may_be_barred;
 			continue;
 		}
@@ -86,14 +85,14 @@ static void record_apply(struct gq_offline_limits *limits, const struct gq_limit
 }
 
 /* Applies the record of @kind for @id, and returns whether there is one. */
-static bool id_apply(struct gq_offline_limits *limits, const struct gq_limits_head *head,
-		     enum gq_limits_kind kind, uint32_t id)
+static bool id_apply(struct gq_offline_limits *limits, const struct gq_devices *devices,
+		     const struct gq_limits_head *head, enum gq_limits_kind kind, uint32_t id)
 {
 	for (uint32_t i = 0; i < head->record_count; i++) {
 		const struct gq_limits_record *record = gq_limits_record(head, i);
 
 		if (record->kind == kind && record->id == id) {
-			record_apply(limits, head, record);
+			record_apply(limits, devices, head, record);
 			return true;
 		}
 	}
@@ -101,46 +100,50 @@ static bool id_apply(struct gq_offline_limits *limits, const struct gq_limits_he
 }
 
 /* Applies the records of the groups that this process is in, and returns how many there are. */
-static int groups_apply(struct gq_offline_limits *limits, const struct gq_limits_head *head)
+static int groups_apply(struct gq_offline_limits *limits, const struct gq_devices *devices,
+			const struct gq_limits_head *head)
 {
-	int count = getgroups(0, NULL), found = id_apply(limits, head, GQ_LIMITS_GROUP, getgid());
+	int count = getgroups(0, NULL),
+	    found = id_apply(limits, devices, head, GQ_LIMITS_GROUP, getgid());
 	AUTO_FREE gid_t *gids = count > 0 ? calloc(count, sizeof(*gids)) : NULL;
 
 	count = gids ? getgroups(count, gids) : 0;
 	for (int i = 0; i < count; i++)
-		found += gids[i] != getgid() && id_apply(limits, head, GQ_LIMITS_GROUP, gids[i]);
+		found += gids[i] != getgid() &&
+			 id_apply(limits, devices, head, GQ_LIMITS_GROUP, gids[i]);
 	return found;
 }
 
 /* Applies the records of our user. Returns false if the daemon might decide otherwise. */
-static bool user_apply(struct gq_offline_limits *limits, const struct gq_limits_head *head)
+static bool user_apply(struct gq_offline_limits *limits, const struct gq_devices *devices,
+		       const struct gq_limits_head *head)
 {
 	uint64_t ours = gq_user_namespace();
 	bool same_ids = !ours || !head->user_namespace || ours == head->user_namespace;
 	int groups;
 
 	if (gq_in_container()) {
-		record_apply(limits, head, gq_limits_record(head, GQ_LIMITS_CONTAINERS));
+		record_apply(limits, devices, head, gq_limits_record(head, GQ_LIMITS_CONTAINERS));
 		return false;
 	}
-	if (id_apply(limits, head, GQ_LIMITS_USER, getuid()))
+	if (id_apply(limits, devices, head, GQ_LIMITS_USER, getuid()))
 		return same_ids;
-	groups = groups_apply(limits, head);
+	groups = groups_apply(limits, devices, head);
 	if (!groups)
-		record_apply(limits, head, gq_limits_record(head, GQ_LIMITS_DEFAULT));
+		record_apply(limits, devices, head, gq_limits_record(head, GQ_LIMITS_DEFAULT));
 	return same_ids && groups <= 1;
 }
 
 /* Returns whether the policy says to wait, and somebody has a rule that is worth waiting for. */
-static bool anybody_would_wait(const struct gq_limits_head *head)
+static bool anybody_would_wait(const struct gq_devices *devices, const struct gq_limits_head *head)
 {
 	struct gq_offline_limits strictest;
 	bool limited = false;
 
-	gq_offline_init(&strictest, GQ_PAGE_UNENFORCED);
+	gq_offline_init(&strictest, devices, GQ_PAGE_UNENFORCED);
 	for (uint32_t i = 0; i < head->record_count; i++)
-		record_apply(&strictest, head, gq_limits_record(head, i));
-	for (unsigned int i = 0; i < gq_devices.count; i++)
+		record_apply(&strictest, devices, head, gq_limits_record(head, i));
+	for (unsigned int i = 0; i < devices->count; i++)
 		limited |= strictest.barred[i] || strictest.contested[i] ||
 			   gq_offline_max(&strictest, i) != GQ_UNLIMITED;
 	return strictest.flags & GQ_PAGE_WAIT && (limited || strictest.flags & GQ_PAGE_GPU_COUNT);
@@ -155,16 +158,16 @@ static bool slurm_may_limit(void)
 	return gq_getenv(GQ_ENV_SLURM_JOB) && !access(path, F_OK);
 }
 
-void gq_limits_file_read(struct gq_offline_limits *limits)
+void gq_limits_file_read(struct gq_offline_limits *limits, const struct gq_devices *devices)
 {
 	AUTO_FREE struct gq_limits_head *head = file_find();
 	uint64_t cap = gq_job_cap();
 
 	if (!limits->known) {
-		gq_offline_init(limits, head ? GQ_PAGE_UNENFORCED : 0);
+		gq_offline_init(limits, devices, head ? GQ_PAGE_UNENFORCED : 0);
 		limits->known = head;
-		if (head && !user_apply(limits, head))
-			limits->unsure = anybody_would_wait(head);
+		if (head && !user_apply(limits, devices, head))
+			limits->unsure = anybody_would_wait(devices, head);
 		/* No daemon has ever served this policy, so one must start before we know more. */
 		if (!head && *gq_site.policy) {
 			limits->flags = gq_site.system ? 0 : GQ_PAGE_PERSONAL;

@@ -5,7 +5,7 @@
 #include "shim/link/offline.h"
 
 /*
- * Takes the contact from the file and, unless they are known already, this process's limits. If
- * there is no file, @limits stay unknown and are set to what is safe.
+ * Takes the contact from the file and, unless they are known already, this process's limits on
+ * @devices. If there is no file, @limits stay unknown and are set to what is safe.
  */
-void gq_limits_file_read(struct gq_offline_limits *limits);
+void gq_limits_file_read(struct gq_offline_limits *limits, const struct gq_devices *devices);

@@ -125,7 +125,7 @@ static void link_fail(int ret, const struct gq_reply *reply, bool final)
 	    gq_now_ms() - self.lost_at < GQ_DAEMON_TIMEOUT_MS)
 		return;
 	if (self.state != LINK_DOWN || !gq_link_limits.known)
-		gq_limits_file_read(&gq_link_limits);
+		gq_limits_file_read(&gq_link_limits, &gq_devices);
 	gq_outage_note(&self.outage, &gq_link_limits, ret, reply);
 	gq_books_unshare(stock_use(&gq_link_limits));
 	self.state = LINK_DOWN;
@@ -457,7 +457,7 @@ void gq_link_start(const struct gq_error *down_reason)
 	bool joined;
 
 	memset(&self, 0, sizeof(self));
-	gq_offline_init(&gq_link_limits, 0);
+	gq_offline_init(&gq_link_limits, &gq_devices, 0);
 	memset(gq_link_contexts, 0, sizeof(gq_link_contexts));
 	pthread_mutex_init(&self.lock, NULL);
 	self.lost_at = gq_now_ms();

@@ -6,15 +6,15 @@
 #include "core/ledger/ledger.h"
 #include "core/protocol/refusal.h"
 #include "shim/books/books.h"
-#include "shim/driver/devices.h"
 #include "shim/link/which_daemon.h"
 
-void gq_offline_init(struct gq_offline_limits *limits, uint64_t flags)
+void gq_offline_init(struct gq_offline_limits *limits, const struct gq_devices *devices,
+		     uint64_t flags)
 {
 	*limits = (struct gq_offline_limits){ .flags = flags, .total.max = GQ_UNLIMITED };
-	for (unsigned int i = 0; i < gq_devices.count; i++) {
+	for (unsigned int i = 0; i < devices->count; i++) {
 		limits->per_gpu[i] = limits->total;
-		limits->index[i] = gq_devices.list[i].index;
+		limits->index[i] = devices->list[i].index;
 	}
 }
 
@@ -76,13 +76,27 @@ static uint64_t tightest_limit(const struct gq_offline_limits *limits, struct gq
 		       sub_floor(GQ_PROCESS_BYTES_MAX, total));
 }
 
+/* Whether the process can have no more on @device, whatever its limits leave. */
+static bool is_shut_out(const struct gq_offline_limits *limits, unsigned int device)
+{
+	return !is_unsure(limits) && (is_blind(limits) || limits->barred[device]);
+}
+
+struct gq_caps gq_offline_caps_when_empty(const struct gq_offline_limits *limits,
+					  unsigned int device)
+{
+	uint64_t max = gq_offline_max(limits, device);
+
+	return (struct gq_caps){ .avail = is_shut_out(limits, device) ? 0 : max, .total = max };
+}
+
 uint64_t gq_offline_room(const struct gq_offline_limits *limits, unsigned int device)
 {
 	struct gq_refusal refusal = { .ordinal = device };
 
 	if (is_unsure(limits))
 		return GQ_UNLIMITED;
-	return is_blind(limits) || limits->barred[device] ? 0 : tightest_limit(limits, &refusal);
+	return is_shut_out(limits, device) ? 0 : tightest_limit(limits, &refusal);
 }
 
 static struct gq_refusal refusal_of(const struct gq_offline_limits *limits, unsigned int device,

@@ -10,6 +10,15 @@
 #include "core/protocol/page.h"
 #include "core/util/text.h"
 #include "shim/books/table.h"
+#include "shim/driver/devices.h"
+
+/* The most that a program is told of a GPU's free and total memory. */
+struct gq_caps {
+	uint64_t avail;
+	uint64_t total;
+};
+
+#define GQ_UNCAPPED ((struct gq_caps){ GQ_UNLIMITED, GQ_UNLIMITED })
 
 struct gq_offline_limits {
 	uint64_t flags; /* of enum gq_page_flags */
@@ -25,8 +34,9 @@ struct gq_offline_limits {
 	char contact[256];                 /* whom to ask for help, or "" */
 };
 
-/* Sets @limits to @flags and no limit. */
-void gq_offline_init(struct gq_offline_limits *limits, uint64_t flags);
+/* Sets @limits to @flags and no limit on any of @devices. */
+void gq_offline_init(struct gq_offline_limits *limits, const struct gq_devices *devices,
+		     uint64_t flags);
 
 /* Copies the limits that the daemon has published in @page. */
 void gq_offline_read_page(struct gq_offline_limits *limits, struct gq_page *page);
@@ -36,6 +46,10 @@ uint64_t gq_offline_max(const struct gq_offline_limits *limits, unsigned int dev
 
 /* Returns how much more the process may take on @device. */
 uint64_t gq_offline_room(const struct gq_offline_limits *limits, unsigned int device);
+
+/* Returns the limit and the room on @device of a process that holds nothing. */
+struct gq_caps gq_offline_caps_when_empty(const struct gq_offline_limits *limits,
+					  unsigned int device);
 
 /*
  * Adds @bytes to @charge and returns 0, or returns -EDQUOT and says why in @text. If only the

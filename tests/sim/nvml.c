@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The simulated NVML: every GPU whatever CUDA_VISIBLE_DEVICES says, and the processes on each. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -153,9 +154,14 @@ EXPORT(nvmlSystemGetDriverVersion, char *version, unsigned int size)
 	return enter(version) ?: copy_text(version, size, "595.45.04");
 }
 
+/* NVIDIA's NVML loads libcuda for this, so that libcuda is in monitors too. */
 EXPORT(nvmlSystemGetCudaDriverVersion_v2, int *version)
 {
-	*version = 13020;
+	void *cuda = dlopen("libcuda.so.1", RTLD_LAZY);
+	int (*version_get)(int *) = cuda ? dlsym(cuda, "cuDriverGetVersion") : NULL;
+
+	if (!version_get || version_get(version))
+		*version = 13020;
 	return SUCCESS;
 }
 

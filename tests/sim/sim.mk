@@ -16,7 +16,7 @@ $(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libnvidia-ml.so.1: $(SIM_SHARED_SOURCES) 
 		$(wildcard tests/sim/*.h) tests/sim/sim.mk
 	@mkdir -p $(@D)
 	$(CC) $(BASE_CFLAGS) $(LDFLAGS) -fno-sanitize=all -fPIC -fvisibility=hidden -shared -o $@ \
-		$(filter %.c,$^) -Wl,--as-needed -pthread \
+		$(filter %.c,$^) -Wl,--as-needed -pthread -ldl \
 		-Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,--no-undefined
 
 $(BUILD)/sim/libcuda.so: | $(BUILD)/sim/libcuda.so.1

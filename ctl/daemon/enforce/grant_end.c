@@ -300,6 +300,17 @@ void grant_end_apply(struct process *process)
 		ledger_fill(process, booked, since);
 }
 
+void grant_end_preview(struct process *process)
+{
+	const struct job *booked = job_with_booking(process->job);
+
+	if (!booked || !user_is_identified(process->user))
+		return;
+	peak_note(process, booked->grant_term.since);
+	if (process->grant.ended)
+		ledger_fill(process, booked, booked->grant_term.since);
+}
+
 bool grant_end_covers(const struct process *process, unsigned int device)
 {
 	const struct gq_process *ledger = &process->ledger;

@@ -15,6 +15,9 @@
 /* Works out what @process keeps, if its accounts have been assigned anew since the last call. */
 void grant_end_apply(struct process *process);
 
+/* Works out what a @process that has not joined would keep, which is its job's booking at most. */
+void grant_end_preview(struct process *process);
+
 /* Notes whether the latest edit has ended what @job keeps. Call it after each change. */
 void grant_end_check_job(struct job *job);
 

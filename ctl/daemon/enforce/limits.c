@@ -6,23 +6,31 @@
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
+#include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/limits_file.h"
 
 static bool outdated;
+
+/* Returns the GPUs on which a claim holds @process. */
+static gq_gpu_mask claimed_gpus(const struct process *process)
+{
+	const struct job *booked = job_with_booking(process->job);
+
+	if (process->user->rights.mode == GQ_MODE_OFF)
+		return 0;
+	/* A job's booked GPUs are exempt: what it left unused there would not become room. */
+	return process->user->claimed & ~(booked ? job_gpus(booked) : 0);
+}
 
 /* Holds @process to its peak on each GPU that is claimed from its user, and frees it elsewhere. */
 static void claims_enforce(struct process *process)
 {
 	struct gq_process *ledger = &process->ledger;
-	const struct job *booked = job_with_booking(process->job);
-	const struct user *user = process->user;
-	/* A job's booked GPUs are exempt: what it left unused there would not become room. */
-	gq_gpu_mask gpus = user->claimed & ~(booked ? job_gpus(booked) : 0);
+	gq_gpu_mask gpus = claimed_gpus(process);
 
 	for (unsigned int i = 0; ledger->page && i < ledger->device_count; i++) {
 		struct gq_gpu_usage *usage = &ledger->usages[i];
-		bool claimed =
-			user->rights.mode != GQ_MODE_OFF && gpus & gq_gpu_bit(gpu_of(usage)->index);
+		bool claimed = gpus & gq_gpu_bit(gpu_of(usage)->index);
 
 		if (claimed && !usage->claimed) {
 			gq_process_drain(ledger, i);
@@ -107,6 +115,30 @@ void limits_apply_policy(const struct user *user)
 			log_line("out of memory: pid %d keeps its old limits", process->task.pid);
 	limits_enforce(user);
 	on_room_changed();
+}
+
+/* A stand-in for the process is put in its accounts for a moment, so that the same rules apply. */
+int limits_preview(struct user *login, struct job *job, const struct gpu *gpu, uint64_t *max,
+		   uint64_t *room)
+{
+	struct process process = { .job = job, .cap = GQ_UNLIMITED };
+	struct gq_process *ledger = &process.ledger;
+	bool barred;
+	int ret;
+
+	gq_process_init(ledger);
+	gq_process_add_usage(ledger, &gpu->ledger);
+	ret = process_assign_accounts(&process, login);
+	if (ret)
+		return ret;
+	grant_end_preview(&process);
+	ledger->usages[0].claimed = claimed_gpus(&process) & gq_gpu_bit(gpu->index);
+	barred = !ledger->unenforced && gpu->index >= 0 && gpu_access_is_barred(&process, 0);
+
+	*max = gq_process_max(ledger, 0);
+	*room = barred || policy_is_unusable() ? 0 : gq_process_room(ledger, 0).left;
+	gq_process_release(ledger);
+	return 0;
 }
 
 void limits_outdate(void)

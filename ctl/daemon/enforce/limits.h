@@ -20,6 +20,13 @@ void limits_enforce(const struct user *user);
 void limits_apply_policy(const struct user *user);
 
 /*
+ * Finds the @max and the @room on @gpu that a new process of @login in @job would be shown. @job
+ * may be NULL, and the index of @gpu may be -1. Returns 0 or -ENOMEM.
+ */
+int limits_preview(struct user *login, struct job *job, const struct gpu *gpu, uint64_t *max,
+		   uint64_t *room);
+
+/*
  * Has the next tick write every page again, as after the end of a booking that the pages
  * mention.
  */

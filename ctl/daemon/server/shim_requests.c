@@ -70,6 +70,36 @@ static bool is_served(const struct peer *peer, const struct user *user)
 	       user->identity.user.id == geteuid();
 }
 
+/*
+ * Finds the @user of a new @peer. Returns 0 once we know enough to answer that user's process, or
+ * else what the handler should return.
+ */
+static int peer_identify(struct peer *peer, struct user **user)
+{
+	int ret;
+
+	if (!peer->cred.pid)
+		return peer_reject_for_good(peer,
+					    "it runs in a pid namespace that does not contain us");
+	ret = peer->parked ? 0 : owner_read_origin(peer->cred.pid, &peer->origin);
+	if (!ret)
+		ret = owner_find_user(peer->cred.pid, peer->cred.uid, &peer->origin, user);
+	if (ret)
+		return peer_reject(peer, strerror(-ret));
+	if (!is_served(peer, *user))
+		return peer_reject_for_good(peer, "it is another user's");
+
+	/* We wait briefly for the user's name. If it is late, see enforce/doubt.h. */
+	if ((user_awaits_name(*user) || daemon_is_starting()) && peer_waited_ms(peer) < PARK_MS)
+		return PEER_PARK;
+
+	/* We sample nothing while there is no process, so we may have missed untracked ones. */
+	if (list_empty(&processes) && sampler_age_ms() > sampler_period_ms() &&
+	    peer_awaits_sample(peer, 0, PARK_MS))
+		return PEER_PARK;
+	return 0;
+}
+
 static int handle_hello(struct peer *peer, const struct gq_request *request)
 {
 	struct user *user;
@@ -77,26 +107,9 @@ static int handle_hello(struct peer *peer, const struct gq_request *request)
 
 	if (request->version > GQ_WIRE_VERSION)
 		return peer_reject_for_good(peer, "it is older than the shim, and needs a restart");
-	if (!peer->cred.pid)
-		return peer_reject_for_good(peer,
-					    "it runs in a pid namespace that does not contain us");
-	ret = peer->parked ? 0 : owner_read_origin(peer->cred.pid, &peer->origin);
-	if (!ret)
-		ret = owner_find_user(peer->cred.pid, peer->cred.uid, &peer->origin, &user);
+	ret = peer_identify(peer, &user);
 	if (ret)
-		return peer_reject(peer, strerror(-ret));
-	if (!is_served(peer, user))
-		return peer_reject_for_good(peer, "it is another user's");
-
-	/* We wait briefly for the user's name. If it is late, see enforce/doubt.h. */
-	if ((user_awaits_name(user) || daemon_is_starting()) && peer_waited_ms(peer) < PARK_MS)
-		return PEER_PARK;
-
-	/* We sample nothing while there is no process, so we may have missed untracked ones. */
-	if (list_empty(&processes) && sampler_age_ms() > sampler_period_ms() &&
-	    peer_awaits_sample(peer, 0, PARK_MS))
-		return PEER_PARK;
-
+		return ret;
 	fd = page_create(&peer->page);
 	if (fd < 0)
 		return peer_reject(peer, strerror(-fd));
@@ -404,30 +417,26 @@ static int handle_room(struct peer *peer, const struct gq_request *request)
 	return peer_reply(peer, GQ_REPLY_OK, room, enforced ? failure.text : "");
 }
 
-/* Lowers the figures in @reply to what the limit @max of @account leaves on @gpu. */
-static void job_room_tighten(struct gq_share_reply *reply, const struct gq_account *account,
-			     uint64_t max, const struct gq_gpu *gpu)
+static int handle_share(struct peer *peer, const struct gq_share_request *request)
 {
-	if (max == GQ_UNLIMITED)
-		return;
-	reply->max = min_u64(reply->max, max);
-	reply->room = min_u64(reply->room, sub_floor(max, gq_account_current(account, gpu)));
-}
-
-static int handle_job_room(struct peer *peer, const struct gq_share_request *request)
-{
-	struct gq_share_reply reply = { GQ_REPLY_OK, .max = GQ_UNLIMITED, .room = GQ_UNLIMITED };
-	const struct gpu *gpu = gpu_find(&request->uuid);
+	/* For a GPU that we have not heard of, the asker's word on its size will do. */
+	const struct gpu unknown = {
+		.ledger = { .id = GQ_GPUS_MAX - 1,
+			    .capacity = min_u64(request->request.bytes, GQ_PROCESS_BYTES_MAX) },
+		.index = -1,
+	};
+	struct gq_share_reply reply = { 0 };
+	struct user *user;
 	struct job *job;
+	int ret = peer_identify(peer, &user);
 
-	if (owner_job_of_pid(peer->cred.pid, &job))
+	if (ret)
+		return ret;
+	if (owner_find_job(peer->cred.pid, &peer->origin, &job) ||
+	    limits_preview(user, job, gpu_find(&request->uuid) ?: &unknown, &reply.max,
+			   &reply.room))
 		return PEER_CLOSE;
-	for (; job; job = job->parent) {
-		job_room_tighten(&reply, &job->account, job->account.quota.total.max, GQ_ALL_GPUS);
-		if (gpu)
-			job_room_tighten(&reply, &job->account, job->account.quota.per_gpu.max,
-					 &gpu->ledger);
-	}
+	reply.status = doubt_waits(user_person(user)) ? GQ_REPLY_WAIT : GQ_REPLY_OK;
 	peer_send(peer, &reply, sizeof(reply), -1);
 	return PEER_CLOSE;
 }
@@ -458,8 +467,7 @@ int shim_requests_handle(struct peer *peer, const union packet *packet, size_t l
 	if (request->type == GQ_REQUEST_HELLO)
 		return peer->page || peer->process ? -EPROTO : handle_hello(peer, request);
 	if (request->type == GQ_REQUEST_SHARE)
-		return len >= sizeof(packet->share) ? handle_job_room(peer, &packet->share) :
-						      -EPROTO;
+		return len >= sizeof(packet->share) ? handle_share(peer, &packet->share) : -EPROTO;
 	if (request->type == GQ_REQUEST_JOIN)
 		return peer->page ? handle_join(peer, &packet->join, len) : -EPROTO;
 

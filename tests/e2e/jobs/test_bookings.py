@@ -14,7 +14,8 @@ from simulator import Simulator
 
 pytestmark = [pytest.mark.sanitized, pytest.mark.no_limits]
 NVML = """
-import ctypes, json
+import ctypes
+ctypes.CDLL("libcuda.so.1")
 nvml, gpu = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
 old, new = (ctypes.c_uint64 * 3)(), (ctypes.c_uint64 * 5)(0x02000028)
 assert not nvml.nvmlInit_v2() and not nvml.nvmlDeviceGetHandleByIndex_v2(1, ctypes.byref(gpu))
@@ -185,7 +186,7 @@ def test_without_nvml_a_job_still_has_its_cap(lab):
 
 
 @pytest.mark.plain
-def test_nvml_shows_a_job_its_share_and_others_the_gpu(lab):
+def test_nvml_shows_a_job_its_share_and_others_what_it_leaves(lab):
     (lab.dir / "nvml.py").write_text(NVML)
     script = (
         f"exec 3<&0; mkfifo up; {lab.actor_path} 'use 0' 'cuMemAlloc_v2 & {G}' fork <&3 >up & "
@@ -194,7 +195,7 @@ def test_nvml_shows_a_job_its_share_and_others_the_gpu(lab):
     job = submit(lab, "--mem", "3G", "--on", 1, script=script)
     assert job.receive() == [3 * G, 2 * G, G]
     outside = lab.run(sys.executable, "nvml.py", env={"LD_PRELOAD": lab.shim})
-    assert json.loads(f"[{outside.stdout.replace(' ', ',')}]") == [8 * G, 7 * G, G]
+    assert json.loads(f"[{outside.stdout.replace(' ', ',')}]") == [8 * G, 5 * G, 3 * G]
     assert job.finish() == 0
 
 
