@@ -283,8 +283,12 @@ counts against the limit, as it does against a card, and can itself be refused.
 
 Free memory is no reservation, and a summed limit shows in full on each GPU. A
 program that sizes itself from these figures, such as JAX or vLLM, needs
-*run --mem* beside other jobs, or *--mem-per-gpu* if it uses several GPUs. Inside
-such a job NVML's memory info shows its size too.
+*run --mem* beside other jobs, or *--mem-per-gpu* if it uses several GPUs.
+
+NVML's memory info gives a CUDA program the same figures, also before *cuInit*.
+A CUDA program is one that has itself loaded libcuda or a CUDA runtime, shared or
+static. Any other program is a monitor and sees the real card, inside a job too.
+That holds for nvidia-smi, nvitop and gpustat, in which only NVML loads libcuda.
 
 A refusal is CUDA_ERROR_OUT_OF_MEMORY and leaves nothing behind. It is explained
 on stderr. PyTorch, JAX and TensorFlow try again when they are refused, so they
@@ -439,7 +443,11 @@ if they name something else. A setuid program reads none.
 
 *GPUQUOTA_JOB_MEM*
 	Set by *run*: the cap, which holds each process alone if the daemon is down
-	or has lost the job. Without it, NVML is left alone.
+	or has lost the job.
+
+*GPUQUOTA_REAL_NVML*
+	If it is set, NVML shows the real card to a CUDA program too. Use it for a
+	monitor that loads CUDA, or a training script that logs the card's memory.
 
 *GPUQUOTA_PINNED*
 	Marks CUDA_VISIBLE_DEVICES as a pin; see *PINS*.

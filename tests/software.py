@@ -66,6 +66,11 @@ def from_pypi(folder, specs, scratch):
     call(*new_venv(folder), "install", "--only-binary", ":all:", *specs)
 
 
+def gpustat_from_pypi(folder, specs, scratch):
+    """It has no wheel."""
+    call(*new_venv(folder), "install", *specs)
+
+
 def only_from_pypi(folder, specs, scratch):
     """Leaves out what the packages ask for: NVIDIA's libraries would displace the stand-ins."""
     call(*new_venv(folder), "install", "--only-binary", ":all:", "--no-deps", *specs)
@@ -152,6 +157,7 @@ REAL = (
         "numba==0.68.1 numpy==2.4.6",
     ),
     Package("nvitop", from_pypi, "nvitop==1.7.2 nvidia-ml-py==13.615.71 psutil==7.2.2"),
+    Package("gpustat", gpustat_from_pypi, "gpustat==1.1.1 nvidia-ml-py==13.615.71 psutil==7.2.2"),
     Package("pycuda", compiled_pycuda, "pycuda==2026.1 pytools==2026.1.1 numpy==2.4.6"),
     Package("sqlite", from_conda_forge, "libsqlite=3.54.1=h0737f62_100"),
     Package("prometheus", promtool_from_apt, "promtool prometheus", optional=True),
