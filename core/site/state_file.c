@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 static const struct {
@@ -12,14 +13,21 @@ static const struct {
 	[GQ_STATE_POLICY] = { "last-good", ".ini" },
 	[GQ_STATE_NAMES] = { "last-good", ".names" },
 	[GQ_STATE_LIMITS] = { "limits", "" },
+	[GQ_STATE_NUMBERS] = { "numbers", "" },
 };
 
 static bool path_of(const struct gq_site *site, const char *state_dir, enum gq_state_file which,
 		    enum gq_site_hash hash, char out[PATH_MAX])
 {
+	uint64_t number = gq_site_hash(site, hash);
+	struct utsname host;
+
+	/* Machines with different cards can share a home folder, and the policy in it. */
+	if (which == GQ_STATE_NUMBERS && !site->system && !uname(&host))
+		number = gq_hash_add(number, host.nodename);
 	return *state_dir && *site->policy &&
 	       gq_format(out, PATH_MAX, "%s/%s-%016" PRIx64 "%s", state_dir, names[which].prefix,
-			 gq_site_hash(site, hash), names[which].suffix);
+			 number, names[which].suffix);
 }
 
 bool gq_state_file_find(const struct gq_site *site, const char *state_dir, enum gq_state_file which,

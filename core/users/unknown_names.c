@@ -2,10 +2,13 @@
 #include "core/users/unknown_names.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 
 #include "core/policy/names.h"
 #include "core/policy/parse.h"
+
+#define LINES_LISTED_MAX 50
 
 static void fault_report(struct gq_check *check, unsigned int line, const struct gq_error *cause)
 {
@@ -124,6 +127,65 @@ void gq_check_gpus(struct gq_check *check, const struct gq_section *section,
 {
 	for (size_t i = 0; i < (section ? 1 : check->policy->count); i++)
 		section_check_gpus(check, section ?: check->policy->sections[i], inventory);
+}
+
+/* Returns the GPUs that @section names by their numbers, and the @line on which it does. */
+static gq_gpu_mask section_numbers(const struct gq_section *section, unsigned int *line)
+{
+	const struct gq_setting *allowed = gq_section_setting(section, GQ_KEY_ALLOWED_GPUS);
+	struct gq_gpu_set set;
+
+	*line = allowed ? allowed->line : section->line;
+	if (allowed)
+		return allowed->gpus->all ? 0 : allowed->gpus->indices;
+	if (section->kind != GQ_SECTION_GPU)
+		return 0;
+	gq_section_gpus(section, &set);
+	return set.all ? 0 : set.indices;
+}
+
+gq_gpu_mask gq_policy_gpu_numbers(const struct gq_policy *policy)
+{
+	gq_gpu_mask used = 0;
+	unsigned int line;
+
+	for (size_t i = 0; i < policy->count; i++)
+		used |= section_numbers(policy->sections[i], &line);
+	return used;
+}
+
+static void number_report(const struct gq_check *check, const struct gq_gpu_numbers *numbers,
+			  int number)
+{
+	struct gq_text text = GQ_TEXT(PATH_MAX + 1024);
+	unsigned int line, count = 0;
+
+	gq_text_add(&text, "the GPU numbers have moved: ");
+	gq_numbers_describe(numbers, number, &text);
+	gq_text_add(&text, "; that number is used at %s:", check->name);
+	for (size_t i = 0; i < check->policy->count; i++)
+		if (section_numbers(check->policy->sections[i], &line) & gq_gpu_bit(number) &&
+		    ++count <= LINES_LISTED_MAX)
+			gq_text_add(&text, "%s%u", count > 1 ? ", " : "", line);
+	if (count > LINES_LISTED_MAX)
+		gq_text_add(&text, " and %u more", count - LINES_LISTED_MAX);
+	check->report(check->arg, gq_text_clean(text.buf));
+}
+
+void gq_check_numbers(const struct gq_check *check, const struct gq_gpu_numbers *numbers)
+{
+	gq_gpu_mask moved = gq_numbers_moved(numbers);
+
+	if (moved)
+		moved &= gq_policy_gpu_numbers(check->policy);
+	gq_for_each_gpu(number, moved)
+		number_report(check, numbers, number);
+	if (moved)
+		check->report(
+			check->arg,
+			"pins and owners go by the new numbers. Check those lines, and prefer "
+			"UUIDs; then somebody who may write the policy confirms the numbers "
+			"with 'gpuquota reload'");
 }
 
 bool gq_policy_names_gpus(const struct gq_policy *policy)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/policy/policy.h"
+#include "core/types/gpu_numbers.h"
 
 struct gq_check {
 	const struct gq_policy *policy;
@@ -28,6 +29,15 @@ void gq_check_names(struct gq_check *check, const struct gq_section *section);
  */
 void gq_check_gpus(struct gq_check *check, const struct gq_section *section,
 		   const struct gq_inventory *inventory);
+
+/*
+ * Reports each number that has moved and that the policy uses, with its lines, and then what to do.
+ * These are warnings, and do not count as faults.
+ */
+void gq_check_numbers(const struct gq_check *check, const struct gq_gpu_numbers *numbers);
+
+/* Returns the GPUs that @policy names by their numbers. */
+gq_gpu_mask gq_policy_gpu_numbers(const struct gq_policy *policy);
 
 /* Whether gq_check_gpus() has anything to look at. */
 bool gq_policy_names_gpus(const struct gq_policy *policy);

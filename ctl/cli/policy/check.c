@@ -12,6 +12,7 @@
 #include "core/users/lookup.h"
 #include "core/users/unknown_names.h"
 #include "ctl/cli/common/daemon.h"
+#include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/common/which_daemon.h"
 
@@ -37,14 +38,34 @@ static int policy_read(const char *path, struct gq_policy **policy, struct gq_er
 	return ret;
 }
 
+static void report_warning(void *arg, const char *text)
+{
+	print_error(0, GQ_MESSAGE_WARNING "%s", text);
+}
+
+static void numbers_check(struct gq_check check, const struct gq_site *site)
+{
+	struct gq_error error;
+	json_auto_t *reply = daemon_ask_verb(site, "numbers", &error);
+	struct gq_gpu_numbers numbers;
+
+	check.report = report_warning;
+	if (!gq_numbers_parse(field_text(reply, "numbers") ?: "", &numbers))
+		gq_check_numbers(&check, &numbers);
+}
+
 static void gpus_check(struct gq_check *check)
 {
 	struct gq_inventory inventory = { 0 };
 	struct gq_error error = { "NVML does not list them" };
 	struct gq_site site;
 
-	if (!site_find(&site, &error))
-		json_decref(daemon_ask_gpus(&site, &inventory, &error));
+	if (!site_find(&site, &error)) {
+		json_auto_t *reply = daemon_ask_gpus(&site, &inventory, &error);
+
+		if (reply)
+			numbers_check(*check, &site);
+	}
 	if (!inventory.count)
 		print_error(0, "warning: the GPUs are unchecked: %s", error.text);
 	gq_check_gpus(check, NULL, &inventory);

@@ -35,6 +35,7 @@ const struct verb verb_reload = {
 		"keeps what it has. A broken file changes nothing, and the exit status is 1.\n"
 		"A file that has lost all its limits applies only when somebody who may write it\n"
 		"runs this. The earlier text is then kept, and its path is printed.\n"
+		"Such a person's reload also ends the warning that the GPU numbers have moved.\n"
 		"\n"
 		"Example:\n"
 		"  sudo usermod -aG phd alice && gpuquota reload\n",

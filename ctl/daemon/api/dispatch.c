@@ -19,6 +19,7 @@
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/may_write.h"
 #include "ctl/daemon/policy/names.h"
+#include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/reload.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/publish/people.h"
@@ -39,8 +40,9 @@ void dispatch_reload(bool confirmed)
 }
 
 /*
- * Whether the caller may confirm a policy without limits. A process in a container counts as
- * another user than its uid says, because whoever starts the container chooses that uid.
+ * Whether the caller may confirm a policy without limits, or GPU numbers that have moved. A
+ * process in a container counts as another user than its uid says, because whoever starts the
+ * container chooses that uid.
  */
 static bool may_confirm(const struct call *call)
 {
@@ -85,8 +87,12 @@ static json_t *verb_reload(struct call *call)
 
 	/* A parked call comes here again, and must not start another reload. */
 	if (peer_waited_ms(call->peer) < 0) {
+		bool confirmed = may_confirm(call);
+
 		throttle_spend(call->peer->throttle, RELOAD_US);
-		dispatch_reload(may_confirm(call));
+		dispatch_reload(confirmed);
+		if (confirmed && !policy_error())
+			numbers_confirm(user_person(call->user)->name);
 		call->peer->acted = lift->edition != lifted_before;
 	}
 	reply = reload_finish(call);
@@ -128,6 +134,11 @@ static json_t *verb_changed(struct call *call)
 	return reload_finish(call);
 }
 
+static json_t *verb_numbers(struct call *call)
+{
+	return json_pack("{so}", "numbers", numbers_json());
+}
+
 static const struct verb {
 	const char *name;
 	json_t *(*handle)(struct call *call);
@@ -138,6 +149,7 @@ static const struct verb {
 	{ "job_watch", verb_job_watch }, { "job_show", verb_job_show },
 	{ "jobs", verb_jobs },           { "why", verb_why },
 	{ "metrics", verb_metrics },     { "slurm_sync", verb_slurm_sync },
+	{ "numbers", verb_numbers },
 };
 
 static json_t *call_dispatch(struct call *call)

@@ -18,6 +18,7 @@
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/policy/last_good.h"
+#include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/saved_names.h"
 
 #define UNKNOWN_LISTED_MAX 20
@@ -92,7 +93,7 @@ static void unknown_add(void *arg, const char *text)
 
 bool policy_is_settling(int64_t timeout_ms)
 {
-	return (saved_names_are_pending() || last_good_is_pending()) &&
+	return (saved_names_are_pending() || last_good_is_pending() || numbers_are_pending()) &&
 	       gq_now_ms() - current.installed_at < timeout_ms;
 }
 
@@ -129,6 +130,7 @@ void policy_tick(void)
 		grants_apply(true);
 	last_good_tick();
 	saved_names_tick();
+	numbers_tick();
 }
 
 void policy_install(struct gq_policy *policy)
@@ -271,6 +273,7 @@ void policy_warnings(json_t *list, const struct gq_inventory *inventory)
 	if (unknown.count > UNKNOWN_LISTED_MAX)
 		json_array_append_new(list, json_sprintf("and %zu more; see 'gpuquota check'",
 							 unknown.count - UNKNOWN_LISTED_MAX));
+	numbers_warnings(current.policy, list);
 	if (last_good_error())
 		json_array_append_new(list, json_sprintf("cannot keep a copy of the policy: %s",
 							 last_good_error()));

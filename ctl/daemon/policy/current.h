@@ -67,8 +67,8 @@ json_t *policy_error_with_consequence(void);
 bool policy_is_unusable(void);
 
 /*
- * Whether the policy's last good copy or the answers about its names are being written.
- * This is false once the policy has been in force for @timeout_ms.
+ * Whether the policy's last good copy, the answers about its names or its numbers are being
+ * written. This is false once the policy has been in force for @timeout_ms.
  */
 bool policy_is_settling(int64_t timeout_ms);
 

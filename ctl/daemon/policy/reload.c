@@ -16,6 +16,7 @@
 #include "ctl/daemon/loop/worker.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/last_good.h"
+#include "ctl/daemon/policy/numbers.h"
 
 /* The events after which the file is complete, or gone. */
 #define SAVED (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE)
@@ -266,6 +267,7 @@ void reload_init(void)
 {
 	struct gq_policy *last_good = *settings.site.policy ? last_good_load() : NULL;
 
+	numbers_load();
 	if (last_good)
 		policy_install(last_good);
 	reload_policy(false);
