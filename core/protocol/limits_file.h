@@ -54,7 +54,7 @@ struct gq_limits_record {
 
 struct gq_limits_on_gpu {
 	struct gq_limit limit;
-	uint64_t barred; /* see struct gq_page_device */
+	uint32_t barred, closed; /* see struct gq_page_device */
 };
 
 static_assert(sizeof(struct gq_limits_head) == 280, "file format");

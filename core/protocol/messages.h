@@ -22,5 +22,11 @@
 /* Starts the warning in the daemon's status that the policy file is held for lack of limits. */
 #define GQ_MESSAGE_NO_LIMITS "no limit is left in "
 
+/* Follows the GPU's name in the warning in the daemon's status that the GPU is lost. */
+#define GQ_MESSAGE_LOST ": it is lost, and new work avoids it; "
+
+/* Follows "GPU 1" in the message about a context that failed, although not for lack of room. */
+#define GQ_MESSAGE_NO_CONTEXT " gave this program no CUDA context"
+
 /* The next step for memory whose holder we cannot name. */
 #define GQ_MESSAGE_FUSER "'sudo fuser -v /dev/nvidia*' shows who has the GPUs open"

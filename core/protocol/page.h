@@ -65,7 +65,7 @@ struct gq_page_device {
 	_Atomic uint64_t contested;   /* daemon: bookings or a claim also limit the room here */
 	_Atomic uint64_t recent_peak; /* shim: the most held here since the daemon cleared this */
 	_Atomic uint64_t failing;     /* shim: a thread failed here, and has not allocated since */
-	uint64_t reserved;
+	_Atomic uint64_t closed;      /* daemon: the line that denies a first context here, or 0 */
 };
 
 enum gq_page_flags {

@@ -24,15 +24,34 @@ static void gpu_print(const struct gq_refusal *refusal, struct gq_text *text)
 }
 
 /* A tensor that is allocated in pieces is only known to be larger than the pieces so far. */
+static uint64_t request_shown(const struct gq_refusal *refusal)
+{
+	/* The highest value is printed as "max", but here it is a real request. */
+	return refusal->taken ?: min_u64(refusal->requested, GQ_UNLIMITED - 1);
+}
+
+static uint64_t room_left(const struct gq_refusal *refusal)
+{
+	return sub_floor(refusal->limit.max, refusal->used);
+}
+
+/* Formats one of the sizes from which the reader can tell that the request did not fit. */
+static struct gq_unit_text size_text(const struct gq_refusal *refusal, uint64_t bytes)
+{
+	uint64_t asked = request_shown(refusal), max = refusal->limit.max;
+
+	if (refusal->limit.scope == GQ_SCOPE_CLAIM)
+		return gq_size_human(bytes);
+	/* A message about a GPU gives what is left, and one about a limit gives what is held. */
+	if (refusal->limit.scope == GQ_SCOPE_GPU)
+		return gq_size_at(bytes, gq_precision_for(0, asked, room_left(refusal)));
+	return gq_size_at(bytes, gq_precision_for(refusal->used, asked, max));
+}
+
 static void request_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
-	/* gq_size_human() prints the highest value as "max", but here it is a real request. */
-	uint64_t requested = min_u64(refusal->requested, GQ_UNLIMITED - 1);
-
-	if (refusal->taken)
-		gq_text_add(text, "more than %s", gq_size_human(refusal->taken).str);
-	else
-		gq_text_add(text, "%s", gq_size_human(requested).str);
+	gq_text_add(text, "%s%s", refusal->taken ? "more than " : "",
+		    size_text(refusal, request_shown(refusal)).str);
 }
 
 void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *text)
@@ -90,8 +109,8 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 		gq_text_add(text, "containers with no owner together hold");
 	else
 		gq_text_add(text, "%s %s holds", scopes[limit->scope], refusal->name);
-	gq_text_add(text, " %s of %s ", gq_size_human(refusal->used).str,
-		    gq_size_human(limit->max).str);
+	gq_text_add(text, " %s of %s ", size_text(refusal, refusal->used).str,
+		    size_text(refusal, limit->max).str);
 
 	if (slurm_job)
 		gq_text_add(text, "(its shards, --gres=shard)");
@@ -149,8 +168,7 @@ static void holders_print(const struct gq_refusal *refusal, struct gq_text *text
 static void booked_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	gq_text_add(text, "other jobs have booked %s of what is free, which leaves %s (booked)\n",
-		    gq_size_human(refusal->booked).str,
-		    gq_size_human(sub_floor(refusal->limit.max, refusal->used)).str);
+		    gq_size_human(refusal->booked).str, size_text(refusal, room_left(refusal)).str);
 	gq_text_add(text, "  see 'gpuquota jobs'; %s\n",
 		    refusal->in_slurm ? "Slurm's --gres=shard:N books room" :
 					"'gpuquota run --mem SIZE --wait' queues for room");
@@ -207,7 +225,7 @@ void gq_refusal_print(const struct gq_refusal *refusal, struct gq_text *text)
 void gq_refusal_print_full(const struct gq_refusal *refusal, int other, uint64_t room,
 			   struct gq_text *text)
 {
-	uint64_t left = sub_floor(refusal->limit.max, refusal->used);
+	uint64_t left = room_left(refusal);
 	/*
 	 * The request may seem to fit. The cause is then a memory pool with a size of its own, a
 	 * fragmented GPU, or a holder that we cannot see.
@@ -215,6 +233,13 @@ void gq_refusal_print_full(const struct gq_refusal *refusal, int other, uint64_t
 	bool unexplained =
 		!refusal->daemon_down && !refusal->for_context && refusal->requested <= left;
 
+	/* Only the daemon can tell a full GPU from one that does not work. */
+	if (refusal->daemon_down && refusal->for_context) {
+		gq_refusal_print_no_context(
+			refusal, "the driver lacks memory or some other resource; see nvidia-smi",
+			text);
+		return;
+	}
 	gpu_print(refusal, text);
 	gq_text_add(text, " %s (not your quota): asked for ",
 		    unexplained ? "is out of memory, says the driver" : "is full");
@@ -226,11 +251,14 @@ void gq_refusal_print_full(const struct gq_refusal *refusal, int other, uint64_t
 		gq_text_add(text, "\n");
 		return;
 	}
-	gq_text_add(text, ", %s %s\n", gq_size_human(left).str,
-		    unexplained ? "seemed free" : "free");
+	if (refusal->for_context && refusal->unmeasured && refusal->requested <= left)
+		gq_text_add(text, ", and without NVML not all that is on it can be seen\n");
+	else
+		gq_text_add(text, ", %s %s\n", size_text(refusal, left).str,
+			    unexplained ? "seemed free" : "free");
 	holders_print(refusal, text);
 	if (other >= 0)
-		gq_text_add(text, "; GPU %d has %s free", other, gq_size_human(room).str);
+		gq_text_add(text, "; GPU %d has %s free", other, size_text(refusal, room).str);
 	gq_text_add(text, "\n  see 'gpuquota why'\n");
 }
 
@@ -283,6 +311,31 @@ void gq_refusal_print_owned(const struct gq_refusal *refusal, const char *owners
 	gq_text_add(text, "; a smaller batch will not help\n");
 	gq_text_add(text, "  'gpuquota run --gpus 1' picks a GPU that you may use\n");
 	contact_print(refusal, text);
+}
+
+void gq_refusal_print_closed(const struct gq_refusal *refusal, const char *reason,
+			     struct gq_text *text)
+{
+	char shown[GQ_REASON_SIZE];
+
+	gq_text_copy(shown, reason ?: "", sizeof(shown));
+	gpu_print(refusal, text);
+	gq_text_add(text, " is closed to new work%s%s ", reason ? ": " : "", shown);
+	source_print(refusal, "closed", text);
+	gq_text_add(text, "; a smaller batch will not help\n  %s\n",
+		    refusal->in_slurm ?
+			    "Slurm does not know that; ask for another GPU or node" :
+			    "'gpuquota run --gpus 1 --wait' finds an open GPU, or waits for one");
+	contact_print(refusal, text);
+}
+
+void gq_refusal_print_no_context(const struct gq_refusal *refusal, const char *cause,
+				 struct gq_text *text)
+{
+	gpu_print(refusal, text);
+	gq_text_add(text, GQ_MESSAGE_NO_CONTEXT " (not your quota): %s\n", cause);
+	if (!refusal->daemon_down)
+		gq_text_add(text, "  a smaller batch will not help; see 'gpuquota why'\n");
 }
 
 void gq_refusal_print_gpu_count(const struct gq_refusal *refusal, gq_gpu_mask used,

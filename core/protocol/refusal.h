@@ -14,6 +14,9 @@
 /* A message lists at most this many holders. */
 #define GQ_REFUSAL_HOLDERS 3
 
+/* A longer reason for closing a GPU is cut, so that the rest of a message still fits. */
+#define GQ_REASON_SIZE 120
+
 /* A *holder* is another process whose memory counts against the same limit. */
 struct gq_holder {
 	int pid;
@@ -49,6 +52,7 @@ struct gq_refusal {
 	bool cap_is_slurms; /* with @daemon_down: a job's limit comes from Slurm, and not from --mem
 			     */
 
+	bool unmeasured;   /* NVML cannot be asked about the GPU, so @used may be far too low */
 	uint64_t used;     /* what counts against @limit */
 	uint64_t booked;   /* the part of @used that jobs have booked and not used */
 	uint64_t own;      /* the refused process's part of @used */
@@ -87,6 +91,14 @@ void gq_refusal_print_not_allowed(const struct gq_refusal *refusal,
 /* Prints a refusal by owner. @owners is the value of that key, or NULL if not known. */
 void gq_refusal_print_owned(const struct gq_refusal *refusal, const char *owners,
 			    struct gq_text *text);
+
+/* Prints a refusal by closed. @reason is the value of that key, or NULL if not known. */
+void gq_refusal_print_closed(const struct gq_refusal *refusal, const char *reason,
+			     struct gq_text *text);
+
+/* Prints that the driver has refused a context, because of @cause and not for lack of room. */
+void gq_refusal_print_no_context(const struct gq_refusal *refusal, const char *cause,
+				 struct gq_text *text);
 
 /* Prints a refusal by user_gpu_count, whose value is in @refusal->limit. The user is on @used. */
 void gq_refusal_print_gpu_count(const struct gq_refusal *refusal, gq_gpu_mask used,

@@ -22,7 +22,8 @@
  *
  *   CONTEXT_BEGIN   asks to create one. The reply refuses, or gives the bytes charged in advance.
  *   CONTEXT_MADE    reports that it exists. The reply comes once it has been measured.
- *   CONTEXT_FAILED  reports that it was not created. The bytes from BEGIN are taken back.
+ *   CONTEXT_FAILED  reports that it was not created. The bytes from BEGIN are taken back. The
+ *                   reply may have a message for the user.
  *   CONTEXT_GONE    reports that it was destroyed. Its part of the overhead is dropped.
  *
  * One request needs no join, and the connection ends after its reply:
@@ -96,13 +97,14 @@ enum gq_ask_flags {
 	GQ_GAVE_UP = 1 << 3,     /* with ROOM: the latest refusal on the device was a failure */
 	GQ_NEVER_ASKED = 1 << 4, /* with GQ_GAVE_UP: the framework hit a limit of its own */
 	GQ_CAN_WAIT = 1 << 5,    /* the shim understands GQ_REPLY_WAIT */
+	GQ_ADDRESSES_LIMITED = 1 << 6, /* with a failed context: the process has an RLIMIT_AS */
 };
 
 /* A request of a process that has joined. */
 struct gq_ask {
 	struct gq_request request;
 	uint32_t flags; /* of enum gq_ask_flags */
-	uint32_t reserved;
+	uint32_t code;  /* with CONTEXT_FAILED: the driver's error, or 0 if a FULL follows */
 	uint64_t taken; /* the earlier pieces, which the process gives back if it is refused */
 };
 

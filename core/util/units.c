@@ -147,6 +147,68 @@ struct gq_unit_text gq_size_human(uint64_t bytes)
 	return out;
 }
 
+struct gq_unit_text gq_size_at(uint64_t bytes, enum gq_precision precision)
+{
+	unsigned int unit = GQ_TO_BYTES - precision;
+	struct gq_unit_text out;
+	uint64_t step;
+
+	/* Long numbers are hard to read, so a size that is exact in MiB or GiB stays in those. */
+	if (precision > GQ_TO_MIB && bytes % GQ_MIB == 0)
+		unit = GQ_TO_BYTES - (bytes % GQ_GIB ? GQ_TO_MIB : GQ_ROUNDED);
+	step = UINT64_C(1) << 10 * unit;
+	/* Below 1000 steps, the rounded form is at least as fine. */
+	if (step == GQ_GIB || bytes == GQ_UNLIMITED || bytes < 1000 * step)
+		return gq_size_human(bytes);
+	gq_format(out.str, sizeof(out.str), "%" PRIu64 " %c%s",
+		  bytes / step + (bytes % step >= (step + 1) / 2), units[unit], unit ? "iB" : "");
+	return out;
+}
+
+/* Returns the size that a reader takes from gq_size_at(). */
+static unsigned __int128 size_as_read(uint64_t bytes, enum gq_precision precision)
+{
+	struct gq_size size = { .bytes = bytes };
+
+	gq_size_parse(gq_size_at(bytes, precision).str, &size, NULL);
+	return size.bytes;
+}
+
+static bool shows_excess(uint64_t held, uint64_t asked, unsigned int count, uint64_t limit,
+			 enum gq_precision precision)
+{
+	return held + (unsigned __int128)asked * count <= limit ||
+	       size_as_read(held, precision) + size_as_read(asked, precision) * count >
+		       size_as_read(limit, precision);
+}
+
+static enum gq_precision precision_find(uint64_t held, uint64_t asked, unsigned int count,
+					uint64_t limit)
+{
+	enum gq_precision precision = GQ_ROUNDED;
+
+	while (precision < GQ_TO_BYTES && !(shows_excess(held, asked, count, limit, precision) &&
+					    shows_excess(held, 0, 0, limit, precision) &&
+					    shows_excess(0, asked, 1, limit, precision)))
+		precision++;
+	return precision;
+}
+
+enum gq_precision gq_precision_for(uint64_t held, uint64_t asked, uint64_t limit)
+{
+	return precision_find(held, asked, 1, limit);
+}
+
+enum gq_precision gq_precision_for_each(uint64_t size, unsigned int count, uint64_t limit)
+{
+	return precision_find(0, size, count, limit);
+}
+
+struct gq_unit_text gq_size_beside(uint64_t bytes, uint64_t other)
+{
+	return gq_size_at(bytes, gq_precision_for(max_u64(bytes, other), 0, min_u64(bytes, other)));
+}
+
 static void percent_print(struct gq_text *text, uint32_t ppm)
 {
 	uint32_t fraction = ppm % PERCENT_PPM;

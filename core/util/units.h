@@ -31,6 +31,29 @@ uint64_t gq_size_bytes(struct gq_size size, uint64_t capacity);
 /* Formats a size for people, rounded: "768 MiB", "10.4 GiB" or "max". */
 struct gq_unit_text gq_size_human(uint64_t bytes);
 
+/*
+ * Rounding can make a message contradict itself, as in "asked for 2.0 GiB, 2.0 GiB free". So a
+ * message that says that something does not fit prints all its sizes at one *precision*: the first
+ * of these at which the printed figures do not fit either.
+ */
+enum gq_precision {
+	GQ_ROUNDED, /* as gq_size_human() */
+	GQ_TO_MIB,
+	GQ_TO_KIB,
+	GQ_TO_BYTES,
+};
+
+struct gq_unit_text gq_size_at(uint64_t bytes, enum gq_precision precision);
+
+/* Returns the precision that shows whichever of @held, @asked and their sum is above @limit. */
+enum gq_precision gq_precision_for(uint64_t held, uint64_t asked, uint64_t limit);
+
+/* As gq_precision_for(), where @count times @size is asked for. */
+enum gq_precision gq_precision_for_each(uint64_t size, unsigned int count, uint64_t limit);
+
+/* Formats @bytes so that it reads differently from @other, unless the two are equal. */
+struct gq_unit_text gq_size_beside(uint64_t bytes, uint64_t other);
+
 /* Formats a size for the policy, exactly: gq_size_parse() gives the same size back. */
 struct gq_unit_text gq_size_exact(struct gq_size size);
 

@@ -2,7 +2,9 @@
 #include "shim/charge/request.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 
+#include "core/types/driver_code.h"
 #include "shim/books/books.h"
 #include "shim/framework/retry.h"
 #include "shim/link/link.h"
@@ -125,6 +127,7 @@ COLD int gq_request_managed(unsigned int device, uint64_t bytes)
 
 static int context_try(const struct gq_ask *ask, uint64_t *advance, struct gq_reply *reply)
 {
+	unsigned int device = ask->request.device;
 	struct gq_text text;
 
 	if (gq_link_request(ask, reply)) {
@@ -133,7 +136,7 @@ static int context_try(const struct gq_ask *ask, uint64_t *advance, struct gq_re
 	}
 	*advance = 0;
 	text = gq_text_on(reply->text, sizeof(reply->text));
-	return gq_offline_admit_context(limits, ask->request.device, &text);
+	return gq_offline_admit_context(limits, device, gq_link_contexts[device], &text);
 }
 
 int gq_request_context_begin(unsigned int device, uint64_t *advance, enum gq_charge_mode mode)
@@ -158,15 +161,34 @@ int gq_request_context_begin(unsigned int device, uint64_t *advance, enum gq_cha
  * The count of contexts changes only after the request. Otherwise a join during the request would
  * report the change, and the daemon would count it twice.
  */
-void gq_request_context_end(unsigned int device, bool made, uint64_t advance)
+void gq_request_context_made(unsigned int device, uint64_t advance)
 {
 	struct gq_thread_state saved = gq_link_lock();
 	struct gq_reply reply;
 
-	request_send(made ? GQ_REQUEST_CONTEXT_MADE : GQ_REQUEST_CONTEXT_FAILED, device, advance,
-		     &reply);
-	gq_link_contexts[device] += made;
+	request_send(GQ_REQUEST_CONTEXT_MADE, device, advance, &reply);
+	gq_link_contexts[device]++;
 	gq_link_unlock(saved, false);
+}
+
+void gq_request_context_failed(unsigned int device, uint64_t advance, int code)
+{
+	bool seems_full = code == GQ_CUDA_OUT_OF_MEMORY;
+	struct gq_attempt attempt = {
+		.ask.request = { GQ_REQUEST_CONTEXT_FAILED, GQ_WIRE_VERSION, GQ_CHARGE_NORMAL,
+				 device, advance },
+		.ask.code = seems_full ? 0 : code,
+	};
+	struct gq_thread_state saved = gq_link_lock();
+	struct gq_reply reply;
+
+	if (gq_link_request(&attempt.ask, &reply) && reply.status == GQ_REPLY_REFUSED) {
+		unlock_and_report(saved, -EIO, &attempt, &reply);
+		return;
+	}
+	gq_link_unlock(saved, false);
+	if (seems_full)
+		gq_request_report_full(&(struct gq_allocation){ .device = device });
 }
 
 void gq_request_context_gone(unsigned int device)
@@ -188,7 +210,11 @@ void gq_request_report_full(const struct gq_allocation *charge)
 	struct gq_thread_state saved = gq_link_lock();
 	struct gq_reply reply;
 	struct gq_text text;
+	struct rlimit addresses;
 
+	if (!charge->bytes && !getrlimit(RLIMIT_AS, &addresses) &&
+	    addresses.rlim_cur != RLIM_INFINITY)
+		attempt.ask.flags |= GQ_ADDRESSES_LIMITED;
 	if (!gq_link_request(&attempt.ask, &reply)) {
 		text = gq_text_on(reply.text, sizeof(reply.text));
 		gq_offline_explain_full(limits, charge->device, charge->bytes, &text);

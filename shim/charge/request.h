@@ -38,8 +38,11 @@ int gq_request_managed(unsigned int device, uint64_t bytes);
  */
 int gq_request_context_begin(unsigned int device, uint64_t *advance, enum gq_charge_mode mode);
 
-/* Reports whether the context was @made. If it was, waits until it has been measured. */
-void gq_request_context_end(unsigned int device, bool made, uint64_t advance);
+/* Reports that the context was made, and waits until it has been measured. */
+void gq_request_context_made(unsigned int device, uint64_t advance);
+
+/* Reports that the driver has refused the context with its error @code, and tells the user why. */
+void gq_request_context_failed(unsigned int device, uint64_t advance, int code);
 
 /* Reports that a context has been destroyed. */
 void gq_request_context_gone(unsigned int device);

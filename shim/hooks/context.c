@@ -112,9 +112,10 @@ static void creation_end(const struct creation *creation, CUresult res)
 {
 	if (!creation->counted)
 		return;
-	gq_request_context_end(creation->dev, res == CUDA_SUCCESS, creation->advance);
-	if (res == CUDA_ERROR_OUT_OF_MEMORY)
-		gq_request_report_full(&(struct gq_allocation){ .device = creation->dev });
+	if (res == CUDA_SUCCESS)
+		gq_request_context_made(creation->dev, creation->advance);
+	else
+		gq_request_context_failed(creation->dev, creation->advance, res);
 }
 
 /*

@@ -80,6 +80,10 @@ static void record_apply(struct gq_offline_limits *limits, const struct gq_devic
 		gq_limit_tighten(limit, gq_limits_on_gpus(record)[at].limit);
 		limits->barred[i] = limits->barred[i] ?: gq_limits_on_gpus(record)[at].barred;
 		limits->contested[i] |= gq_limits_gpus(head)[at].booked;
+		/* A job that has booked the GPU may go on there. Only the daemon knows if that is
+		 * ours. */
+		if (!gq_limits_gpus(head)[at].booked || gq_job_cap() == GQ_UNLIMITED)
+			limits->closed[i] = gq_limits_on_gpus(record)[at].closed;
 		limits->index[i] = gq_limits_gpus(head)[at].index;
 	}
 }

@@ -27,6 +27,7 @@ void gq_offline_read_page(struct gq_offline_limits *limits, struct gq_page *page
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
 		limits->per_gpu[i] = gq_page_limit_get(&page->devices[i].limit);
 		limits->barred[i] = gq_peek(page->devices[i].barred);
+		limits->closed[i] = gq_peek(page->devices[i].closed);
 		limits->contested[i] = gq_peek(page->devices[i].contested);
 		limits->overhead[i] = gq_peek(page->devices[i].overhead);
 	}
@@ -208,11 +209,17 @@ int gq_offline_charge(const struct gq_offline_limits *limits, struct gq_allocati
 }
 
 int gq_offline_admit_context(const struct gq_offline_limits *limits, unsigned int device,
-			     struct gq_text *text)
+			     bool has_context, struct gq_text *text)
 {
 	struct gq_refusal refusal = refusal_of(limits, device, 0);
 	bool costs = false;
 
+	/* A GPU is closed to everybody, so it does not matter if we are unsure who we are. */
+	if (limits->closed[device] && !has_context) {
+		refusal.limit.line = limits->closed[device];
+		gq_refusal_print_closed(&refusal, NULL, text);
+		return -EDQUOT;
+	}
 	if (!is_unsure(limits) && refuse_if_barred(limits, refusal, text))
 		return -EDQUOT;
 	refusal.for_context = true;

@@ -29,6 +29,7 @@ struct gq_offline_limits {
 	struct gq_limit per_gpu[GQ_DEVICES_MAX];
 	int index[GQ_DEVICES_MAX];         /* nvidia-smi's, for messages; -1 if it is not known */
 	uint32_t barred[GQ_DEVICES_MAX];   /* see struct gq_page_device */
+	uint32_t closed[GQ_DEVICES_MAX];   /* see struct gq_page_device */
 	bool contested[GQ_DEVICES_MAX];    /* see struct gq_page_device */
 	uint64_t overhead[GQ_DEVICES_MAX]; /* as last measured */
 	char contact[256];                 /* whom to ask for help, or "" */
@@ -61,10 +62,11 @@ int gq_offline_charge(const struct gq_offline_limits *limits, struct gq_allocati
 
 /*
  * Returns 0 if the process may create a context on @device, and otherwise what gq_offline_charge()
- * would. The context is not charged, because only the daemon can measure it.
+ * would. The context is not charged, because only the daemon can measure it. With
+ * @has_context, the process has one there already.
  */
 int gq_offline_admit_context(const struct gq_offline_limits *limits, unsigned int device,
-			     struct gq_text *text);
+			     bool has_context, struct gq_text *text);
 
 /* Says in @text that managed memory is not allowed. */
 void gq_offline_explain_managed(const struct gq_offline_limits *limits, unsigned int device,

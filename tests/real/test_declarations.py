@@ -148,3 +148,13 @@ def test_types_and_constants(api, include):
     for name, value in re.findall(r"^#define (?!GQ_)(\w+)\s+([^/\n]+)", source, re.MULTILINE):
         checks.append(holds(f"{name} == ({value})", name))
     compile_checks(api, include, checks)
+
+
+@pytest.mark.parametrize(("library", "api"), [("CUDA", CUDA), ("NVML", NVML)])
+def test_the_codes_that_are_put_in_words(library, api, include):
+    source = (ROOT / "core/types/driver_code.c").read_text()
+    table = source.partition(f"{library.lower()}_codes[] = {{")[2].partition("\n};")[0]
+    codes = re.findall(r'\{ (\d+), "(\w+)"', table)
+    assert len(codes) > 20
+    checks = [holds(f"{library}_ERROR_{name} == {code}", name) for code, name in codes]
+    compile_checks(api, include, checks)

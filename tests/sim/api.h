@@ -18,6 +18,7 @@
 	X(CUDA_ERROR_INVALID_VALUE, 1, "an argument is wrong") \
 	X(CUDA_ERROR_OUT_OF_MEMORY, 2, "out of memory") \
 	X(CUDA_ERROR_NOT_INITIALIZED, 3, "the driver is not initialised in this process") \
+	X(CUDA_ERROR_DEVICE_UNAVAILABLE, 46, "the compute mode forbids this context") \
 	X(CUDA_ERROR_NO_DEVICE, 100, "there is no GPU") \
 	X(CUDA_ERROR_INVALID_DEVICE, 101, "there is no such GPU") \
 	X(CUDA_ERROR_INVALID_CONTEXT, 201, "there is no such context") \

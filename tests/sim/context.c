@@ -72,8 +72,27 @@ CUresult context_given_or_current(struct context **ctx)
 	return (*ctx)->active ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
+static bool another_process_computes_on(int gpu)
+{
+	static struct sim_process found[SIM_PROCESSES];
+
+	for (unsigned int i = state_processes(gpu, found); i--;)
+		if (found[i].usage.contexts && !found[i].graphics && !state_own(gpu).contexts)
+			return true;
+	return false;
+}
+
+static CUresult gpu_admit(int gpu)
+{
+	if (sim->settings.prohibited_gpus >> gpu & 1 ||
+	    (sim->settings.exclusive_gpus >> gpu & 1 && another_process_computes_on(gpu)))
+		return CUDA_ERROR_DEVICE_UNAVAILABLE;
+	return sim->settings.failing_gpus >> gpu & 1 ? sim->settings.failing_code : CUDA_SUCCESS;
+}
+
 static CUresult context_begin(struct context *ctx, CUdevice dev, int64_t cost)
 {
+	TRY(gpu_admit(device_gpu(dev)));
 	ctx->dev = dev;
 	ctx->gpu = device_gpu(dev);
 	ctx->cost = cost;
@@ -107,8 +126,9 @@ CUresult context_new(struct context **ctx, CUdevice dev, int64_t cost)
 
 	while (fresh < contexts + CONTEXTS && fresh->active)
 		fresh++;
-	if (fresh == contexts + CONTEXTS || context_begin(fresh, dev, cost))
+	if (fresh == contexts + CONTEXTS)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	TRY(context_begin(fresh, dev, cost));
 	fresh->users = 1;
 	*ctx = fresh;
 	return CUDA_SUCCESS;
@@ -128,8 +148,8 @@ CUresult primary_retain(struct context **ctx, CUdevice dev)
 		return CUDA_ERROR_INVALID_DEVICE;
 	if (setting_take(&sim->settings.fail_retains))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	if (!contexts[dev].active && context_begin(&contexts[dev], dev, sim->settings.context_cost))
-		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (!contexts[dev].active)
+		TRY(context_begin(&contexts[dev], dev, sim->settings.context_cost));
 	contexts[dev].users++;
 	*ctx = &contexts[dev];
 	return CUDA_SUCCESS;

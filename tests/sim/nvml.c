@@ -14,6 +14,8 @@
 #define HANG_POLL_MS 10
 #define NO_FIGURE (~0ULL)
 #define PID_SHIFT (1 << 22) /* No kernel hands out a pid this high. */
+#define PROHIBITED 2        /* compute modes */
+#define EXCLUSIVE_PROCESS 3
 #define GROWTHS 3
 #define MEMORY_V2 0x02000028
 
@@ -279,6 +281,18 @@ EXPORT(nvmlDeviceGetUtilizationRates, const struct sim_gpu *gpu, struct utilizat
 	if (is_in(sim->settings.mig_gpus, gpu))
 		return NOT_SUPPORTED;
 	rates->gpu = rates->memory = sim->settings.utilization;
+	return SUCCESS;
+}
+
+EXPORT(nvmlDeviceGetComputeMode, const struct sim_gpu *gpu, unsigned int *mode)
+{
+	enum result res = enter_gpu(gpu, mode);
+
+	if (res)
+		return res;
+	*mode = is_in(sim->settings.exclusive_gpus, gpu) ? EXCLUSIVE_PROCESS : 0;
+	if (is_in(sim->settings.prohibited_gpus, gpu))
+		*mode = PROHIBITED;
 	return SUCCESS;
 }
 

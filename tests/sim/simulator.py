@@ -68,6 +68,10 @@ SETTINGS = {
     "green_cost": 0,
     "fork_keeps_memory": True,  # a forked child keeps what its parent held, under the parent's pid
     "init_cost": 0,  # what cuInit takes on the first device, without any context
+    "exclusive_gpus": 0,  # a bit for each GPU on which only one process may have contexts
+    "prohibited_gpus": 0,  # a bit for each GPU whose compute mode allows no context
+    "failing_gpus": 0,  # a bit for each GPU on which every context fails, though NVML sees no fault
+    "failing_code": 2,  # what those contexts return
 }
 DIVISORS = ("_alignment", "_rounding", "_step")
 FLOCK = struct.Struct("hhqqi4x")

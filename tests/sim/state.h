@@ -41,6 +41,7 @@ struct sim_settings {
 	_Atomic uint64_t plain_frees_pend, reset_frees_pools, queries_are_unsafe;
 	_Atomic uint64_t array_rounding, graph_step, green_cost;
 	_Atomic uint64_t fork_keeps_memory, init_cost;
+	_Atomic uint64_t exclusive_gpus, prohibited_gpus, failing_gpus, failing_code;
 };
 
 struct sim_gpu {

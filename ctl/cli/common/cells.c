@@ -20,13 +20,31 @@ void cell_number(struct gq_text *cell, const json_t *row, const char *key)
 	gq_text_add(cell, "%" JSON_INTEGER_FORMAT, field_number(row, key));
 }
 
+static uint64_t size_of(const json_t *row, const char *key)
+{
+	if (json_is_null(json_object_get(row, key)))
+		return GQ_UNLIMITED;
+	return field_number(row, key);
+}
+
+/* A row that is over its limit must not show the same figure for what it holds and may hold. */
+static enum gq_precision row_precision(const json_t *row)
+{
+	uint64_t current = field_number(row, "current"), booked = field_number(row, "booked");
+	enum gq_precision precision = GQ_ROUNDED;
+
+	if (json_is_integer(json_object_get(row, "max")))
+		precision = gq_precision_for(current, booked, size_of(row, "max"));
+	field_for_each(limit, row, "limits")
+		if (row_has_flag(row, "over"))
+			precision = max_u64(precision, gq_precision_for(current, booked,
+									size_of(limit, "max")));
+	return precision;
+}
+
 void cell_size(struct gq_text *cell, const json_t *row, const char *key)
 {
-	uint64_t bytes = field_number(row, key);
-
-	if (json_is_null(json_object_get(row, key)))
-		bytes = GQ_UNLIMITED;
-	gq_text_add(cell, "%s", gq_size_human(bytes).str);
+	gq_text_add(cell, "%s", gq_size_at(size_of(row, key), row_precision(row)).str);
 }
 
 /* Returns how many characters of a bar stand for @part. */
@@ -68,6 +86,21 @@ void cell_busy_bar(struct gq_text *cell, const json_t *row, const char *key)
 	gq_text_add(cell, " %3" JSON_INTEGER_FORMAT "%%", field_number(row, key));
 }
 
+void cell_health(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (!field_is(row, key, "fine"))
+		cell_text(cell, row, key);
+}
+
+void cell_add_gpu_state(struct gq_text *text, const json_t *gpu)
+{
+	if (field_text(gpu, "closed"))
+		gq_text_add(text, "closed to new work: %s", field_text(gpu, "closed"));
+	else if (json_is_true(json_object_get(gpu, "exclusive")))
+		gq_text_add(text, "%sadmits one process at a time (exclusive mode)",
+			    field_is(gpu, "health", "taken") ? "taken, and " : "");
+}
+
 void cell_model(struct gq_text *cell, const json_t *row, const char *key)
 {
 	const char *name = field_text(row, key) ?: "";
@@ -100,11 +133,14 @@ void cell_limit(struct gq_text *cell, const json_t *row, const char *key)
 void cell_use_percent(struct gq_text *cell, const json_t *row, const char *key)
 {
 	uint64_t max = field_number(row, "max");
+	uint64_t held = field_number(row, key) + field_number(row, "booked");
+	double percent;
 
-	if (max)
-		gq_text_add(cell, "%.0f%%",
-			    100.0 * (double)(field_number(row, key) + field_number(row, "booked")) /
-				    (double)max);
+	if (!max)
+		return;
+	percent = 100.0 * (double)held / (double)max;
+	/* Whoever is over the limit is shown above 100%. */
+	gq_text_add(cell, "%.0f%%", held > max && percent < 101 ? 101 : percent);
 }
 
 void cell_gpus(struct gq_text *cell, const json_t *row, const char *key)

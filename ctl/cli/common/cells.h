@@ -18,7 +18,7 @@ void cell_number(struct gq_text *cell, const json_t *row, const char *key);
 /* Shows a number, or nothing for 0. */
 void cell_number_or_blank(struct gq_text *cell, const json_t *row, const char *key);
 
-/* Shows bytes as "10.4 GiB", and null as "max". */
+/* Shows bytes as "10.4 GiB", and null as "max". A row that is just over its "max" is finer. */
 void cell_size(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Shows a size, or nothing for 0, so that a column of zeros is left out. */
@@ -29,6 +29,12 @@ void cell_memory_bar(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Shows a percentage as a bar and a number, or nothing if it is unknown. */
 void cell_busy_bar(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Shows in a word why new work avoids a GPU, or nothing if the GPU is fine. */
+void cell_health(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Says of a @gpu that is closed or exclusive what that means. The warnings cover its faults. */
+void cell_add_gpu_state(struct gq_text *text, const json_t *gpu);
 
 /* Shows a GPU's model without the "NVIDIA " in front. */
 void cell_model(struct gq_text *cell, const json_t *row, const char *key);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/os/nvml.h"
+#include "core/types/driver_code.h"
 
 static struct gq_nvml nvml;
 
@@ -37,10 +38,14 @@ int device_files_list(struct device_files *files, struct gq_error *error)
 		return gq_fail(error, -ENODEV, "cannot load NVML: %s", cause.text);
 	ret = GQ_NVML(&nvml, nvmlInit_v2);
 	if (ret)
-		return gq_fail(error, -ENODEV, "NVML failed to start, with code %d", ret);
+		return gq_fail(error, -ENODEV, "NVML failed to start: %s",
+			       gq_nvml_code_text(ret).str);
 	ret = GQ_NVML(&nvml, nvmlDeviceGetCount_v2, &count);
 	for (unsigned int i = 0; !ret && i < min_u64(count, GQ_GPUS_MAX); i++)
 		files->count += device_read(i, &files->list[files->count]);
 	(void)GQ_NVML(&nvml, nvmlShutdown);
-	return ret ? gq_fail(error, -ENODEV, "NVML counts no GPUs, with code %d", ret) : 0;
+	if (ret)
+		return gq_fail(error, -ENODEV, "NVML counts no GPUs: %s",
+			       gq_nvml_code_text(ret).str);
+	return 0;
 }

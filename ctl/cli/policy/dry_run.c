@@ -88,8 +88,8 @@ static void excess_print(const struct holder *holder, struct excess excess)
 	else if (excess.kind == EXCESS_BARRED)
 		printf(": %s there", gq_size_human(excess.current).str);
 	else
-		printf(": %s of %s", gq_size_human(excess.current + excess.booked).str,
-		       gq_size_human(excess.max).str);
+		printf(": %s of %s", gq_size_beside(excess.current + excess.booked, excess.max).str,
+		       gq_size_beside(excess.max, excess.current + excess.booked).str);
 	puts(holder->mode == GQ_MODE_WATCH ? " (only watched)" : "");
 }
 

@@ -42,7 +42,7 @@ static void limit_add(json_t *limits, const struct gq_section *section, enum gq_
 			  reason ? reason->text : NULL));
 }
 
-/* Returns the settings that bind @subject. In the mode "off" only the mode itself does. */
+/* Returns the settings that bind @subject. In the mode "off", only closed GPUs do. */
 static json_t *limits_of(const struct gq_subject *subject, enum gq_mode mode)
 {
 	const struct gq_identity *identity = subject->identity;
@@ -62,6 +62,9 @@ static json_t *limits_of(const struct gq_subject *subject, enum gq_mode mode)
 		for (int key = GQ_KEY_GROUP_MEM; key <= GQ_KEY_GROUP_MEM_PER_GPU; key++)
 			limit_add(limits, gq_source_of_group(subject, &identity->groups[i], key),
 				  key);
+	for (const struct gq_section *gpus = subject->policy ? subject->policy->gpu_sections : NULL;
+	     gpus; gpus = gpus->next_gpu_section)
+		limit_add(limits, gpus, GQ_KEY_CLOSED);
 	return limits;
 }
 

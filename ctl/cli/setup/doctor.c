@@ -13,6 +13,7 @@
 #include "core/site/policy_file.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/args.h"
+#include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
@@ -163,8 +164,28 @@ static void daemon_warnings_report(struct doctor *doctor)
 			       "%s", text);
 		else if (text_after(text, GQ_MESSAGE_NO_LIMITS))
 			report(doctor, FAILED, "restore the policy, or confirm it", "%s", text);
+		else if (text_after(text, "NVML ") && strstr(text, GQ_MESSAGE_LOST))
+			report(doctor, FAILED, "when the GPU is back, run 'gpuquota reload'", "%s",
+			       text);
 		else
 			report(doctor, WARNING, NULL, "%s", text);
+	}
+}
+
+/* Reports the GPUs that take no new work although nothing is wrong with them. */
+static void gpu_states_report(struct doctor *doctor)
+{
+	field_for_each(gpu, doctor->status, "gpus") {
+		struct gq_text state = GQ_TEXT(512);
+		int index = (int)field_number(gpu, "index");
+		char fix[80];
+
+		cell_add_gpu_state(&state, gpu);
+		gq_format(fix, sizeof(fix), "'gpuquota unset gpu:%d closed' opens it", index);
+		if (field_text(gpu, "closed"))
+			report(doctor, WARNING, fix, "GPU %d: %s", index, state.buf);
+		else if (state.len)
+			report(doctor, OK, NULL, "GPU %d: %s", index, state.buf);
 	}
 }
 
@@ -201,6 +222,7 @@ static void daemon_check(struct doctor *doctor)
 	       site->socket);
 	site_warn_of_mismatch(site, doctor->status);
 	daemon_warnings_report(doctor);
+	gpu_states_report(doctor);
 }
 
 static void entry_check(struct doctor *doctor, const char *entry)

@@ -12,6 +12,7 @@
 #include "core/os/nvml.h"
 #include "core/protocol/messages.h"
 #include "core/site/site.h"
+#include "core/types/driver_code.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/json.h"
@@ -19,7 +20,6 @@
 #include "ctl/cli/setup/trial_process.h"
 
 #define CUDA_SONAME "libcuda.so.1"
-#define CUDA_OUT_OF_MEMORY 2
 #define CUDA_ALLOC_VERSION 3020 /* the version at which the CUDA runtime asks for cuMemAlloc() */
 #define SMALL_SIZE (1 << 20)
 #define RESULT_PREFIX "found: "
@@ -57,7 +57,13 @@ static void *must_exist(const char *name, void *function)
 static void must_succeed(const char *name, int code)
 {
 	if (code)
-		trial_exit(TRIAL_FAILED, "%s gives error %d", name, code);
+		trial_exit(TRIAL_FAILED, "%s fails: %s", name, gq_cuda_code_text(code).str);
+}
+
+static void nvml_must_succeed(const char *name, int code)
+{
+	if (code)
+		trial_exit(TRIAL_FAILED, "%s fails: %s", name, gq_nvml_code_text(code).str);
 }
 
 static void cuda_start(void)
@@ -90,17 +96,17 @@ static void nvml_try(void)
 	if (gq_nvml_load(&nvml, &error))
 		trial_exit(TRIAL_NO_LIBRARY, "%s", error.text);
 	must_exist("nvmlInit_v2", nvml.nvmlInit_v2);
-	must_succeed("nvmlInit_v2", nvml.nvmlInit_v2());
+	nvml_must_succeed("nvmlInit_v2", nvml.nvmlInit_v2());
 	must_exist("nvmlDeviceGetCount_v2", nvml.nvmlDeviceGetCount_v2);
-	must_succeed("nvmlDeviceGetCount_v2", nvml.nvmlDeviceGetCount_v2(&count));
+	nvml_must_succeed("nvmlDeviceGetCount_v2", nvml.nvmlDeviceGetCount_v2(&count));
 	trial_exit(count ? TRIAL_PASSED : TRIAL_FAILED, "%u GPU%s", count, count == 1 ? "" : "s");
 }
 
 static void must_fit(const char *what, int code)
 {
 	if (code)
-		trial_exit(code == CUDA_OUT_OF_MEMORY ? TRIAL_CAP_TOO_SMALL : TRIAL_FAILED,
-			   "%s gives error %d", what, code);
+		trial_exit(code == GQ_CUDA_OUT_OF_MEMORY ? TRIAL_CAP_TOO_SMALL : TRIAL_FAILED,
+			   "%s fails: %s", what, gq_cuda_code_text(code).str);
 }
 
 /*
@@ -129,7 +135,7 @@ static void must_be_refused(alloc_fn *alloc, const char *way, uint64_t cap)
 	uint64_t address;
 	int code = alloc(&address, cap);
 
-	if (code == CUDA_OUT_OF_MEMORY)
+	if (code == GQ_CUDA_OUT_OF_MEMORY)
 		return;
 	must_succeed("cuMemAlloc", code);
 	trial_exit(TRIAL_NOT_ENFORCED, "a job that allocates %s was given more than its cap of %s",
@@ -205,7 +211,7 @@ static enum trial_result output_read(struct trial_process *process,
 			first_error = text_after(line, GQ_MESSAGE_PREFIX) ?: line;
 	}
 	best = result_line ?: first_error;
-	/* The shim's refusal says why nothing fitted; the trial has only an error's number. */
+	/* The shim's refusal says why nothing fitted; the trial has only the driver's error. */
 	if (process->status == TRIAL_CAP_TOO_SMALL && first_error)
 		best = first_error;
 	gq_format_clean(message, TRIAL_MESSAGE_SIZE, "%s",
@@ -226,7 +232,7 @@ enum trial_result doctor_trial_run(const char *name, const char *size, int64_t t
 	struct trial_process process;
 	enum trial_result result;
 	struct gq_error error;
-	bool shim_refused;
+	bool shim_refused, no_context;
 
 	if (trial_process_run(&process, argv, (const char *const *)environ, timeout_ms, &error)) {
 		gq_format_clean(message, TRIAL_MESSAGE_SIZE, "the test process %s", error.text);
@@ -234,7 +240,11 @@ enum trial_result doctor_trial_run(const char *name, const char *size, int64_t t
 	}
 	/* The shim and the driver refuse with the same error. Only the output says which did. */
 	shim_refused = strstr(process.output, GQ_MESSAGE_PREFIX GQ_MESSAGE_REFUSED);
+	no_context = strstr(process.output, GQ_MESSAGE_NO_CONTEXT);
 	result = output_read(&process, message);
+	/* The driver calls this a lack of memory too, but no larger cap would help. */
+	if (result == TRIAL_CAP_TOO_SMALL && no_context)
+		return TRIAL_FAILED;
 	if (size && result == TRIAL_PASSED && !shim_refused) {
 		gq_format(message, TRIAL_MESSAGE_SIZE,
 			  "it was the driver that refused too much, not gpuquota");

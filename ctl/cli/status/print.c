@@ -167,9 +167,11 @@ static const char *head_print(const json_t *status)
 	return field_text(caller, "name");
 }
 
-/* Describes in the empty @text who owns @gpu, and how it is shared. */
+/* Describes in the empty @text who owns @gpu, how it is shared, and whether it is closed. */
 static void rule_add(struct gq_text *text, const json_t *gpu)
 {
+	struct gq_text state = GQ_TEXT(GQ_MASK_TEXT_SIZE);
+
 	field_for_each(owner, gpu, "owners")
 		gq_text_add(text, "%s%s", text->len ? ", " : "owned by ",
 			    json_string_value(owner) ?: "?");
@@ -179,6 +181,8 @@ static void rule_add(struct gq_text *text, const json_t *gpu)
 		gq_text_add(text, "%sshared fairly", text->len ? "; " : "");
 	if (field_text(gpu, "claimed_by"))
 		gq_text_add(text, "; claimed by %s", field_text(gpu, "claimed_by"));
+	cell_add_gpu_state(&state, gpu);
+	gq_text_add(text, "%s%s", text->len && state.len ? "; " : "", state.buf);
 }
 
 /* Prints a line for each run of GPUs that have the same rules, and one for the queue. */
@@ -201,7 +205,7 @@ static void rules_print(const json_t *status)
 		if (!run || !strcmp(rule.buf, next.buf))
 			continue;
 		gq_gpu_mask_print(run, true, &list);
-		printf("GPU %s: %s\n", list.buf, rule.buf);
+		printf("GPU %s: %s\n", list.buf, gq_text_clean(rule.buf));
 		run = 0;
 	}
 	if (field_number(status, "waiting"))

@@ -75,6 +75,7 @@ static const struct column tables[PANE_COUNT][COLUMNS_MAX] = {
 		{ "BOOKED", "booked", cell_size_or_blank, RIGHT },
 		{ "PEAK", "peak", cell_graph_peak, RIGHT },
 		{ "CAPACITY", "capacity", cell_size, RIGHT },
+		{ "STATE", "health", cell_health, 0 },
 	},
 	[PANE_USERS] = {
 		{ "USER", "name", cell_text, SHRINK },
@@ -122,6 +123,7 @@ const struct column *columns_of(enum pane_id id)
 		{ "GPU", "index", cell_number, RIGHT },
 		{ "CURRENT", "taken", cell_size, RIGHT },
 		{ "CAPACITY", "capacity", cell_size, RIGHT },
+		{ "STATE", "health", cell_health, 0 },
 		{ 0 },
 	};
 

@@ -286,6 +286,10 @@ static void head_draw(const struct top *top)
 		gq_text_add(&text, "  only GPU %d", top->gpu);
 	if (*top->filter)
 		gq_text_add(&text, "  only '%s'", top->filter);
+	field_for_each(gpu, top->status, "gpus")
+		if (field_text(gpu, "closed"))
+			gq_text_add(&text, "  GPU %d closed: %s", (int)field_number(gpu, "index"),
+				    field_text(gpu, "closed"));
 	if (*top->outage)
 		line_put(0, A_REVERSE | A_BOLD | colour_attribute(COLOR_RED), top->outage);
 	else

@@ -96,7 +96,8 @@ static void pytorch_notes_add(struct notes *notes, const struct record *record)
 		note_add(
 			notes,
 			"Its memory has gone from %s to %s in %s. That includes PyTorch's cache, which grows with the largest batch so far. If torch.cuda.memory_allocated() also rises from step to step, the limit will be reached.",
-			SIZE(growth.from), SIZE(growth.to), AGE(growth.ms));
+			SIZE_BESIDE(growth.from, growth.to), SIZE_BESIDE(growth.to, growth.from),
+			AGE(growth.ms));
 }
 
 void advice_notes(const struct record *record, struct notes *notes)

@@ -80,13 +80,15 @@ bool own_use_find_too_large(struct diagnosis *diag)
 	finding_begin(diag);
 	if (record->requested > record->limit.max) {
 		finding_say(diag, "One request, for %s, is larger than all of %s (%s).",
-			    SIZE(record->requested), limit_name(record), SIZE(record->limit.max));
+			    SIZE_BESIDE(record->requested, record->limit.max), limit_name(record),
+			    SIZE_BESIDE(record->limit.max, record->requested));
 		finding_advise(diag, "Freeing memory cannot help.");
 	} else {
 		finding_say(
 			diag,
 			"One request had taken %s, most of %s (%s), when it was stopped. Its full size is not known, as it is taken piece by piece.",
-			SIZE(record->requested), limit_name(record), SIZE(record->limit.max));
+			SIZE_BESIDE(record->requested, record->limit.max), limit_name(record),
+			SIZE_BESIDE(record->limit.max, record->requested));
 	}
 	finding_advise(diag, "%s", advice_for(record->self.framework)->too_large);
 	/* A higher limit is no help if the GPU itself could not hold the request. */
@@ -137,7 +139,8 @@ bool own_use_find_size(struct diagnosis *diag)
 			SIZE(diag->own), SIZE(max));
 	else
 		finding_say(diag, "it needed at least %s of %s, and this one request was %s short.",
-			    SIZE(diag->need), SIZE(max), SIZE(diag->shortfall));
+			    SIZE_BESIDE(diag->need, max), SIZE_BESIDE(max, diag->need),
+			    SIZE(diag->shortfall));
 	finding_advise(diag, "%s", advice_for(record->self.framework)->use_less);
 	gpus_explain_sum(diag);
 	finding_say(diag, "This is GPU memory; more RAM will not help.");

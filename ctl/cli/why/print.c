@@ -85,6 +85,12 @@ static void outcome_print(const struct record *record)
 	paragraph_print("Outcome: ", "%s.", text.buf);
 }
 
+/* Whether the failure had nothing to do with anybody's use of memory. */
+static bool gpu_was_unusable(const struct record *record)
+{
+	return !strcmp(record->cause, "closed") || !strcmp(record->cause, "no_context");
+}
+
 static void heading_print(const struct record *record)
 {
 	struct gq_text who = GQ_TEXT(256);
@@ -98,7 +104,9 @@ static void heading_print(const struct record *record)
 	if (record->slurm_job)
 		gq_text_add(&who, " in Slurm job %u", record->slurm_job);
 	if (record->cause) {
-		paragraph_print("", "%s ran out of GPU memory at %s.", who.buf,
+		paragraph_print("", "%s %s at %s.", who.buf,
+				gpu_was_unusable(record) ? "could not use a GPU" :
+							   "ran out of GPU memory",
 				date_for_people(record->time).text);
 		paragraph_print("Cause:   ", "%s", record->message);
 	} else if (!record->trace.count) {
@@ -110,12 +118,17 @@ static void heading_print(const struct record *record)
 	outcome_print(record);
 }
 
-static void part_print(uint64_t bytes, const char *what)
+static void line_print(const char *size, const char *what)
 {
 	char lead[48];
 
-	gq_format(lead, sizeof(lead), "%12s  ", SIZE(bytes));
+	gq_format(lead, sizeof(lead), "%12s  ", size);
 	paragraph_print(lead, "%s", what);
+}
+
+static void part_print(uint64_t bytes, const char *what)
+{
+	line_print(SIZE(bytes), what);
 }
 
 static void holder_print(const struct record_holder *holder)
@@ -137,6 +150,7 @@ static void holder_print(const struct record_holder *holder)
 static void holders_print(const struct record *record)
 {
 	uint64_t rest = record->limit.unlisted;
+	uint64_t left = sub_floor(record->limit.max, record->limit.used);
 
 	if (record->limit.is_capacity)
 		printf("\nWho held GPU %d (%s):\n", record->gpu, SIZE(record->limit.max));
@@ -155,7 +169,7 @@ static void holders_print(const struct record *record)
 		part_print(record->limit.booked, "booked by jobs, and not yet used");
 	if (record->limit.unseen)
 		part_print(record->limit.unseen, "programs that gpuquota cannot see");
-	part_print(sub_floor(record->limit.max, record->limit.used), "free");
+	line_print(gq_size_at(left, gq_precision_for(0, record->requested, left)).str, "free");
 }
 
 /*

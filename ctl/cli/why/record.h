@@ -129,5 +129,8 @@ static inline bool record_has_pool(const struct record *record)
 /* A size, rounded for people. The text lasts until the end of the expression. */
 #define SIZE(bytes) (gq_size_human(bytes).str)
 
+/* As SIZE(), for a size that the sentence compares with @other. */
+#define SIZE_BESIDE(bytes, other) (gq_size_beside(bytes, other).str)
+
 /* A duration, rounded for people. The text lasts until the end of the expression. */
 #define AGE(ms) (gq_age_human(ms).str)

@@ -247,7 +247,7 @@ bool trend_find_spike(struct diagnosis *diag)
 			SIZE(usual));
 	else
 		finding_say(diag, "It usually held %s, then jumped: its exact peak was %s.",
-			    SIZE(usual), SIZE(peak));
+			    SIZE_BESIDE(usual, peak), SIZE_BESIDE(peak, usual));
 	if (record->in_backward) {
 		finding_say(diag, "That is likely one unusually large batch.");
 		finding_advise(diag, "Limit the size of the largest batch.");

@@ -18,23 +18,24 @@ static bool account_fails(const struct gq_account *account, const struct gq_quot
 		const struct gq_gpu *where = per_gpu ? gpu : GQ_ALL_GPUS;
 		struct gq_limit limit = gq_quota_on(&account->quota, where);
 		uint64_t max = max_u64(limit.max, gq_quota_on(granted, where).max);
+		uint64_t need = peak;
 
 		/* A job's cap and the GPU's size are not the policy's doing. */
 		if (!limit.line)
 			continue;
-		if (gq_account_exceeds(account, where, max))
-			gq_text_add(
-				text, "when it needs more: %s is in use or booked,",
-				gq_size_human(gq_account_current(account, where) +
-					      gq_account_unused(account, where, gq_account_current))
-					.str);
-		else if (peak > max)
+		if (gq_account_exceeds(account, where, max)) {
+			need = gq_account_current(account, where) +
+			       gq_account_unused(account, where, gq_account_current);
+			gq_text_add(text, "when it needs more: %s is in use or booked,",
+				    gq_size_beside(need, limit.max).str);
+		} else if (peak > max) {
 			gq_text_add(text, "if it needs its peak again: that was %s,",
-				    gq_size_human(peak).str);
-		else
+				    gq_size_beside(need, limit.max).str);
+		} else {
 			continue;
+		}
 		gq_text_add(text, " and %s is %s", gq_limit_name(&limit),
-			    gq_size_human(limit.max).str);
+			    gq_size_beside(limit.max, need).str);
 		return true;
 	}
 	return false;

@@ -27,6 +27,7 @@
 #include "ctl/daemon/publish/notify.h"
 #include "ctl/daemon/publish/pins.h"
 #include "ctl/daemon/state/desktop.h"
+#include "ctl/daemon/state/gpu_health.h"
 #include "ctl/daemon/why/failures.h"
 
 #define STATUS_VERSION 1
@@ -132,7 +133,7 @@ static void shares_add(json_t *list, const struct plan_input *input)
 	}
 }
 
-static void gpu_add(json_t *list, const struct gpu *gpu)
+static void gpu_add(json_t *list, const struct gpu *gpu, const struct user *caller)
 {
 	uint64_t current = gq_account_current(&machine, &gpu->ledger);
 	struct gq_gpu_rules rules = gpu_access_rules(gpu);
@@ -154,6 +155,9 @@ static void gpu_add(json_t *list, const struct gpu *gpu)
 	put(row, "lend", json_boolean(rules.lend));
 	put(row, "fair_share", json_boolean(rules.fair_share));
 	put_text(row, "claimed_by", gpu_claimant(gpu).str);
+	put(row, "health", json_string(gpu_health_name(gpu_health_for(gpu, caller))));
+	put_text(row, "closed", rules.closed ? rules.closed->text : NULL);
+	put(row, "exclusive", json_boolean(gpu_is_exclusive(gpu)));
 }
 
 static json_t *time_json(int64_t when)
@@ -304,6 +308,19 @@ json_t *status_policy(void)
 	return *policy ? json_string(policy) : json_null();
 }
 
+static void health_warnings(json_t *warnings)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+	unsigned int count = gpus_list(gpus);
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct gq_text text = GQ_TEXT(GPU_WARNING_SIZE);
+
+		if (gpu_health_warning(gpus[i], &text))
+			json_array_append_new(warnings, json_string(text.buf));
+	}
+}
+
 json_t *status_warnings(void)
 {
 	const char *others[] = { reload_warning(),       roster_warning(),      sampler_warning(),
@@ -318,6 +335,7 @@ json_t *status_warnings(void)
 			json_array_append_new(warnings, json_string(others[i]));
 	for (size_t i = 0; nvml_warnings_at(i); i++)
 		json_array_append_new(warnings, json_string(nvml_warnings_at(i)));
+	health_warnings(warnings);
 	untracked_warnings(warnings);
 	leftovers_warnings(warnings);
 	return warnings;
@@ -340,7 +358,7 @@ static json_t *status_json(const struct view *view)
 	put_count(status, "caller", view->caller->identity.user.id);
 	list = list_put(status, "gpus");
 	for (unsigned int i = 0; i < view->gpu_count; i++)
-		gpu_add(list, view->gpus[i]);
+		gpu_add(list, view->gpus[i], view->caller);
 
 	list = list_put(status, "users");
 	list_for_each(user, &users, node)

@@ -25,6 +25,24 @@ static uint32_t barred_word(const struct process *process, unsigned int device)
 	return process->ledger.usages[device].only_kept ? 0 : gpu_barred_word(&access);
 }
 
+/*
+ * Returns the line of the policy that closes @device to @process, or 0. A job that was on the GPU
+ * before it closed is running work as a whole, since its next step or worker is a new process.
+ */
+static uint32_t closed_word(const struct process *process, unsigned int device)
+{
+	const struct gpu *gpu = gpu_of(&process->ledger.usages[device]);
+	const struct gq_setting *closed = gpu_closed_by(gpu);
+
+	if (!closed)
+		return 0;
+	for (const struct job *job = process->job; job; job = job->parent)
+		if (job_gpus(job) & gq_gpu_bit(gpu->index) &&
+		    (!gpu->closed_at || job->started_at <= gpu->closed_at))
+			return 0;
+	return closed->line;
+}
+
 bool gpu_access_is_barred(const struct process *process, unsigned int device)
 {
 	return barred_word(process, device);
@@ -86,6 +104,8 @@ enum gpu_access gpu_access_check(struct process *process, unsigned int device)
 	struct user *user = process->user;
 	gq_gpu_mask in_use;
 
+	if (closed_word(process, device) && usage_is_desktop(process, device))
+		return GPU_ACCESS_CLOSED;
 	if (bar)
 		return bar & GQ_BARRED_BY_OWNER ? GPU_ACCESS_OWNED : GPU_ACCESS_BARRED;
 	if (usage->claimed && !usage->ceiling)
@@ -113,6 +133,7 @@ void gpu_access_enforce(struct process *process)
 		if (bar)
 			gq_process_drain(ledger, i);
 		gq_poke(ledger->page->devices[i].barred, ledger->unenforced ? 0 : bar);
+		gq_poke(ledger->page->devices[i].closed, closed_word(process, i));
 	}
 	/* The count of GPUs concerns the whole user, so only their first process checks it. */
 	if (process->user->rights.gpu_count != GQ_UNLIMITED &&

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Which GPUs a process may grow on, by allowed_gpus, owner, user_gpu_count and claims. A user is
- * *on* a GPU while they have a context, memory or a job there. A desktop does not count.
+ * Which GPUs a process may grow on, by closed, allowed_gpus, owner, user_gpu_count and claims. A
+ * user is *on* a GPU while they have a context, memory or a job there. A desktop does not count.
  *
  * Stock must not get around these rules. So a process gets no stock on a barred GPU, and stock
  * counts as being on a GPU until a drain shows that it is unused.
@@ -14,6 +14,7 @@
 
 enum gpu_access {
 	GPU_ACCESS_OPEN,
+	GPU_ACCESS_CLOSED,   /* the GPU is closed, and the process would be new work there */
 	GPU_ACCESS_BARRED,   /* the GPU is not among the user's allowed_gpus */
 	GPU_ACCESS_OWNED,    /* the GPU belongs to other users, and is not lent */
 	GPU_ACCESS_CLAIMED,  /* the GPU is claimed from the user, and the process has nothing there
@@ -43,5 +44,6 @@ gq_gpu_mask gpu_access_in_use(const struct user *user, bool with_stock);
 /* Returns the GPUs that the user of @asker is on, without stock. A round finds them only once. */
 gq_gpu_mask gpu_access_in_use_for(const struct process *asker);
 
-/* Takes back the stock that the rules do not allow, and tells the shim which GPUs are barred. */
+/* Takes back the stock that the rules do not allow, and tells the shim which GPUs it may not use.
+ */
 void gpu_access_enforce(struct process *process);

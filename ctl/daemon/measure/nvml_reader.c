@@ -10,6 +10,7 @@
 
 #include "core/os/nvml.h"
 #include "core/site/site.h"
+#include "core/types/driver_code.h"
 #include "ctl/daemon/base/privilege.h"
 #include "ctl/daemon/state/sample.h"
 
@@ -32,7 +33,7 @@ static int nvml_open(struct gq_error *error)
 	if (ret)
 		return ret;
 	ret = GQ_NVML(&nvml, nvmlInit_v2);
-	return ret ? gq_fail(error, -1, "it failed to start, with code %d", ret) : 0;
+	return ret ? gq_fail(error, -1, "it failed to start: %s", gq_nvml_code_text(ret).str) : 0;
 }
 
 /*
@@ -149,7 +150,8 @@ static void sample_take(struct sample *sample)
 	int ret = GQ_NVML(&nvml, nvmlDeviceGetCount_v2, &count);
 
 	if (ret)
-		gq_error_set(&sample->error, "it cannot count the GPUs, with code %d", ret);
+		gq_error_set(&sample->error, "it cannot count the GPUs: %s",
+			     gq_nvml_code_text(ret).str);
 	sample->gpu_count = ret ? 0 : min_u64(count, GQ_GPUS_MAX);
 	sample->use_count = 0;
 	for (unsigned int i = 0; i < sample->gpu_count; i++)
@@ -166,8 +168,8 @@ void nvml_reader_main(void)
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, "gpuquotad-nvml");
-	/* With this variable, a preloaded shim would show us the GPUs as that job sees them. */
-	unsetenv(GQ_ENV_JOB_MEM);
+	/* A preloaded shim must show us the real GPUs, whatever else is loaded. */
+	setenv(GQ_ENV_REAL_NVML, "1", true);
 	/* The daemon takes end of file for our death, so a helper of NVML must not inherit this. */
 	fcntl(STDIN_FILENO, F_SETFD, FD_CLOEXEC);
 	/* "pkill -USR1 gpuquotad" and "pkill -HUP gpuquotad" match our name too. */

@@ -9,7 +9,7 @@
 #define WARNINGS_MAX 24
 
 static struct warning_list {
-	char texts[WARNINGS_MAX][256];
+	char texts[WARNINGS_MAX][384];
 	size_t count;
 } current, next;
 

@@ -7,6 +7,7 @@
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
 #include "core/protocol/messages.h"
+#include "core/types/driver_code.h"
 #include "ctl/daemon/measure/leftover.h"
 #include "ctl/daemon/measure/nvml_warnings.h"
 #include "ctl/daemon/measure/overhead.h"
@@ -45,10 +46,13 @@ static void warnings_find(const struct sample *sample)
 		if (gpu->mig)
 			nvml_warnings_add("GPU %u is in MIG mode, " ONLY_HOOKED " on its instances",
 					  i);
+		else if (sample_gpu_is_lost(gpu))
+			nvml_warnings_add("NVML cannot reach GPU %u" GQ_MESSAGE_LOST "%s", i,
+					  gq_nvml_code_text(gpu->fault).str);
 		else if (gpu->fault)
-			nvml_warnings_add("NVML cannot %s GPU %u (code %d), " ONLY_HOOKED " there",
+			nvml_warnings_add("NVML cannot %s GPU %u, " ONLY_HOOKED " there: %s",
 					  gpu->described ? "list the processes on" : "reach", i,
-					  gpu->fault);
+					  gq_nvml_code_text(gpu->fault).str);
 	}
 	for (unsigned int i = 0; i < sample->use_count; i++)
 		if (sample->uses[i].bytes == SAMPLE_NO_FIGURE)

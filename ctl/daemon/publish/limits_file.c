@@ -126,8 +126,12 @@ static void record_add(enum gq_limits_kind kind, uint32_t id, const struct gq_id
 					     .total = unlimited,
 					     .other_size = unlimited,
 					     .other_share = gq_quota_unlimited(GQ_SCOPE_PROCESS) };
-	for (uint32_t i = 0; i < self.head->gpu_count; i++)
-		gq_limits_on_gpus(record)[i] = (struct gq_limits_on_gpu){ unlimited, 0 };
+	for (uint32_t i = 0; i < self.head->gpu_count; i++) {
+		const struct gq_setting *closed = gpu_closed_by(self.gpus[i]);
+
+		gq_limits_on_gpus(record)[i] =
+			(struct gq_limits_on_gpu){ unlimited, .closed = closed ? closed->line : 0 };
+	}
 	if (rights.mode == GQ_MODE_ENFORCE)
 		record_enforce(record, &subject, &rights);
 	/* A group that changes nothing must not make its members' limits a matter of doubt. */

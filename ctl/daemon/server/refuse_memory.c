@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/protocol/refusal.h"
+#include "core/types/driver_code.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/loop/loop.h"
@@ -12,7 +13,11 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/context_cost.h"
+#include "ctl/daemon/state/gpu_health.h"
 #include "ctl/daemon/why/failures.h"
+
+/* A context may cost more than we know, so only this much more proves that a GPU is not full. */
+#define ROOM_TO_SPARE GQ_GIB
 
 /* Returns @gpu if the limit in @room is for one GPU, and otherwise GQ_ALL_GPUS. */
 static const struct gq_gpu *room_gpu(const struct gq_room *room, const struct gq_gpu *gpu)
@@ -26,11 +31,7 @@ static bool would_fit_without(const struct gq_room *room, uint64_t bytes, uint64
 	return part && bytes <= sub_floor(room->limit.max + part, room->used);
 }
 
-/*
- * Whether to park the request until NVML has been asked again. A recent sample is good enough, so
- * a framework that probes by failing does not wait each time, and cannot hurry the sampler much.
- */
-static bool awaits_new_sample(struct peer *peer)
+bool refuse_awaits_new_sample(struct peer *peer)
 {
 	return sampler_age_ms() >= sampler_period_ms() / 4 &&
 	       peer_awaits_sample(peer, 0, SAMPLE_WAIT_MS);
@@ -46,7 +47,7 @@ bool refuse_must_wait(struct peer *peer, unsigned int device, uint64_t bytes,
 	if (would_fit_without(room, bytes, survey.unconfirmed) && peer_waited_ms(peer) < PARK_MS)
 		return true;
 	/* Only a new sample shows whether some overhead has been freed. */
-	return would_fit_without(room, bytes, survey.overhead) && awaits_new_sample(peer);
+	return would_fit_without(room, bytes, survey.overhead) && refuse_awaits_new_sample(peer);
 }
 
 bool refuse_full_must_wait(struct peer *peer, const struct gq_request *request)
@@ -55,7 +56,7 @@ bool refuse_full_must_wait(struct peer *peer, const struct gq_request *request)
 
 	return (request->bytes ?: context_cost_of(gpu).bytes) <=
 		       snapshot_gpu_room(peer->process, gpu).left &&
-	       awaits_new_sample(peer);
+	       refuse_awaits_new_sample(peer);
 }
 
 /*
@@ -192,7 +193,7 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 	struct gpu_claimant name;
 	struct gq_text text;
 
-	/* This is gq_usage_kept_limit(), which stands in for the rule that closes the GPU. */
+	/* This is gq_usage_kept_limit(), which stands in for the rule that forbids the GPU. */
 	if (process->ledger.usages[request->device].only_kept &&
 	    room->limit.scope == GQ_SCOPE_PROCESS && !room->limit.line) {
 		const struct gpu *gpu = gpu_of(&process->ledger.usages[request->device]);
@@ -219,6 +220,7 @@ void refuse_by_access(struct process *process, const struct gq_request *request,
 		      enum gpu_access access, struct failure *failure)
 {
 	static const char *const causes[] = {
+		[GPU_ACCESS_CLOSED] = "closed",
 		[GPU_ACCESS_BARRED] = "allowed_gpus",
 		[GPU_ACCESS_OWNED] = "owner",
 		[GPU_ACCESS_CLAIMED] = "claimed",
@@ -231,7 +233,10 @@ void refuse_by_access(struct process *process, const struct gq_request *request,
 	struct gpu_claimant claimant = gpu_claimant(gpu);
 
 	refusal.name = access == GPU_ACCESS_CLAIMED ? claimant.str : process->user->name;
-	if (access == GPU_ACCESS_BARRED) {
+	if (access == GPU_ACCESS_CLOSED) {
+		refusal.limit.line = gpu_closed_by(gpu)->line;
+		gq_refusal_print_closed(&refusal, gpu_closed_by(gpu)->text, &text);
+	} else if (access == GPU_ACCESS_BARRED) {
 		refusal.limit.line = rights->gpus_line;
 		gq_refusal_print_not_allowed(&refusal, &rights->gpus, &text);
 	} else if (access == GPU_ACCESS_OWNED) {
@@ -305,6 +310,7 @@ void refuse_by_full_gpu(struct process *process, const struct gq_request *reques
 
 	/* The shim reports a context that the driver refused as a request for 0 bytes. */
 	refusal.for_context |= !request->bytes;
+	refusal.unmeasured = !gpu->listed;
 	if (refusal.for_context)
 		refusal.requested = context_cost_of(gpu).bytes;
 	text = failure_init(failure, &refusal, CAUSE_FULL);
@@ -312,6 +318,62 @@ void refuse_by_full_gpu(struct process *process, const struct gq_request *reques
 	refusal_explain(&refusal, process, &failure->room);
 	other = roomiest_other(process, gpu, refusal.requested - refusal.taken, &room);
 	gq_refusal_print_full(&refusal, other, room, &text);
+}
+
+/* Returns what is free on @gpu, by the ledger or by NVML, whichever is less. */
+static uint64_t gpu_free(const struct process *asker, const struct gpu *gpu)
+{
+	uint64_t used = gpu->used == SAMPLE_NO_FIGURE ? 0 : gpu->used;
+
+	return min_u64(snapshot_gpu_room(asker, gpu).left, sub_floor(gpu->ledger.capacity, used));
+}
+
+/* Prints why the driver has made no context, if that is known. Returns whether it is. */
+static bool known_cause_print(const struct gpu *gpu, unsigned int flags, int code,
+			      struct gq_text *text)
+{
+	bool unavailable = code == GQ_CUDA_DEVICE_UNAVAILABLE || code == GQ_CUDA_INVALID_DEVICE;
+
+	if (gpu->lost)
+		gq_text_add(text, "it is lost; use another GPU, and tell the admin");
+	else if (gpu->compute_mode == SAMPLE_PROHIBITED)
+		gq_text_add(text, "its compute mode is Prohibited; use another GPU");
+	else if (gpu_is_exclusive(gpu) && unavailable)
+		gq_text_add(text, "it admits one process at a time (exclusive mode), and is taken; "
+				  "'gpuquota run --gpus 1 --wait' waits for a free GPU");
+	else if (flags & GQ_ADDRESSES_LIMITED && code == GQ_CUDA_OUT_OF_MEMORY)
+		gq_text_add(text,
+			    "it has room, but the program's address space is limited, and CUDA "
+			    "needs a vast one; lift 'ulimit -v' (RLIMIT_AS)");
+	return text->len;
+}
+
+bool refuse_by_driver(struct process *process, const struct gq_request *request, int code,
+		      struct failure *failure)
+{
+	struct gpu *gpu = gpu_of(&process->ledger.usages[request->device]);
+	struct gq_refusal refusal = refusal_of(process, request);
+	uint64_t cost = context_cost_of(gpu).bytes, room = gpu_free(process, gpu);
+	struct gq_text cause = GQ_TEXT(400), text;
+
+	if (gq_cuda_code_blames_program(code) ||
+	    (code == GQ_CUDA_OUT_OF_MEMORY && room <= (cost ?: ROOM_TO_SPARE)))
+		return false;
+	if (!known_cause_print(gpu, refusal.flags, code, &cause)) {
+		/* Without NVML, programs that we cannot see may well have filled the GPU. */
+		if (code == GQ_CUDA_OUT_OF_MEMORY && !gpu->listed)
+			return false;
+		if (code == GQ_CUDA_OUT_OF_MEMORY)
+			gq_text_add(&cause, "%s is free, but ", gq_size_human(room).str);
+		gq_text_add(&cause, "%s", gq_cuda_code_text(code).str);
+		if (code != GQ_CUDA_OUT_OF_MEMORY || room >= cost + ROOM_TO_SPARE)
+			gpu_health_context_failed(gpu, process, code);
+	}
+	refusal.for_context = true;
+	refusal.requested = cost;
+	text = failure_init(failure, &refusal, CAUSE_NO_CONTEXT);
+	gq_refusal_print_no_context(&refusal, cause.buf, &text);
+	return true;
 }
 
 static void refusal_log(const struct process *process, const struct failure *failure, bool waived)

@@ -21,6 +21,12 @@ static inline const struct gq_ask *ask_of(const struct gq_request *request)
 	return container_of(request, const struct gq_ask, request);
 }
 
+/*
+ * Whether to park the request until NVML has been asked again. A recent sample is good enough, so
+ * a framework that probes by failing does not wait each time, and cannot hurry the sampler much.
+ */
+bool refuse_awaits_new_sample(struct peer *peer);
+
 /* Whether to park a request that does not fit @room, because newer figures may let it fit. */
 bool refuse_must_wait(struct peer *peer, unsigned int device, uint64_t bytes,
 		      const struct gq_room *room);
@@ -34,7 +40,7 @@ bool refuse_full_must_wait(struct peer *peer, const struct gq_request *request);
 void refuse_by_limit(struct process *process, const struct gq_request *request, uint64_t bytes,
 		     const struct gq_room *room, struct failure *failure);
 
-/* Describes a request on a GPU that the rule @access closes to the process. */
+/* Describes a request on a GPU that the rule @access forbids to the process. */
 void refuse_by_access(struct process *process, const struct gq_request *request,
 		      enum gpu_access access, struct failure *failure);
 
@@ -51,6 +57,14 @@ void refuse_by_unified(struct process *process, const struct gq_request *request
  */
 void refuse_by_full_gpu(struct process *process, const struct gq_request *request,
 			struct failure *failure);
+
+/*
+ * Describes a context that the driver has refused with CUDA's error @code, and counts that against
+ * the GPU if nothing else explains it. Returns false, and does neither, if the GPU was full or the
+ * program had made a mistake.
+ */
+bool refuse_by_driver(struct process *process, const struct gq_request *request, int code,
+		      struct failure *failure);
 
 /*
  * Records, counts and announces @failure. If the framework will free its cache and try again, the

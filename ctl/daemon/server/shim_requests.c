@@ -10,6 +10,7 @@
 #include "core/ledger/peaks.h"
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
+#include "core/types/driver_code.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/gpu_access.h"
@@ -25,6 +26,7 @@
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/server/refuse_memory.h"
+#include "ctl/daemon/state/gpu_health.h"
 #include "ctl/daemon/why/snapshot.h"
 
 /*
@@ -194,17 +196,25 @@ static int reply_refusal(struct peer *peer, const struct gq_request *request,
 	return peer_reply(peer, GQ_REPLY_REFUSED, 0, failure->text);
 }
 
-/* Refuses because the GPU is full. A user who is only watched gets no message from us. */
-static int reply_full(struct peer *peer, const struct gq_request *request)
+/* Reports a @failure that no rule has caused. A user who is only watched gets no message from us.
+ */
+static int reply_failure(struct peer *peer, const struct failure *failure)
 {
 	bool watched = peer->process->user->rights.mode == GQ_MODE_WATCH;
+
+	refuse_note(peer->process, failure);
+	return peer_reply(peer, GQ_REPLY_REFUSED, 0, watched ? "" : failure->text);
+}
+
+/* Refuses because the GPU is full. */
+static int reply_full(struct peer *peer, const struct gq_request *request)
+{
 	struct failure failure;
 
 	if (request->mode != GQ_CHARGE_NORMAL)
 		return peer_reply(peer, GQ_REPLY_REFUSED, 0, "");
 	refuse_by_full_gpu(peer->process, request, &failure);
-	refuse_note(peer->process, &failure);
-	return peer_reply(peer, GQ_REPLY_REFUSED, 0, watched ? "" : failure.text);
+	return reply_failure(peer, &failure);
 }
 
 /* Whether @request can be put off until the directory has said what the user's limits are. */
@@ -252,7 +262,8 @@ static bool growth_visits_others(const struct process *process, unsigned int dev
 /*
  * Handles a request for @bytes more, for an allocation or a new context. The request needs a policy
  * in force, then access to the GPU, and then room under all limits. An unenforced process passes
- * the last two checks, and if its user is watched we note what would have been refused.
+ * the last two checks, and if its user is watched we note what would have been refused. Only a
+ * closed GPU stops everybody.
  */
 static int handle_growth(struct peer *peer, const struct gq_request *request, uint64_t bytes)
 {
@@ -266,6 +277,10 @@ static int handle_growth(struct peer *peer, const struct gq_request *request, ui
 	    peer_awaits_round(peer))
 		return PEER_PARK;
 	access = gpu_access_check(process, request->device);
+	if (access == GPU_ACCESS_CLOSED) {
+		refuse_by_access(process, request, access, &failure);
+		return reply_refusal(peer, request, &failure);
+	}
 	if (bytes && policy_is_unusable()) {
 		refuse_by_no_policy(process, request, &failure);
 		return reply_refusal(peer, request, &failure);
@@ -293,7 +308,8 @@ static int handle_growth(struct peer *peer, const struct gq_request *request, ui
 		return reply_refusal(peer, request, &failure);
 	}
 
-	/* The bytes are issued. We leave no stock on a closed GPU, so that we see each request. */
+	/* The bytes are issued. We leave no stock on a forbidden GPU, so that we see each request.
+	 */
 	if (access != GPU_ACCESS_OPEN)
 		gq_process_drain(&process->ledger, request->device);
 	else if (ret == GQ_WAIVED && !is_beyond_gpu(&room, bytes))
@@ -366,10 +382,12 @@ static int handle_context_change(struct peer *peer, const struct gq_request *req
 	bool waits = peer->parked;
 
 	/* A parked request has been counted already. */
-	if (!peer->parked && request->type == GQ_REQUEST_CONTEXT_MADE)
+	if (!peer->parked && request->type == GQ_REQUEST_CONTEXT_MADE) {
 		waits = overhead_context_made(peer->process, request->device);
-	else if (!peer->parked)
+		gpu_health_context_made(gpu_of(&peer->process->ledger.usages[request->device]));
+	} else if (!peer->parked) {
 		waits = overhead_context_gone(peer->process, request->device);
+	}
 	if (request->type == GQ_REQUEST_CONTEXT_MADE &&
 	    first_context_is(peer->process, request->device) &&
 	    peer_can_wait(peer, ask_of(request))) {
@@ -389,14 +407,29 @@ static int handle_context_change(struct peer *peer, const struct gq_request *req
 
 static int handle_context_failed(struct peer *peer, const struct gq_request *request)
 {
-	overhead_context_failed(peer->process, request->device, request->bytes);
+	int code = (int)ask_of(request)->code;
+	struct failure failure;
+
+	if (!peer->parked)
+		overhead_context_failed(peer->process, request->device, request->bytes);
+	/* The cause may be a compute mode or a loss that the last sample does not show yet. */
+	if (code && refuse_awaits_new_sample(peer))
+		return PEER_PARK;
+	if (code && refuse_by_driver(peer->process, request, code, &failure))
+		return reply_failure(peer, &failure);
 	return peer_reply(peer, GQ_REPLY_OK, 0, "");
 }
 
 static int handle_full(struct peer *peer, const struct gq_request *request)
 {
+	struct failure failure;
+
 	if (peer_awaits_round(peer) || refuse_full_must_wait(peer, request))
 		return PEER_PARK;
+	/* The driver gives the same error for a context on a GPU that is broken. */
+	if (!request->bytes &&
+	    refuse_by_driver(peer->process, request, GQ_CUDA_OUT_OF_MEMORY, &failure))
+		return reply_failure(peer, &failure);
 	return reply_full(peer, request);
 }
 

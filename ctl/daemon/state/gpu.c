@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/state/gpu.h"
 
-#include "core/os/nvml_api.h"
 #include "core/policy/gpu_rules.h"
 #include "core/types/jobid.h"
 #include "ctl/daemon/policy/current.h"
@@ -159,8 +158,7 @@ static bool gpu_update(const struct sample_gpu *seen)
 	gpu_describe(gpu, &seen->device);
 	gpu->index = seen->device.index;
 	gpu->from_nvml = true;
-	gpu->lost =
-		seen->fault == NVML_ERROR_GPU_IS_LOST || seen->fault == NVML_ERROR_RESET_REQUIRED;
+	gpu->lost = sample_gpu_is_lost(seen);
 	gpu->computes = seen->computes;
 	gpu->has_mps_server = false;
 	gpu->compute_mode = seen->compute_mode;
@@ -187,8 +185,13 @@ bool gpus_update(const struct sample *sample)
 	for (unsigned int i = 0; i < sample->gpu_count; i++) {
 		const struct sample_gpu *seen = &sample->gpus[i];
 
-		if (!seen->described)
+		if (!seen->described) {
+			struct gpu *known = gpu_find(&inventory.uuids[i]);
+
+			if (known && !known->from_nvml)
+				known->lost = sample_gpu_is_lost(seen);
 			continue;
+		}
 		changed |=
 			gpu_update(seen) || !gq_uuid_equal(&inventory.uuids[i], &seen->device.uuid);
 		inventory.uuids[i] = seen->device.uuid;

@@ -24,6 +24,7 @@ struct context_failures {
 	const struct user *user; /* whose they all were, or NULL if they were several users' */
 	pid_t pid;               /* of the last process */
 	int code;                /* that the driver gave to the last process */
+	int64_t last_at;         /* when the last process failed */
 	int64_t retry_at;        /* until when the GPU is avoided, or 0 */
 	int64_t pause_ms;        /* how long it was avoided for the last time */
 };
@@ -40,6 +41,7 @@ struct gpu {
 
 	/* gpu_health.c writes these: */
 	struct context_failures failures;
+	int64_t closed_at; /* when this daemon first found it closed, or 0 while it is open */
 	struct {
 		unsigned int for_all,
 			for_one; /* the enum gpu_health for all, and for failures.user */

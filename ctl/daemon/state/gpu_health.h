@@ -10,6 +10,8 @@
 
 #include "ctl/daemon/state/process.h"
 
+#define GPU_WARNING_SIZE 768
+
 /* A GPU has the first of these states that applies, after GPU_FINE. */
 enum gpu_health {
 	GPU_FINE,
@@ -41,8 +43,15 @@ static inline bool gpu_is_exclusive(const struct gpu *gpu)
 /* Whether @gpu is exclusive, and a process or a job is on it. */
 bool gpu_is_taken(const struct gpu *gpu);
 
-/* Prints a clause such as "GPU 0 is closed: new fan". @health must not be GPU_FINE. */
+/* Prints a clause such as "GPU 0 is closed: new fan". */
 void gpu_health_print(const struct gpu *gpu, enum gpu_health health, struct gq_text *text);
+
+/* Returns the word for @health in the status. */
+const char *gpu_health_name(enum gpu_health health);
+
+/* Prints what the admin should know of @gpu and do about it, if anything. Returns whether it did.
+ */
+bool gpu_health_warning(const struct gpu *gpu, struct gq_text *text);
 
 /* Notes that the driver has refused @process a context on @gpu, with @code and for no known cause.
  */

@@ -1,6 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/state/sample.h"
 
+#include "core/os/nvml_api.h"
+
+bool sample_gpu_is_lost(const struct sample_gpu *gpu)
+{
+	if (gpu->described)
+		return gpu->fault == NVML_ERROR_GPU_IS_LOST ||
+		       gpu->fault == NVML_ERROR_RESET_REQUIRED;
+	/* The other faults are between the daemon and NVML. A lost GPU often gives "unknown". */
+	return gpu->fault > 0 && gpu->fault != NVML_ERROR_NO_PERMISSION &&
+	       gpu->fault != NVML_ERROR_NOT_SUPPORTED;
+}
+
 const struct sample_use *sample_find(const struct sample *sample, pid_t pid, unsigned int *count)
 {
 	unsigned int first = 0, end = sample->use_count;

@@ -55,6 +55,9 @@ struct sample {
 	struct sample_use uses[SAMPLE_USES_MAX]; /* by pid and then GPU, each pair once */
 };
 
+/* Whether the fault that NVML has with @gpu means that CUDA cannot use the GPU either. */
+bool sample_gpu_is_lost(const struct sample_gpu *gpu);
+
 /* Returns how many bytes of @sample are in use, and have to be sent. */
 static inline size_t sample_size(const struct sample *sample)
 {

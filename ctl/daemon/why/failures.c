@@ -135,7 +135,7 @@ const struct failure *failures_confirm(struct process *process, unsigned int dev
 	if (!failure)
 		return NULL;
 	recent_add(process, failure, false);
-	if (strcmp(failure->cause, CAUSE_FRAMEWORK) != 0)
+	if (failure_is_refusal(failure) || !strcmp(failure->cause, CAUSE_FULL))
 		notify_send(failure_is_refusal(failure) ? NOTIFY_REFUSED : NOTIFY_GPU_FULL,
 			    process->user, process, failure->index, failure->text);
 	history_update(process);

@@ -7,6 +7,7 @@
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/state/desktop.h"
+#include "ctl/daemon/state/gpu_health.h"
 
 static uint64_t gpu_max(const struct gpu *gpu)
 {
@@ -38,7 +39,7 @@ static bool is_worth_moving_to(const struct process *process, const struct gpu *
 	gq_gpu_mask in_use = 0;
 	struct gq_access access;
 
-	if (!gpu_is_placeable(gpu) || gpu->claim.job)
+	if (!gpu_is_placeable(gpu) || gpu->claim.job || gpu_health_for(gpu, user) != GPU_FINE)
 		return false;
 	/* Finding the GPUs in use visits all of the user's processes, so skip it if we can. */
 	if (user->rights.gpu_count != GQ_UNLIMITED)

@@ -13,6 +13,7 @@
 #include "ctl/daemon/measure/survey.h"
 
 #define CAUSE_FULL "gpu_full"
+#define CAUSE_NO_CONTEXT "no_context"
 #define CAUSE_FRAMEWORK "framework"
 #define SNAPSHOT_SURVIVORS 3
 
@@ -22,7 +23,8 @@
 
 /*
  * A *failure* is a request for memory that was not met. It is a *refusal* if one of our rules said
- * no. In the other cases the GPU was full, or the framework gave up by itself.
+ * no. In the other cases the GPU was full, the driver made no context for some other reason, or the
+ * framework gave up by itself.
  */
 struct failure {
 	const char *cause; /* a static string: CAUSE_*, or the name of a rule */
@@ -42,6 +44,7 @@ struct failure {
 static inline bool failure_is_refusal(const struct failure *failure)
 {
 	return strcmp(failure->cause, CAUSE_FULL) != 0 &&
+	       strcmp(failure->cause, CAUSE_NO_CONTEXT) != 0 &&
 	       strcmp(failure->cause, CAUSE_FRAMEWORK) != 0;
 }
 

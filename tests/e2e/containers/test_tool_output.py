@@ -82,7 +82,7 @@ def test_a_refusal_by_shards_and_its_advice(server, slurm):
     actor = slurm.actor(123, ALICE)
     actor.alloc(3900 * M)
     fail(actor, 200 * M)
-    assert "Slurm job 123 holds 3.8 GiB of 4.0 GiB (its shards, --gres=shard)" in actor.stderr
+    assert "Slurm job 123 holds 3900 MiB of 4096 MiB (its shards, --gres=shard)" in actor.stderr
     text = prose(server, "--job", "slurm-123")
     assert "in Slurm job 123 ran out" in text and "more shards: --gres=shard:N" in text
     assert "gpuquota run" not in text + actor.stderr

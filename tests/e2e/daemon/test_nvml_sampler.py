@@ -110,7 +110,7 @@ def test_a_sampler_that_fails_is_replaced_and_limits_hold_meanwhile(lab, fault):
         ({"nvml": "no_figure"}, "NVML gives no sizes on GPU 1"),
         ({"nvml": "foreign_pids"}, "NVML lists pids that cannot be seen from here"),
         ({"nvml": "foreign_pids"}, "NVML does not list all processes on GPU 1"),
-        ({"lost_gpus": 2}, "NVML cannot reach GPU 1 (code 15)"),
+        ({"lost_gpus": 2}, "NVML cannot reach GPU 1: it is lost"),
         ({"mig_gpus": 2}, "GPU 1 is in MIG mode"),
     ],
 )

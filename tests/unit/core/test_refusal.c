@@ -116,7 +116,7 @@ static void test_freeing_is_advised_only_if_it_can_help(void **state)
 	refusal.requested++;
 	assert_string_equal(
 		printed(&refusal),
-		"refused 8.0 GiB on GPU 1: "
+		"refused 8589934593 B on GPU 1: "
 		"user ann holds 7.0 GiB of 8.0 GiB (user_mem, policy.ini:12)\n"
 		"  this one request is more than the whole limit; see 'gpuquota why'\n");
 }
@@ -364,7 +364,77 @@ static void test_a_long_rule_or_file_name_is_cut_and_the_advice_stays(void **sta
 	assert_string_equal(message, expected);
 }
 
-UNIT_MAIN(cmocka_unit_test(test_the_start_names_the_request_and_the_gpu),
+/* Returns the size that stands after @lead in @message, as a reader would take it. */
+static long double size_after(const char *lead)
+{
+	static const char units[] = "BKMGT";
+	const char *at = strstr(message, lead);
+	long double size;
+	char *end;
+
+	assert_non_null(at);
+	size = strtold(at + strlen(lead), &end);
+	assert_int_equal(*end, ' ');
+	return size * (UINT64_C(1) << 10 * (strchr(units, end[1]) - units));
+}
+
+/* Returns a size of any magnitude below 2^@bits. */
+static uint64_t random_size(uint64_t *seed, unsigned int bits)
+{
+	return 1 + random_below(seed, UINT64_C(1) << random_below(seed, bits));
+}
+
+/* Fails unless @more is above @less by more than the error of reading a tenth into binary. */
+static void assert_above(long double more, long double less)
+{
+	if (more < less + 0.05L)
+		fail_msg("it contradicts itself: %s", message);
+}
+
+static void test_no_refusal_shows_figures_that_would_fit(void **state)
+{
+	uint64_t seed = 16;
+
+	for (int i = 0; i < 20000; i++) {
+		struct gq_refusal refusal = refusal_by(GQ_SCOPE_USER, "ann");
+		uint64_t max = i % 2 ? random_size(&seed, 42) : (1 + i % 80) * GQ_GIB;
+		uint64_t total = max + random_size(&seed, 30);
+		uint64_t small = min_u64(random_size(&seed, 42), total - 1);
+
+		refusal.limit.max = max;
+		refusal.requested = i % 3 ? max_u64(small, 1) : total - small;
+		refusal.used = total - refusal.requested;
+		printed(&refusal);
+		assert_above(size_after("refused ") + size_after(" holds "), size_after("B of "));
+		if (refusal.used > max)
+			assert_above(size_after(" holds "), size_after("B of "));
+		if (strstr(message, "more than the whole limit"))
+			assert_above(size_after("refused "), size_after("B of "));
+
+		refusal.limit.scope = GQ_SCOPE_GPU;
+		printed(&refusal);
+		assert_above(size_after("refused "), size_after("leaves "));
+		gq_refusal_print_full(&refusal, 2, refusal.requested, fresh());
+		assert_above(size_after("asked for "), size_after("B, "));
+		assert_true(size_after("GPU 2 has ") >= size_after("asked for "));
+	}
+}
+
+static void test_figures_get_only_as_fine_as_they_must(void **state)
+{
+	struct gq_refusal refusal = refusal_by(GQ_SCOPE_GPU, NULL);
+
+	refusal.used = 6 * GQ_GIB + 2 * GQ_MIB;
+	gq_refusal_print_full(&refusal, -1, 0, fresh());
+	assert_contains(message, "asked for 2048 MiB, 2046 MiB free");
+	refusal.used = 6 * GQ_GIB + 200 * GQ_MIB;
+	gq_refusal_print_full(&refusal, -1, 0, fresh());
+	assert_contains(message, "asked for 2.0 GiB, 1.8 GiB free");
+}
+
+UNIT_MAIN(cmocka_unit_test(test_no_refusal_shows_figures_that_would_fit),
+	  cmocka_unit_test(test_figures_get_only_as_fine_as_they_must),
+	  cmocka_unit_test(test_the_start_names_the_request_and_the_gpu),
 	  cmocka_unit_test(test_each_limit_is_named_with_its_source),
 	  cmocka_unit_test(test_freeing_is_advised_only_if_it_can_help),
 	  cmocka_unit_test(test_three_holders_are_listed_and_the_rest_counted),

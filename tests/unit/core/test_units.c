@@ -105,6 +105,36 @@ static void test_sizes_for_people(void **state)
 	assert_string_equal(gq_size_human(GQ_UNLIMITED).str, "max");
 }
 
+static uint64_t size_read(struct gq_unit_text text)
+{
+	struct gq_size size;
+
+	assert_int_equal(gq_size_parse(text.str, &size, NULL), 0);
+	return size.bytes;
+}
+
+static void test_sizes_that_are_compared_keep_their_order(void **state)
+{
+	uint64_t seed = 6;
+
+	assert_string_equal(gq_size_beside(4 * GQ_GIB + GQ_MIB, 4 * GQ_GIB).str, "4097 MiB");
+	assert_string_equal(gq_size_beside(4 * GQ_GIB, 4 * GQ_GIB + GQ_MIB).str, "4096 MiB");
+	assert_string_equal(gq_size_beside(4 * GQ_GIB, 4 * GQ_GIB).str, "4.0 GiB");
+	assert_string_equal(gq_size_beside(GQ_UNLIMITED, GQ_UNLIMITED - 1).str, "max");
+	for (int i = 0; i < 20000; i++) {
+		uint64_t less = random_below(&seed, UINT64_C(1) << random_below(&seed, 50));
+		uint64_t more = less + 1 + random_below(&seed, UINT64_C(1) << i % 30);
+		unsigned int count = 1 + i % 8;
+		uint64_t each = (more + count - 1) / count;
+		enum gq_precision precision = gq_precision_for_each(each, count, less);
+
+		assert_true(size_read(gq_size_beside(less, more)) <
+			    size_read(gq_size_beside(more, less)));
+		assert_true(size_read(gq_size_at(less, precision)) <
+			    count * size_read(gq_size_at(each, precision)));
+	}
+}
+
 static void test_times_as_people_write_them(void **state)
 {
 	static const struct {
@@ -168,6 +198,7 @@ static void test_uuids_read_back(void **state)
 UNIT_MAIN(cmocka_unit_test(test_sizes_as_people_write_them),
 	  cmocka_unit_test(test_a_bad_size_names_its_cause),
 	  cmocka_unit_test(test_exact_sizes_read_back), cmocka_unit_test(test_sizes_for_people),
+	  cmocka_unit_test(test_sizes_that_are_compared_keep_their_order),
 	  cmocka_unit_test(test_times_as_people_write_them),
 	  cmocka_unit_test(test_cleaning_keeps_only_harmless_utf8),
 	  cmocka_unit_test(test_uuids_read_back))
