@@ -5,7 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/os/task.h"
 #include "core/protocol/messages.h"
+#include "core/types/gpuset.h"
 #include "core/types/jobid.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/cells.h"
@@ -18,6 +20,8 @@
 struct options {
 	char **pids; /* ends with NULL */
 	const char *job, *user;
+	const char *gpu_list;
+	struct gq_gpu_set gpus;       /* what @gpu_list names, or else all */
 	const char *flag;             /* of the processes to end: "idle" or "orphan" */
 	char user_name[GQ_NAME_SIZE]; /* what @user was resolved to */
 	uint32_t uid;                 /* of @user */
@@ -171,22 +175,102 @@ static bool is_exempt(const json_t *status, const json_t *row)
 	return field_is(user, "mode", "off") && json_is_true(json_object_get(user, "governed"));
 }
 
-/* Adds the processes with @flag. Nothing is gained by ending one that holds no memory. */
+/* Nothing is gained by ending a process that holds no memory. */
+static bool holds_memory_on(const json_t *row, gq_gpu_mask gpus)
+{
+	return field_number(row, "current") && gpus & gq_gpu_bit((int)field_number(row, "gpu"));
+}
+
+/* Adds the processes on @gpus that have @flag. */
 static void flagged_add(struct list *targets, const json_t *status, const char *flag,
-			const char *owner)
+			gq_gpu_mask gpus, const char *owner)
 {
 	struct list exempt = LIST_INIT(exempt);
 	const struct target *target;
 
 	field_for_each(row, status, "processes")
 		if (is_owned(field_text(row, "user"), owner) && row_has_flag(row, flag) &&
-		    field_number(row, "current"))
+		    holds_memory_on(row, gpus))
 			target_add(is_exempt(status, row) ? &exempt : targets,
 				   target_of_row(status, row));
 	list_for_each(target, &exempt, node)
 		print_error(0, "leaving %s, whose mode is off; to end it, give its pid",
 			    target->name);
 	targets_free(&exempt);
+}
+
+/* Returns why the process of @row is not ended with the rest of its GPU, or NULL. */
+static const char *reason_to_spare(const json_t *row)
+{
+	if (row_has_flag(row, "dead") && !json_array_size(json_object_get(row, "survivors")))
+		return "which has ended already; " GQ_MESSAGE_FUSER;
+	if (json_is_true(json_object_get(row, "desktop")) ||
+	    gq_is_display_server(field_text(row, "command") ?: ""))
+		return "which is part of a desktop; to end it, give its pid";
+	return NULL;
+}
+
+static bool is_in_chosen_job(const struct list *targets, const json_t *row)
+{
+	const struct target *target;
+
+	list_for_each(target, targets, node)
+		if (target->is_job && field_is(row, "job", target->job))
+			return true;
+	return false;
+}
+
+/*
+ * Adds all that is on @gpus. A job that was put there is ended whole, because it would otherwise
+ * start its next process there. Only Slurm can end its jobs, so of those we end the processes.
+ */
+static void on_gpus_add(struct list *targets, const json_t *status, gq_gpu_mask gpus,
+			const char *owner)
+{
+	size_t others = 0;
+
+	field_for_each(job, status, "jobs") {
+		const char *id = field_text(job, "id") ?: "";
+
+		if (!(field_mask(job, "gpus") & gpus) || gq_job_slurm(gq_job_id_parse(id)))
+			continue;
+		if (is_owned(field_text(job, "user"), owner))
+			target_add(targets, target_of_job(status, id));
+		else
+			others++;
+	}
+	field_for_each(row, status, "processes") {
+		if (!holds_memory_on(row, gpus) || is_in_chosen_job(targets, row))
+			continue;
+		if (!is_owned(field_text(row, "user"), owner))
+			others += !reason_to_spare(row);
+		else if (reason_to_spare(row))
+			print_error(0, "leaving pid %d (%s) on GPU %d, %s",
+				    (int)field_number(row, "pid"),
+				    field_text(row, "command") ?: "?",
+				    (int)field_number(row, "gpu"), reason_to_spare(row));
+		else
+			target_add(targets, target_of_row(status, row));
+	}
+	if (others)
+		print_error(0, "leaving the work of other users; --all-users includes it");
+}
+
+/* Sets @mask to the GPUs in @set. Returns 0, or -ENODEV if @status lacks one of them. */
+static int gpus_resolve(const json_t *status, const struct gq_gpu_set *set, gq_gpu_mask *mask,
+			struct gq_error *error)
+{
+	struct gq_inventory inventory = { 0 };
+
+	field_for_each(gpu, status, "gpus") {
+		uint64_t index = field_number(gpu, "index");
+
+		if (index < GQ_GPUS_MAX &&
+		    !gq_uuid_parse(field_text(gpu, "uuid") ?: "", &inventory.uuids[index]))
+			inventory.count = max_u64(inventory.count, index + 1);
+	}
+	*mask = set->all ? ~(gq_gpu_mask)0 : gq_gpu_set_resolve(set, &inventory);
+	return gq_gpu_set_check(set, &inventory, error);
 }
 
 static void waiting_add(struct list *targets, const json_t *status, const char *owner)
@@ -202,9 +286,12 @@ static int targets_choose(const struct gq_site *site, const struct options *opti
 {
 	json_auto_t *status = status_fetch(site, error);
 	const char *owner = owner_find(status, options);
+	gq_gpu_mask gpus;
 
 	if (!status)
 		return -EIO;
+	if (gpus_resolve(status, &options->gpus, &gpus, error))
+		return -ENODEV;
 	if (owner)
 		daemon_rename_namesakes(status, owner,
 					options->user ? options->uid :
@@ -214,7 +301,9 @@ static int targets_choose(const struct gq_site *site, const struct options *opti
 	if (*options->pids)
 		return pids_add(targets, status, options->pids, owner, error);
 	if (options->flag)
-		flagged_add(targets, status, options->flag, owner);
+		flagged_add(targets, status, options->flag, gpus, owner);
+	else if (options->gpu_list)
+		on_gpus_add(targets, status, gpus, owner);
 	else
 		waiting_add(targets, status, owner);
 	return 0;
@@ -227,6 +316,7 @@ static int targets_choose(const struct gq_site *site, const struct options *opti
 static int targets_recheck(const struct gq_site *site, const struct options *options,
 			   struct list *targets)
 {
+	const char *state = options->flag ? "idle" : options->waiting ? "waiting" : "on that GPU";
 	struct list fresh = LIST_INIT(fresh);
 	struct gq_error error;
 	int ret = targets_choose(site, options, &fresh, &error);
@@ -237,8 +327,7 @@ static int targets_recheck(const struct gq_site *site, const struct options *opt
 		node = node->prev;
 		if (targets_have(&fresh, target))
 			continue;
-		print_error(0, "leaving %s, which is no longer %s", target->name,
-			    options->flag ? "idle" : "waiting");
+		print_error(0, "leaving %s, which is no longer %s", target->name, state);
 		target_free(target);
 	}
 	targets_free(&fresh);
@@ -259,7 +348,7 @@ static int confirm(const struct gq_site *site, const struct options *options, st
 	if (!fgets(answer, sizeof(answer), stdin) ||
 	    (strcasecmp(answer, "y\n") != 0 && strcasecmp(answer, "yes\n") != 0))
 		return print_error(EXIT_FAILURE, "nothing was ended");
-	return options->flag || options->waiting ? targets_recheck(site, options, targets) : 0;
+	return options->job || *options->pids ? 0 : targets_recheck(site, options, targets);
 }
 
 /* Returns a new list of the targets' rows, each with its "outcome" so far. */
@@ -323,19 +412,31 @@ static int targets_handle(const struct gq_site *site, const struct options *opti
 static int options_parse(struct options *options, int argc, char **argv)
 {
 	static const struct option known[] = {
-		{ "job", required_argument, NULL, 'j' },  { "waiting", no_argument, NULL, 'w' },
-		{ "idle", no_argument, NULL, 'i' },       { "orphans", no_argument, NULL, 'o' },
-		{ "user", required_argument, NULL, 'u' }, { "all-users", no_argument, NULL, 'A' },
-		{ "yes", no_argument, NULL, 'y' },        { "dry-run", no_argument, NULL, 'n' },
-		{ "json", no_argument, NULL, 'J' },       OPTIONS_END,
+		{ "job", required_argument, NULL, 'j' },
+		{ "waiting", no_argument, NULL, 'w' },
+		{ "idle", no_argument, NULL, 'i' },
+		{ "orphans", no_argument, NULL, 'o' },
+		{ "user", required_argument, NULL, 'u' },
+		{ "all-users", no_argument, NULL, 'A' },
+		{ "yes", no_argument, NULL, 'y' },
+		{ "dry-run", no_argument, NULL, 'n' },
+		{ "json", no_argument, NULL, 'J' },
+		{ "gpu", required_argument, NULL, 'g' },
+		OPTIONS_END,
 	};
+	struct gq_error error;
 	int choices = 0; /* how many options choose targets, as --job and --idle do */
 	int option;
 
-	while ((option = option_next(&verb_kill, argc, argv, ":hu:ynJ", known)) > 0) {
+	while ((option = option_next(&verb_kill, argc, argv, ":hu:g:ynJ", known)) > 0) {
 		choices += !!strchr("jwio", option);
 		if (option == 'j')
 			options->job = optarg;
+		if (option == 'g' && options->gpu_list)
+			return print_usage_error(&verb_kill,
+						 "give --gpu once, with a list such as 0,2");
+		if (option == 'g')
+			options->gpu_list = optarg;
 		if (option == 'u')
 			options->user = optarg;
 		if (option == 'i' || option == 'o')
@@ -348,9 +449,14 @@ static int options_parse(struct options *options, int argc, char **argv)
 	}
 	options->pids = argv + optind;
 
+	/* With --idle or --orphans, --gpu only narrows the choice. */
+	choices += options->gpu_list && !options->flag;
 	if (choices + !!*options->pids != 1)
 		return print_usage_error(
-			&verb_kill, "give one of PID..., --job, --waiting, --idle and --orphans");
+			&verb_kill,
+			"give one of PID..., --job, --waiting, --idle and --orphans, or --gpu");
+	if (gq_gpu_set_parse(options->gpu_list ?: "all", &options->gpus, &error))
+		return print_usage_error(&verb_kill, "--gpu: %s", error.text);
 	if (options->user && options->all_users)
 		return print_usage_error(&verb_kill, "give --user or --all-users, not both");
 	for (char **word = options->pids; *word; word++)
@@ -383,7 +489,7 @@ const struct verb verb_kill = {
 	.name = "kill",
 	.summary = "end processes or jobs, and free their GPU memory",
 	.help = "Usage: gpuquota kill [OPTION...] PID... | --job ID | --waiting | --idle\n"
-		"                                 | --orphans\n"
+		"                                 | --orphans | --gpu LIST\n"
 		"\n"
 		"Lists them and asks. Then sends TERM and CONT, and KILL after 5 s, with your\n"
 		"own rights. Only your own are meant, unless you say otherwise.\n"
@@ -396,6 +502,8 @@ const struct verb verb_kill = {
 		"                   nor have their children or their job; not with mode = off\n"
 		"  --orphans        those idle ones whose launcher is dead; a minute is enough,\n"
 		"                   unless nohup or setsid has detached them\n"
+		"  -g, --gpu LIST   the jobs and processes on these GPUs, except desktops; with\n"
+		"                   --idle or --orphans, only those that are on these GPUs\n"
 		"  -u, --user USER  that user's, by name or uid\n"
 		"  --all-users      everyone's\n"
 		"  -y, --yes        do not ask\n"
@@ -404,6 +512,7 @@ const struct verb verb_kill = {
 		"\n"
 		"Examples:\n"
 		"  gpuquota kill --orphans\n"
-		"  sudo gpuquota kill --idle --all-users --dry-run\n",
+		"  sudo gpuquota kill --idle --all-users --dry-run\n"
+		"  sudo gpuquota kill --gpu 0 --all-users\n",
 	.main = kill_main,
 };
