@@ -217,6 +217,15 @@ UNINSTRUMENTED struct dlsym_choice gq_dlsym_choose(void *handle, const char *nam
 	return (struct dlsym_choice){ .jump = gq_real_dlsym() };
 }
 
+/* A preload that wraps dlopen() ahead of us, as VirtualGL's does, may be calling for NVML. */
+static COLD void driver_opening_note(void *caller)
+{
+	const struct link_map *object = gq_object_at(caller);
+
+	if (!object || !object->l_prev || !gq_precedes_shim(caller))
+		gq_cuda_program_note(caller);
+}
+
 /* The next dlopen() may be a sanitizer's or another preload's, which must still see the call. */
 UNINSTRUMENTED struct dlsym_choice gq_dlopen_choose(const char *path, int flags, void *caller)
 {
@@ -226,7 +235,7 @@ UNINSTRUMENTED struct dlsym_choice gq_dlopen_choose(const char *path, int flags,
 	if (flags & RTLD_DEEPBIND)
 		__atomic_store_n(&gq_deep_binding_seen, true, __ATOMIC_RELAXED);
 	if (path && !(flags & RTLD_NOLOAD) && unlikely(is_driver_path(path)))
-		gq_cuda_program_note(caller);
+		driver_opening_note(caller);
 	if (unlikely(!fn)) {
 		fn = gq_real_dlsym()(RTLD_NEXT, "dlopen") ?: (void *)gq_real_dlopen();
 		__atomic_store_n(&next, fn, __ATOMIC_RELAXED);

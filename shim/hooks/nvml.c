@@ -54,13 +54,13 @@ static struct gq_uuid uuid_of(nvmlDevice_t dev)
 	nvmlReturn_t (*uuid_get)(nvmlDevice_t, char *, unsigned int) =
 		gq_nvml_real("nvmlDeviceGetUUID");
 	struct gq_uuid uuid = { 0 };
-	char text[96];
+	char text[96] = "", whole[sizeof(text)];
 
 	if (!uuid_get || uuid_get(dev, text, sizeof(text)))
 		return uuid;
 	/* That of a MIG instance starts with "MIG". */
-	memcpy(text, "GPU", strlen("GPU"));
-	gq_uuid_parse(text, &uuid);
+	gq_format(whole, sizeof(whole), "GPU%s", text + strlen("GPU"));
+	gq_uuid_parse(whole, &uuid);
 	return uuid;
 }
 

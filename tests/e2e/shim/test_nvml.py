@@ -17,7 +17,8 @@ def nvml(index=0):
     lib, gpu = CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
     old, new = (ctypes.c_uint64 * 3)(), (ctypes.c_uint64 * 5)(0x02000028)
     assert not lib.nvmlInit_v2() and not lib.nvmlDeviceGetHandleByIndex_v2(index, byref(gpu))
-    assert not lib.nvmlDeviceGetMemoryInfo(gpu, old) and not lib.nvmlDeviceGetMemoryInfo_v2(gpu, new)
+    assert not lib.nvmlDeviceGetMemoryInfo(gpu, old)
+    assert not lib.nvmlDeviceGetMemoryInfo_v2(gpu, new)
     total, free, used = old
     assert (new[1], new[3]) == (total, free) and free + used == sum(new[2:]) == total
     return [free, total]
@@ -117,6 +118,20 @@ def test_a_monitor_sees_the_card_and_needs_no_daemon(lab, cc):
     monitor(f"""CDLL('{cc("libwords.so", 'char *word = "cudaErrorMemoryAllocation";')}')""")
     assert monitor("nvml()") == CARD
     assert lab.daemon_pid() is None
+
+
+def test_a_preload_that_opens_libraries_for_nvml_makes_no_cuda_program(lab, cc):
+    wrapper = cc(
+        "libwrapper.so",
+        """void *dlopen(const char *path, int flags) {
+            void *volatile handle = ((typeof(dlopen) *)dlsym(RTLD_NEXT, "dlopen"))(path, flags);
+            return handle;
+        }""",
+    )
+    program = python(lab, env={"LD_PRELOAD": f"{wrapper}:{lab.shim}"})
+    program("nvml_loads_libcuda()")
+    assert program("nvml()") == CARD
+    assert program("cuda()") == program("nvml()") == LIMIT
 
 
 def test_a_monitor_in_a_job_sees_the_card(lab):
