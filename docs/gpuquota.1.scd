@@ -13,7 +13,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota jobs* [*--json*]++
 *gpuquota top* [*--delay* _TIME_] [*--sort* _KEY_] [*--user* _USER_]++
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
-*gpuquota kill* [_OPTION_...] _PID_... | *--job* _ID_ | *--waiting* | *--idle* | *--orphans*++
+*gpuquota kill* [_OPTION_...] _PID_... | *--job* _ID_ | *--waiting* | *--idle* | *--orphans* | *--gpu* _LIST_++
 *gpuquota report* [*--jobs*] [*--since* _TIME_|_DATE_] [*--csv* | *--json*] [*--state-dir* _DIR_]++
 *gpuquota metrics*++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
@@ -50,6 +50,10 @@ verb takes *--help*.
 	_over_ means that a limit is passed, as after lowering one. An _untracked_
 	process does not run under the shim, and is known from NVML alone. Refusals
 	in brackets are those that a watched user was spared.
+
+	A GPU's state says why new work avoids it: it is _closed_, _lost_,
+	_prohibited_, _taken_ in exclusive mode, or _failing_ to make contexts. See
+	_docs/maintenance.md_.
 
 *run*
 	Runs _COMMAND_ under the shim; see *OPTIONS OF RUN*. It and all its
@@ -92,6 +96,10 @@ verb takes *--help*.
 	*FLAGS*. Only the caller's own are meant, unless *--user* _USER_ or
 	*--all-users* is given. *--yes* does not ask, and *--dry-run* only lists.
 	*--json* needs one of the two. A Slurm job is for *scancel*(1) to end.
+
+	*--gpu* _LIST_ means the jobs that were put on those GPUs, whole, and the other
+	processes that hold memory there, except desktops. Of a Slurm job it means
+	those processes. With *--idle* or *--orphans*, it narrows their choice.
 
 	*--idle* and *--orphans* pass over a user whose mode is *off*. For a _dead_
 	process, the children that keep its memory are ended; the pid of any of them
@@ -295,7 +303,7 @@ on stderr. PyTorch, JAX and TensorFlow try again when they are refused, so they
 are told only when they give up; see _docs/frameworks.md_. Other programs may
 probe by failing, so a refusal within 1 s of the last is only counted, as are
 those of a flood of more than 20 failures. The count is printed at most once in
-10 s, and at exit.
+10 s, and at exit. Sizes are rounded, unless the request would then seem to fit.
 
 Where nvidia-smi and the
 program number a GPU differently, the message reads "GPU 3 (cuda:0)". When it is
@@ -311,7 +319,7 @@ index. Fields and values may be added, but are never removed or changed.
 {"version": 1, "policy", "warnings": [], "caller", "waiting",
  "gpus":      [{"index", "uuid", "name", "capacity", "current", "booked",
                 "taken", "used", "utilization", "owners": [], "lend",
-                "fair_share", "claimed_by"}],
+                "fair_share", "claimed_by", "health", "closed", "exclusive"}],
  "users":     [{"name", "uid", "mode", "governed", "current", "booked",
                 "peak", "max", "refusals", "retries", "would_refuse",
                 "would_refuse_last", "gpus": [], "allowed_gpus", "gpu_count",
@@ -344,6 +352,8 @@ index. Fields and values may be added, but are never removed or changed.
 - A GPU's "current" is what is charged there. "used" and "utilization", a
   percentage, are NVML's figures for the whole card, or null. The tables show
   "taken": the larger of "current" and of "used" without the driver's own part.
+- A GPU's "health" is "fine" or its state in *status*, for the caller. "closed" is
+  the reason, or null. "exclusive" says that it admits one process at a time.
 - "desktop" marks memory that does not put its user on the GPU. "survivors" are
   the children that keep the memory of a process with the flag "dead".
 - "max" is the summed limit. "limits" lists each limit in force as {"key",
@@ -381,9 +391,10 @@ row of "over" has a user or a group, and a pid for a limit on each process. Its
 
 *why* gives this, with null or nothing in each field if it has no record; with
 *--list* it gives such objects under "failures". "cause" is a key of the policy,
-"job", "booked", "claimed", "no_policy", "gpu_full" or "framework", or null if
-nothing failed. With "framework", PyTorch gave up without asking the driver, and
-"requested" is null. "outcome" is "recovered", "exited" or "running".
+"job", "booked", "claimed", "no_policy", "gpu_full", "no_context" or "framework",
+or null if nothing failed. With "no_context", the driver refused a context, and
+not for lack of room. With "framework", PyTorch gave up without asking the
+driver, and "requested" is null. "outcome" is "recovered", "exited" or "running".
 _docs/why.md_ lists the kinds.
 
 "framework" is "pytorch", "jax", "tensorflow", "llama.cpp" or null. "allocator" is

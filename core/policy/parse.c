@@ -14,16 +14,6 @@ struct parser {
 	unsigned int gpu_headers;
 };
 
-static bool sets_overlap(const struct gq_gpu_set *a, const struct gq_gpu_set *b,
-			 const struct gq_inventory *inventory)
-{
-	for (unsigned int i = 0; i < a->uuid_count; i++)
-		if (gq_gpu_set_has(b, -1, &a->uuids[i]))
-			return true;
-	return a->all || b->all || a->indices & b->indices ||
-	       gq_gpu_set_resolve(a, inventory) & gq_gpu_set_resolve(b, inventory);
-}
-
 int gq_section_clash(const struct gq_policy *policy, const struct gq_section *section,
 		     const struct gq_inventory *inventory, struct gq_error *error)
 {
@@ -37,7 +27,7 @@ int gq_section_clash(const struct gq_policy *policy, const struct gq_section *se
 		gq_section_gpus(other, &other_set);
 		for (int key = 0; key < GQ_KEYS; key++)
 			if (section->settings[key].line && other->settings[key].line &&
-			    sets_overlap(&set, &other_set, inventory))
+			    gq_gpu_sets_overlap(&set, &other_set, inventory))
 				return gq_fail(error, -EEXIST,
 					       "'%s' is given twice for one GPU: in %s and in %s",
 					       gq_key_name(key),

@@ -316,16 +316,17 @@ void gq_refusal_print_owned(const struct gq_refusal *refusal, const char *owners
 void gq_refusal_print_closed(const struct gq_refusal *refusal, const char *reason,
 			     struct gq_text *text)
 {
-	char shown[GQ_REASON_SIZE];
+	char shown[400]; /* so that the rest of the message fits a reply */
 
-	gq_text_copy(shown, reason ?: "", sizeof(shown));
+	gq_text_shorten(shown, reason ?: "", sizeof(shown));
 	gpu_print(refusal, text);
 	gq_text_add(text, " is closed to new work%s%s ", reason ? ": " : "", shown);
 	source_print(refusal, "closed", text);
-	gq_text_add(text, "; a smaller batch will not help\n  %s\n",
-		    refusal->in_slurm ?
-			    "Slurm does not know that; ask for another GPU or node" :
-			    "'gpuquota run --gpus 1 --wait' finds an open GPU, or waits for one");
+	gq_text_add(
+		text, "; a smaller batch will not help\n  %s\n",
+		refusal->in_slurm ?
+			"Slurm does not know that; ask for another GPU or node" :
+			"name another in CUDA_VISIBLE_DEVICES, or queue with 'gpuquota run --mem SIZE --wait'");
 	contact_print(refusal, text);
 }
 

@@ -7,7 +7,7 @@
 
 #include "core/util/text.h"
 
-#define RESET "see 'sudo dmesg | grep NVRM', then reset the GPU or reboot"
+#define RESET "see 'sudo dmesg | grep NVRM', then reboot, or reset it as gpuquotad(8) says"
 #define REBOOT "after an upgrade of the driver, reboot"
 #define SMI "see what nvidia-smi says"
 #define UPGRADE "upgrade NVIDIA's driver"
@@ -86,7 +86,7 @@ static const struct code nvml_codes[] = {
 	  "reboot, and if that does not help, ask the vendor" },
 	{ 15, "GPU_IS_LOST", "the GPU no longer answers on its bus", RESET },
 	{ 16, "RESET_REQUIRED", "the GPU does not work until it is reset",
-	  "end what is on it, then run 'sudo nvidia-smi -r' or reboot" },
+	  "end what is on it, then reset it as gpuquotad(8) says, or reboot" },
 	{ 17, "OPERATING_SYSTEM", "the system has refused NVML something", OPEN_FILES },
 	{ 18, "LIB_RM_VERSION_MISMATCH", "NVML and the kernel's module differ in version", REBOOT },
 	{ 19, "IN_USE", "the GPU is busy with something else", RETRY },

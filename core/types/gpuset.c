@@ -100,6 +100,16 @@ int gq_gpu_set_parse(const char *str, struct gq_gpu_set *set, struct gq_error *e
 	return fault ? gq_fail(error, -EINVAL, "'%.128s' %s", str, fault) : 0;
 }
 
+bool gq_gpu_sets_overlap(const struct gq_gpu_set *a, const struct gq_gpu_set *b,
+			 const struct gq_inventory *inventory)
+{
+	for (unsigned int i = 0; i < a->uuid_count; i++)
+		if (gq_gpu_set_has(b, -1, &a->uuids[i]))
+			return true;
+	return a->all || b->all || a->indices & b->indices ||
+	       gq_gpu_set_resolve(a, inventory) & gq_gpu_set_resolve(b, inventory);
+}
+
 void gq_gpu_mask_print(gq_gpu_mask mask, bool ranges, struct gq_text *text)
 {
 	const char *comma = "";

@@ -94,5 +94,9 @@ int gq_gpu_set_check(const struct gq_gpu_set *set, const struct gq_inventory *in
  */
 gq_gpu_mask gq_gpu_set_resolve(const struct gq_gpu_set *set, const struct gq_inventory *inventory);
 
+/* Whether @a and @b have a GPU in common. */
+bool gq_gpu_sets_overlap(const struct gq_gpu_set *a, const struct gq_gpu_set *b,
+			 const struct gq_inventory *inventory);
+
 /* Prints "0,1,2,5", as CUDA wants it, or "0-2,5" with @ranges. An empty mask prints nothing. */
 void gq_gpu_mask_print(gq_gpu_mask mask, bool ranges, struct gq_text *text);

@@ -102,6 +102,19 @@ void gq_text_copy(char *dst, const char *src, size_t size)
 	gq_text_clean(dst);
 }
 
+void gq_text_shorten(char *dst, const char *src, size_t size)
+{
+	size_t len = size - sizeof("...");
+
+	if (strlen(src) < size) {
+		gq_text_copy(dst, src, size);
+		return;
+	}
+	while (len && (src[len] & 0xc0) == 0x80)
+		len--;
+	gq_format_clean(dst, size, "%.*s...", (int)len, src);
+}
+
 unsigned int gq_text_distance(const char *a, const char *b)
 {
 	size_t a_len = strlen(a), b_len = strlen(b);

@@ -52,6 +52,9 @@ char *gq_text_clean(char *str);
 /* Copies at most @size - 1 bytes of @src, which need not be terminated, and cleans them. */
 void gq_text_copy(char *dst, const char *src, size_t size);
 
+/* As gq_text_copy(), but a terminated @src that does not fit ends in "..." after a whole letter. */
+void gq_text_shorten(char *dst, const char *src, size_t size);
+
 /* Returns the number of single-letter edits between two short words, ignoring case. */
 unsigned int gq_text_distance(const char *a, const char *b);
 

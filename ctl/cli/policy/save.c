@@ -406,6 +406,24 @@ static void overrides_print(const struct save *save)
 	gq_identity_release(&identity);
 }
 
+/* Prints a note for each other section that still closes one of the GPUs that were to be opened. */
+static void still_closed_print(const struct save *save)
+{
+	struct gq_gpu_set opened, closed;
+
+	gq_gpu_set_parse(save->change->edit.header.name, &opened, NULL);
+	for (const struct gq_section *section = save->policy->gpu_sections; section;
+	     section = section->next_gpu_section) {
+		gq_section_gpus(section, &closed);
+		if (gq_section_setting(section, GQ_KEY_CLOSED) &&
+		    gq_gpu_sets_overlap(&opened, &closed, &save->inventory))
+			print_error(
+				0,
+				"note: [gpu %s] is still closed; 'gpuquota unset gpu:%s closed' opens all of it",
+				section->name, section->name);
+	}
+}
+
 static void notes_print(const struct save *save)
 {
 	const struct gq_edit *edit = &save->change->edit;
@@ -421,6 +439,8 @@ static void notes_print(const struct save *save)
 			    save->old_end.text);
 	if (save->who_known && !gq_kind_is_group(header->kind))
 		overrides_print(save);
+	if (header->kind == GQ_SECTION_GPU && (edit->removed[GQ_KEY_CLOSED] || edit->clear))
+		still_closed_print(save);
 }
 
 static int save_finish(const struct save *save)

@@ -25,6 +25,7 @@
 
 #define TIMEOUT_MS 30000
 #define FIX_STUCK "look for 'NVRM' in dmesg and reset the GPU or reboot; or give a longer --timeout"
+#define FIX_CLOSED "'gpuquota unset gpu:LIST closed' opens it; 'gpuquota show' has the LIST"
 #define FIX_INSTALL "install gpuquota anew"
 
 enum result {
@@ -178,12 +179,10 @@ static void gpu_states_report(struct doctor *doctor)
 	field_for_each(gpu, doctor->status, "gpus") {
 		struct gq_text state = GQ_TEXT(512);
 		int index = (int)field_number(gpu, "index");
-		char fix[80];
 
 		cell_add_gpu_state(&state, gpu);
-		gq_format(fix, sizeof(fix), "'gpuquota unset gpu:%d closed' opens it", index);
 		if (field_text(gpu, "closed"))
-			report(doctor, WARNING, fix, "GPU %d: %s", index, state.buf);
+			report(doctor, WARNING, FIX_CLOSED, "GPU %d: %s", index, state.buf);
 		else if (state.len)
 			report(doctor, OK, NULL, "GPU %d: %s", index, state.buf);
 	}

@@ -12,6 +12,7 @@
 static struct gpu gpus[GQ_GPUS_MAX];
 static unsigned int gpu_count;
 static struct gq_inventory inventory;
+static gq_gpu_mask lost_indices;
 static bool any_mig; /* some GPU of the last sample is divided */
 
 struct gpu *gpu_by_index(int index)
@@ -95,6 +96,11 @@ bool gpu_is_instance(const struct gpu *gpu)
 	return any_mig && !gpu->from_nvml && !gpu->lost;
 }
 
+gq_gpu_mask gpus_lost(void)
+{
+	return lost_indices;
+}
+
 bool gpu_is_lost_in_place(const struct gpu *gpu)
 {
 	return gpu->lost && !gpu->mig && (unsigned int)gpu->index < inventory.count &&
@@ -176,6 +182,7 @@ bool gpus_update(const struct sample *sample)
 
 	inventory.count = sample->gpu_count;
 	any_mig = false;
+	lost_indices = 0;
 	gpus_forget_sample();
 	for (unsigned int i = 0; i < gpu_count; i++) {
 		gpus[i].lost |= gpus[i].from_nvml;
@@ -185,6 +192,7 @@ bool gpus_update(const struct sample *sample)
 	for (unsigned int i = 0; i < sample->gpu_count; i++) {
 		const struct sample_gpu *seen = &sample->gpus[i];
 
+		lost_indices |= sample_gpu_is_lost(seen) ? gq_gpu_bit((int)i) : 0;
 		if (!seen->described) {
 			struct gpu *known = gpu_find(&inventory.uuids[i]);
 

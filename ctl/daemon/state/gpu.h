@@ -106,6 +106,9 @@ const struct gq_inventory *gpus_inventory(void);
 /* Whether @gpu must be a MIG instance, whose index means nothing. */
 bool gpu_is_instance(const struct gpu *gpu);
 
+/* Returns the indices at which NVML counts a lost GPU, also one that it has never described. */
+gq_gpu_mask gpus_lost(void);
+
 /* Whether @gpu is lost, and NVML still counts it under its index. Jobs can wait for such a GPU. */
 bool gpu_is_lost_in_place(const struct gpu *gpu);
 

@@ -195,3 +195,13 @@ def test_help_version_and_wrong_usage(lab):
 def test_output_that_is_lost_is_a_failure(lab):
     result = lab.run("sh", "-c", f"{lab.gpuquota} status --json >/dev/full", expect=1)
     assert "No space left on device" in result.stderr
+
+
+def test_whoever_is_just_over_a_limit_is_not_shown_at_it(lab):
+    lab.write_policy("[default]\nuser_mem = 5G\n")
+    lab.holder(4 * G + M)
+    assert ": 4097 MiB of 4096 MiB" in lab.tool("set", "-n", "default", "user_mem=4G").stdout
+    told = lab.tool("set", "default", "user_mem=4G").stderr
+    assert "4097 MiB is in use or booked, and user_mem is 4096 MiB" in told
+    text = lab.tool("status").stdout
+    assert "holds 4097 MiB of 4096 MiB" in text and "4097 MiB  4096 MiB  101%" in text
