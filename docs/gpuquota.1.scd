@@ -51,9 +51,9 @@ verb takes *--help*.
 	process does not run under the shim, and is known from NVML alone. Refusals
 	in brackets are those that a watched user was spared.
 
-	A GPU's state says why new work avoids it: it is _closed_, _lost_,
-	_prohibited_, _taken_ in exclusive mode, or _failing_ to make contexts. See
-	_docs/maintenance.md_.
+	A line below the GPUs names those that are closed or in exclusive mode. One
+	that is lost, is prohibited or keeps failing to make contexts gets a warning.
+	New work avoids all of these; see _docs/maintenance.md_.
 
 *run*
 	Runs _COMMAND_ under the shim; see *OPTIONS OF RUN*. It and all its
@@ -352,8 +352,9 @@ index. Fields and values may be added, but are never removed or changed.
 - A GPU's "current" is what is charged there. "used" and "utilization", a
   percentage, are NVML's figures for the whole card, or null. The tables show
   "taken": the larger of "current" and of "used" without the driver's own part.
-- A GPU's "health" is "fine" or its state in *status*, for the caller. "closed" is
-  the reason, or null. "exclusive" says that it admits one process at a time.
+- A GPU's "health" is "fine", or why new work of the caller avoids it: "lost",
+  "closed", "prohibited", "failing" or "taken". "closed" is the reason, or null.
+  "exclusive" says that it admits one process at a time.
 - "desktop" marks memory that does not put its user on the GPU. "survivors" are
   the children that keep the memory of a process with the flag "dead".
 - "max" is the summed limit. "limits" lists each limit in force as {"key",

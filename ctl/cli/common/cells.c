@@ -86,12 +86,6 @@ void cell_busy_bar(struct gq_text *cell, const json_t *row, const char *key)
 	gq_text_add(cell, " %3" JSON_INTEGER_FORMAT "%%", field_number(row, key));
 }
 
-void cell_health(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (!field_is(row, key, "fine"))
-		cell_text(cell, row, key);
-}
-
 void cell_add_gpu_state(struct gq_text *text, const json_t *gpu)
 {
 	if (field_text(gpu, "closed"))

@@ -30,9 +30,6 @@ void cell_memory_bar(struct gq_text *cell, const json_t *row, const char *key);
 /* Shows a percentage as a bar and a number, or nothing if it is unknown. */
 void cell_busy_bar(struct gq_text *cell, const json_t *row, const char *key);
 
-/* Shows in a word why new work avoids a GPU, or nothing if the GPU is fine. */
-void cell_health(struct gq_text *cell, const json_t *row, const char *key);
-
 /* Says of a @gpu that is closed or exclusive what that means. The warnings cover its faults. */
 void cell_add_gpu_state(struct gq_text *text, const json_t *gpu);
 

@@ -17,8 +17,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "CURRENT", "taken", cell_size, RIGHT },
 		{ "BOOKED", "booked", cell_size_or_blank, RIGHT },
 		{ "CAPACITY", "capacity", cell_size, RIGHT },
-		{ "BUSY", "utilization", cell_busy_bar, DROPPABLE },
-		{ "STATE", "health", cell_health, 0 },
+		{ "BUSY", "utilization", cell_busy_bar, 0 },
 	} },
 	[STATUS_USERS] = { "users", {
 		{ "USER", "name", cell_text, SHRINK },

@@ -58,6 +58,13 @@ static void cell_short_name(struct gq_text *cell, const json_t *row, const char 
 	table_text_add(cell, title.buf, COLS / 4);
 }
 
+/* Shows in a word why new work avoids a GPU, or nothing if the GPU is fine. */
+static void cell_health(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (!field_is(row, key, "fine"))
+		cell_text(cell, row, key);
+}
+
 static void cell_cause(struct gq_text *cell, const json_t *row, const char *key)
 {
 	cell_text(cell, row, key);
