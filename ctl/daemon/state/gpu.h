@@ -37,23 +37,23 @@ struct gpu {
 	unsigned int refs; /* one for each process and each job that is on it */
 	struct gpu_claim claim;
 
-	unsigned int context_misses; /* see measure/first_context.c */
-
 	/* gpu_health.c writes these: */
 	struct context_failures failures;
 	int64_t closed_at; /* when this daemon first found it closed, or 0 while it is open */
 	struct {
-		unsigned int for_all,
-			for_one; /* the enum gpu_health for all, and for failures.user */
+		unsigned int for_all; /* the enum gpu_health for everybody */
+		unsigned int for_one; /* that for failures.user */
 	} announced;
 
+	unsigned int context_misses; /* see measure/first_context.c */
+
 	/* From the last sample: */
-	bool from_nvml;      /* NVML has described it */
-	bool listed;         /* NVML has listed its processes */
-	bool lost;           /* NVML has described it before, and cannot reach it now */
-	bool computes;       /* NVML lists a process that computes on it */
-	bool has_mps_server; /* measure/reconcile.c has found one among those processes */
 	enum sample_compute_mode compute_mode;
+	bool from_nvml;             /* NVML has described it */
+	bool listed;                /* NVML has listed its processes */
+	bool lost;                  /* NVML has described it before, and cannot reach it now */
+	bool computes;              /* NVML lists a process that computes on it */
+	bool has_mps_server;        /* measure/reconcile.c has found one among those processes */
 	bool mig;                   /* it is divided into MIG instances */
 	uint64_t used, utilization; /* either may be SAMPLE_NO_FIGURE */
 	uint64_t driver_own;        /* the part of @used that NVML says the driver has set aside */
