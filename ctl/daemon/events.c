@@ -22,6 +22,7 @@
 #include "ctl/daemon/owner/slurm.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/names.h"
+#include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/reload.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/publish/notify.h"
@@ -143,6 +144,7 @@ void on_sample(const struct sample *sample)
 		limits_file_outdate();
 		slurm_resize();
 	}
+	numbers_see(policy_current(), gpus_inventory());
 	limits_file_allow();
 	reconcile_end(sample);
 	gpu_health_update();
