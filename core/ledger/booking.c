@@ -4,6 +4,34 @@
 #include <errno.h>
 #include <stdlib.h>
 
+void gq_booking_add(struct gq_booking *booking, const struct gq_gpu *gpu, uint64_t bytes)
+{
+	booking->gpus[booking->gpu_count] = gpu;
+	booking->bytes_on[booking->gpu_count++] = bytes;
+	booking->bytes = max_u64(booking->bytes, bytes);
+}
+
+uint64_t gq_booking_bytes(const struct gq_booking *booking, const struct gq_gpu *gpu)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned int i = 0; i < booking->gpu_count; i++)
+		if (!gpu || booking->gpus[i] == gpu)
+			bytes = add_ceil(bytes, booking->bytes_on[i]);
+	return bytes;
+}
+
+struct gq_limit gq_account_limit(const struct gq_account *account, const struct gq_process *process,
+				 const struct gq_gpu *gpu)
+{
+	struct gq_limit limit = gq_quota_on(&account->quota, gpu);
+
+	if (gpu && process->booking && process->booking->job == account)
+		limit.max =
+			min_u64(limit.max, gq_booking_bytes(process->booking, gpu) ?: limit.max);
+	return limit;
+}
+
 void gq_booking_release(struct gq_booking *booking)
 {
 	for (size_t i = 0; i < booking->link_count; i++)
@@ -33,11 +61,8 @@ int gq_booking_set_accounts(struct gq_booking *booking, struct gq_account *const
 uint64_t gq_booking_unused(const struct gq_booking *booking, const struct gq_gpu *gpu,
 			   gq_measure_fn *measure)
 {
-	uint64_t booked = 0;
+	uint64_t booked = booking->given_back ? 0 : gq_booking_bytes(booking, gpu);
 
-	for (unsigned int i = 0; i < booking->gpu_count; i++)
-		if (!gpu || booking->gpus[i] == gpu)
-			booked += booking->bytes;
 	return booked ? sub_floor(booked, measure(booking->job, gpu)) : 0;
 }
 

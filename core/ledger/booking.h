@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *booking* reserves memory for one job: the same number of bytes on each of some GPUs.
+ * A *booking* reserves memory for one job: some bytes on each of some GPUs. They are also the
+ * job's limit on that GPU.
  *
  * A booking is linked to the accounts that must leave room for it: the user's, those of the user's
  * groups, and the machine's. In these accounts, the part that the job has not used yet counts as
@@ -22,12 +23,25 @@ struct gq_booking_link {
 
 struct gq_booking {
 	const struct gq_account *job;
-	uint64_t bytes; /* on each GPU */
+	uint64_t bytes; /* the largest of @bytes_on */
+	uint64_t bytes_on[GQ_DEVICES_MAX];
 	const struct gq_gpu *gpus[GQ_DEVICES_MAX];
 	unsigned int gpu_count;
+	bool given_back; /* it has no links and reserves nothing for now, but still limits its job
+			  */
 	struct gq_booking_link *links;
 	size_t link_count;
 };
+
+/* Adds @bytes on @gpu to @booking, which has fewer than GQ_DEVICES_MAX GPUs and no links. */
+void gq_booking_add(struct gq_booking *booking, const struct gq_gpu *gpu, uint64_t bytes);
+
+/* Returns the size of @booking on @gpu, or on GQ_ALL_GPUS, even if it has been given back. */
+uint64_t gq_booking_bytes(const struct gq_booking *booking, const struct gq_gpu *gpu);
+
+/* Returns the limit of @account on @gpu, or on GQ_ALL_GPUS, as it applies to @process. */
+struct gq_limit gq_account_limit(const struct gq_account *account, const struct gq_process *process,
+				 const struct gq_gpu *gpu);
 
 /**
  * gq_booking_set_accounts() - link @booking to @accounts, in place of its old accounts

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/ledger/booking.h"
+
 /*
  * A batch is the stock that comes with a request. It is a quarter of what the process has, within
  * these bounds, so the number of requests grows only with the logarithm of the memory.
@@ -214,7 +216,7 @@ static struct gq_limit limit_lowest(const struct gq_process *process, const stru
 
 	for (size_t i = 0; i < process->member_count; i++) {
 		const struct gq_member *member = &process->members[i];
-		struct gq_limit limit = gq_quota_on(&member->account->quota, gpu);
+		struct gq_limit limit = gq_account_limit(member->account, process, gpu);
 
 		if (kept)
 			limit.max = max_u64(limit.max,

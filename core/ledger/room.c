@@ -20,7 +20,7 @@ static bool is_machine(const struct gq_account *account)
 static struct gq_limit limit_on(const struct gq_account *account, const struct gq_process *process,
 				const struct gq_gpu *gpu)
 {
-	struct gq_limit limit = gq_quota_on_gpu(&account->quota, gpu->capacity);
+	struct gq_limit limit = gq_account_limit(account, process, gpu);
 
 	if (is_machine(account) && gq_account_is_booked(account, gpu, process->booking))
 		limit.max = sub_floor(gpu->capacity, gpu->unowned);

@@ -2,13 +2,14 @@
 #include "core/queue/claim.h"
 
 #include "core/queue/pick.h"
-#include "core/util/units.h"
+#include "core/queue/size.h"
 
 /*
  * Returns how much @user wants on @gpu: what they hold, plus the size of their first waiting job if
  * that could run there. A job that waits for a limit, and not for room on a GPU, adds nothing.
  */
-static uint64_t user_demand(const struct gq_plan_user *user, int gpu)
+static uint64_t user_demand(const struct gq_plan_input *input, const struct gq_plan_user *user,
+			    int gpu)
 {
 	const struct gq_plan_job *head = user->head;
 	gq_gpu_mask wanted;
@@ -16,7 +17,7 @@ static uint64_t user_demand(const struct gq_plan_user *user, int gpu)
 	if (!head || head->outcome == GQ_WAIT_QUOTA)
 		return user->held[gpu];
 	wanted = head->gpus & gq_gpus_within_count(user->on, user->gpu_count);
-	return user->held[gpu] + (wanted >> gpu & 1 ? head->size : 0);
+	return user->held[gpu] + (wanted >> gpu & 1 ? gq_job_need(input, head, gpu) : 0);
 }
 
 /* Sets every user's entitlement on @gpu. */
@@ -32,8 +33,8 @@ static void gpu_divide(struct gq_plan_input *input, int gpu)
 			user->entitlement[gpu] = entitled ? plan_gpu->capacity : 0;
 		else
 			user->entitlement[gpu] = GQ_UNLIMITED;
-		input->shares[i] =
-			(struct gq_share){ entitled ? user_demand(user, gpu) : 0, user->weight, 0 };
+		input->shares[i] = (struct gq_share){ entitled ? user_demand(input, user, gpu) : 0,
+						      user->weight, 0 };
 	}
 	if (!plan_gpu->fair_share)
 		return;
@@ -66,19 +67,21 @@ static gq_gpu_mask job_claim(const struct gq_plan_input *input, const struct gq_
 	gq_gpu_mask with_room = 0, claimable = 0, could_fit = 0, picked;
 
 	gq_for_each_gpu(gpu, job->gpus) {
-		if (input->gpus[gpu].room >= job->size)
+		uint64_t need = gq_job_need(input, job, gpu);
+
+		if (input->gpus[gpu].room >= need)
 			with_room |= gq_gpu_bit(gpu) & ~user->claimed;
 		else if (user->entitlement[gpu] != GQ_UNLIMITED &&
-			 user_demand(user, gpu) <= user->entitlement[gpu])
+			 user_demand(input, user, gpu) <= user->entitlement[gpu])
 			claimable |= gq_gpu_bit(gpu);
-		if (possible_room[gpu] >= job->size)
+		if (possible_room[gpu] >= need)
 			could_fit |= gq_gpu_bit(gpu);
 	}
-	picked = gq_pick_gpus(input, user, 0, with_room, job->count);
-	picked = gq_pick_gpus(input, user, picked, claimable & could_fit & job->claim, job->count);
-	picked = gq_pick_gpus(input, user, picked, claimable & could_fit, job->count);
-	picked = gq_pick_gpus(input, user, picked, claimable & job->claim, job->count);
-	picked = gq_pick_gpus(input, user, picked, claimable, job->count);
+	picked = gq_pick_gpus(input, job, 0, with_room);
+	picked = gq_pick_gpus(input, job, picked, claimable & could_fit & job->memory.claim);
+	picked = gq_pick_gpus(input, job, picked, claimable & could_fit);
+	picked = gq_pick_gpus(input, job, picked, claimable & job->memory.claim);
+	picked = gq_pick_gpus(input, job, picked, claimable);
 	return gq_gpu_mask_count(picked) == job->count ? picked & claimable : 0;
 }
 
@@ -113,10 +116,14 @@ void gq_claims_make(struct gq_plan_input *input)
 	for (struct gq_plan_job *job = input->jobs; job < input->jobs + input->job_count; job++) {
 		bool lacks_room = job == job->user->head && job->outcome != GQ_WAIT_QUOTA;
 
-		job->claim = lacks_room ? job_claim(input, job, possible_room) : 0;
-		gq_for_each_gpu(gpu, job->claim) {
+		job->memory.claim = lacks_room ? job_claim(input, job, possible_room) : 0;
+		job->memory.reclaims = 0;
+		gq_for_each_gpu(gpu, job->memory.claim) {
 			struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
 
+			if (plan_gpu->terminates &&
+			    possible_room[gpu] >= gq_job_need(input, job, gpu))
+				job->memory.reclaims |= gq_gpu_bit(gpu);
 			/* The claimant is the job that the next pass will serve first. */
 			if (!plan_gpu->claimant || job->user->turn < plan_gpu->claimant->user->turn)
 				plan_gpu->claimant = job;

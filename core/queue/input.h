@@ -12,15 +12,27 @@
  *   Whatever they hold beyond that is *borrowed*.
  * - A *claim* is a waiting job's demand that borrowed memory be given back; see claim.h.
  * - A *guest* is a user on a GPU that other users own.
+ *
+ * What display servers hold never comes free, so it is left out of a GPU's capacity and of a
+ * budget's limits. The rest of a desktop, such as a browser, may come free, but nobody should have
+ * to wait for that. A percentage therefore leaves it out too; see size.h.
  */
 #pragma once
 
 #include "core/queue/fair_share.h"
 #include "core/types/gpuset.h"
+#include "core/util/units.h"
+
+/* The most GPUs that one job can have. */
+#define GQ_JOB_GPUS_MAX 56
 
 struct gq_plan_budget {
 	uint64_t max, room;                                 /* over all GPUs */
 	uint64_t max_on[GQ_GPUS_MAX], room_on[GQ_GPUS_MAX]; /* on each GPU */
+	uint64_t display;                                   /* what its display servers hold */
+	uint64_t desktop; /* what its desktops hold, beside display servers */
+
+	const struct gq_plan_job *kept_for; /* a result: the first job that keeps room in it */
 };
 
 struct gq_plan_gpu {
@@ -29,12 +41,18 @@ struct gq_plan_gpu {
 	bool exclusive;               /* it admits one process at a time, and so one job */
 	bool taken;                   /* it is exclusive, somebody is on it, and @room is 0 */
 	bool owned, lend, fair_share; /* from the policy's [gpu] sections */
+	bool busy;                    /* somebody works on it, or has been given it for a job */
+	uint64_t card_size; /* as it is sold, with the memory of the driver and display servers */
+	uint64_t model;     /* the same number for GPUs that have the same name */
 	uint64_t capacity;
+	uint64_t desktop; /* what desktops hold, beside display servers */
 	uint64_t room;
+	bool terminates;    /* it has reclaim = terminate */
 	unsigned int fresh; /* jobs without a size that have started here but are not up yet */
 
 	/* Results: */
-	uint64_t kept;                /* the part of @room that is kept for waiting jobs */
+	uint64_t kept;                      /* the part of @room that is kept for waiting jobs */
+	const struct gq_plan_job *kept_for; /* the first job that it keeps room for, or NULL */
 	struct gq_plan_job *claimant; /* of the jobs that claim it, the next in turn; or NULL */
 };
 
@@ -61,6 +79,7 @@ enum gq_outcome {
 	GQ_START,
 
 	/* The job cannot start now, because: */
+	GQ_WAIT_STOPPED,   /* its "run" is stopped, and could not start the command */
 	GQ_WAIT_BEHIND,    /* an earlier job of the same user waits */
 	GQ_WAIT_SERVICE,   /* a GPU that it needs is out of service; it holds up no other job */
 	GQ_WAIT_QUOTA,     /* a budget lacks room */
@@ -77,13 +96,27 @@ enum gq_outcome {
 	GQ_NEVER_GPU_COUNT,    /* it wants more GPUs than the user may be on */
 };
 
+/* What the planner remembers of a waiting job. It is all zeros at first. */
+struct gq_plan_memory {
+	gq_gpu_mask claim;    /* the GPUs that it claims */
+	gq_gpu_mask reclaims; /* those of @claim on which ending borrowed work will make room */
+
+	/* The rest is for keeping room; see keep.h. */
+	int64_t began_at;    /* when room was first kept for it */
+	int64_t gained_at;   /* when something last came free */
+	int64_t lapsed_at;   /* when its kept room last lapsed, or 0 */
+	uint64_t least_lack; /* the least that it has lacked since then */
+};
+
 struct gq_plan_job {
-	gq_gpu_mask candidates; /* the GPUs that the user asked us to choose among */
-	gq_gpu_mask claim;      /* in and out: the GPUs that it claims */
+	gq_gpu_mask candidates;       /* the GPUs that the user asked us to choose among */
+	struct gq_plan_memory memory; /* in and out */
 	struct gq_plan_user *user;
-	uint64_t size;          /* to book on each GPU; a job with size 0 always finds room */
+	uint64_t size; /* to book on each GPU, unless it has @ppm; with neither, it books nothing */
+	uint32_t ppm;  /* the millionths of each GPU to book, or 0; see size.h */
 	unsigned int count;     /* of GPUs */
-	unsigned int overtaken; /* in and out: how many jobs have taken room that it waits for */
+	const uint64_t *former; /* for a booking that was given back, its sizes by index; or NULL */
+	bool stopped;           /* its "run" is stopped */
 	bool borrow;            /* it may run as a guest on a GPU that is lent */
 	bool waits;             /* if false, it comes after all waiting jobs, and keeps no room */
 
@@ -94,6 +127,20 @@ struct gq_plan_job {
 	gq_gpu_mask avoided;      /* the GPUs that would do, but are out of service or failing */
 	size_t budget;            /* with GQ_*_QUOTA: which of the user's budgets is in the way */
 	struct gq_plan_job *next; /* the next waiting job of the same user */
+	const struct gq_plan_job *ahead; /* a waiting job that is served before it, or NULL */
+	uint64_t sizes[GQ_JOB_GPUS_MAX]; /* with GQ_START: what it books on each of @gpus, in order
+					  */
+};
+
+/*
+ * Memory that a job has booked on a GPU, or that a process holds there outside any booking. It is
+ * listed once for the GPU, and once more for each group's budget that it counts in.
+ */
+struct gq_plan_holding {
+	int gpu;
+	uint64_t bytes;
+	int64_t since;                       /* when the job or the process started */
+	const struct gq_plan_budget *budget; /* or NULL for the GPU */
 };
 
 struct gq_plan_input {
@@ -104,12 +151,37 @@ struct gq_plan_input {
 	size_t user_count;
 	struct gq_plan_job *jobs; /* in the order of arrival */
 	size_t job_count;
+	struct gq_plan_holding *holdings;
+	size_t holding_count;
+	int64_t now;   /* in milliseconds, and above 0 */
 	uint64_t turn; /* in and out: goes up by one whenever a waiting job starts */
 };
 
 static inline bool gq_outcome_is_never(enum gq_outcome outcome)
 {
 	return outcome >= GQ_NEVER_TOO_FEW_GPUS;
+}
+
+/* Returns the most that a job can get on @gpu while its desktops stay. */
+static inline uint64_t gq_plan_gpu_spare(const struct gq_plan_gpu *gpu)
+{
+	return sub_floor(gpu->capacity, gpu->desktop);
+}
+
+static inline bool gq_plan_job_books(const struct gq_plan_job *job)
+{
+	return job->size || job->ppm || job->former;
+}
+
+static inline bool gq_plan_job_is_whole(const struct gq_plan_job *job)
+{
+	return job->ppm == GQ_WHOLE_PPM;
+}
+
+static inline bool gq_plan_user_is_guest(const struct gq_plan_user *user,
+					 const struct gq_plan_gpu *gpu, int index)
+{
+	return gpu->owned && !(user->owns & gq_gpu_bit(index)) && !user->unenforced;
 }
 
 static inline uint64_t gq_plan_user_borrowed(const struct gq_plan_user *user, int gpu)

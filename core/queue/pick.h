@@ -5,10 +5,11 @@
 #include "core/queue/input.h"
 
 /**
- * gq_pick_gpus() - add the best GPUs of @among to @picked, until that has @count
+ * gq_pick_gpus() - add the best GPUs of @among to @picked, until @job has enough
  *
- * The best GPU is the one with the most room, less what fresh jobs are about to take. GPUs that
- * would put @user on too many are skipped, so the result may have fewer than @count.
+ * Equal GPUs are taken if there are enough: of one model, or else of one size. The best GPU has
+ * the most room, less what fresh jobs are about to take. GPUs that would put the user on too many
+ * are skipped, so the result may have too few.
  */
-gq_gpu_mask gq_pick_gpus(const struct gq_plan_input *input, const struct gq_plan_user *user,
-			 gq_gpu_mask picked, gq_gpu_mask among, unsigned int count);
+gq_gpu_mask gq_pick_gpus(const struct gq_plan_input *input, const struct gq_plan_job *job,
+			 gq_gpu_mask picked, gq_gpu_mask among);

@@ -2,7 +2,9 @@
 #include "core/queue/plan.h"
 
 #include "core/queue/claim.h"
+#include "core/queue/keep.h"
 #include "core/queue/pick.h"
+#include "core/queue/size.h"
 
 static bool are_enough(const struct gq_plan_job *job, gq_gpu_mask gpus)
 {
@@ -14,30 +16,29 @@ static bool are_enough(const struct gq_plan_job *job, gq_gpu_mask gpus)
  * @now, and otherwise by their limits. Returns false if the job does not fit. @job->budget and
  * @job->per_gpu then say which limit is in the way.
  */
-static bool budgets_allow(struct gq_plan_job *job, bool now)
+static bool budgets_allow(const struct gq_plan_input *input, struct gq_plan_job *job, bool now)
 {
 	const struct gq_plan_user *user = job->user;
 
 	for (job->budget = 0; job->budget < user->budget_count; job->budget++) {
 		const struct gq_plan_budget *budget = user->budgets[job->budget];
-		gq_gpu_mask gpus = job->gpus;
+		gq_gpu_mask in_total = 0, on_gpu = 0;
 
+		gq_for_each_gpu(gpu, job->gpus) {
+			uint64_t size = gq_job_size(input, job, gpu);
+
+			if (mul_ceil(size, job->count) <= (now ? budget->room : budget->max))
+				in_total |= gq_gpu_bit(gpu);
+			if (size <= (now ? budget->room_on[gpu] : budget->max_on[gpu]))
+				on_gpu |= gq_gpu_bit(gpu);
+		}
 		/* If the total fits, only the limit on each GPU can be in the way. */
-		job->per_gpu =
-			mul_ceil(job->size, job->count) <= (now ? budget->room : budget->max);
-		gq_for_each_gpu(gpu, job->gpus)
-			if (job->size > (now ? budget->room_on[gpu] : budget->max_on[gpu]))
-				gpus &= ~gq_gpu_bit(gpu);
-		if (!job->per_gpu || !are_enough(job, gpus))
+		job->per_gpu = are_enough(job, in_total);
+		if (!are_enough(job, in_total & on_gpu))
 			return false;
-		job->gpus = gpus;
+		job->gpus = in_total & on_gpu;
 	}
 	return true;
-}
-
-static bool is_guest(const struct gq_plan_input *input, const struct gq_plan_user *user, int gpu)
-{
-	return input->gpus[gpu].owned && !(user->owns & gq_gpu_bit(gpu)) && !user->unenforced;
 }
 
 /*
@@ -66,12 +67,13 @@ static enum gq_outcome job_admit(const struct gq_plan_input *input, struct gq_pl
 	gq_gpu_mask closed = 0, small = 0;
 
 	job->gpus = job->avoided = 0;
-	for (int gpu = 0; gpu < (int)input->gpu_count; gpu++) {
+	for (int gpu = 0; gpu < (int)input->gpu_count; gpu++)
+		if (input->gpus[gpu].usable)
+			job->gpus |= gq_gpu_bit(gpu) & job->candidates & user->allowed;
+	gq_for_each_gpu(gpu, job->gpus) {
 		const struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
 
-		if (plan_gpu->usable)
-			job->gpus |= gq_gpu_bit(gpu) & job->candidates & user->allowed;
-		if (is_guest(input, user, gpu) && !(plan_gpu->lend && job->borrow))
+		if (gq_plan_user_is_guest(user, plan_gpu, gpu) && !(plan_gpu->lend && job->borrow))
 			closed |= gq_gpu_bit(gpu);
 		if (plan_gpu->capacity < job->size)
 			small |= gq_gpu_bit(gpu);
@@ -86,7 +88,7 @@ static enum gq_outcome job_admit(const struct gq_plan_input *input, struct gq_pl
 	job->gpus &= ~closed;
 	if (job->count > user->gpu_count)
 		return GQ_NEVER_GPU_COUNT;
-	if (!budgets_allow(job, false))
+	if (!budgets_allow(input, job, false))
 		return GQ_NEVER_QUOTA;
 	return job_avoid_bad_gpus(input, job) ? GQ_WAIT_BEHIND : GQ_WAIT_SERVICE;
 }
@@ -97,21 +99,22 @@ static enum gq_outcome job_place(const struct gq_plan_input *input, struct gq_pl
 	const struct gq_plan_user *user = job->user;
 	gq_gpu_mask claimed = user->unenforced ? 0 : user->claimed, with_room = 0, open = 0, picked;
 
-	if (!budgets_allow(job, true))
+	if (!budgets_allow(input, job, true))
 		return GQ_WAIT_QUOTA;
 	gq_for_each_gpu(gpu, job->gpus) {
 		const struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
+		uint64_t need = gq_job_need(input, job, gpu);
 
 		if (plan_gpu->taken)
 			continue;
-		if (plan_gpu->room >= job->size)
+		if (plan_gpu->room >= need)
 			with_room |= gq_gpu_bit(gpu);
-		if (plan_gpu->room - plan_gpu->kept >= job->size &&
+		if (plan_gpu->room - plan_gpu->kept >= need &&
 		    !(plan_gpu->exclusive && plan_gpu->kept))
 			open |= gq_gpu_bit(gpu) & ~claimed;
 	}
 
-	picked = gq_pick_gpus(input, user, 0, open, job->count);
+	picked = gq_pick_gpus(input, job, 0, open);
 	if (are_enough(job, picked)) {
 		job->gpus = picked;
 		return GQ_START;
@@ -123,92 +126,32 @@ static enum gq_outcome job_place(const struct gq_plan_input *input, struct gq_pl
 	return are_enough(job, with_room & ~claimed) ? GQ_WAIT_KEPT : GQ_WAIT_CLAIMED;
 }
 
-/* Takes the size of @job on @gpus out of its user's budgets, from number @first on. */
-static void budgets_take(const struct gq_plan_job *job, size_t first, gq_gpu_mask gpus)
-{
-	for (size_t i = first; i < job->user->budget_count; i++) {
-		struct gq_plan_budget *budget = job->user->budgets[i];
-
-		budget->room = sub_floor(budget->room, job->size * job->count);
-		gq_for_each_gpu(gpu, gpus)
-			budget->room_on[gpu] = sub_floor(budget->room_on[gpu], job->size);
-	}
-}
-
-/* Whether @job takes something that @waiting needs: a GPU, or room in a group's budget. */
-static bool job_overtakes(const struct gq_plan_job *job, const struct gq_plan_job *waiting)
-{
-	if (!(waiting->gpus & job->gpus))
-		return false;
-	if (waiting->outcome != GQ_WAIT_QUOTA)
-		return true;
-	for (size_t i = 1; i < job->user->budget_count; i++)
-		if (job->user->budgets[i] == waiting->user->budgets[waiting->budget])
-			return true;
-	return false;
-}
-
 static void job_book(struct gq_plan_input *input, struct gq_plan_job *job)
 {
 	struct gq_plan_user *user = job->user;
+	unsigned int count = 0;
 
-	budgets_take(job, 0, job->gpus);
 	gq_for_each_gpu(gpu, job->gpus) {
-		input->gpus[gpu].taken = input->gpus[gpu].exclusive;
-		input->gpus[gpu].room -= input->gpus[gpu].taken ? input->gpus[gpu].room : job->size;
-		input->gpus[gpu].fresh += !job->size;
-		user->held[gpu] += job->size;
+		struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
+		uint64_t size = gq_job_size(input, job, gpu);
+
+		job->sizes[count++] = size;
+		plan_gpu->taken = plan_gpu->exclusive;
+		plan_gpu->room -= plan_gpu->taken ? plan_gpu->room : size;
+		plan_gpu->fresh += !size;
+		plan_gpu->busy = true;
+		user->held[gpu] += size;
+		for (size_t i = 0; i < user->budget_count; i++) {
+			struct gq_plan_budget *budget = user->budgets[i];
+
+			budget->room = sub_floor(budget->room, size);
+			budget->room_on[gpu] = sub_floor(budget->room_on[gpu], size);
+		}
 	}
 	user->on |= job->gpus;
 	if (job->waits)
 		user->turn = ++input->turn;
-	job->claim = 0;
-
-	for (size_t i = 0; job->size && i < input->user_count; i++) {
-		struct gq_plan_job *waiting = input->users[i].blocked ? input->users[i].head : NULL;
-
-		if (waiting && job_overtakes(job, waiting))
-			waiting->overtaken++;
-	}
-}
-
-/*
- * Keeps room for @job, which cannot start, from the jobs that are considered after it.
- *
- * A job that waits for a limit keeps no room on any GPU. A user at their limit would otherwise
- * block a GPU for as long as they have jobs queued. If the limit is a group's, the job does keep
- * room in the group's budget. A guest keeps no room on a GPU that others own.
- */
-static void job_keep_room(struct gq_plan_input *input, const struct gq_plan_job *job)
-{
-	const struct gq_plan_user *user = job->user;
-	unsigned int extra_gpus = min_u64(job->overtaken / GQ_OVERTAKES_PER_GPU, input->gpu_count);
-	gq_gpu_mask among = job->gpus, gpus;
-
-	if (job->outcome == GQ_WAIT_QUOTA && !job->budget)
-		return;
-	if (!are_enough(job, gq_pick_gpus(input, user, 0, among, job->count)))
-		return;
-	gq_for_each_gpu(gpu, job->gpus)
-		if (is_guest(input, user, gpu))
-			among &= ~gq_gpu_bit(gpu);
-	gpus = gq_pick_gpus(input, user, job->claim & among, among, job->count);
-	/*
-	 * Pick each extra GPU by itself. They are alternatives, so they do not add up against the
-	 * user's count of GPUs.
-	 */
-	while (extra_gpus--)
-		gpus |= gq_pick_gpus(input, user, 0, among & ~gpus, 1);
-	budgets_take(job, 1, gpus);
-	if (job->outcome == GQ_WAIT_QUOTA)
-		return;
-	gq_for_each_gpu(gpu, gpus) {
-		struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
-
-		plan_gpu->kept = min_u64(plan_gpu->kept + job->size, plan_gpu->room);
-		if (plan_gpu->exclusive)
-			plan_gpu->kept = plan_gpu->room;
-	}
+	job->memory.claim = 0;
 }
 
 /*
@@ -217,8 +160,8 @@ static void job_keep_room(struct gq_plan_input *input, const struct gq_plan_job 
  */
 static bool user_precedes(const struct gq_plan_user *user, const struct gq_plan_user *other)
 {
-	if (!user->head->claim != !other->head->claim)
-		return user->head->claim;
+	if (!user->head->memory.claim != !other->head->memory.claim)
+		return user->head->memory.claim;
 	return user->turn != other->turn ? user->turn < other->turn : user->head < other->head;
 }
 
@@ -236,19 +179,31 @@ static struct gq_plan_user *user_next(const struct gq_plan_input *input)
 /* Clears the results of the last pass, and links each user's waiting jobs in order of arrival. */
 static void queues_build(struct gq_plan_input *input)
 {
-	for (unsigned int gpu = 0; gpu < input->gpu_count; gpu++)
+	for (unsigned int gpu = 0; gpu < input->gpu_count; gpu++) {
 		input->gpus[gpu].kept = 0;
+		input->gpus[gpu].kept_for = NULL;
+	}
 	for (size_t i = 0; i < input->user_count; i++) {
 		input->users[i].head = NULL;
 		input->users[i].blocked = false;
+		for (size_t n = 0; n < input->users[i].budget_count; n++)
+			input->users[i].budgets[n]->kept_for = NULL;
 	}
 	for (size_t i = input->job_count; i--;) {
 		struct gq_plan_job *job = &input->jobs[i];
 
 		job->outcome = job_admit(input, job);
+		job->ahead = NULL;
 		if (job->outcome != GQ_WAIT_BEHIND || !job->waits)
 			continue;
+		if (job->stopped) {
+			job->outcome = GQ_WAIT_STOPPED;
+			job->memory = (struct gq_plan_memory){ 0 };
+			continue;
+		}
 		job->next = job->user->head;
+		if (job->next)
+			job->next->ahead = job;
 		job->user->head = job;
 	}
 }
@@ -258,7 +213,35 @@ static bool job_try_start(struct gq_plan_input *input, struct gq_plan_job *job)
 	job->outcome = job_place(input, job);
 	if (job->outcome == GQ_START)
 		job_book(input, job);
+	else
+		job->ahead = gq_kept_for(input, job);
 	return job->outcome == GQ_START;
+}
+
+/*
+ * Starts those of @user's later jobs that fit, once their first job has waited in vain. A job that
+ * waits for a limit is never passed, because the later jobs would take what it waits for.
+ */
+static size_t later_jobs_start(struct gq_plan_input *input, const struct gq_plan_user *user)
+{
+	struct gq_plan_job *ahead = user->head;
+	size_t started = 0;
+
+	if (!ahead || !ahead->memory.lapsed_at || ahead->outcome == GQ_WAIT_QUOTA)
+		return 0;
+	for (struct gq_plan_job *job = ahead->next; job; job = job->next) {
+		gq_gpu_mask gpus = job->gpus;
+
+		if (job_try_start(input, job)) {
+			started++;
+			continue;
+		}
+		job->outcome = GQ_WAIT_BEHIND;
+		job->gpus = gpus;
+		job->ahead = ahead;
+		ahead = job;
+	}
+	return started;
 }
 
 size_t gq_plan(struct gq_plan_input *input)
@@ -270,12 +253,14 @@ size_t gq_plan(struct gq_plan_input *input)
 	while ((user = user_next(input))) {
 		user->blocked = !job_try_start(input, user->head);
 		if (user->blocked) {
-			job_keep_room(input, user->head);
+			gq_keep_room(input, user->head);
 		} else {
 			user->head = user->head->next;
 			started++;
 		}
 	}
+	for (size_t i = 0; i < input->user_count; i++)
+		started += later_jobs_start(input, &input->users[i]);
 	for (size_t i = 0; i < input->job_count; i++)
 		if (!input->jobs[i].waits && input->jobs[i].outcome == GQ_WAIT_BEHIND)
 			started += job_try_start(input, &input->jobs[i]);

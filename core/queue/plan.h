@@ -9,19 +9,16 @@
  *
  * A pass follows these rules:
  *
- * 1. Each user's jobs start in the order in which they arrived, so only the first is considered.
+ * 1. Each user's jobs start in the order in which they arrived, so only the first is considered. A
+ *    job whose "run" is stopped is passed over.
  * 2. Jobs with a claim go first. After them, the user who was served longest ago goes next.
- * 3. A job that lacks room *keeps* the room that there is on its best GPUs: no job that is
- *    considered after it may take that room.
- * 4. Those GPUs may never come free. So each time that GQ_OVERTAKES_PER_GPU more jobs have
- *    overtaken the job, it keeps one more GPU. A stream of small jobs therefore cannot starve a
- *    large one.
+ * 3. A job that lacks room *keeps* some of the room that there is, for as long as more comes free:
+ *    no job that is considered after it may take that room. See keep.h.
+ * 4. Once a job's kept room has lapsed, the later jobs of its user may take what is left over.
  */
 #pragma once
 
 #include "core/queue/input.h"
-
-#define GQ_OVERTAKES_PER_GPU 4
 
 /* Runs one pass. Returns how many jobs start, and enters their bookings in @input. */
 size_t gq_plan(struct gq_plan_input *input);

@@ -7,8 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define WHOLE_PPM 1000000
-#define PERCENT_PPM (WHOLE_PPM / 100)
+#define PERCENT_PPM (GQ_WHOLE_PPM / 100)
 #define TIME_MAX_MS (INT64_C(100) * 365 * 86400000)
 
 static const char units[] = "BKMGTP";
@@ -116,7 +115,7 @@ int gq_size_parse(const char *str, struct gq_size *size, struct gq_error *error)
 
 uint64_t gq_size_bytes(struct gq_size size, uint64_t capacity)
 {
-	return size.bytes ?: (unsigned __int128)capacity * size.ppm / WHOLE_PPM;
+	return size.bytes ?: (unsigned __int128)capacity * size.ppm / GQ_WHOLE_PPM;
 }
 
 struct gq_unit_text gq_size_human(uint64_t bytes)

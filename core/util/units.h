@@ -11,6 +11,9 @@
 /* This means no limit. Any real size is below 2^63, so it fits a JSON integer. */
 #define GQ_UNLIMITED UINT64_MAX
 
+/* This is 100%, in millionths. */
+#define GQ_WHOLE_PPM 1000000
+
 /* A number of bytes, or a percentage of a GPU. At least one of the two fields is 0. */
 struct gq_size {
 	uint64_t bytes;

@@ -79,6 +79,7 @@ static struct {
 	struct gq_share shares[USERS];
 	struct gq_plan_budget budgets[USERS], *budget_of[USERS];
 	struct gq_plan_job plan_jobs[JOBS_MAX];
+	struct gq_plan_holding holdings[JOBS_MAX];
 	uint64_t seed;
 	enum scenario scenario;
 	int now;
@@ -129,7 +130,8 @@ static void day_begin(enum scenario scenario, uint64_t seed)
 					    .users = day.plan_users,
 					    .shares = day.shares,
 					    .user_count = USERS,
-					    .jobs = day.plan_jobs };
+					    .jobs = day.plan_jobs,
+					    .holdings = day.holdings };
 	gq_account_init(&day.machine, GQ_SCOPE_GPU);
 	for (int gpu = 0; gpu < GPUS; gpu++)
 		day.gpus[gpu] = (struct gq_gpu){ .id = gpu, .capacity = CAPACITY };
@@ -206,10 +208,8 @@ static void job_start(struct job *job, int gpu)
 		abort();
 	if (day.scenario == FAIR) {
 		job->account.quota.total.max = job->account.quota.per_gpu.max = job->expected;
-		job->booking = (struct gq_booking){ .job = &job->account,
-						    .bytes = job->expected,
-						    .gpus = { &day.gpus[gpu] },
-						    .gpu_count = 1 };
+		job->booking.job = &job->account;
+		gq_booking_add(&job->booking, &day.gpus[gpu], job->expected);
 		job->process.booking = &job->booking;
 		if (gq_booking_set_accounts(&job->booking, accounts + 1, 2))
 			abort();
@@ -239,12 +239,18 @@ static void start_by_hand(struct job *job)
 		job_start(job, best);
 }
 
+static int64_t minute_ms(int minute)
+{
+	return (minute + 1) * INT64_C(60000);
+}
+
 static void input_fill(void)
 {
 	for (int gpu = 0; gpu < GPUS; gpu++)
 		day.input.gpus[gpu] =
 			(struct gq_plan_gpu){ .usable = true,
 					      .fair_share = true,
+					      .terminates = true,
 					      .capacity = CAPACITY,
 					      .room = CAPACITY - used_or_booked(&day.machine,
 										&day.gpus[gpu]) };
@@ -256,10 +262,16 @@ static void input_fill(void)
 			day.plan_users[user].held[gpu] =
 				used_or_booked(&day.users[user], &day.gpus[gpu]);
 	}
-	day.input.job_count = 0;
-	for (struct job *job = day.jobs; job < day.end; job++)
+	day.input.now = minute_ms(day.now);
+	day.input.job_count = day.input.holding_count = 0;
+	for (struct job *job = day.jobs; job < day.end; job++) {
 		if (job_waits(job))
 			day.plan_jobs[day.input.job_count++] = job->plan_job;
+		if (job->state == RUNS)
+			day.holdings[day.input.holding_count++] =
+				(struct gq_plan_holding){ job->gpu, job->expected,
+							  minute_ms(job->started), NULL };
+	}
 }
 
 static void gpu_reclaim(int gpu, uint64_t need)
@@ -292,8 +304,9 @@ static void start_by_plan(void)
 	for (struct job *job = day.jobs; job < day.end; job++) {
 		if (!job_waits(job))
 			continue;
-		job->claiming = plan_job->claim & job->plan_job.claim ? job->claiming + 1 : 0;
-		gq_for_each_gpu(gpu, plan_job->claim)
+		job->claiming =
+			plan_job->memory.claim & job->plan_job.memory.claim ? job->claiming + 1 : 0;
+		gq_for_each_gpu(gpu, plan_job->memory.claim)
 			if (day.input.gpus[gpu].claimant == plan_job && job->claiming >= GRACE)
 				claimants[gpu] = job;
 		job->plan_job = *plan_job++;

@@ -4,9 +4,28 @@
 import json
 
 from lab import eventually
+from simulator import Simulator
 
 # This script prints its GPUs, and ends at the end of its input.
 HOLD = 'echo "$CUDA_VISIBLE_DEVICES" | tr , " "; exec cat >/dev/null'
+
+
+def with_gpus(lab, *sizes):
+    """Gives the lab GPUs of these sizes, and a policy without limits."""
+    lab.sim = Simulator(lab.dir / "gpus", gpus=list(sizes))
+    lab.write_policy("")
+    return lab
+
+
+def display_server(lab, size):
+    """Starts an Xorg that holds `size` on every GPU."""
+    (lab.dir / "Xorg").symlink_to(lab.actor_path)
+    xorg = lab.drive(lab.dir / "Xorg", env={"GPUSIM_GRAPHICS": 1})
+    count = len(lab.status()["gpus"])
+    for gpu in range(count):
+        xorg.ok("use", gpu)
+        xorg.alloc(size)
+    eventually(lambda: lab.current() == count * size)
 
 
 def jobs(lab, **options):

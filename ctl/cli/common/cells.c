@@ -201,13 +201,17 @@ void cell_container(struct gq_text *cell, const json_t *row, const char *key)
 
 void cell_requested_memory(struct gq_text *cell, const json_t *row, const char *key)
 {
+	double percent = json_number_value(json_object_get(row, "mem_percent"));
 	json_int_t count = field_number(row, "gpu_count");
 
-	if (!json_is_integer(json_object_get(row, key))) {
+	if (!json_is_integer(json_object_get(row, key)) && percent <= 0) {
 		gq_text_add(cell, "-");
 		return;
 	}
 	if (count > 1)
 		gq_text_add(cell, "%" JSON_INTEGER_FORMAT " x ", count);
-	cell_size(cell, row, key);
+	if (!json_is_integer(json_object_get(row, key)))
+		gq_text_add(cell, "%g%%", percent);
+	else
+		cell_size(cell, row, key);
 }

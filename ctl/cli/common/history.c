@@ -179,34 +179,50 @@ static json_t *usage_row(sqlite3_stmt *statement)
 	char name[GQ_NAME_SIZE];
 
 	gq_text_copy(name, column_text(statement, 0), sizeof(name));
-	return json_pack("{ss sI sf sI sf sI sI}", "name", name, "uid",
+	return json_pack("{ss sI sf sI sf sI sI sf}", "name", name, "uid",
 			 sqlite3_column_int64(statement, 1), "gib_hours", held / GQ_GIB / 3600,
 			 "peak", sqlite3_column_int64(statement, 4), "idle_share",
 			 held > 0 ? idle / held : 0.0, "refusals",
 			 sqlite3_column_int64(statement, 5), "would_refuse",
-			 sqlite3_column_int64(statement, 6));
+			 sqlite3_column_int64(statement, 6), "booked_gib_hours",
+			 sqlite3_column_double(statement, 7) / GQ_GIB / 3600);
 }
 
 /*
- * A row of the table may have begun before @since_ms. Its byte-seconds then count in proportion,
- * and its other figures count in full.
+ * Sums @table by user. A row may have begun before the period. Its byte-seconds then count in
+ * proportion, and its other figures count in full.
  */
+#define USAGE_SUMS(table)                                                    \
+	"(SELECT uid, total(byte_seconds * part) AS held,"                   \
+	" total(idle_byte_seconds * part) AS idle, max(peak) AS peak,"       \
+	" sum(refusals) AS refusals, sum(would_refuse) AS would_refuse FROM" \
+	" (SELECT *, CASE WHEN first_ms >= ?1 THEN 1"                        \
+	"  ELSE 1.0 * (last_ms - ?1) / (last_ms - first_ms) END AS part"     \
+	"  FROM " table " WHERE last_ms > ?1 AND (?1 = 0 OR first_ms <= ?6)) GROUP BY uid)"
+
+#define USAGE_QUERY(booked)                                                                    \
+	"SELECT coalesce(name, uid), uid, u.held, u.idle, u.peak, u.refusals, u.would_refuse," \
+	" coalesce(b.held, 0) AS unused FROM " USAGE_SUMS(                                     \
+		"usage") " AS u"                                                               \
+			 " LEFT JOIN " booked " AS b USING (uid) LEFT JOIN users USING (uid)"  \
+			 " ORDER BY u.held + unused DESC, uid"
+
 json_t *history_usage(const struct gq_site *site, const char *state_dir, int64_t since_ms,
 		      struct gq_error *error)
 {
-	const struct query query = {
-		"SELECT coalesce(name, uid), uid, held, idle, peak, refusals, would_refuse FROM"
-		" (SELECT uid, total(byte_seconds * part) AS held,"
-		"  total(idle_byte_seconds * part) AS idle, max(peak) AS peak,"
-		"  sum(refusals) AS refusals, sum(would_refuse) AS would_refuse FROM"
-		"  (SELECT *, CASE WHEN first_ms >= ?1 THEN 1"
-		"   ELSE 1.0 * (last_ms - ?1) / (last_ms - first_ms) END AS part"
-		"   FROM usage WHERE last_ms > ?1 AND (?1 = 0 OR first_ms <= ?6)) GROUP BY uid)"
-		" LEFT JOIN users USING (uid) ORDER BY held DESC, uid",
+	struct query query = {
+		USAGE_QUERY(USAGE_SUMS("booked")),
 		{ since_ms },
 		.row = usage_row,
+		.optional = true,
 	};
+	json_t *rows = query_run(site, state_dir, &query, error);
 
+	if (!rows || json_array_size(rows))
+		return rows;
+	json_decref(rows);
+	query.sql = USAGE_QUERY("(SELECT NULL AS uid, 0 AS held)");
+	query.optional = false;
 	return query_run(site, state_dir, &query, error);
 }
 

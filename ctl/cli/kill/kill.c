@@ -181,7 +181,7 @@ static bool holds_memory_on(const json_t *row, gq_gpu_mask gpus)
 	return field_number(row, "current") && gpus & gq_gpu_bit((int)field_number(row, "gpu"));
 }
 
-/* Adds the processes on @gpus that have @flag. */
+/* Adds the processes and the booked jobs on @gpus that have @flag. */
 static void flagged_add(struct list *targets, const json_t *status, const char *flag,
 			gq_gpu_mask gpus, const char *owner)
 {
@@ -193,6 +193,22 @@ static void flagged_add(struct list *targets, const json_t *status, const char *
 		    holds_memory_on(row, gpus))
 			target_add(is_exempt(status, row) ? &exempt : targets,
 				   target_of_row(status, row));
+	/* Only Slurm can end one of its jobs, which have no keeper. */
+	field_for_each(row, status, "jobs") {
+		const char *id = field_text(row, "id") ?: "";
+
+		if (!is_owned(field_text(row, "user"), owner) || !row_has_flag(row, flag) ||
+		    !field_number(row, "keeper") || !(field_mask(row, "gpus") & gpus))
+			continue;
+		if (json_is_true(json_object_get(row, "works")))
+			print_error(
+				0,
+				"leaving job %s, which has not used its booking but works on the processor; --job %s ends it",
+				id, id);
+		else
+			target_add(is_exempt(status, row) ? &exempt : targets,
+				   target_of_job(status, id));
+	}
 	list_for_each(target, &exempt, node)
 		print_error(0, "leaving %s, whose mode is off; to end it, give its pid",
 			    target->name);
@@ -499,7 +515,8 @@ const struct verb verb_kill = {
 		"                   a Slurm job (slurm-ID) is for scancel to end\n"
 		"  --waiting        the jobs in the queue\n"
 		"  --idle           those that hold memory and have done nothing for idle_after,\n"
-		"                   nor have their children or their job; not with mode = off\n"
+		"                   nor have their children or their job; not with mode = off;\n"
+		"                   also jobs that have not used their booking for that long\n"
 		"  --orphans        those idle ones whose launcher is dead; a minute is enough,\n"
 		"                   unless nohup or setsid has detached them\n"
 		"  -g, --gpu LIST   the jobs and processes on these GPUs, except desktops; with\n"

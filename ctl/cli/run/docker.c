@@ -144,7 +144,12 @@ static int shim_options_add(struct container *container, const struct gq_site *s
 	ret = image_choose_preload_list(&container->engine, container->token, list, error);
 	if (ret || !*list)
 		return ret;
-	argv_add(argv, "--env=" GQ_ENV_JOB_MEM "=%s", gq_size_exact(run_options_cap(options)).str);
+	/* Without a value, the engine takes the one that the keeper sets once the job is placed. */
+	if (options->ppm)
+		argv_add(argv, "--env=" GQ_ENV_JOB_MEM);
+	else
+		argv_add(argv, "--env=" GQ_ENV_JOB_MEM "=%s",
+			 gq_size_exact(run_options_cap(options)).str);
 	if (mount_add(argv, folder, GQ_CONTAINER_SHIM, error) ||
 	    mount_add(argv, list, GQ_PRELOAD_FILE, error))
 		return -EINVAL;

@@ -31,11 +31,12 @@ static json_t *request_json(const struct job *job)
 	gq_text_copy(name, options->name ?: "", sizeof(name));
 	for (char **argument = options->argv; *argument; argument++)
 		gq_text_add(&command, "%s%s", command.len ? " " : "", *argument);
-	return json_pack("{ss so? si so sb sb ss ss ss* si sb}", "verb", "job_start", "mem", size,
-			 "count", job->gpu_count, "gpus", gpus, "borrow",
-			 options->borrow || options->has_on, "wait", options->wait_ms >= 0, "name",
-			 name, "command", gq_text_clean(command.buf), "container",
-			 job->container_token, "keeper", job->keeper, "trial", job->trial);
+	return json_pack("{ss so? si si so sb sb ss ss ss* si sb}", "verb", "job_start", "mem",
+			 size, "ppm", (int)options->ppm, "count", job->gpu_count, "gpus", gpus,
+			 "borrow", options->borrow || options->has_on, "wait",
+			 options->wait_ms >= 0, "name", name, "command", gq_text_clean(command.buf),
+			 "container", job->container_token, "keeper", job->keeper, "trial",
+			 job->trial);
 }
 
 /* Takes over @reply, unless it is NULL. Returns whether there was one. */
@@ -183,6 +184,13 @@ int job_request_start(struct job *job, struct gq_error *error)
 		print_error(0, "job %s starts", job->id);
 	news_print(job);
 	return 0;
+}
+
+uint64_t job_cap(const struct job *job)
+{
+	return json_is_integer(json_object_get(job->reply, "max")) ?
+		       (uint64_t)field_number(job->reply, "max") :
+		       GQ_UNLIMITED;
 }
 
 int job_listen(struct job *job, bool readable)

@@ -45,6 +45,9 @@ bool job_asks_again(struct job *job, int *ret, struct gq_error *error);
  */
 int job_request_start(struct job *job, struct gq_error *error);
 
+/* Returns the cap that the daemon has given the job, over all its GPUs, or GQ_UNLIMITED. */
+uint64_t job_cap(const struct job *job);
+
 /*
  * Prints the daemon's news of a running job, and returns a descriptor to wait on, or -1. Call it
  * when that descriptor is @readable, or once a second if there is none. It never blocks.

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * On the channel, "gpuquota run" first sends the list of GPUs, which starts the command, and then
- * the number of each signal to pass on. The keeper sends one struct outcome when the command ends.
+ * On the channel, "gpuquota run" first sends the job's cap and the list of GPUs, which starts the
+ * command, and then the number of each signal to pass on. The keeper sends one struct outcome when
+ * the command ends.
  */
 #include "ctl/cli/run/keeper.h"
 
@@ -18,6 +19,7 @@
 #include <unistd.h>
 
 #include "core/os/socket.h"
+#include "core/site/site.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/run/visible_devices.h"
 
@@ -99,6 +101,7 @@ static bool descendants_reap(int channel, pid_t *command)
 			continue;
 		outcome = outcome_of(status);
 		*command = 0;
+		prctl(PR_SET_NAME, GQ_KEEPER_AFTER_COMMAND);
 	}
 	outcome.work_continues = pid >= 0;
 	if (outcome.status >= 0)
@@ -135,15 +138,25 @@ static _Noreturn void keeper_serve(int channel, int signals, pid_t command,
 	_exit(EXIT_SUCCESS);
 }
 
+/* The cap of a job that asks for a percentage is known only once the job has its GPUs. */
+static int cap_export(uint64_t cap)
+{
+	if (cap >= gq_job_cap())
+		return 0;
+	return setenv(GQ_ENV_JOB_MEM, gq_size_exact((struct gq_size){ .bytes = cap }).str, true);
+}
+
 static _Noreturn void keeper_main(int channel, int signals, char **argv,
 				  struct keeper_container *container)
 {
 	char gpus[GQ_MASK_TEXT_SIZE];
 	pid_t command = -1;
+	uint64_t cap;
 
-	if (read(channel, gpus, sizeof(gpus)) <= 0)
+	if (read(channel, &cap, sizeof(cap)) <= 0 || read(channel, gpus, sizeof(gpus)) <= 0)
 		_exit(EXIT_SUCCESS);
-	if ((!*gpus || !visible_set(gpus)) && !prctl(PR_SET_CHILD_SUBREAPER, !container))
+	if (!cap_export(cap) && (!*gpus || !visible_set(gpus)) &&
+	    !prctl(PR_SET_CHILD_SUBREAPER, !container))
 		command = fork();
 	if (command < 0)
 		_exit(print_error(EXIT_FAILURE, "cannot start '%s': %s", argv[0], strerror(errno)));
@@ -242,6 +255,7 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job)
 	struct pollfd watched[] = { { keeper->channel, POLLIN, 0 },
 				    { keeper->signals, POLLIN, 0 },
 				    { -1, POLLIN, 0 } };
+	uint64_t cap = job->options->ppm ? job_cap(job) : GQ_UNLIMITED;
 	struct outcome outcome;
 	sigset_t all;
 	bool early;
@@ -250,6 +264,7 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job)
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	watched[2].fd = job_listen(job, false);
 	early = poll(&watched[1], 1, 0) > 0;
+	gq_socket_send(keeper->channel, &cap, sizeof(cap), -1);
 	gq_socket_send(keeper->channel, gpus, strlen(gpus) + 1, -1);
 	for (; !watched[0].revents; early = false) {
 		signals_pass_on(keeper, early);

@@ -16,14 +16,15 @@ static int size_parse(struct run_options *options, const char *value, bool one_g
 	struct gq_error error;
 	struct gq_size size;
 
-	if (options->size != GQ_UNLIMITED && options->one_gpu != one_gpu)
+	if (run_options_book(options) && options->one_gpu != one_gpu)
 		return print_usage_error(options->verb, "give --mem or --mem-per-gpu, not both");
-	if (strchr(value, '%'))
-		return print_usage_error(options->verb,
-					 "%s takes a size such as 8G, not a percentage", option);
 	if (gq_size_parse(value, &size, &error))
 		return print_usage_error(options->verb, "%s: %s", option, error.text);
-	options->size = size.bytes;
+	if (strchr(value, '%') && !size.ppm)
+		return print_usage_error(options->verb, "%s: a percentage must be above 0", option);
+	options->size = size.ppm ? GQ_UNLIMITED : size.bytes;
+	options->ppm = size.ppm;
+	options->has_mem = true;
 	options->one_gpu = one_gpu && size.bytes != GQ_UNLIMITED;
 	return 0;
 }
@@ -108,6 +109,11 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 					 "--mem is for one GPU; for several, give --mem-per-gpu");
 	if (options->has_on && !options->on.all && !gq_gpu_set_names_any(&options->on))
 		return print_usage_error(verb, "--on needs at least one GPU");
+	/* A job without a size always finds room, so to wait can only mean to wait for whole GPUs.
+	 */
+	if (options->wait_ms >= 0 && !run_options_book(options) &&
+	    (options->count || options->has_on || options->has_mem))
+		options->ppm = GQ_WHOLE_PPM;
 	return 0;
 }
 
@@ -149,7 +155,7 @@ int run_options_resolve(struct run_options *options, const struct caller_gpus *c
 	/* On an unknown GPU, such as a MIG instance, the job has a cap and no booking. */
 	if (!known)
 		return 0;
-	if (!options->count && options->size != GQ_UNLIMITED)
+	if (!options->count && run_options_book(options))
 		options->count = 1;
 	if (caller->in_slurm && options->count > gq_gpu_mask_count(caller->assigned))
 		return gq_fail(error, -ENODEV, "that takes %u GPU%s, and Slurm gave this job %u",

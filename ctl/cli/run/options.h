@@ -11,7 +11,9 @@ struct run_options {
 	bool for_container;
 
 	uint64_t size;      /* on each GPU, or GQ_UNLIMITED */
-	bool one_gpu;       /* @size is from --mem, and not from --mem-per-gpu */
+	uint32_t ppm;       /* the millionths of each GPU to take in place of @size, or 0 */
+	bool has_mem;       /* --mem or --mem-per-gpu is given, if only as "max" */
+	bool one_gpu;       /* the size is from --mem, and not from --mem-per-gpu */
 	unsigned int count; /* of GPUs, from --gpus or run_options_resolve(); 0 to place none */
 	bool has_on;        /* --on is given, with the value @on */
 	struct gq_gpu_set on;
@@ -22,6 +24,12 @@ struct run_options {
 
 	gq_gpu_mask candidates; /* the GPUs to choose from, set by run_options_resolve() */
 };
+
+/* Whether the job asks for memory, as a size or as a percentage. */
+static inline bool run_options_book(const struct run_options *options)
+{
+	return options->size != GQ_UNLIMITED || options->ppm;
+}
 
 /* Returns 0, or prints a usage error and returns EXIT_USAGE. */
 int run_options_parse(struct run_options *options, const struct verb *verb, bool for_container,
@@ -36,6 +44,7 @@ int run_options_resolve(struct run_options *options, const struct caller_gpus *c
 
 /*
  * The job's cap over all its GPUs, as the value for GQ_ENV_JOB_MEM. It is no more than the cap of
- * a job that we are in already. Call run_options_resolve() first.
+ * a job that we are in already. Call run_options_resolve() first. A percentage gives no cap here,
+ * since only the daemon can work that out.
  */
 struct gq_size run_options_cap(const struct run_options *options);

@@ -88,13 +88,11 @@ static void job_report(const struct gq_site *site, const char *id, int sig)
 /* Says that a booking outlives its command, since others may wait for that memory. */
 static void booking_report(const struct job *job)
 {
-	uint64_t bytes = mul_ceil(job->options->size, gq_gpu_mask_count(job->gpus));
-
-	if (job->gpus && job->options->size != GQ_UNLIMITED && job->id)
+	if (job->gpus && run_options_book(job->options) && job->id)
 		print_error(
 			0,
-			"job %s has left processes running, so %s stays booked; 'gpuquota kill --job %s' ends them",
-			job->id, gq_size_human(bytes).str, job->id);
+			"job %s has left processes running, so %s stays booked; it is given back once they have been idle for a minute, or 'gpuquota kill --job %s' ends them",
+			job->id, gq_size_human(job_cap(job)).str, job->id);
 }
 
 /*
@@ -110,6 +108,9 @@ static int gpus_list(const struct job *job, struct gq_text *list, struct gq_erro
 		gq_gpu_mask_print(job->gpus, false, list);
 		return 0;
 	}
+	if (options->ppm && options->ppm < GQ_WHOLE_PPM)
+		return gq_fail(error, -ENODEV,
+			       "a percentage needs a GPU that NVML lists; give a size such as 8G");
 	if (options->has_on && options->count == gq_gpu_mask_count(options->candidates))
 		gq_gpu_mask_print(options->candidates, false, list);
 	else if (options->count > 1 || options->has_on || (options->count && !has_size))
@@ -133,7 +134,7 @@ static int gpus_ask(const struct job *job, struct caller_gpus *caller, struct gq
 
 	if (ret)
 		return ret;
-	if (options->size == GQ_UNLIMITED && !options->count && !options->has_on)
+	if (!run_options_book(options) && !options->count && !options->has_on)
 		return 0;
 	if (caller->nvml_starts)
 		return gq_fail(error, -EINPROGRESS,
@@ -246,11 +247,12 @@ const struct verb verb_run = {
 		"Runs COMMAND under the shim. It and all its descendants are one job. A size is\n"
 		"both its cap and kept for it; programs see it as the size of the card.\n"
 		"\n"
-		"  -m, --mem SIZE          so much, such as 7.5G, on the GPU with most room\n"
+		"  -m, --mem SIZE          so much, such as 7.5G or 50%, on the emptiest GPU\n"
 		"  --mem-per-gpu SIZE      so much on each of its GPUs\n"
-		"  --gpus COUNT            that many GPUs, those with most room\n"
+		"  --gpus COUNT            that many GPUs: the emptiest, and equal if possible\n"
 		"  --on LIST               these GPUs; with --gpus, those to choose from\n"
-		"  --wait[=TIME]           queue until there is room, or for at most TIME\n"
+		"  --wait[=TIME]           queue until there is room, or for at most TIME;\n"
+		"                          with --gpus and no size, for whole GPUs\n"
 		"  --borrow                also consider GPUs that their owners lend\n"
 		"  --name TEXT             for 'gpuquota jobs'\n"
 		"  -q, --quiet             no closing line with the peak and the refusals\n"
@@ -261,6 +263,7 @@ const struct verb verb_run = {
 		"\n"
 		"Examples:\n"
 		"  gpuquota run --mem 8G --wait -- python train.py\n"
-		"  gpuquota run --gpus 4 --mem-per-gpu 20G -- torchrun --nproc-per-node 4 t.py\n",
+		"  gpuquota run --gpus 4 --wait -- torchrun --nproc-per-node 4 train.py\n"
+		"  gpuquota run --gpus 2 --mem-per-gpu 20G -- python serve.py\n",
 	.main = run_main,
 };

@@ -54,6 +54,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "LIMIT", "max", cell_size, RIGHT },
 		{ "PEAK", "peak", cell_size, RIGHT | DROPPABLE },
 		{ "REFUSED", "refusals", cell_refusals, RIGHT },
+		{ "BOOKING", "flags", cell_state, 0 },
 	} },
 	[STATUS_PROCESSES] = { "processes", {
 		{ "PID", "pid", cell_number, RIGHT },

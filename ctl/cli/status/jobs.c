@@ -15,16 +15,22 @@ static const struct column columns[] = {
 	{ "GPUS", "gpus", cell_gpus, 0 },
 	{ "MEMORY", "mem_per_gpu", cell_requested_memory, RIGHT },
 	{ "CURRENT", "current", cell_size, RIGHT | DROPPABLE },
+	{ "BOOKING", "flags", cell_state, 0 },
 	{ "CONTAINER", "container", cell_container, 0 },
 	{ "NAME", "name", cell_name_or_command, SHRINK },
 	{ 0 },
 };
 
-/* Jobs with the same key belong to one user and wait for the same thing. */
+/*
+ * Jobs with the same key belong to one user and wait for the same thing. What follows a semicolon,
+ * such as the job just ahead, is a detail.
+ */
 static const char *reason_key(const json_t *job, char key[REASON_KEY_SIZE])
 {
-	gq_format(key, REASON_KEY_SIZE, "%s %s", field_text(job, "user"),
-		  field_text(job, "waiting_for") ?: "");
+	const char *reason = field_text(job, "waiting_for") ?: "";
+
+	gq_format(key, REASON_KEY_SIZE, "%s %.*s", field_text(job, "user"),
+		  (int)strcspn(reason, ";"), reason);
 	return key;
 }
 

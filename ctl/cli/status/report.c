@@ -44,6 +44,7 @@ static const struct column user_columns[] = {
 	{ "IDLE", "idle_share", cell_fraction, RIGHT },
 	{ "REFUSALS", "refusals", cell_number, RIGHT },
 	{ "WOULD REFUSE", "would_refuse", cell_number, RIGHT },
+	{ "BOOKED UNUSED", "booked_gib_hours", cell_hours, RIGHT },
 	{ 0 },
 };
 
@@ -219,7 +220,8 @@ const struct verb verb_report = {
 		"                       [--state-dir DIR]\n"
 		"\n"
 		"Shows each user's GiB-hours, peak, the share of those hours in which the memory\n"
-		"lay idle, and refusals. It reads the history, and needs no daemon.\n"
+		"lay idle, refusals, and the further GiB-hours that were booked and not used.\n"
+		"It reads the history, and needs no daemon.\n"
 		"\n"
 		"      --jobs             a row for each job that has ended, Slurm's too\n"
 		"      --since TIME|DATE  such as 7d or 2027-01-15; default: all that is kept\n"

@@ -38,12 +38,14 @@ static bool request_parse(const json_t *request, struct job_request *wanted)
 	const json_t *mem = json_object_get(request, "mem"),
 		     *gpus = json_object_get(request, "gpus");
 	json_int_t count = json_integer_value(json_object_get(request, "count"));
+	json_int_t ppm = json_integer_value(json_object_get(request, "ppm"));
 	json_t *index;
 	size_t i;
 
 	*wanted = (struct job_request){
 		.candidates = json_is_array(gpus) ? 0 : ~(gq_gpu_mask)0,
 		.size = json_is_null(mem) ? GQ_UNLIMITED : (uint64_t)json_integer_value(mem),
+		.ppm = count ? ppm : 0,
 		.count = count,
 		.borrow = json_is_true(json_object_get(request, "borrow")),
 		.waits = json_is_true(json_object_get(request, "wait")),
@@ -52,7 +54,8 @@ static bool request_parse(const json_t *request, struct job_request *wanted)
 		json_is_true(json_object_get(request, "trial")) && wanted->size <= TRIAL_SIZE_MAX;
 	json_array_foreach(gpus, i, index)
 		wanted->candidates |= gq_gpu_bit((int)json_integer_value(index));
-	return count >= 0 && count <= GQ_DEVICES_MAX &&
+	return count >= 0 && count <= GQ_DEVICES_MAX && ppm >= 0 &&
+	       ppm <= (json_is_null(mem) ? GQ_WHOLE_PPM : 0) &&
 	       (json_is_null(mem) || (json_is_integer(mem) && json_integer_value(mem) >= 0));
 }
 

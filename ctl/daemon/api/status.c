@@ -10,6 +10,7 @@
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
+#include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/history/history.h"
 #include "ctl/daemon/history/last_hour.h"
 #include "ctl/daemon/measure/activity.h"
@@ -227,7 +228,7 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	const char *state = job_has_started(job) ? "running" : "refused";
 	const char *reason = *job->message.text ? job->message.text : "its turn";
 	bool may_see_arguments = caller == job_person(job) || !caller->identity.user.id;
-	json_t *row = json_object();
+	json_t *row = json_object(), *flags;
 
 	put(row, "id", json_string(job_name(job).str));
 	put_text(row, "name", job->label);
@@ -244,9 +245,18 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	put(row, "gpus", mask_json(job_gpus(job)));
 	put_count(row, "gpu_count", job->request.count);
 	put_or_null(row, "mem_per_gpu", job->request.size);
+	put(row, "mem_percent", job->request.ppm ? json_real(job->request.ppm / 1e4) : json_null());
 	put_text(row, "waiting_for", job_is_pending(job) ? reason : NULL);
 	account_put(row, &job->account);
 	put_count(row, "booked", gq_booking_unused(&job->booking, GQ_ALL_GPUS, gq_account_current));
+
+	flags = list_put(row, "flags");
+	if (job->booking.given_back)
+		json_array_append_new(flags, json_string("given_back"));
+	if (booking_is_idle(job))
+		json_array_append_new(flags, json_string("idle"));
+	put(row, "works",
+	    booking_is_idle(job) ? json_boolean(booking_idle_job_works(job)) : json_null());
 	return row;
 }
 

@@ -66,7 +66,7 @@ gq_gpu_mask gpu_access_in_use(const struct user *user, bool with_stock)
 	}
 	list_for_each(job, &jobs, node)
 		if (job_person(job) == user)
-			mask |= job_gpus(job);
+			mask |= job_gpus_occupied(job);
 	return mask;
 }
 

@@ -254,7 +254,7 @@ static void ledger_fill(struct process *process, const struct job *booked, int64
 		const struct gpu *gpu = gpu_of(usage);
 
 		usage->kept = booked && job_gpus(booked) & gq_gpu_bit(gpu->index) ?
-				      booked->booking.bytes :
+				      gq_booking_bytes(&booked->booking, usage->gpu) :
 				      process_peak(process, i);
 		usage->only_kept = usage->kept && gpu_access_is_barred(process, i) &&
 				   gpu_was_granted(user, since, gpu);

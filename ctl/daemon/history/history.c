@@ -102,7 +102,7 @@ static bool job_is_recorded(const struct job *job)
 static bool job_row_add(struct list *rows, const struct job *job, enum row_kind kind)
 {
 	const struct user *user = job_person(job);
-	uint64_t booked = mul_ceil(job->placement.bytes, gq_gpu_mask_count(job->placement.gpus));
+	uint64_t booked = job->placement.bytes;
 	struct gq_text gpus = GQ_TEXT(GQ_MASK_TEXT_SIZE), program = GQ_TEXT(JOB_COMMAND_SIZE);
 	struct gq_job_name id = job_name(job);
 	int64_t now = gq_wall_ms();

@@ -23,6 +23,7 @@ enum row_kind {
 	ROW_NAME,    /* the name of a uid */
 	ROW_RUNNING, /* a job as it was last seen running */
 	ROW_LOSS,    /* rows have been lost; the record says which */
+	ROW_BOOKED,  /* what a user has had booked and unused over a short time */
 	ROW_KINDS,
 };
 

@@ -3,6 +3,9 @@
  * Usage is written in rows of one second, which are merged into longer spans as they age. So a user
  * has some 1400 rows for a year. Each row has the first and last moment that it covers, from which
  * a report works out how much of the row lies in its period.
+ *
+ * The table "booked" has the same form as "usage", for memory that was booked and not used. Of its
+ * figures, only byte_seconds is filled in.
  */
 #include "ctl/daemon/history/schema.h"
 
@@ -24,14 +27,16 @@
 #define TABLE "CREATE TABLE IF NOT EXISTS "
 #define INDEX "CREATE INDEX IF NOT EXISTS "
 
-/* Release 0.1.0 lacks the last three tables. They do not upset it, so the version is the same. */
+#define USAGE_COLUMNS                                                                         \
+	"(span_ms INTEGER, start_ms INTEGER, uid INTEGER, first_ms INTEGER, last_ms INTEGER," \
+	" byte_seconds REAL, idle_byte_seconds REAL, peak INTEGER, refusals INTEGER,"         \
+	" would_refuse INTEGER, PRIMARY KEY (span_ms, start_ms, uid)) WITHOUT ROWID;"
+
+/* Release 0.1.0 lacks the last four tables. They do not upset it, so the version is the same. */
 /* clang-format off */
 static const char tables[] =
 	TABLE "users (uid INTEGER PRIMARY KEY, name TEXT NOT NULL);"
-	TABLE "usage (span_ms INTEGER, start_ms INTEGER, uid INTEGER, first_ms INTEGER,"
-	" last_ms INTEGER, byte_seconds REAL, idle_byte_seconds REAL, peak INTEGER,"
-	" refusals INTEGER, would_refuse INTEGER, PRIMARY KEY (span_ms, start_ms, uid))"
-	" WITHOUT ROWID;"
+	TABLE "usage " USAGE_COLUMNS
 	TABLE "cases (uid INTEGER, severity INTEGER, time_ms INTEGER, key TEXT UNIQUE,"
 	" pid INTEGER, job TEXT, record TEXT, slurm_job INTEGER);"
 	INDEX "cases_by_user ON cases (uid, severity);"
@@ -44,6 +49,7 @@ static const char tables[] =
 	TABLE "changes (uid INTEGER, time_ms INTEGER, name TEXT, change TEXT);"
 	INDEX "changes_by_user ON changes (uid);"
 	INDEX "changes_by_time ON changes (time_ms);"
+	TABLE "booked " USAGE_COLUMNS
 	TABLE "running (key TEXT PRIMARY KEY, seen INTEGER, " JOB_COLUMNS ");"
 	TABLE "losses (time_ms INTEGER, last_ms INTEGER, message TEXT UNIQUE);"
 	TABLE "progress (writes INTEGER, written_ms INTEGER, believed_ms INTEGER, read_ms INTEGER,"
@@ -63,6 +69,10 @@ static const char tables[] =
 	" idle_byte_seconds = idle_byte_seconds + excluded.idle_byte_seconds,"       \
 	" peak = max(peak, excluded.peak), refusals = refusals + excluded.refusals," \
 	" would_refuse = would_refuse + excluded.would_refuse"
+
+#define USAGE_INSERT(table)                                                                \
+	"INSERT INTO " table " VALUES (1000, :last_ms - :last_ms % 1000, :uid, :first_ms," \
+	" :last_ms, :byte_seconds, :idle_byte_seconds, :peak, :refusals, :would_refuse)" USAGE_MERGE
 
 /* Keeps the newest @rows rows that match @alike. Age goes by rowid, which no clock can upset. */
 #define TRIM(table, alike, rows)                                                       \
@@ -98,10 +108,8 @@ static const struct {
 			       "INSERT OR IGNORE INTO losses VALUES (:time_ms, :last_ms, :record)" },
 	[ROW_CHANGE] = { .insert = "INSERT INTO changes VALUES (:uid, :time_ms, :name, :change)",
 			 .trim = TRIM("changes", "uid = ?1", 2000) },
-	[ROW_USAGE] = { .insert =
-				"INSERT INTO usage VALUES (1000, :last_ms - :last_ms % 1000, :uid,"
-				" :first_ms, :last_ms, :byte_seconds, :idle_byte_seconds, :peak,"
-				" :refusals, :would_refuse)" USAGE_MERGE },
+	[ROW_USAGE] = { .insert = USAGE_INSERT("usage") },
+	[ROW_BOOKED] = { .insert = USAGE_INSERT("booked") },
 	[ROW_NAME] = { .insert = "INSERT INTO users VALUES (:uid, :name) ON CONFLICT (uid)"
 				 " DO UPDATE SET name = :name WHERE name != :name" },
 };
@@ -321,6 +329,26 @@ int schema_insert_all_running(sqlite3 *db, const struct list *rows)
 	" AS o"                                                                                \
 	" WHERE NOT EXISTS (SELECT 1 FROM main." table " WHERE " same ");"
 
+#define MERGE_USAGE(table)                                                       \
+	"INSERT INTO main." table " SELECT * FROM old." table                    \
+	" AS o WHERE NOT EXISTS (SELECT 1 FROM"                                  \
+	" (SELECT 1000 AS span UNION ALL VALUES (60000), (3600000), (86400000))" \
+	" CROSS JOIN main." table " WHERE span_ms = span AND uid = o.uid"        \
+	" AND start_ms = o.start_ms - o.start_ms % span"                         \
+	" AND first_ms <= o.first_ms AND last_ms >= o.last_ms)" USAGE_MERGE
+
+/* Runs @sql if the file that is attached as "old" has @table. */
+static int merge_if_there(sqlite3 *db, const char *table, const char *sql)
+{
+	char query[96];
+	int64_t found;
+	int ret;
+
+	gq_format(query, sizeof(query), "SELECT 1 FROM old.sqlite_master WHERE name = '%s'", table);
+	ret = schema_query(db, query, &found, 1);
+	return ret || !found ? ret : execute(db, sql);
+}
+
 /*
  * Rows that we have already are left out, because an admin may have copied the file back, or a
  * daemon may have died between merging the file and removing it. A row of usage may by now be part
@@ -336,40 +364,35 @@ int schema_merge(sqlite3 *db, const struct row *loss)
 		MERGE("jobs", JOB_COLUMNS, "time_ms = o.time_ms AND +uid = o.uid AND id IS o.id")
 		MERGE("changes", "uid, time_ms, name, change",
 		      "time_ms = o.time_ms AND +uid = o.uid AND change IS o.change")
-		"INSERT INTO main.usage SELECT * FROM old.usage AS o WHERE NOT EXISTS (SELECT 1 FROM"
-		" (SELECT 1000 AS span UNION ALL VALUES (60000), (3600000), (86400000))"
-		" CROSS JOIN main.usage WHERE span_ms = span AND uid = o.uid"
-		" AND start_ms = o.start_ms - o.start_ms % span"
-		" AND first_ms <= o.first_ms AND last_ms >= o.last_ms)" USAGE_MERGE;
+		MERGE_USAGE("usage");
 	/* clang-format on */
 	static const char merge_added[] =
 		"INSERT OR IGNORE INTO main.running SELECT * FROM old.running;"
 		"INSERT OR IGNORE INTO main.losses SELECT * FROM old.losses";
-	int64_t has_added;
-	int ret = schema_query(db, "SELECT 1 FROM old.sqlite_master WHERE name = 'losses'",
-			       &has_added, 1);
+	int ret = execute(db, merge);
 
 	if (!ret)
-		ret = execute(db, merge);
-	if (!ret && has_added)
-		ret = execute(db, merge_added);
+		ret = merge_if_there(db, "losses", merge_added);
+	if (!ret)
+		ret = merge_if_there(db, "booked", MERGE_USAGE("booked"));
 	return ret ?: row_run_once(db, "DELETE FROM main.losses WHERE message = :record", loss);
 }
 
 /* Merges the rows of @tier that start from @from_ms and before @to_ms into the next tier. */
-static int tier_merge(sqlite3 *db, const struct tier *tier, int64_t from_ms, int64_t to_ms)
+static int tier_merge(sqlite3 *db, const char *table, const struct tier *tier, int64_t from_ms,
+		      int64_t to_ms)
 {
-	static const char drop[] =
-		"DELETE FROM usage WHERE span_ms = ?1 AND start_ms >= ?2 AND start_ms < ?3";
-	char merge[1024];
+	char merge[1024], drop[128];
 	int ret;
 
 	gq_format(
 		merge, sizeof(merge),
-		"INSERT INTO usage SELECT %" PRId64 ", start_ms - start_ms %% %" PRId64 ", uid,"
+		"INSERT INTO %s SELECT %" PRId64 ", start_ms - start_ms %% %" PRId64 ", uid,"
 		" first_ms, last_ms, byte_seconds, idle_byte_seconds, peak, refusals, would_refuse"
-		" FROM usage WHERE span_ms = ?1 AND start_ms >= ?2 AND start_ms < ?3" USAGE_MERGE,
-		tier[1].span_ms, tier[1].span_ms);
+		" FROM %s WHERE span_ms = ?1 AND start_ms >= ?2 AND start_ms < ?3" USAGE_MERGE,
+		table, tier[1].span_ms, tier[1].span_ms, table);
+	gq_format(drop, sizeof(drop),
+		  "DELETE FROM %s WHERE span_ms = ?1 AND start_ms >= ?2 AND start_ms < ?3", table);
 	ret = run(db, merge, tier->span_ms, from_ms, to_ms);
 	return ret ?: run(db, drop, tier->span_ms, from_ms, to_ms);
 }
@@ -378,17 +401,19 @@ static int tier_merge(sqlite3 *db, const struct tier *tier, int64_t from_ms, int
  * Drops the rows of @tier that ended before @expiry, and merges old ones into the next tier. Rows
  * that are dated after the believed time grow old by the clock that dated them.
  */
-static int tier_tidy(sqlite3 *db, const struct tier *tier, const struct believed_time *time,
-		     int64_t expiry)
+static int tier_tidy(sqlite3 *db, const char *table, const struct tier *tier,
+		     const struct believed_time *time, int64_t expiry)
 {
-	static const char expire[] =
-		"DELETE FROM usage WHERE span_ms = ?1 AND start_ms < ?2 AND last_ms < ?2";
-	int ret = run(db, expire, tier->span_ms, expiry, 0);
+	char expire[128];
+	int ret;
 
+	gq_format(expire, sizeof(expire),
+		  "DELETE FROM %s WHERE span_ms = ?1 AND start_ms < ?2 AND last_ms < ?2", table);
+	ret = run(db, expire, tier->span_ms, expiry, 0);
 	if (ret || !tier->kept_ms)
 		return ret;
-	ret = tier_merge(db, tier, INT64_MIN, time->now_ms - tier->kept_ms);
-	return ret ?: tier_merge(db, tier, time->now_ms + 1, time->read_ms - tier->kept_ms);
+	ret = tier_merge(db, table, tier, INT64_MIN, time->now_ms - tier->kept_ms);
+	return ret ?: tier_merge(db, table, tier, time->now_ms + 1, time->read_ms - tier->kept_ms);
 }
 
 int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
@@ -402,8 +427,11 @@ int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
 	int64_t expiry = (int64_t)sub_floor(time->now_ms, keep_ms);
 	int ret = SQLITE_OK;
 
-	for (size_t i = 0; !ret && i < ARRAY_SIZE(tiers); i++)
-		ret = tier_tidy(db, &tiers[i], time, expiry);
+	for (size_t i = 0; !ret && i < ARRAY_SIZE(tiers); i++) {
+		ret = tier_tidy(db, "usage", &tiers[i], time, expiry);
+		if (!ret)
+			ret = tier_tidy(db, "booked", &tiers[i], time, expiry);
+	}
 	for (size_t i = 0; !ret && i < ARRAY_SIZE(expiries); i++)
 		ret = run(db, expiries[i], expiry, 0, 0);
 	return ret;

@@ -9,14 +9,27 @@
 
 static int64_t advanced_at;
 
+/* Returns what the jobs of @account have booked and do not use, leaving out the doctor's trial. */
+static uint64_t booked_bytes(const struct gq_account *account)
+{
+	const struct gq_booking_link *link;
+	uint64_t sum = 0;
+
+	list_for_each(link, &account->booking_links, node)
+		if (!container_of(link->booking, struct job, booking)->request.trial)
+			sum += gq_booking_unused(link->booking, GQ_ALL_GPUS, gq_account_current);
+	return sum;
+}
+
 static void totals_advance_user(struct user *user, int64_t from, int64_t to)
 {
 	struct gq_account *account = &user->account;
 	struct totals *totals = &user->totals;
+	uint64_t booked = booked_bytes(account);
 	const struct gq_member *member;
 
 	gq_account_observe(account);
-	if (!account->history_peak && account->refusals == totals->refusals_seen &&
+	if (!booked && !account->history_peak && account->refusals == totals->refusals_seen &&
 	    account->would_refuse == totals->would_refuse_seen)
 		return;
 
@@ -30,6 +43,7 @@ static void totals_advance_user(struct user *user, int64_t from, int64_t to)
 		if (activity_idle_ms(process_of_member(member)))
 			totals->idle_byte_ms += byte_ms;
 	}
+	totals->booked_byte_ms += (double)booked * (double)(to - from);
 	totals->since = totals->since ?: from;
 	totals->until = to;
 	totals->peak = max_u64(totals->peak, account->history_peak);
@@ -87,6 +101,13 @@ void totals_take(struct list *rows, int64_t wall_ms)
 		if (!totals->since)
 			continue;
 		rows_add(rows, &row);
+		if (totals->booked_byte_ms > 0)
+			rows_add(rows,
+				 &(struct row){ .kind = ROW_BOOKED,
+						.uid = row.uid,
+						.first_ms = row.first_ms,
+						.last_ms = row.last_ms,
+						.byte_seconds = totals->booked_byte_ms / 1000 });
 		totals_add_name(rows, user);
 		*totals = (struct totals){ .refusals_seen = totals->refusals_seen,
 					   .would_refuse_seen = totals->would_refuse_seen };

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/relatives.h"
 #include "ctl/daemon/policy/current.h"
@@ -195,7 +196,8 @@ static bool can_be_idle(const struct process *process)
 
 /*
  * Looks at the relatives of all processes, unless that was done in the last @period_ms. It reads
- * all of /proc, so we do it only while some process is a quarter of the way to being idle.
+ * all of /proc, so we do it only while some process is a quarter of the way to being idle, or a
+ * booking is unused.
  */
 static void relatives_update(int64_t period_ms)
 {
@@ -209,7 +211,7 @@ static void relatives_update(int64_t period_ms)
 		if (now - process->activity.active_at >= idle_after_ms(process) / 4 &&
 		    can_be_idle(process))
 			break;
-	if (!process) {
+	if (!process && !unused_bookings_need_look()) {
 		relatives_forget();
 		return;
 	}
@@ -221,11 +223,14 @@ void activity_update_all(void)
 {
 	struct process *process;
 	bool any_idle = false;
+	const struct job *job;
 
 	list_for_each(process, &processes, node) {
 		look(process, true);
 		any_idle = any_idle || activity_idle_ms(process);
 	}
+	list_for_each(job, &jobs, node)
+		any_idle = any_idle || booking_is_idle(job);
 	if (any_idle)
 		relatives_update(RELATIVES_FRESH_MS);
 }
@@ -246,6 +251,7 @@ void activity_tick(void)
 		look(process, !(turn++ % turns));
 
 	relatives_update((int64_t)min_u64(gq_policy_idle_ms(policy_current()), ORPHAN_MS) / 4);
+	unused_bookings_tick();
 
 	busy = gpus_busy_unexplained();
 	list_for_each(process, &processes, node) {

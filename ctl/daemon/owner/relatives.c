@@ -140,8 +140,10 @@ static void readings_compare(const struct reading *now)
 
 	for (size_t i = 0; i < now->count; i++)
 		entry_judge(now, &now->entries[i]);
-	list_for_each(job, &jobs, node)
+	list_for_each(job, &jobs, node) {
 		job_mark(job, task_active_at(now, job->keeper.pid, job->keeper.start));
+		job->looked_at = now->at;
+	}
 	list_for_each(process, &processes, node)
 		process_judge(now, process);
 }

@@ -28,6 +28,7 @@ static const char *const names[] = {
 	[NOTIFY_CLAIMED] = "claimed",
 	[NOTIFY_TERMINATING] = "terminating",
 	[NOTIFY_GRANT_EXPIRING] = "grant_expiring",
+	[NOTIFY_GIVEN_BACK] = "given_back",
 };
 
 struct event {
@@ -36,6 +37,7 @@ struct event {
 	const char *user_name, *group_name; /* either may be NULL */
 	const struct user *user;            /* or NULL */
 	const struct process *process;      /* or NULL */
+	const struct job *job;              /* or NULL */
 	int gpu;                            /* an index, or -1 */
 	unsigned int repeats; /* how many were held back since the last that was sent */
 };
@@ -144,7 +146,7 @@ static void event_send(const struct event *event)
 		"group", event->group_name,
 		"pid", process ? json_integer(process->task.pid) : NULL,
 		"command", process ? process->command : NULL,
-		"job", process && process->job ? job_name(process->job).str : NULL,
+		"job", event->job ? job_name(event->job).str : NULL,
 		"gpu", event->gpu < 0 ? NULL : json_integer(event->gpu),
 		"text", text_json(event->text), "repeats", event->repeats);
 	/* clang-format on */
@@ -153,15 +155,26 @@ static void event_send(const struct event *event)
 	json_decref(json);
 }
 
+static void user_event_send(struct event *event)
+{
+	event->user_name = event->user->name;
+	if (program() && user_is_governed(event->user) &&
+	    rate_admit(event->kind, event->user, &event->repeats))
+		event_send(event);
+}
+
 void notify_send(enum notify_event event, const struct user *user, const struct process *process,
 		 int gpu, const char *text)
 {
-	struct event sent = {
-		event, text, user->name, .user = user, .process = process, .gpu = gpu
-	};
+	user_event_send(&(struct event){ event, text, .user = user, .process = process,
+					 .job = process ? process->job : NULL, .gpu = gpu });
+}
 
-	if (program() && user_is_governed(user) && rate_admit(event, user, &sent.repeats))
-		event_send(&sent);
+void notify_send_job(enum notify_event event, const struct job *job, const char *text)
+{
+	user_event_send(
+		&(struct event){ event, text, .user = job_person(job), .job = job,
+				 .gpu = job_gpus(job) ? gq_gpu_mask_first(job_gpus(job)) : -1 });
 }
 
 void notify_idle(const struct process *process, int64_t ms)

@@ -15,6 +15,7 @@ enum notify_event {
 	NOTIFY_CLAIMED,
 	NOTIFY_TERMINATING,
 	NOTIFY_GRANT_EXPIRING,
+	NOTIFY_GIVEN_BACK,
 };
 
 /**
@@ -25,6 +26,9 @@ enum notify_event {
  */
 void notify_send(enum notify_event event, const struct user *user, const struct process *process,
 		 int gpu, const char *text);
+
+/* As notify_send(), for an event about @job as a whole. */
+void notify_send_job(enum notify_event event, const struct job *job, const char *text);
 
 /* Sends the event that @process has become idle, by doing nothing for @ms. */
 void notify_idle(const struct process *process, int64_t ms);

@@ -92,7 +92,8 @@ static void borrower_warn(const struct plan_input *input, struct user *user,
 	list_for_each(job, &jobs, node) {
 		if (job_person(job) != user || !job_has_started(job) || job->state == JOB_ENDING ||
 		    !warning_renew(&job->termination.warning, now,
-				   job_gpus(job) | gpus_held(input, &job->account, now->gpus)))
+				   job_gpus_occupied(job) |
+					   gpus_held(input, &job->account, now->gpus)))
 			continue;
 		told = true;
 		job_tell(job, text.buf, true);
@@ -144,7 +145,7 @@ bool claims_act(const struct plan_input *input)
 	for (size_t i = 0; i < input->plan.user_count; i++)
 		user_apply_claims(input, &input->plan.users[i], input->users[i]);
 	for (size_t i = 0; i < input->plan.job_count; i++)
-		if (input->plan.jobs[i].claim)
+		if (input->plan.jobs[i].memory.claim)
 			reclaim_run(input, &input->plan.jobs[i]);
 	return any;
 }

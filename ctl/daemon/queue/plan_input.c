@@ -7,10 +7,25 @@
 #include "core/os/clock.h"
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/gpu_access.h"
+#include "ctl/daemon/enforce/unused_booking.h"
+#include "ctl/daemon/state/context_cost.h"
+#include "ctl/daemon/state/desktop.h"
 #include "ctl/daemon/state/gpu_health.h"
 
 /* A job without a size counts as starting up for this long, and until it has held memory. */
 #define FRESH_MS 30000
+
+/* Up to this much of a GPU may be the driver's own, even if NVML does not say so. */
+#define DRIVER_MAX GQ_GIB
+
+static_assert(GQ_JOB_GPUS_MAX == GQ_DEVICES_MAX, "a job's sizes must fit");
+
+/* What the processes of one account are doing on each GPU, by the GPU's id. */
+struct tenants {
+	uint64_t display[GQ_GPUS_MAX]; /* held by display servers */
+	uint64_t desktop[GQ_GPUS_MAX]; /* held by the rest of the desktops */
+	bool work[GQ_GPUS_MAX];
+};
 
 static uint64_t turn; /* see struct gq_plan_input */
 
@@ -21,12 +36,72 @@ static uint64_t account_held(const struct gq_account *account, const struct gq_g
 	       gq_account_unused(account, gpu, gq_account_current);
 }
 
+static void tenants_count(const struct gq_account *account, struct tenants *tenants)
+{
+	const struct gq_member *member;
+
+	*tenants = (struct tenants){ 0 };
+	list_for_each(member, &account->members, node) {
+		const struct process *process = process_of_member(member);
+
+		for (unsigned int i = 0; i < process->ledger.device_count; i++) {
+			const struct gq_gpu_usage *usage = &process->ledger.usages[i];
+			unsigned int id = usage->gpu->id;
+
+			if (!usage_is_desktop(process, i))
+				tenants->work[id] = true;
+			else if (usage->overhead && gq_is_display_server(process->command))
+				tenants->display[id] += usage->overhead;
+			else
+				tenants->desktop[id] += usage->overhead;
+		}
+	}
+}
+
+/* Fills in how much of @gpu a job can get, and whether anybody works there. */
+static void gpu_measure(const struct gpu *gpu, const struct tenants *tenants,
+			struct gq_plan_gpu *plan_gpu)
+{
+	const struct gq_gpu *ledger = &gpu->ledger;
+	uint64_t own = max_u64(gpu->reserved, min_u64(gpu->driver_own, ledger->unowned));
+	uint64_t nobodys = sub_floor(ledger->unowned, own);
+	bool hidden_work = nobodys >= CONTEXT_MIN && ledger->unowned > DRIVER_MAX;
+
+	plan_gpu->capacity = sub_floor(ledger->capacity, own + tenants->display[ledger->id]);
+	plan_gpu->desktop = tenants->desktop[ledger->id] + (hidden_work ? 0 : nobodys);
+	if (!plan_gpu->taken)
+		plan_gpu->room = sub_floor(ledger->capacity,
+					   ledger->unowned + account_held(&machine, ledger));
+	plan_gpu->busy = hidden_work || tenants->work[ledger->id] || plan_gpu->taken ||
+			 gq_account_is_booked(&machine, ledger, NULL);
+}
+
+/* Whether @job has GPUs and no size, and can be expected to take memory on them soon. */
+static bool job_is_fresh(const struct job *job)
+{
+	return job->request.size == GQ_UNLIMITED && job->booking.gpu_count &&
+	       (gq_now_ms() - job->started_at < FRESH_MS || !job->account.peak);
+}
+
+/* A job that waits inside @outer must not wait for @outer to leave its GPUs. */
+static bool has_waiting_child(const struct job *outer)
+{
+	const struct job *job;
+
+	list_for_each(job, &jobs, node)
+		if (job->parent == outer && job_is_pending(job))
+			return true;
+	return false;
+}
+
 static void gpus_fill(struct plan_input *input)
 {
+	struct tenants tenants;
 	struct gpu *gpus[GQ_GPUS_MAX];
 	unsigned int count = gpus_list(gpus);
 	const struct job *job;
 
+	tenants_count(&machine, &tenants);
 	for (unsigned int i = 0; i < count; i++) {
 		struct gpu *gpu = gpus[i];
 		struct gq_gpu_rules rules = gpu_access_rules(gpu);
@@ -44,45 +119,130 @@ static void gpus_fill(struct plan_input *input)
 			.owned = rules.owner,
 			.lend = rules.lend,
 			.fair_share = rules.fair_share,
-			.capacity = sub_floor(gpu->ledger.capacity, gpu->reserved),
-			.room = sub_floor(gpu->ledger.capacity,
-					  gpu->ledger.unowned +
-						  account_held(&machine, &gpu->ledger)),
+			.terminates = rules.terminate,
+			.card_size = gpu->ledger.capacity,
+			.model = gq_hash_add(GQ_HASH_START, gpu->name),
 		};
-		if (input->plan.gpus[gpu->index].taken)
-			input->plan.gpus[gpu->index].room = 0;
+		gpu_measure(gpu, &tenants, &input->plan.gpus[gpu->index]);
 	}
 	list_for_each(job, &jobs, node) {
-		if (job->request.size != GQ_UNLIMITED)
-			continue;
-		gq_for_each_gpu(gpu, job_gpus(job))
-			input->plan.gpus[gpu].fresh +=
-				gq_now_ms() - job->started_at < FRESH_MS || !job->account.peak;
+		gq_for_each_gpu(gpu, job_is_fresh(job) ? job_gpus(job) : 0) {
+			struct gq_plan_gpu *plan_gpu = &input->plan.gpus[gpu];
+
+			plan_gpu->fresh++;
+			plan_gpu->busy = plan_gpu->busy || !has_waiting_child(job);
+		}
 	}
+}
+
+/* Returns the entry of @account, or else the first unused entry, which has no account. */
+static struct plan_input_budget *budget_find(const struct plan_input *input,
+					     const struct gq_account *account)
+{
+	struct plan_input_budget *entry = input->budgets;
+
+	while (entry->account && entry->account != account)
+		entry++;
+	return entry;
+}
+
+/* Lists @bytes of @user on @gpu, for the GPU and for those of their groups that have a budget. */
+static void holding_add(struct plan_input *input, struct user *user, const struct gq_gpu *gpu,
+			uint64_t bytes, int64_t since)
+{
+	struct gq_plan_holding holding = { gpu_from(gpu)->index, bytes, since, NULL };
+	struct gq_account **accounts;
+	size_t count;
+
+	if (!bytes || !gpu_is_placeable(gpu_from(gpu)))
+		return;
+	input->plan.holdings[input->plan.holding_count++] = holding;
+	accounts = user_accounts(user, 0, &count);
+	for (size_t i = 1; accounts && i < count; i++) {
+		const struct plan_input_budget *entry = budget_find(input, accounts[i]);
+
+		holding.budget = &entry->budget;
+		if (entry->account)
+			input->plan.holdings[input->plan.holding_count++] = holding;
+	}
+	free(accounts);
+}
+
+/* Only a job whose kept room has lapsed has a use for the holdings. Returns 0 or -ENOMEM. */
+static int holdings_fill(struct plan_input *input)
+{
+	const struct process *process;
+	const struct job *job;
+	bool needed = false;
+	size_t count = 1;
+
+	for (size_t i = 0; i < input->plan.job_count; i++)
+		needed = needed || input->plan.jobs[i].memory.lapsed_at;
+	if (!needed)
+		return 0;
+	list_for_each(job, &jobs, node)
+		count += job->booking.gpu_count;
+	list_for_each(process, &processes, node)
+		count += process->ledger.device_count;
+	input->plan.holdings =
+		calloc(count * (1 + list_length(&groups)), sizeof(struct gq_plan_holding));
+	if (!input->plan.holdings)
+		return -ENOMEM;
+
+	list_for_each(job, &jobs, node)
+		for (unsigned int i = 0; !job->booking.given_back && i < job->booking.gpu_count;
+		     i++)
+			holding_add(input, job_person(job), job->booking.gpus[i],
+				    job->booking.bytes_on[i], job->started_at);
+	list_for_each(process, &processes, node) {
+		const struct gq_process *ledger = &process->ledger;
+		int64_t since;
+
+		if (gq_account_has_booking(&machine, ledger->booking))
+			continue;
+		since = gq_task_start_ms(process->task.start);
+		for (unsigned int i = 0; i < ledger->device_count; i++)
+			if (!usage_is_desktop(process, i))
+				holding_add(input, process->user, ledger->usages[i].gpu,
+					    gq_usage_current(ledger, i), since);
+	}
+	return 0;
+}
+
+/* Returns what is left of the limit @max beside the @display bytes of display servers. */
+static uint64_t limit_beside(uint64_t max, uint64_t display)
+{
+	return max == GQ_UNLIMITED ? max : sub_floor(max, display);
 }
 
 static struct gq_plan_budget *budget_of(struct plan_input *input, const struct gq_account *account)
 {
-	struct plan_input_budget *entry = input->budgets;
-	struct gq_plan_budget *budget;
+	struct plan_input_budget *entry = budget_find(input, account);
+	struct gq_plan_budget *budget = &entry->budget;
+	struct tenants tenants;
 
-	/* The members of a group share its budget. Unused entries have no account. */
-	while (entry->account && entry->account != account)
-		entry++;
-	budget = &entry->budget;
+	/* The members of a group share its budget. */
 	if (entry->account)
 		return budget;
 	entry->account = account;
 
+	tenants_count(account, &tenants);
 	budget->max = account->quota.total.max;
 	budget->room = sub_floor(budget->max, account_held(account, GQ_ALL_GPUS));
+	for (unsigned int id = 0; id < GQ_GPUS_MAX; id++) {
+		budget->display += tenants.display[id];
+		budget->desktop += tenants.desktop[id];
+	}
+	budget->max = limit_beside(budget->max, budget->display);
 	for (unsigned int i = 0; i < input->plan.gpu_count; i++) {
-		if (!input->gpus[i])
+		const struct gq_gpu *gpu = input->gpus[i] ? &input->gpus[i]->ledger : NULL;
+		uint64_t max;
+
+		if (!gpu)
 			continue;
-		budget->max_on[i] =
-			gq_quota_on_gpu(&account->quota, input->gpus[i]->ledger.capacity).max;
-		budget->room_on[i] = sub_floor(budget->max_on[i],
-					       account_held(account, &input->gpus[i]->ledger));
+		max = gq_quota_on_gpu(&account->quota, gpu->capacity).max;
+		budget->max_on[i] = limit_beside(max, tenants.display[gpu->id]);
+		budget->room_on[i] = sub_floor(max, account_held(account, gpu));
 	}
 	return budget;
 }
@@ -152,26 +312,50 @@ static int plan_user_add(struct plan_input *input, struct user *user)
 	return limited ? plan_user_limit(input, plan_user, user) : 0;
 }
 
+bool job_waits(const struct job *job)
+{
+	return job_is_pending(job) || booking_is_wanted(job);
+}
+
 /* Whether @job waits, and we know both what it asks for and its user's limits. */
 static bool job_is_queued(const struct job *job)
 {
-	return (job->state == JOB_NEW || job->state == JOB_WAITING) &&
-	       !doubt_waits(job_person(job));
+	return job_waits(job) && job->state != JOB_RESTORED && !doubt_waits(job_person(job));
+}
+
+/* Makes @plan_job ask for the very booking that @job has given back. */
+static void former_booking_ask(struct plan_input *input, const struct job *job,
+			       struct gq_plan_job *plan_job)
+{
+	uint64_t *sizes = input->former[input->former_count++];
+
+	gq_for_each_gpu(gpu, job_gpus(job))
+		sizes[gpu] = gq_booking_bytes(&job->booking, &gpu_by_index(gpu)->ledger);
+	plan_job->former = sizes;
+	plan_job->size = plan_job->ppm = 0;
+	plan_job->candidates = job_gpus(job);
+	plan_job->count = job->booking.gpu_count;
+	plan_job->borrow = plan_job->waits = true;
 }
 
 static void plan_job_add(struct plan_input *input, struct job *job)
 {
-	input->jobs[input->plan.job_count] = job;
-	input->plan.jobs[input->plan.job_count++] = (struct gq_plan_job){
+	struct gq_plan_job *plan_job = &input->plan.jobs[input->plan.job_count];
+
+	input->jobs[input->plan.job_count++] = job;
+	*plan_job = (struct gq_plan_job){
 		.user = plan_input_user(input, job_person(job)),
 		.size = job->request.size == GQ_UNLIMITED ? 0 : job->request.size,
+		.ppm = job->request.ppm,
 		.candidates = job->request.candidates,
 		.count = job->request.count,
 		.borrow = job->request.borrow,
 		.waits = job->request.waits,
-		.overtaken = job->queue.overtaken,
-		.claim = job->queue.claim,
+		.stopped = job->queue.stopped,
+		.memory = job->queue.memory,
 	};
+	if (job->booking.given_back)
+		former_booking_ask(input, job, plan_job);
 }
 
 static bool user_takes_part(const struct plan_input *input, const struct user *user)
@@ -183,29 +367,33 @@ static bool user_takes_part(const struct plan_input *input, const struct user *u
 int plan_input_build(struct plan_input *input)
 {
 	/* Each array has a spare entry, so that none has the size 0. */
-	size_t job_count = 1 + list_length(&jobs), user_count = 1;
+	size_t job_count = 1 + list_length(&jobs), user_count = 1, former_count = 1;
 	struct user *user;
 	struct job *job;
 
 	*input = (struct plan_input){ .plan.turn = turn,
+				      .plan.now = gq_now_ms(),
 				      .waiters = calloc(job_count, sizeof(void *)) };
 	if (!input->waiters)
 		return -ENOMEM;
-	list_for_each(job, &jobs, node)
+	list_for_each(job, &jobs, node) {
 		if (job_is_queued(job) && !user_waits(input, job_person(job)))
 			input->waiters[input->waiter_count++] = job_person(job);
+		former_count += job->booking.given_back;
+	}
 	list_for_each(user, &users, node)
 		user_count += user_takes_part(input, user);
 
 	input->plan.jobs = calloc(job_count, sizeof(struct gq_plan_job));
 	input->jobs = calloc(job_count, sizeof(void *));
+	input->former = calloc(former_count, sizeof(*input->former));
 	input->plan.users = calloc(user_count, sizeof(struct gq_plan_user));
 	input->plan.shares = calloc(user_count, sizeof(struct gq_share));
 	input->users = calloc(user_count, sizeof(void *));
 	input->budgets =
 		calloc(1 + input->waiter_count + list_length(&groups), sizeof(*input->budgets));
 	if (!input->plan.jobs || !input->jobs || !input->plan.users || !input->plan.shares ||
-	    !input->users || !input->budgets)
+	    !input->users || !input->budgets || !input->former)
 		return -ENOMEM;
 
 	gpus_fill(input);
@@ -215,7 +403,7 @@ int plan_input_build(struct plan_input *input)
 	list_for_each(job, &jobs, node)
 		if (job_is_queued(job))
 			plan_job_add(input, job);
-	return 0;
+	return holdings_fill(input);
 }
 
 void plan_input_keep(const struct plan_input *input)
@@ -223,10 +411,8 @@ void plan_input_keep(const struct plan_input *input)
 	turn = input->plan.turn;
 	for (size_t i = 0; i < input->plan.user_count; i++)
 		input->users[i]->turn = input->plan.users[i].turn;
-	for (size_t i = 0; i < input->plan.job_count; i++) {
-		input->jobs[i]->queue.overtaken = input->plan.jobs[i].overtaken;
-		input->jobs[i]->queue.claim = input->plan.jobs[i].claim;
-	}
+	for (size_t i = 0; i < input->plan.job_count; i++)
+		input->jobs[i]->queue.memory = input->plan.jobs[i].memory;
 }
 
 void plan_input_release(struct plan_input *input)
@@ -235,6 +421,8 @@ void plan_input_release(struct plan_input *input)
 		free(input->plan.users[i].budgets);
 	free(input->plan.jobs);
 	free(input->jobs);
+	free(input->former);
+	free(input->plan.holdings);
 	free(input->plan.users);
 	free(input->plan.shares);
 	free(input->users);

@@ -16,12 +16,19 @@ struct plan_input {
 	struct user **waiters;         /* the users who have a job in the queue */
 	size_t waiter_count;
 
+	/* The sizes of each booking that was given back and is wanted again, by the GPU's index. */
+	uint64_t (*former)[GQ_GPUS_MAX];
+	size_t former_count;
+
 	/* The budgets of the waiters and of their groups. */
 	struct plan_input_budget {
 		struct gq_plan_budget budget;
 		const struct gq_account *account;
 	} * budgets;
 };
+
+/* Whether @job waits to start, or waits for a booking that it has given back. */
+bool job_waits(const struct job *job);
 
 /* Fills @input, with stock counted as room. Returns 0 or -ENOMEM; release @input either way. */
 int plan_input_build(struct plan_input *input);

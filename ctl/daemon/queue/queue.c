@@ -2,9 +2,11 @@
 #include "ctl/daemon/queue/queue.h"
 
 #include "core/os/clock.h"
+#include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/limits.h"
+#include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/policy/current.h"
@@ -15,8 +17,9 @@
 #include "ctl/daemon/queue/reasons.h"
 #include "ctl/daemon/state/job_record.h"
 
-#define PASS_MS 100    /* between passes while a job waits */
-#define GATHER_MS 1500 /* how long a new daemon waits for requests and look-ups */
+#define PASS_MS 100     /* between passes while a job waits */
+#define GATHER_MS 1500  /* how long a new daemon waits for requests and look-ups */
+#define STOPPED_MS 1000 /* between two looks at whether a waiting "run" is stopped */
 
 #define DIRECTORY "the user directory (such as LDAP), to say which groups you are in"
 
@@ -30,16 +33,41 @@ static void job_refuse(struct job *job, const char *why)
 	job_tell(job, why, true);
 }
 
-static void job_launch(struct job *job, gq_gpu_mask gpus, uint64_t bytes)
+/* Starts @job on @gpus. @sizes has what to book on each of them, or is NULL to book nothing. */
+static void job_launch(struct job *job, gq_gpu_mask gpus, const uint64_t *sizes)
 {
 	gq_for_each_gpu(gpu, gpus)
-		job_place(job, &(struct gq_wire_device){ .uuid = gpu_by_index(gpu)->uuid }, bytes);
+		job_place(job, &(struct gq_wire_device){ .uuid = gpu_by_index(gpu)->uuid },
+			  sizes ? *sizes++ : 0);
+	if (job->booking.bytes)
+		job->request.size = job->booking.bytes;
 	if (job_link_booking(job)) {
 		job_release_booking(job);
 		job_refuse(job, "the daemon is out of memory");
 		return;
 	}
 	job_start(job);
+}
+
+/*
+ * Does what the planner has decided with a booking that was given back. If that can never be had
+ * again, the job goes on with its cap alone.
+ */
+static void former_booking_decide(const struct plan_input *input,
+				  const struct gq_plan_job *plan_job)
+{
+	struct job *job = plan_input_job(input, plan_job);
+	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
+
+	if (plan_job->outcome == GQ_START) {
+		booking_resume(job);
+	} else if (gq_outcome_is_never(plan_job->outcome)) {
+		job_release_booking(job);
+		on_figures_changed();
+	} else {
+		reasons_print_wait(input, plan_job, &text);
+		job_tell(job, text.buf, false);
+	}
 }
 
 /* Does with one job what the planner has decided. */
@@ -49,7 +77,7 @@ static void job_decide(const struct plan_input *input, const struct gq_plan_job 
 	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
 
 	if (plan_job->outcome == GQ_START) {
-		job_launch(job, plan_job->gpus, plan_job->size);
+		job_launch(job, plan_job->gpus, plan_job->sizes);
 	} else if (gq_outcome_is_never(plan_job->outcome) && plan_job->waits &&
 		   job_person(job)->doubt.state == DOUBT_OVERDUE) {
 		/* The job may well fit the user's true limits. */
@@ -113,11 +141,49 @@ static void jobs_in_doubt_tell(void)
 			job_tell(job, DIRECTORY, false);
 }
 
+static bool runner_is_stopped(struct job *job)
+{
+	struct gq_task runner;
+
+	job->queue.checked_at = gq_now_ms();
+	return job_is_pending(job) && !gq_task_stat(job->runner, &runner) &&
+	       gq_task_is_stopped(&runner);
+}
+
+/*
+ * Finds out which jobs have a stopped "run", and returns whether the plan was wrong about that. It
+ * takes a look at /proc, so jobs that are behind another are left alone until something changes.
+ */
+static bool stopped_jobs_update(const struct plan_input *input)
+{
+	bool changed = false;
+
+	for (size_t i = 0; i < input->plan.job_count; i++) {
+		const struct gq_plan_job *plan_job = &input->plan.jobs[i];
+		struct job *job = input->jobs[i];
+		bool due = plan_job->outcome != GQ_WAIT_BEHIND &&
+			   gq_now_ms() - job->queue.checked_at >= STOPPED_MS;
+
+		if (plan_job->waits && (changed || due || plan_job->outcome == GQ_START))
+			job->queue.stopped = runner_is_stopped(job);
+		changed = changed || job->queue.stopped != plan_job->stopped;
+	}
+	return changed;
+}
+
+/* Fills @input and runs the planner on it. Returns how many jobs start, or -ENOMEM. */
+static ssize_t plan_make(struct plan_input *input)
+{
+	int ret = plan_input_build(input);
+
+	return ret ? ret : (ssize_t)gq_plan(&input->plan);
+}
+
 static void queue_pass(void)
 {
 	struct plan_input input;
-	int ret = plan_input_build(&input);
-	bool starts = !ret && gq_plan(&input.plan);
+	ssize_t ret = plan_make(&input);
+	bool changed = ret >= 0 && stopped_jobs_update(&input), starts = ret > 0 || changed;
 
 	/*
 	 * The plan counts stock as room, but a process can still allocate from its stock. So before
@@ -126,14 +192,14 @@ static void queue_pass(void)
 	if (starts) {
 		plan_input_release(&input);
 		gq_account_drain(&machine);
-		ret = plan_input_build(&input);
-		if (!ret)
-			gq_plan(&input.plan);
+		ret = plan_make(&input);
 	}
-	if (!ret) {
+	if (ret >= 0) {
 		plan_input_keep(&input);
 		for (size_t i = 0; i < input.plan.job_count; i++) {
-			if (input.plan.gpu_count)
+			if (input.plan.jobs[i].former)
+				former_booking_decide(&input, &input.plan.jobs[i]);
+			else if (input.plan.gpu_count)
 				job_decide(&input, &input.plan.jobs[i]);
 			else
 				job_decide_without_gpus(input.jobs[i]);
@@ -145,7 +211,7 @@ static void queue_pass(void)
 		limits_enforce(NULL);
 		limits_file_flush();
 	}
-	if (ret || input.plan.job_count)
+	if (ret < 0 || input.plan.job_count)
 		loop_set_timer_by(timer, gq_now_ms() + PASS_MS);
 	plan_input_release(&input);
 }
@@ -169,7 +235,7 @@ void queue_wake(void)
 	const struct job *job;
 
 	list_for_each(job, &jobs, node)
-		if (job_is_pending(job))
+		if (job_waits(job))
 			break;
 	if (job || any_claim)
 		loop_set_timer_by(timer, gq_now_ms());
@@ -201,6 +267,10 @@ static void nested_launch(struct job *job, const struct job *outer)
 		job_refuse(job, why);
 		return;
 	}
+	/* Inside @outer, its booking is the size of the card. */
+	if (job->request.ppm)
+		job->request.size = gq_size_bytes((struct gq_size){ .ppm = job->request.ppm },
+						  outer->booking.bytes);
 	if (job->request.size != GQ_UNLIMITED)
 		job->request.size = min_u64(job->request.size, outer->booking.bytes);
 	while (gq_gpu_mask_count(picked) < job->request.count) {
@@ -211,7 +281,7 @@ static void nested_launch(struct job *job, const struct job *outer)
 				best = gpu;
 		picked |= gq_gpu_bit(best);
 	}
-	job_launch(job, picked, 0);
+	job_launch(job, picked, NULL);
 }
 
 void queue_submit(struct job *job)

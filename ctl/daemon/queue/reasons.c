@@ -9,10 +9,42 @@
 
 static void request_print(const struct gq_plan_job *plan_job, struct gq_text *text)
 {
+	const char *each = plan_job->count > 1 ? "each of " : "";
+	bool whole = gq_plan_job_is_whole(plan_job);
+
+	if (plan_job->former) {
+		gq_text_add(text, "its booking on GPU ");
+		gq_gpu_mask_print(plan_job->candidates, true, text);
+		return;
+	}
 	if (plan_job->size)
-		gq_text_add(text, "%s on %s", gq_size_human(plan_job->size).str,
-			    plan_job->count > 1 ? "each of " : "");
-	gq_text_add(text, "%u GPU%s", plan_job->count, plan_job->count > 1 ? "s" : "");
+		gq_text_add(text, "%s on %s", gq_size_human(plan_job->size).str, each);
+	else if (plan_job->ppm && !whole)
+		gq_text_add(text, "%s of %s",
+			    gq_size_exact((struct gq_size){ .ppm = plan_job->ppm }).str, each);
+	gq_text_add(text, "%u %sGPU%s", plan_job->count, whole ? "whole " : "",
+		    plan_job->count > 1 ? "s" : "");
+}
+
+/* Prints @before and the name of @plan_job, unless that is NULL. */
+static void job_print(const struct plan_input *input, const char *before,
+		      const struct gq_plan_job *plan_job, struct gq_text *text)
+{
+	const struct job *job = plan_job ? plan_input_job(input, plan_job) : NULL;
+
+	if (job)
+		gq_text_add(text, "%sjob %s of %s", before, job_name(job).str,
+			    job_person(job)->name);
+}
+
+/* Returns a job that claims one of the GPUs that @plan_job could use, or NULL. */
+static const struct gq_plan_job *claimant_of(const struct plan_input *input,
+					     const struct gq_plan_job *plan_job)
+{
+	gq_for_each_gpu(gpu, plan_job->gpus & plan_job->user->claimed)
+		if (input->plan.gpus[gpu].claimant)
+			return input->plan.gpus[gpu].claimant;
+	return NULL;
 }
 
 /* Prints where the policy sets a limit. */
@@ -86,7 +118,11 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 {
 	switch (plan_job->outcome) {
 	case GQ_WAIT_BEHIND:
-		gq_text_add(text, "your earlier jobs");
+		gq_text_add(text, "your earlier jobs; job %s is just ahead",
+			    job_name(plan_input_job(input, plan_job->ahead)).str);
+		return;
+	case GQ_WAIT_STOPPED:
+		gq_text_add(text, "its run, which is stopped; others go ahead until 'fg' or 'bg'");
 		return;
 	case GQ_WAIT_SERVICE:
 		gq_text_add(text, "a GPU that is out of service");
@@ -94,6 +130,7 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 	case GQ_WAIT_QUOTA:
 		gq_text_add(text, "room in ");
 		limit_print(input, plan_job, text);
+		job_print(input, ", behind ", plan_job->ahead, text);
 		return;
 	case GQ_WAIT_GPU_COUNT:
 		gq_text_add(text, "room on the GPUs that you are on; ");
@@ -101,18 +138,25 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 		return;
 	case GQ_WAIT_CLAIMED:
 		gq_text_add(text, "a GPU that is claimed by somebody who is due it");
+		job_print(input, ", for ", claimant_of(input, plan_job), text);
 		return;
 	case GQ_WAIT_KEPT:
-		gq_text_add(text, "its turn: what is free is kept for a job ahead");
+		gq_text_add(text, "its turn: what is free is kept for ");
+		job_print(input, "", plan_job->ahead, text);
+		gq_text_add(text, ", which is ahead and wants ");
+		request_print(plan_job->ahead, text);
 		break;
 	default:
-		gq_text_add(text, "room for ");
+		gq_text_add(text, "%s", gq_plan_job_is_whole(plan_job) ? "" : "room for ");
 		request_print(plan_job, text);
+		gq_text_add(text, "%s",
+			    gq_plan_job_is_whole(plan_job) ? " on which nobody works" : "");
+		job_print(input, ", behind ", plan_job->ahead, text);
 	}
 	bad_gpus_print(input, plan_job, text);
-	if (plan_job->claim) {
+	if (plan_job->memory.claim) {
 		gq_text_add(text, "; it has a claim on GPU ");
-		gq_gpu_mask_print(plan_job->claim, true, text);
+		gq_gpu_mask_print(plan_job->memory.claim, true, text);
 	}
 }
 
@@ -133,14 +177,22 @@ static void too_few_print(const struct plan_input *input, const struct gq_plan_j
 static void gpu_size_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			   struct gq_text *text)
 {
-	uint64_t largest = 0;
+	uint64_t largest = 0, card = 0;
 
-	gq_for_each_gpu(gpu, plan_job->gpus)
+	gq_for_each_gpu(gpu, plan_job->gpus) {
 		largest = max_u64(largest, input->plan.gpus[gpu].capacity);
-	if (largest < plan_job->size)
+		card = max_u64(card, input->plan.gpus[gpu].card_size);
+	}
+	if (largest >= plan_job->size)
+		gq_text_add(text, "too few GPUs are that large");
+	else if (card < plan_job->size - plan_job->size / 100)
 		gq_text_add(text, "the largest GPU open to you has %s", gq_size_human(largest).str);
 	else
-		gq_text_add(text, "too few GPUs are that large");
+		gq_text_add(text,
+			    "that is %s more than a job can get on the largest GPU open to you%s; "
+			    "a size of 100%% takes all that there is",
+			    gq_size_human(plan_job->size - largest).str,
+			    card > largest ? ", beside the driver and display servers" : "");
 }
 
 static void owned_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
@@ -185,6 +237,11 @@ static void never_fits_print(const struct plan_input *input, const struct gq_pla
 	default:
 		gq_text_add(text, "that is more than ");
 		limit_print(input, plan_job, text);
+		if (plan_job->user->budgets[plan_job->budget]->display)
+			gq_text_add(
+				text, ", less %s that display servers hold",
+				gq_size_human(plan_job->user->budgets[plan_job->budget]->display)
+					.str);
 	}
 }
 
@@ -203,7 +260,7 @@ void reasons_print_refusal(const struct plan_input *input, const struct gq_plan_
 		if (!input->plan.gpus[gpu].taken &&
 		    (best < 0 || input->plan.gpus[gpu].room > input->plan.gpus[best].room))
 			best = gpu;
-	if (plan_job->outcome == GQ_WAIT_ROOM && best >= 0)
+	if (plan_job->outcome == GQ_WAIT_ROOM && best >= 0 && !gq_plan_job_is_whole(plan_job))
 		gq_text_add(text, " (GPU %d has the most, %s)", best,
 			    gq_size_human(input->plan.gpus[best].room).str);
 	if (plan_job->outcome == GQ_WAIT_QUOTA && !plan_job->per_gpu)

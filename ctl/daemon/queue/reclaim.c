@@ -5,6 +5,7 @@
 
 #include "core/os/clock.h"
 #include "core/protocol/notice.h"
+#include "core/queue/size.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/state/desktop.h"
@@ -117,7 +118,8 @@ static bool victims_choose(struct victim_search *search, const struct gq_plan_jo
 	units_gather(search);
 
 	if (!gq_victims_choose(search->victims + first, search->count - first,
-			       sub_floor(plan_job->size, plan->gpus[index].room + search->freeing)))
+			       sub_floor(gq_job_need(plan, plan_job, index),
+					 plan->gpus[index].room + search->freeing)))
 		return false;
 	for (size_t i = first; i < search->count; i++)
 		if (search->victims[i].chosen)
@@ -133,7 +135,7 @@ static void victims_end(const struct victim_search *search, const struct gq_plan
 	struct job *job;
 
 	gq_text_add(&text, "it borrows GPU ");
-	gq_gpu_mask_print(plan_job->claim, true, &text);
+	gq_gpu_mask_print(plan_job->memory.claim, true, &text);
 	gq_text_add(&text, ", which job %s of %s is due (reclaim = terminate)",
 		    job_name(claimant).str, job_person(claimant)->name);
 	list_for_each(job, &jobs, node)
@@ -153,7 +155,7 @@ void reclaim_run(const struct plan_input *input, const struct gq_plan_job *plan_
 					.victims = calloc(units_max, sizeof(struct gq_victim)) };
 	bool enough = search.borrowed && search.victims;
 
-	gq_for_each_gpu(gpu, plan_job->claim)
+	gq_for_each_gpu(gpu, plan_job->memory.claim)
 		enough = enough && victims_choose(&search, plan_job, gpu);
 	if (enough)
 		victims_end(&search, plan_job);

@@ -15,6 +15,7 @@
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/limits.h"
+#include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/first_context.h"
 #include "ctl/daemon/measure/overhead.h"
@@ -269,10 +270,13 @@ static int handle_growth(struct peer *peer, const struct gq_request *request, ui
 {
 	struct process *process = peer->process;
 	struct failure failure = { 0 };
+	struct gq_text waiting = GQ_TEXT(GQ_NOTICE_SIZE);
 	enum gpu_access access;
 	struct gq_room room;
 	int ret;
 
+	if (booking_holds_growth(process, &waiting) && peer_can_wait(peer, ask_of(request)))
+		return peer_put_off(peer, waiting.buf);
 	if (processes_are_many() && growth_visits_others(process, request->device, bytes) &&
 	    peer_awaits_round(peer))
 		return PEER_PARK;

@@ -28,7 +28,7 @@ bool gpu_is_taken(const struct gpu *gpu)
 	if (gpu->computes)
 		return true;
 	list_for_each(job, &jobs, node)
-		if (job_gpus(job) & gq_gpu_bit(gpu->index))
+		if (job_gpus_occupied(job) & gq_gpu_bit(gpu->index))
 			return true;
 	/* The last sample does not have the newest contexts. */
 	list_for_each(process, &processes, node)

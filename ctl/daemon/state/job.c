@@ -25,6 +25,7 @@ static void job_unplace(struct job *job)
 	while (job->booking.gpu_count)
 		gpu_put(gpu_from(job->booking.gpus[--job->booking.gpu_count]));
 	job->booking.bytes = 0;
+	job->booking.given_back = false;
 }
 
 void job_put(struct job *job)
@@ -122,7 +123,7 @@ int job_link_booking(struct job *job)
 	size_t count;
 	int ret;
 
-	if (!job->booking.bytes)
+	if (!job->booking.bytes || job->booking.given_back)
 		return 0;
 	accounts = user_accounts(job_person(job), 0, &count);
 	ret = accounts ? gq_booking_set_accounts(&job->booking, accounts, count) : -ENOMEM;
@@ -141,6 +142,8 @@ void job_start(struct job *job)
 {
 	uint64_t size = job->request.size, total = mul_ceil(size, job->request.count ?: 1);
 
+	if (job->booking.bytes)
+		total = gq_booking_bytes(&job->booking, GQ_ALL_GPUS);
 	job->account.quota.per_gpu.max = size;
 	job->account.quota.total.max = size == GQ_UNLIMITED ? size : min_u64(total, INT64_MAX);
 	if (!job_has_started(job)) {

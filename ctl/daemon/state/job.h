@@ -14,6 +14,7 @@
 
 #include "core/ledger/booking.h"
 #include "core/os/task_origin.h"
+#include "core/queue/input.h"
 #include "core/types/jobid.h"
 #include "ctl/daemon/loop/pidwatch.h"
 #include "ctl/daemon/state/gpu.h"
@@ -48,10 +49,19 @@ enum job_state {
 /* What "run" asks for, or Slurm has assigned. */
 struct job_request {
 	gq_gpu_mask candidates; /* the GPUs to choose among */
-	uint64_t size;          /* on each GPU, or GQ_UNLIMITED */
-	unsigned int count;     /* of GPUs; 0 for a job that wants only a cap */
-	bool borrow, waits;     /* --borrow and --wait */
-	bool trial;             /* the doctor's test of a limit, which is left out of all records */
+	uint64_t size;      /* on each GPU, or GQ_UNLIMITED; for @ppm, the largest that it got */
+	uint32_t ppm;       /* the millionths of each GPU that it wants in place of a size, or 0 */
+	unsigned int count; /* of GPUs; 0 for a job that wants only a cap */
+	bool borrow, waits; /* --borrow and --wait */
+	bool trial;         /* the doctor's test of a limit, which is left out of all records */
+};
+
+/* How a job uses its booking, with times by gq_now_ms(). enforce/unused_booking.c writes it. */
+struct booking_use {
+	int64_t held_at; /* when it last had or wanted anything on a GPU, or was first seen */
+	int64_t command_ended_at; /* when its command was first seen to have ended, or 0 */
+	int64_t wanted_at;        /* when it last wanted a booking that it has given back, or 0 */
+	bool idle_notified;
 };
 
 struct job {
@@ -76,6 +86,8 @@ struct job {
 	pid_t runner;       /* the pid of its "run", or 0 */
 	int64_t started_at; /* by gq_now_ms() */
 	int64_t active_at;  /* when a process in it last worked; see owner/relatives.h */
+	int64_t looked_at;  /* when we last found out whether one does, or 0 */
+	struct booking_use use;
 	struct termination termination;
 	uint64_t figures_in_history; /* a sum by which the history sees that they have changed */
 	struct grant_term grant_term;
@@ -83,13 +95,14 @@ struct job {
 	/* Where it was put. The history needs this, and a booking can end before its job. */
 	struct {
 		gq_gpu_mask gpus;
-		uint64_t bytes; /* booked on each */
+		uint64_t bytes; /* booked on all of them together */
 	} placement;
 
 	/* What the planner keeps from one pass to the next; see struct gq_plan_job. */
 	struct {
-		gq_gpu_mask claim;
-		unsigned int overtaken;
+		struct gq_plan_memory memory;
+		bool stopped; /* its "run" was stopped at @checked_at */
+		int64_t checked_at;
 	} queue;
 
 	struct {
@@ -180,13 +193,19 @@ static inline void job_place(struct job *job, const struct gq_wire_device *devic
 
 	if (!gpu)
 		return;
-	job->booking.gpus[job->booking.gpu_count++] = &gpu->ledger;
-	job->booking.bytes = job->placement.bytes = bytes;
+	gq_booking_add(&job->booking, &gpu->ledger, bytes);
+	job->placement.bytes = gq_booking_bytes(&job->booking, GQ_ALL_GPUS);
 	job->placement.gpus |= gq_gpu_bit(gpu->index);
 }
 
 /* Returns the GPUs that @job has been put on, and has not released. */
 gq_gpu_mask job_gpus(const struct job *job);
+
+/* Returns those GPUs of @job that it occupies: none, while its booking is given back. */
+static inline gq_gpu_mask job_gpus_occupied(const struct job *job)
+{
+	return job->booking.given_back ? 0 : job_gpus(job);
+}
 
 /* Links @job's booking to the accounts that its user has now. Returns 0 or -ENOMEM. */
 int job_link_booking(struct job *job);

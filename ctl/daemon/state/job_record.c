@@ -54,15 +54,16 @@ static void own_read(struct job *job, const struct roster_job *own)
 
 static uint32_t booking_write(const struct job *job, const struct gpu *gpu)
 {
-	return roster_add(
-		&(union roster_record){ .booking = { .type = ROSTER_BOOKING,
-						     .grant_since = job->grant_term.since,
-						     .started_at = job->started_at,
-						     .gpu_index = gpu->index,
-						     .job_id = job->id,
-						     .bytes = job->booking.bytes,
-						     .gpu_uuid = gpu->uuid,
-						     .gpu_capacity = gpu->ledger.capacity } });
+	return roster_add(&(union roster_record){
+		.booking = { .type = ROSTER_BOOKING,
+			     .grant_since = job->grant_term.since,
+			     .started_at = job->started_at,
+			     .gpu_index = gpu->index,
+			     .job_id = job->id,
+			     .given_back = job->booking.given_back,
+			     .bytes = gq_booking_bytes(&job->booking, &gpu->ledger),
+			     .gpu_uuid = gpu->uuid,
+			     .gpu_capacity = gpu->ledger.capacity } });
 }
 
 static void booking_read(struct job *job, const struct roster_booking *booking)
@@ -73,6 +74,7 @@ static void booking_read(struct job *job, const struct roster_booking *booking)
 
 	job->grant_term.since = booking->grant_since ?: time(NULL);
 	job_place(job, &device, min_u64(booking->bytes, GQ_PROCESS_BYTES_MAX));
+	job->booking.given_back = booking->given_back && job->booking.bytes;
 	job->started_at = (int64_t)min_u64(booking->started_at, gq_now_ms());
 }
 
@@ -177,5 +179,8 @@ void job_record_read_end(struct job *job)
 	gq_text_clean(job->command);
 	job->request.count = job->booking.gpu_count;
 	job->request.size = cap == GQ_UNLIMITED ? cap : cap / (job->request.count ?: 1);
+	/* The GPUs of a job that asked for a percentage may have unequal parts of its cap. */
+	if (job->booking.bytes && cap == gq_booking_bytes(&job->booking, GQ_ALL_GPUS))
+		job->request.size = job->booking.bytes;
 	job->account.quota.per_gpu.max = job->request.size;
 }

@@ -121,6 +121,7 @@ struct totals {
 	int64_t since; /* by gq_now_ms(); 0 while nothing has been counted */
 	int64_t until; /* how far the sums below have been brought */
 	double byte_ms, idle_byte_ms;
+	double booked_byte_ms; /* of memory that was booked and not used */
 	uint64_t peak;
 	uint64_t refusals, would_refuse;
 	uint64_t refusals_seen, would_refuse_seen; /* the account's counts at @until */

@@ -86,7 +86,7 @@ struct roster_booking {
 	uint32_t type;
 	uint32_t grant_since; /* see struct grant_term; release 0.1.0 wrote 0 */
 	uint64_t started_at;  /* of the job, by gq_now_ms() */
-	uint32_t unused2;
+	uint32_t given_back;  /* see struct gq_booking; release 0.1.0 wrote 0 */
 	int32_t gpu_index;
 	uint64_t job_id, bytes;
 	struct gq_uuid gpu_uuid;

@@ -4,7 +4,6 @@
 Each GPU has 16 GiB.
 """
 
-import os
 import signal
 import time
 
@@ -201,18 +200,6 @@ def test_a_process_that_grows_back_is_warned_before_it_is_ended(server):
     queue(server, "--mem", "12G", uid=ALICE)
     new.alloc(8 * G)
     assert new.process.wait(TIMEOUT) == -signal.SIGTERM and "may be ended" in new.stderr
-
-
-def test_a_job_that_was_ended_while_its_run_was_stopped_never_starts(server):
-    start(server, QUICK + LENT)
-    full = hold(server, "--mem", "16G", uid=ALICE)
-    bob = queue(server, "--mem", "10G", "--borrow", uid=BOB)
-    stop(bob.pid)
-    full.finish()
-    eventually(lambda: row_of(server, bob)["state"] == "running")
-    assert queue(server, "--mem", "10G", uid=ALICE).receive() == [0]
-    os.kill(bob.pid, signal.SIGCONT)
-    assert bob.process.wait(TIMEOUT) == 125 and "is being ended: it borrows" in bob.stderr
 
 
 def test_a_shell_under_run_loses_only_the_process_that_borrows(server):

@@ -6,16 +6,9 @@ import signal
 
 import pytest
 from lab import ALICE, BOB, CAROL, TIMEOUT, USER, G, eventually, state_of, stop
-from runs import hold, jobs, queue, refusal, row_of, submit, worker
-from simulator import Simulator
+from runs import hold, jobs, queue, refusal, row_of, submit, with_gpus, worker
 
 pytestmark = pytest.mark.sanitized
-
-
-def one_gpu(lab):
-    lab.sim = Simulator(lab.dir / "gpus", gpus=[16 * G])
-    lab.write_policy("")
-    return lab
 
 
 def running(lab):
@@ -23,7 +16,7 @@ def running(lab):
 
 
 def test_a_job_starts_when_memory_is_freed(lab):
-    one_gpu(lab)
+    with_gpus(lab, 16 * G)
     holder = lab.actor()
     pointer = holder.alloc(10 * G)
     run = queue(lab, "--mem", "8G", "--name", "\x1b[2Jmine")
@@ -55,7 +48,7 @@ def test_it_waits_for_its_own_quota_and_follows_the_policy(lab):
 
 
 def test_the_ways_to_leave_the_queue_and_to_stay(lab):
-    one_gpu(lab)
+    with_gpus(lab, 16 * G)
     holder = hold(lab, "--mem", "16G")
     timed = lab.tool("run", "--mem", "1G", "--wait=300ms", "true", expect=124)
     assert "gives up waiting for room for 1.0 GiB" in timed.stderr
@@ -76,7 +69,7 @@ def test_the_ways_to_leave_the_queue_and_to_stay(lab):
 
 
 def test_users_take_turns_and_keep_their_places_over_a_restart(server):
-    one_gpu(server).start_daemon()
+    with_gpus(server, 16 * G).start_daemon()
     runs = {"": hold(server, "--mem", "16G")}
     for name in ("a1", "a2", "a3", "b1", "b2"):
         uid = ALICE if name < "b" else BOB
@@ -95,12 +88,15 @@ def test_users_take_turns_and_keep_their_places_over_a_restart(server):
 
 
 def test_small_jobs_cannot_starve_a_large_one(server):
-    one_gpu(server).start_daemon()
+    with_gpus(server, 16 * G).start_daemon()
     small = [hold(server, "--mem", "4G", uid=ALICE) for _ in range(3)]
     large = queue(server, "--mem", "14G", uid=BOB)
     late = queue(server, "--mem", "4G", uid=CAROL)
-    assert "what is free is kept for a job ahead" in late.stderr
-    assert "kept for a job ahead; --wait queues it" in refusal(server, "--mem", "1G", uid=ALICE)
+    assert (
+        "what is free is kept for job 4 of bob, which is ahead and wants 14.0 GiB on 1 GPU"
+        in late.stderr
+    )
+    assert "wants 14.0 GiB on 1 GPU; --wait queues it" in refusal(server, "--mem", "1G", uid=ALICE)
     for run in small:
         run.finish()
     assert large.receive() == [0]

@@ -47,7 +47,9 @@ static void test_wrong_usage(void **state)
 	static const char *const cases[][2] = {
 		{ "run --mem 1G", "run needs a command" },
 		{ "run --mem lots x", "--mem: " },
-		{ "run --mem-per-gpu 50% x", "--mem-per-gpu takes a size such as 8G" },
+		{ "run --mem-per-gpu 0% x", "a percentage must be above 0" },
+		{ "run --mem 101% x", "is more than 100%" },
+		{ "run --mem 50% --gpus 2 x", "--mem is for one GPU" },
 		{ "run --mem 1G --mem-per-gpu 1G x", "not both" },
 		{ "run --mem 1G --gpus 2 x", "--mem is for one GPU" },
 		{ "run --mem 1G --on 0,1 x", "--mem is for one GPU" },
@@ -63,6 +65,28 @@ static void test_wrong_usage(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		assert_int_equal(parse(cases[i][0], false), EXIT_USAGE);
 		assert_contains(printed, cases[i][1]);
+	}
+}
+
+static void test_percentages_and_whole_gpus(void **state)
+{
+	static const struct {
+		const char *line;
+		uint32_t ppm;
+	} cases[] = {
+		{ "run --mem 12.5% x", 125000 },
+		{ "run --gpus 2 --wait x", GQ_WHOLE_PPM },
+		{ "run --on 1 --wait=1h x", GQ_WHOLE_PPM },
+		{ "run --mem max --wait x", GQ_WHOLE_PPM },
+		{ "run --mem max x", 0 },
+		{ "run --gpus 2 x", 0 },
+		{ "run --wait x", 0 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(parse(cases[i].line, false), 0);
+		assert_int_equal(options.ppm, cases[i].ppm);
+		assert_int_equal(options.size, GQ_UNLIMITED);
 	}
 }
 
@@ -138,6 +162,7 @@ static void test_gpus_that_the_caller_cannot_have(void **state)
 }
 
 UNIT_MAIN(cmocka_unit_test(test_options_end_at_the_command), cmocka_unit_test(test_wrong_usage),
+	  cmocka_unit_test(test_percentages_and_whole_gpus),
 	  cmocka_unit_test(test_no_shim_is_only_for_containers),
 	  cmocka_unit_test(test_the_count_the_candidates_and_the_cap),
 	  cmocka_unit_test(test_a_job_inside_a_job_keeps_the_lower_cap),

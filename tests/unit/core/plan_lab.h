@@ -5,17 +5,21 @@
  */
 #pragma once
 
+#include "core/queue/keep.h"
 #include "core/queue/plan.h"
+#include "core/queue/size.h"
 #include "tests/unit/unit.h"
 
 #define GPUS 4
 #define USERS 5
 #define JOBS 64
 #define CAPACITY 80
+#define TICK_MS (10 * GQ_KEEP_MIN_MS)
 #define GROUP USERS /* the index of the last budget, which is a group's */
 
 struct job {
 	struct gq_plan_job plan_job;
+	int started;
 	int ends; /* the tick at which the job ends, or 0 while it waits */
 };
 
@@ -26,6 +30,7 @@ static struct {
 	struct gq_plan_budget budgets[USERS + 1], *budgets_of[USERS][2];
 	struct gq_plan_job waiting[JOBS];
 	struct job jobs[JOBS];
+	struct gq_plan_holding holdings[2 * JOBS * GPUS];
 	size_t job_count;
 	uint64_t seed;
 	int now;
@@ -34,6 +39,11 @@ static struct {
 static inline uint64_t pick(uint64_t bound)
 {
 	return random_below(&lab.seed, bound);
+}
+
+static inline int64_t tick_ms(int tick)
+{
+	return (tick + 2) * (int64_t)TICK_MS;
 }
 
 static inline void budget_limit(int budget, uint64_t max, uint64_t per_gpu)
@@ -52,6 +62,7 @@ static inline void lab_begin(uint64_t seed, unsigned int gpus)
 	lab.input.shares = lab.shares;
 	lab.input.user_count = USERS;
 	lab.input.jobs = lab.waiting;
+	lab.input.holdings = lab.holdings;
 	for (unsigned int gpu = 0; gpu < gpus; gpu++)
 		lab.input.gpus[gpu] = (struct gq_plan_gpu){ .usable = true, .capacity = CAPACITY };
 	for (int i = 0; i <= GROUP; i++)
@@ -81,7 +92,11 @@ static inline struct gq_plan_job *submit(int user, uint64_t size, unsigned int c
 
 static inline void hold_for_ever(int user, uint64_t size, int gpu)
 {
-	submit(user, size, 1)->gpus = gq_gpu_bit(gpu);
+	struct gq_plan_job *job = submit(user, size, 1);
+
+	job->gpus = gq_gpu_bit(gpu);
+	job->sizes[0] = size;
+	lab.jobs[lab.job_count - 1].started = lab.now - 1;
 	lab.jobs[lab.job_count - 1].ends = INT32_MAX;
 }
 
@@ -103,19 +118,31 @@ static inline void lab_recount(void)
 		memset(lab.users[i].held, 0, GPUS * sizeof(uint64_t));
 	}
 	for (int gpu = 0; gpu < GPUS; gpu++) {
-		lab.input.gpus[gpu].room = lab.input.gpus[gpu].capacity;
+		lab.input.gpus[gpu].room =
+			lab.input.gpus[gpu].capacity - lab.input.gpus[gpu].desktop;
 		lab.input.gpus[gpu].fresh = 0;
+		lab.input.gpus[gpu].busy = false;
 	}
+	lab.input.now = tick_ms(lab.now);
+	lab.input.holding_count = 0;
 	for (struct job *job = lab.jobs; job < lab.jobs + lab.job_count; job++) {
 		struct gq_plan_user *user = job->plan_job.user;
+		const uint64_t *sizes = job->plan_job.sizes;
 
 		gq_for_each_gpu(gpu, job->ends ? job->plan_job.gpus : 0) {
-			take(&lab.input.gpus[gpu].room, job->plan_job.size);
+			uint64_t size = *sizes++;
+
+			take(&lab.input.gpus[gpu].room, size);
 			for (size_t i = 0; i < user->budget_count; i++) {
-				take(&user->budgets[i]->room, job->plan_job.size);
-				take(&user->budgets[i]->room_on[gpu], job->plan_job.size);
+				take(&user->budgets[i]->room, size);
+				take(&user->budgets[i]->room_on[gpu], size);
 			}
-			user->held[gpu] += job->plan_job.size;
+			user->held[gpu] += size;
+			lab.input.gpus[gpu].busy = true;
+			for (size_t i = 0; i < user->budget_count; i++)
+				lab.holdings[lab.input.holding_count++] =
+					(struct gq_plan_holding){ gpu, size, tick_ms(job->started),
+								  i ? user->budgets[i] : NULL };
 			user->on |= gq_gpu_bit(gpu);
 			assert_true(gq_gpu_mask_count(user->on) <= user->gpu_count);
 		}
@@ -141,6 +168,7 @@ static inline size_t lab_pass(void)
 		job->plan_job = lab.waiting[count++];
 		if (job->plan_job.outcome != GQ_START)
 			continue;
+		job->started = lab.now;
 		job->ends = lab.now + 3 + (int)pick(6);
 		seen++;
 	}

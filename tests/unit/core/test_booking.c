@@ -97,6 +97,7 @@ static void book(int j, uint64_t bytes, unsigned int count)
 	gq_booking_release(&world.bookings[j]);
 	world.bookings[j] = (struct gq_booking){ .job = &world.jobs[j],
 						 .bytes = bytes,
+						 .bytes_on = { bytes, bytes },
 						 .gpus = { &world.gpus[0], &world.gpus[1] },
 						 .gpu_count = count };
 	world.jobs[j].quota.per_gpu.max = count ? bytes : GQ_UNLIMITED;

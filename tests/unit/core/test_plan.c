@@ -63,8 +63,8 @@ static void claim_check(const struct gq_plan_job *job)
 {
 	const struct gq_plan_user *user = job->user;
 
-	assert_true(gq_gpu_mask_count(job->claim) <= job->count);
-	gq_for_each_gpu(gpu, job->claim) {
+	assert_true(gq_gpu_mask_count(job->memory.claim) <= job->count);
+	gq_for_each_gpu(gpu, job->memory.claim) {
 		const struct gq_plan_gpu *plan_gpu = &lab.input.gpus[gpu];
 
 		assert_true(plan_gpu->owned ? user->owns >> gpu & 1 : plan_gpu->fair_share);
@@ -92,12 +92,15 @@ static int pass_check(void)
 			assert_true(!(job->gpus & ~places));
 		}
 		if (job->waits && !never) {
-			assert_int_equal(job->outcome == GQ_WAIT_BEHIND,
-					 waits[job->user - lab.users]);
+			bool passes = job->outcome == GQ_START && job->user->head &&
+				      job->user->head->memory.lapsed_at;
+
+			assert_true(passes || (job->outcome == GQ_WAIT_BEHIND) ==
+						      waits[job->user - lab.users]);
 			waits[job->user - lab.users] |= job->outcome != GQ_START;
 		}
 		claim_check(job);
-		claims += !!job->claim;
+		claims += !!job->memory.claim;
 	}
 	return claims;
 }
@@ -135,10 +138,10 @@ static void test_claims_do_not_flap(void **state)
 		for (int quiet_passes = 0; quiet_passes < 3;)
 			quiet_passes = lab_pass() ? 0 : quiet_passes + 1;
 		for (size_t i = 0; i < lab.job_count; i++)
-			claims[i] = lab.jobs[i].plan_job.claim;
+			claims[i] = lab.jobs[i].plan_job.memory.claim;
 		assert_int_equal(lab_pass(), 0);
 		for (size_t i = 0; i < lab.job_count; i++)
-			assert_int_equal(lab.jobs[i].plan_job.claim, claims[i]);
+			assert_int_equal(lab.jobs[i].plan_job.memory.claim, claims[i]);
 	}
 }
 
@@ -274,7 +277,7 @@ static void test_an_owner_claims_what_was_lent(void **state)
 
 	owner = submit(0, 40, 1);
 	lab_pass();
-	assert_int_equal(owner->claim, 1);
+	assert_int_equal(owner->memory.claim, 1);
 	assert_int_equal(lab.users[1].claimed, 1);
 	guest = submit(2, 0, 1);
 	guest->borrow = true;
@@ -291,14 +294,201 @@ static void test_a_shared_gpu_is_claimed_only_within_an_entitlement(void **state
 	hold_for_ever(1, 70, 0);
 	job = submit(0, 41, 1);
 	lab_pass();
-	assert_int_equal(job->claim, 0);
+	assert_int_equal(job->memory.claim, 0);
 	lab.users[0].weight = 3;
 	lab_pass();
-	assert_int_equal(job->claim, 1);
+	assert_int_equal(job->memory.claim, 1);
 	assert_int_equal(gq_plan_user_borrowed(&lab.users[1], 0), 31);
 }
 
-UNIT_MAIN(cmocka_unit_test(test_the_rules_hold_and_every_queue_drains),
+/* Runs a pass, and returns the outcome of the job that was submitted last. */
+static enum gq_outcome last_outcome(void)
+{
+	lab_pass();
+	return lab.jobs[lab.job_count - 1].plan_job.outcome;
+}
+
+static void test_kept_room_lapses_until_those_in_the_way_have_left(void **state)
+{
+	lab_begin(0, 2);
+	hold_for_ever(4, 20, 0);
+	submit(0, 70, 2);
+	submit(1, 20, 1);
+	assert_int_equal(last_outcome(), GQ_WAIT_KEPT);
+	assert_ptr_equal(lab.waiting[1].ahead, &lab.waiting[0]);
+
+	/* Jobs that come and go beside the notebook are no reason to keep room again. */
+	while (lab.now < 30) {
+		lab_tick();
+		assert_int_equal(last_outcome(), GQ_START);
+		submit(1, 15, 1);
+	}
+	lab.jobs[0].ends = 1;
+	lab_tick();
+	assert_true(last_outcome() != GQ_START);
+	for (int i = 0; i < 9 && !lab.jobs[0].ends; i++) {
+		lab_tick();
+		lab_pass();
+	}
+	assert_true(lab.jobs[0].ends && lab.jobs[0].plan_job.count == 2);
+}
+
+static void test_kept_room_stays_while_more_comes_free(void **state)
+{
+	lab_begin(0, 1);
+	for (int i = 0; i < 4; i++) {
+		hold_for_ever(4, 15, 0);
+		lab.jobs[i].ends = i + 1;
+	}
+	submit(0, CAPACITY, 1);
+	submit(1, 10, 1);
+	for (; lab.now < 4; lab_tick())
+		assert_int_equal(last_outcome(), GQ_WAIT_KEPT);
+	assert_int_equal(lab_pass(), 1);
+	assert_true(lab.jobs[0].ends);
+}
+
+static void test_room_that_is_kept_in_a_group_lapses_too(void **state)
+{
+	lab_begin(0, 2);
+	budget_limit(GROUP, 60, GQ_UNLIMITED);
+	for (int i = 0; i < USERS; i++)
+		lab.users[i].budget_count = 2;
+	hold_for_ever(4, 20, 0);
+	submit(0, 50, 1);
+	submit(1, 10, 1);
+	assert_int_equal(last_outcome(), GQ_WAIT_QUOTA);
+	assert_ptr_equal(lab.waiting[1].ahead, &lab.waiting[0]);
+	while (lab.now < 3) {
+		lab_tick();
+		assert_int_equal(last_outcome(), GQ_START);
+		submit(1, 10, 1);
+	}
+}
+
+static void test_room_does_not_lapse_while_it_is_being_reclaimed(void **state)
+{
+	for (int terminates = 0; terminates < 2; terminates++) {
+		lab_begin(0, 1);
+		lab.input.gpus[0].owned = true;
+		lab.input.gpus[0].terminates = terminates;
+		lab.users[0].owns = lab.users[1].owns = 1;
+		hold_for_ever(4, 50, 0);
+		submit(0, 70, 1);
+		submit(1, 20, 1);
+		lab_pass();
+		lab_tick();
+		assert_int_equal(last_outcome(), terminates ? GQ_WAIT_KEPT : GQ_START);
+	}
+}
+
+static void test_later_jobs_pass_only_a_job_that_has_waited_in_vain(void **state)
+{
+	lab_begin(0, 1);
+	hold_for_ever(4, 20, 0);
+	submit(0, 70, 1);
+	submit(0, 10, 1);
+	assert_int_equal(last_outcome(), GQ_WAIT_BEHIND);
+	lab_tick();
+	assert_int_equal(last_outcome(), GQ_START);
+}
+
+static void test_a_stopped_job_is_passed_over(void **state)
+{
+	lab_begin(0, 1);
+	submit(0, CAPACITY, 1)->stopped = true;
+	submit(0, CAPACITY, 1);
+	assert_int_equal(last_outcome(), GQ_START);
+	assert_int_equal(lab.waiting[0].outcome, GQ_WAIT_STOPPED);
+}
+
+/* GPUs 0 and 2 are large, and 1 and 3 are half their size. */
+static void unlike_machine(void)
+{
+	lab_begin(0, GPUS);
+	for (int gpu = 0; gpu < GPUS; gpu++)
+		lab.input.gpus[gpu].card_size = lab.input.gpus[gpu].capacity = CAPACITY >> gpu % 2;
+}
+
+static struct gq_plan_job *submit_part(int user, uint32_t percent, unsigned int count)
+{
+	struct gq_plan_job *job = submit(user, 0, count);
+
+	job->ppm = percent * (GQ_WHOLE_PPM / 100);
+	return job;
+}
+
+static void test_a_job_gets_equal_gpus_where_there_are_such(void **state)
+{
+	struct gq_plan_job *job;
+
+	unlike_machine();
+	hold_for_ever(4, 75, 2);
+	hold_for_ever(4, 20, 3);
+	job = submit(0, 10, 2);
+	lab_pass();
+	assert_int_equal(job->gpus, 0xa);
+	job = submit(0, 25, 2);
+	lab_pass();
+	assert_int_equal(job->gpus, 0x3);
+
+	lab_begin(0, GPUS);
+	lab.input.gpus[0].model = 1;
+	job = submit(0, 10, 2);
+	lab_pass();
+	assert_int_equal(job->gpus, 0x6);
+}
+
+static void test_a_whole_job_books_each_gpu_as_far_as_its_limits_allow(void **state)
+{
+	static const struct {
+		uint64_t max, per_gpu, sizes[3];
+	} cases[] = {
+		{ GQ_UNLIMITED, GQ_UNLIMITED, { 78, 40, 40 } },
+		{ 150, GQ_UNLIMITED, { 50, 40, 40 } },
+		{ 150, 30, { 30, 30, 30 } },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct gq_plan_job *job;
+
+		unlike_machine();
+		lab.input.gpus[0].desktop = 2;
+		budget_limit(0, cases[i].max, cases[i].per_gpu);
+		hold_for_ever(4, 1, 2);
+		job = submit_part(0, 100, 3);
+		submit_part(1, 100, 1);
+		assert_int_equal(last_outcome(), GQ_WAIT_ROOM);
+		assert_int_equal(job->gpus, 0xb);
+		assert_memory_equal(job->sizes, cases[i].sizes, sizeof(cases[i].sizes));
+	}
+	budget_limit(2, 0, GQ_UNLIMITED);
+	submit_part(2, 100, 1);
+	assert_int_equal(last_outcome(), GQ_NEVER_QUOTA);
+}
+
+static void test_two_halves_fit_although_the_desktop_has_grown(void **state)
+{
+	lab_begin(0, 1);
+	lab.input.gpus[0].capacity = 8000;
+	submit_part(0, 50, 1);
+	lab_pass();
+	lab.input.gpus[0].desktop = 20;
+	submit_part(1, 50, 1);
+	assert_int_equal(last_outcome(), GQ_START);
+	assert_int_equal(lab.jobs[1].plan_job.sizes[0], 3980);
+}
+
+UNIT_MAIN(cmocka_unit_test(test_kept_room_lapses_until_those_in_the_way_have_left),
+	  cmocka_unit_test(test_kept_room_stays_while_more_comes_free),
+	  cmocka_unit_test(test_room_that_is_kept_in_a_group_lapses_too),
+	  cmocka_unit_test(test_room_does_not_lapse_while_it_is_being_reclaimed),
+	  cmocka_unit_test(test_later_jobs_pass_only_a_job_that_has_waited_in_vain),
+	  cmocka_unit_test(test_a_stopped_job_is_passed_over),
+	  cmocka_unit_test(test_a_job_gets_equal_gpus_where_there_are_such),
+	  cmocka_unit_test(test_a_whole_job_books_each_gpu_as_far_as_its_limits_allow),
+	  cmocka_unit_test(test_two_halves_fit_although_the_desktop_has_grown),
+	  cmocka_unit_test(test_the_rules_hold_and_every_queue_drains),
 	  cmocka_unit_test(test_claims_do_not_flap), cmocka_unit_test(test_users_take_turns),
 	  cmocka_unit_test(test_small_jobs_cannot_starve_a_large_one),
 	  cmocka_unit_test(test_a_large_job_starts_although_its_best_gpu_never_comes_free),

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Bookings that their jobs do not use.
+ *
+ * A booking is *idle* once its job has had nothing on a GPU for idle_after. It is *given back* once
+ * the job's command has ended, and what is left of the job has neither held a GPU nor worked for a
+ * minute. The job keeps its GPUs and its cap. If one of its processes wants a GPU after all, the
+ * booking goes through the queue again, and the process waits for it and is not refused.
+ */
+#pragma once
+
+#include "ctl/daemon/state/process.h"
+
+/* Whether we need to know if the processes of some job work; see owner/relatives.h. */
+bool unused_bookings_need_look(void);
+
+/* Gives bookings back, and announces those that have become idle. */
+void unused_bookings_tick(void);
+
+bool booking_is_idle(const struct job *job);
+
+/* Whether @job, whose booking is idle, may be working on the processor meanwhile. */
+bool booking_idle_job_works(const struct job *job);
+
+/* Whether the booking of @job has been given back, and a process of the job now wants it again. */
+bool booking_is_wanted(const struct job *job);
+
+/*
+ * Notes that @process asks for GPU memory. Returns whether it must wait until its job has its
+ * booking again, and then sets @text for its user.
+ */
+bool booking_holds_growth(const struct process *process, struct gq_text *text);
+
+/* Has the booking of @job, which was given back, take room again. Returns 0 or -ENOMEM. */
+int booking_resume(struct job *job);

@@ -1,0 +1,240 @@
+# SPDX-License-Identifier: MIT
+"""Room that is kept or booked, and not used: it lapses, is given back, or is called idle.
+
+The daemon's clock is put forward, so that no test waits for a minute.
+"""
+
+import json
+import os
+import select
+import signal
+import struct
+import time
+
+import pytest
+from lab import TIMEOUT, USER, G, eventually, state_of, stop
+from runs import hold, jobs, queue, refusal, row_of, submit, with_gpus
+
+# Timers are set by the kernel's clock, so the skipped time is taken off them again.
+CLOCK = """
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <time.h>
+#include <unistd.h>
+
+static long skipped(void)
+{
+    static int fd;
+    long seconds = 0;
+
+    fd = fd ?: open(getenv("SKIPPED"), O_RDONLY | O_CLOEXEC);
+    return pread(fd, &seconds, sizeof(seconds), 0) > 0 ? seconds : 0;
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int ret = syscall(SYS_clock_gettime, clock, now);
+
+    if (clock == CLOCK_MONOTONIC)
+        now->tv_sec += skipped();
+    return ret;
+}
+
+int timerfd_settime(int fd, int flags, const struct itimerspec *when, struct itimerspec *old)
+{
+    struct itimerspec real = *when;
+
+    if (real.it_value.tv_sec > skipped())
+        real.it_value.tv_sec -= skipped();
+    return syscall(SYS_timerfd_settime, fd, flags, &real, old);
+}
+"""
+
+
+class Clock:
+    def __init__(self, lab, cc):
+        self.lab, self.seconds, self.file = lab, 0, lab.dir / "skipped"
+        self.file.write_bytes(bytes(8))
+        self.env = {"LD_PRELOAD": cc("clock.so", CLOCK), "SKIPPED": self.file}
+        lab.start_daemon(env=self.env)
+
+    def restart(self):
+        self.lab.kill_daemon()
+        self.lab.start_daemon(env=self.env)
+
+    def skip(self, seconds):
+        """Returns after a tick of the daemon has seen the new time."""
+        self.seconds += seconds
+        with self.file.open("r+b") as file:
+            file.write(struct.pack("q", self.seconds))
+        self.lab.status()
+        time.sleep(0.3)
+
+    def skip_until(self, condition):
+        eventually(lambda: self.skip(20) or condition())
+
+
+def with_events(lab, more=""):
+    """Returns a function that gives the events that the notify program has had."""
+    hook, log = lab.dir / "hook", lab.logs / "events"
+    hook.write_text(f"#!/bin/sh\ncat >>{log}\n")
+    hook.chmod(0o755)
+    log.touch()
+    lab.write_policy(f"[global]\nnotify = {hook}\n{more}")
+    return lambda: [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def leftover(lab, command):
+    """A job of 6 GiB whose command has ended, and has left `command` with its input and output."""
+    run = submit(lab, "--mem", "6G", script=f"exec 3<&0; {command} <&3 & echo $!")
+    lab.strays += run.receive()
+    assert run.process.wait(TIMEOUT) == 0
+    return run
+
+
+def flags(lab):
+    return jobs(lab)[0]["flags"]
+
+
+def booked(lab):
+    return sum(gpu["booked"] for gpu in lab.status()["gpus"])
+
+
+def test_room_that_is_kept_in_vain_lapses(server, cc):
+    with_gpus(server, 8 * G, 8 * G)
+    clock = Clock(server, cc)
+    notebook = server.holder(2 * G, uid=61003)
+    wide = queue(server, "--gpus", "2", "--mem-per-gpu", "7G", uid=61001)
+    small = queue(server, "--mem", "2G", uid=61002)
+    assert "kept for job 1 of alice, which is ahead and wants 7.0 GiB on each of 2" in small.stderr
+    clock.skip(30)
+    assert row_of(server, small)["state"] == "waiting"
+    clock.skip(31)
+    assert small.receive() == [1]
+    server.tool("run", "--mem", "5G", "true", uid=61002)
+
+    # Only a job that has overtaken it is in its way now, so it keeps room again.
+    notebook.finish()
+    eventually(lambda: not server.current())
+    assert "kept for job 1 of alice" in refusal(server, "--mem", "2G", uid=61003)
+    small.finish()
+    assert wide.receive() == [0, 1]
+
+
+def test_a_stopped_run_is_passed_over_and_keeps_its_place(lab):
+    with_gpus(lab, 8 * G)
+    holder = hold(lab, "--mem", "6G")
+    stopped, second, third = (queue(lab, "--mem", "6G") for _ in range(3))
+    assert "your earlier jobs; job 3 is just ahead" in third.stderr
+    stop(stopped.pid)
+    holder.finish()
+    assert second.receive() == [0]
+    assert "its run, which is stopped" in row_of(lab, stopped)["waiting_for"]
+    os.kill(stopped.pid, signal.SIGCONT)
+    eventually(lambda: "room for" in row_of(lab, stopped)["waiting_for"])
+    second.finish()
+    assert stopped.receive() == [0] and row_of(lab, third)["state"] == "waiting"
+
+
+def test_a_booking_is_given_back_and_its_user_is_told(lab, cc):
+    events = with_events(with_gpus(lab, 8 * G))
+    clock = Clock(lab, cc)
+    run = leftover(lab, "cat")
+    assert "6.0 GiB stays booked; it is given back once" in run.stderr
+    other = queue(lab, "--mem", "8G")
+    clock.skip(20)
+    clock.skip(20)
+    assert flags(lab) == []
+    clock.skip_until(lambda: flags(lab))
+    assert other.receive() == [0]
+    assert (flags(lab), jobs(lab)[0]["booked"], jobs(lab)[0]["max"]) == (["given_back"], 0, 6 * G)
+    (event,) = eventually(events)
+    assert (event["event"], event["job"], event["user"]) == ("given_back", "1", USER)
+    assert "given_back" in lab.tool("jobs").stdout
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_leftover_that_turns_to_the_gpu_waits_for_its_booking(lab, cc, restart):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    late = leftover(lab, lab.actor_path)
+    clock.skip_until(lambda: flags(lab))
+    other = hold(lab, "--mem", "8G")
+    if restart:
+        clock.restart()
+        assert (flags(lab), booked(lab)) == (["given_back"], 8 * G)
+    late.send("use", 0)
+    eventually(lambda: "had given back its booking, and now waits for room" in late.stderr)
+    assert not select.select([late.process.stdout], [], [], 0)[0]
+    other.finish()
+    assert late.receive()[0] == 0
+    assert (flags(lab), booked(lab)) == ([], 6 * G) and late.has_room(6 * G)
+
+
+def test_a_booking_that_can_never_be_had_again_holds_nobody_up(lab, cc):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    late = leftover(lab, lab.actor_path)
+    clock.skip_until(lambda: flags(lab))
+    lab.set_policy("[default]\nuser_mem = 2G\n")
+    late.ok("use", 0)
+    assert late.has_room(2 * G)
+
+
+@pytest.mark.parametrize("case", ["holds a context", "run was killed"])
+def test_a_booking_stays_while_its_job_may_need_it(lab, cc, case):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    if case == "holds a context":
+        leftover(lab, lab.actor_path).ok("use", 0)
+    else:
+        hold(lab, "--mem", "6G").kill()
+    for _ in range(6):
+        clock.skip(20)
+    assert (flags(lab), booked(lab)) == ([], 6 * G)
+
+
+def cpu_ticks(pid):
+    with open(f"/proc/{pid}/stat") as stat:
+        return sum(map(int, stat.read().split()[13:15]))
+
+
+def test_a_booking_stays_while_a_leftover_works(lab, cc):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    leftover(lab, "sh -c 'while :; do :; done'")
+    (pid,) = lab.strays
+    for _ in range(5):
+        # Work is 2% of the processor, also of the time that is skipped.
+        enough = cpu_ticks(pid) + 45
+        eventually(lambda enough=enough: cpu_ticks(pid) > enough)
+        clock.skip(20)
+    assert flags(lab) == []
+    stop(pid)
+    clock.skip_until(lambda: flags(lab))
+
+
+def test_an_unused_booking_is_idle_and_counts_in_the_report(lab):
+    events = with_events(with_gpus(lab, 8 * G, 8 * G), "idle_after = 1s\n")
+    began = time.monotonic()
+    asleep = hold(lab, "--mem", "6G")
+    busy = submit(lab, "--mem", "6G", script="echo $$; while :; do :; done")
+    lab.strays += busy.receive()
+    eventually(lambda: [job["flags"] for job in jobs(lab)] == [["idle"], ["idle"]])
+    eventually(lambda: "has booked 6.0 GiB of GPU memory, and has used none" in asleep.stderr)
+    assert (eventually(events)[0]["event"], events()[0]["job"]) == ("idle", "1")
+
+    eventually(lambda: [job["works"] for job in jobs(lab)] == [False, True])
+    killed = lab.tool("kill", "--idle", "--yes")
+    assert "ended job 1" in killed.stdout and "leaving job 2" in killed.stderr
+    assert asleep.process.wait(TIMEOUT) and state_of(busy.pid) in "RS"
+
+    def hours():
+        rows = json.loads(lab.tool("report", "--json").stdout)["users"]
+        return rows and rows[0]["booked_gib_hours"] * 3600 > 6 and rows[0]
+
+    row = eventually(hours)
+    assert row["gib_hours"] == 0
+    assert row["booked_gib_hours"] * 3600 < 12 * (time.monotonic() - began)
