@@ -322,6 +322,10 @@ _last-good-HASH.ini_, _last-good-HASH.ini.until-TIME_
 	since 1970. Copy one over the policy to restore it. The daemon never removes
 	the second kind.
 
+_numbers-HASH_
+	In the state folder: which card had which number when that was last confirmed,
+	and which has it now. The warning that the numbers have moved comes from it.
+
 # SEE ALSO
 
 *gpuquota*(1), *gpuquota.ini*(5)
