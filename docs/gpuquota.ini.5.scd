@@ -89,8 +89,7 @@ a repeated header continues its section.
 
 *allowed_gpus*
 	nvidia-smi's indices, ranges and whole UUIDs, such as *0, 2-3*; or *all* or
-	*none*. A UUID means the same card when the indices change. See *PINS* in
-	*gpuquota*(1). MIG instances cannot be named, and are always allowed.
+	*none*. A UUID means the same card when the indices change. MIG instances cannot be named, and are always allowed.
 
 *user_gpu_count*
 	How many GPUs a user may be on at once, with a context or with memory; or
@@ -98,6 +97,14 @@ a repeated header continues its section.
 	desktop does not count; see _docs/accounting.md_. While the daemon is down, a
 	program waits for it before it takes another GPU. The count can be passed
 	only where programs do not wait; see *WHEN IT IS DOWN* in *gpuquotad*(8).
+
+*placement*
+	For programs whose user has not set CUDA_VISIBLE_DEVICES. *spread* shows them
+	the GPU with most room first, as cuda:0, and no more GPUs than
+	*user_gpu_count*. *off* keeps the machine's order and shows all that the user
+	may use, for scripts that say cuda:5. The default is *spread* where
+	*user_gpu_count* is a number, and otherwise *off*. Among groups, *off* is the
+	most generous. See *WHICH GPUS A PROGRAM SEES* in *gpuquota*(1).
 
 *mode*
 	*enforce* (the default); *watch*, which counts and logs what would be refused,

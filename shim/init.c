@@ -19,6 +19,7 @@
 #include "shim/hooks/vmm.h"
 #include "shim/link/link.h"
 #include "shim/link/which_daemon.h"
+#include "shim/place.h"
 #include "shim/util/log.h"
 #include "shim/util/thread.h"
 
@@ -39,6 +40,7 @@ static void forget_parent(void)
 	gq_graphs_reset();
 	gq_link_forget();
 	gq_log_reset();
+	gq_place_reset();
 }
 
 /*
@@ -47,9 +49,16 @@ static void forget_parent(void)
  */
 __attribute__((weak)) void *__dso_handle; /* NOLINT */
 
-static void watch_forks(void)
+static void fork_handler_add(void)
 {
 	pthread_atfork(NULL, NULL, forget_parent);
+}
+
+static void watch_forks(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, fork_handler_add);
 }
 
 static void set_up_all(int device_count, const struct gq_error *down_reason)
@@ -58,6 +67,7 @@ static void set_up_all(int device_count, const struct gq_error *down_reason)
 	gq_books_reset();
 	gq_detect_reset();
 	gq_program_start();
+	gq_place_publish();
 	gq_retry_reset();
 	gq_contexts_reset();
 	gq_vmm_reset();
@@ -66,13 +76,12 @@ static void set_up_all(int device_count, const struct gq_error *down_reason)
 
 static void start_governed(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct gq_error error;
 	int count, ret;
 
 	if (DRIVER(cuDeviceGetCount, &count) || count <= 0)
 		return;
-	pthread_once(&once, watch_forks);
+	watch_forks();
 	/* If cuInit() was very slow, the daemon that autostart_early() started may have left. */
 	ret = gq_site_autostart(&error);
 
@@ -99,27 +108,32 @@ COLD bool gq_start(void)
 }
 
 /*
- * Starts a personal daemon before the driver is initialised. The daemon then gets ready while
- * cuInit() runs, and cannot inherit the descriptor of a GPU.
+ * Does what must come before the driver's cuInit(), and returns whether the process is governed. A
+ * personal daemon that starts now cannot inherit the descriptor of a GPU.
  */
-static void autostart_early(void)
+static bool init_prepare(void)
 {
 	struct gq_thread_state saved = gq_thread_state_save();
+	bool governed = gq_site_is_governed() && gq_driver_find();
 	struct gq_error error;
 
-	if (gq_site_is_governed() && gq_driver_find() && gq_site_autostart(&error))
-		gq_log_debug("%s", error.text);
+	if (governed) {
+		watch_forks();
+		if (gq_site_autostart(&error))
+			gq_log_debug("%s", error.text);
+		gq_place_begin();
+	}
 	gq_thread_state_restore(saved);
+	return governed;
 }
 
 CUresult cuInit(unsigned int flags)
 {
-	static atomic_flag called = ATOMIC_FLAG_INIT;
-	CUresult res;
+	bool prepared = !atomic_load(&gq_books_in_use) && init_prepare();
+	CUresult res = DRIVER(cuInit, flags);
 
-	if (!atomic_flag_test_and_set(&called))
-		autostart_early();
-	res = DRIVER(cuInit, flags);
+	if (prepared)
+		gq_place_end(res == CUDA_SUCCESS);
 	gq_log_debug("cuInit returned %d", res);
 	if (res == CUDA_SUCCESS)
 		gq_active();

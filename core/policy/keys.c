@@ -22,6 +22,7 @@
 static const char *const down_words[] = { "local", "deny", "wait", NULL };
 static const char *const unified_words[] = { "deny", "charge", "ignore", NULL };
 static const char *const mode_words[] = { "enforce", "watch", "off", NULL };
+static const char *const placement_words[] = { "spread", "off", NULL };
 static const char *const reclaim_words[] = { "wait", "terminate", NULL };
 static const char *const untracked_words[] = { "count", "warn", "terminate", NULL };
 static const char *const yes_no_words[] = { "no", "yes", NULL };
@@ -35,6 +36,7 @@ const struct gq_key_info gq_key_table[GQ_KEYS] = {
 	[GQ_KEY_USER_MEM_PER_GPU] = { "user_mem_per_gpu", VALUE_BYTES_OR_SHARE, IN_PERSONAL, NULL },
 	[GQ_KEY_ALLOWED_GPUS] = { "allowed_gpus", VALUE_GPUS, IN_PERSONAL, NULL },
 	[GQ_KEY_USER_GPU_COUNT] = { "user_gpu_count", VALUE_COUNT, IN_PERSONAL, NULL },
+	[GQ_KEY_PLACEMENT] = { "placement", VALUE_WORD, IN_PERSONAL, placement_words },
 	[GQ_KEY_UNIFIED_MEMORY] = { "unified_memory", VALUE_WORD, IN_PERSONAL, unified_words },
 	[GQ_KEY_WEIGHT] = { "weight", VALUE_WEIGHT, IN_PERSONAL, NULL },
 	[GQ_KEY_MODE] = { "mode", VALUE_WORD, IN_PERSONAL, mode_words },

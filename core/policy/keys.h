@@ -38,6 +38,7 @@ enum gq_key {
 	GQ_KEY_USER_MEM_PER_GPU,
 	GQ_KEY_ALLOWED_GPUS,
 	GQ_KEY_USER_GPU_COUNT,
+	GQ_KEY_PLACEMENT,
 	GQ_KEY_UNIFIED_MEMORY,
 	GQ_KEY_WEIGHT,
 	GQ_KEY_MODE,
@@ -71,6 +72,13 @@ enum gq_mode {
 	GQ_MODE_ENFORCE,
 	GQ_MODE_WATCH,
 	GQ_MODE_OFF,
+};
+
+/* The values of placement. "off" shows a program more GPUs, and so is the more generous. */
+enum gq_placement {
+	GQ_PLACEMENT_SPREAD,
+	GQ_PLACEMENT_OFF,
+	GQ_PLACEMENT_UNSET, /* no word: user_gpu_count then decides */
 };
 
 /* The values of untracked. */

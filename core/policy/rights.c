@@ -150,6 +150,9 @@ static void rights_set(struct gq_rights *rights, enum gq_key key, const struct g
 		rights->gpu_count = setting->count;
 		rights->gpu_count_line = setting->line;
 		break;
+	case GQ_KEY_PLACEMENT:
+		rights->placement = setting->word;
+		break;
 	case GQ_KEY_UNIFIED_MEMORY:
 		rights->unified = setting->word;
 		rights->unified_line = setting->line;
@@ -170,6 +173,7 @@ static void rights_set_unlimited(struct gq_rights *rights)
 	rights->user = gq_quota_unlimited(GQ_SCOPE_USER);
 	rights->process = gq_quota_unlimited(GQ_SCOPE_PROCESS);
 	rights->gpu_count = GQ_UNLIMITED;
+	rights->placement = GQ_PLACEMENT_UNSET;
 	rights->gpus_line = rights->gpu_count_line = 0;
 	if (rights->unified != GQ_UNIFIED_IGNORE)
 		rights->unified = GQ_UNIFIED_CHARGE;

@@ -48,6 +48,7 @@ struct gq_rights {
 	uint32_t weight;
 	enum gq_mode mode;
 	enum gq_unified unified;
+	enum gq_placement placement;
 	unsigned int gpus_line, gpu_count_line, unified_line;
 };
 
@@ -80,6 +81,17 @@ void gq_rights_strictest(const struct gq_subject *subject, const struct gq_doubt
 static inline bool gq_rights_are_pinned(const struct gq_rights *rights)
 {
 	return rights->mode == GQ_MODE_ENFORCE && !rights->gpus.all;
+}
+
+/* Whether the user's programs are shown the GPU with most room first, and no more than they may
+ * use. */
+static inline bool gq_rights_spread(const struct gq_rights *rights)
+{
+	if (rights->mode != GQ_MODE_ENFORCE)
+		return false;
+	if (rights->placement == GQ_PLACEMENT_UNSET)
+		return rights->gpu_count != GQ_UNLIMITED;
+	return rights->placement == GQ_PLACEMENT_SPREAD;
 }
 
 /*

@@ -95,7 +95,8 @@ struct gq_page {
 	_Atomic char notice[GQ_NOTICE_SIZE];
 	struct gq_program program;   /* shim */
 	_Atomic uint64_t wait_flags; /* daemon: of enum gq_page_flags */
-	uint64_t reserved[69];
+	_Atomic uint64_t launch_keys[GQ_LAUNCH_KEYS], launch_flags; /* shim: a struct gq_launch */
+	uint64_t reserved[65];
 	struct gq_page_device devices[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 };
 
@@ -180,6 +181,22 @@ static inline void gq_page_flags_set(struct gq_page *page, uint64_t flags)
 {
 	gq_poke(page->flags, flags & (GQ_PAGE_WAIT - 1));
 	gq_poke(page->wait_flags, flags & ~(uint64_t)(GQ_PAGE_WAIT - 1));
+}
+
+static inline void gq_page_launch_set(struct gq_page *page, struct gq_launch launch)
+{
+	for (int i = 0; i < GQ_LAUNCH_KEYS; i++)
+		gq_poke(page->launch_keys[i], launch.keys[i]);
+	gq_poke(page->launch_flags, launch.flags);
+}
+
+static inline struct gq_launch gq_page_launch_get(struct gq_page *page)
+{
+	struct gq_launch launch = { .flags = gq_peek(page->launch_flags) };
+
+	for (int i = 0; i < GQ_LAUNCH_KEYS; i++)
+		launch.keys[i] = gq_peek(page->launch_keys[i]);
+	return launch;
 }
 
 static inline void gq_page_limit_set(struct gq_page_limit *shared, struct gq_limit limit)

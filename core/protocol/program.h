@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What the shim has learnt about the program that it is in. This is part of the shared page. Only
- * messages and advice depend on it, never a limit. All zeros means that nothing is known.
+ * messages, advice and placement depend on it, never a limit. All zeros means that nothing is
+ * known.
  */
 #pragma once
 
@@ -37,6 +38,26 @@ enum gq_mark {
 	GQ_MARK_BACKWARD = 1 << 0, /* a backward pass took more from the driver */
 	GQ_MARK_FULLER = 1 << 1,   /* with the cache emptied, more was held than ever before */
 	GQ_MARK_NEW_SIZE = 1 << 2, /* a large block was wanted, of a size not seen lately */
+};
+
+/* The kinds of number by which the ranks of one launch know each other. */
+enum gq_launch_key {
+	GQ_LAUNCH_PORT,     /* from MASTER_PORT */
+	GQ_LAUNCH_LAUNCHER, /* from mpirun, or another launcher that numbers its ranks */
+	GQ_LAUNCH_LIST,     /* from the provisional list of which the process was handed a part */
+	GQ_LAUNCH_KEYS,
+};
+
+enum gq_launch_flags {
+	GQ_LAUNCH_WORKER = 1 << 0,     /* its command line is that of a Python pool's worker */
+	GQ_LAUNCH_LATER_RANK = 1 << 1, /* it is a rank, and not the first on this machine */
+	GQ_LAUNCH_PLACED = 1 << 2,     /* on the page: the user has left the choice of GPUs to us */
+};
+
+/* What a process knows of its *launch*: the ranks or workers that one command has started. */
+struct gq_launch {
+	uint64_t keys[GQ_LAUNCH_KEYS]; /* 0 where it has none */
+	uint64_t flags;                /* of enum gq_launch_flags */
 };
 
 struct gq_program {

@@ -26,8 +26,9 @@
  *                   reply may have a message for the user.
  *   CONTEXT_GONE    reports that it was destroyed. Its part of the overhead is dropped.
  *
- * One request needs no join, and the connection ends after its reply:
+ * Two requests need no join, and the connection ends after the reply:
  *
+ *   PLACE           asks which GPUs the process is to see; see place.h.
  *   SHARE           asks what the process could hold on a GPU if it joined, and how much of that is
  *                   left. A reply with GQ_REPLY_WAIT has the figures so far.
  *
@@ -64,6 +65,7 @@ enum gq_request_type {
 	GQ_REQUEST_CONTEXT_GONE = 9,
 	GQ_REQUEST_SHARE = 10,
 	GQ_REQUEST_FULL = 11,
+	GQ_REQUEST_PLACE = 12,
 };
 
 /* How to ask for memory. */

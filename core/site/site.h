@@ -23,8 +23,8 @@
 
 /*
  * A *pin* is the list of GPUs that a user's programs are shown. The system daemon keeps one file
- * for each pinned uid in GQ_PINS. The file holds a value for CUDA_VISIBLE_DEVICES or "all", and a
- * line break. If [default] is pinned too, its pin is in GQ_PINS/default.
+ * for each pinned uid in GQ_PINS. The file holds a value for CUDA_VISIBLE_DEVICES, which may be
+ * provisional, or "all", and a line break. The pin of everybody else is in GQ_PINS/default.
  *
  * GQ_PIN is a link to that default file if it exists, and otherwise to the folder. So one failed
  * open() of GQ_PIN/UID tells the two cases apart: ENOENT means that the user has no pin at all.
@@ -47,6 +47,9 @@
 
 /* While GQ_ENV_VISIBLE equals this variable, we set it and not the user, so we may change it. */
 #define GQ_ENV_PINNED "GPUQUOTA_PINNED"
+
+/* What GQ_ENV_VISIBLE was set to for a job that has GPUs of its own. */
+#define GQ_ENV_JOB_GPUS "GPUQUOTA_JOB_GPUS"
 
 /* This shows that Slurm chose the GPUs. We never rely on it to say which job a process is in. */
 #define GQ_ENV_SLURM_JOB "SLURM_JOB_ID"

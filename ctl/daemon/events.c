@@ -20,6 +20,8 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/measure/untracked.h"
 #include "ctl/daemon/owner/slurm.h"
+#include "ctl/daemon/place/launch.h"
+#include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/numbers.h"
@@ -27,7 +29,6 @@
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/publish/notify.h"
 #include "ctl/daemon/publish/people.h"
-#include "ctl/daemon/publish/pins.h"
 #include "ctl/daemon/queue/queue.h"
 #include "ctl/daemon/server/listener.h"
 #include "ctl/daemon/server/peer.h"
@@ -71,6 +72,7 @@ void on_tick(void)
 	gpu_health_update();
 	reload_tick();
 	people_tick();
+	launch_tidy();
 	pins_tick();
 	limits_tick();
 	if (!sampler_is_starting())
@@ -171,6 +173,7 @@ void on_process_ending(struct process *process)
 {
 	if (process->peer)
 		peer_close(process->peer);
+	launch_leave(process);
 	if (process->user)
 		failures_close(process);
 	if (process->ledger.page)

@@ -440,6 +440,7 @@ static void page_switch(struct gq_page *page, enum gq_stock_use use,
 	gq_poke(page->program.allocator, gq_peek(old->program.allocator));
 	gq_poke(page->program.launch, gq_peek(old->program.launch));
 	gq_poke(page->program.forward_ms, gq_peek(old->program.forward_ms));
+	gq_page_launch_set(page, gq_page_launch_get(old));
 	gq_poke(page->held, books.held_total);
 	gq_poke(page->recent_peak, books.held_total);
 

@@ -131,6 +131,16 @@ enum gq_framework gq_detect_scan(void)
 	return first;
 }
 
+static int library_is(struct dl_phdr_info *library, size_t size, void *name)
+{
+	return !strncmp(basename(library->dlpi_name), name, strlen(name));
+}
+
+bool gq_detect_has(enum gq_framework framework)
+{
+	return dl_iterate_phdr(library_is, (void *)libraries[framework]);
+}
+
 struct gq_caller gq_detect_caller(void)
 {
 	struct gq_caller caller = { 0 };

@@ -34,6 +34,9 @@ extern atomic_bool gq_detected_framework;
  */
 enum gq_framework gq_detect_scan(void);
 
+/* Whether @framework is loaded. This needs no earlier scan. No lock of ours may be held. */
+bool gq_detect_has(enum gq_framework framework);
+
 /* Walks the stack. This takes no lock, and costs microseconds in a program with a framework. */
 struct gq_caller gq_detect_caller(void);
 

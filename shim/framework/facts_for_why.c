@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "shim/framework/facts_for_why.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +13,7 @@
 #include "core/util/units.h"
 #include "shim/books/books.h"
 #include "shim/framework/detect.h"
+#include "shim/framework/launch.h"
 
 /* Allocations that are further apart than this do not belong to one forward pass. */
 #define PAUSE_MS 250
@@ -40,38 +40,9 @@ static struct {
 
 atomic_bool gq_program_is_watched;
 
-/* Workers of Python's multiprocessing that may use CUDA are started with this argument. */
-static bool is_spawned_worker(void)
-{
-	static const char argument[] = "--multiprocessing-fork";
-	int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-	char line[512];
-	ssize_t len;
-
-	if (fd < 0)
-		return false;
-	len = read(fd, line, sizeof(line));
-	close(fd);
-	return len > 0 && memmem(line, len, argument, sizeof(argument));
-}
-
-/*
- * Returns a number that all processes of one launch share, or 0. torchrun and similar launchers
- * give all ranks the same port, along with their count. mpirun gives them a namespace.
- */
-static uint64_t launch_find(void)
-{
-	const char *port = gq_getenv("WORLD_SIZE") ? gq_getenv("MASTER_PORT") : NULL;
-	const char *name = port ?: gq_getenv("PMIX_NAMESPACE");
-
-	if (name)
-		return gq_hash_add(GQ_HASH_START, name);
-	return is_spawned_worker() ? getppid() : 0;
-}
-
 void gq_program_start(void)
 {
-	uint64_t launch = launch_find();
+	uint64_t launch = gq_launch_number();
 
 	memset(&self, 0, sizeof(self));
 	gq_program_is_watched = false;

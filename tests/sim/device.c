@@ -51,13 +51,17 @@ static const int shape[] = {
 static int visible[SIM_GPUS];
 static int visible_count;
 
-/* A GPU whose device file a cgroup denies is not there. Only a booted machine's files are ours. */
+/*
+ * A GPU is not there if it is lost, or if a cgroup denies its device file. Only a booted machine's
+ * files are ours.
+ */
 static bool is_denied(uint64_t gpu)
 {
 	char path[32];
 
 	snprintf(path, sizeof(path), "/dev/nvidia%d", (int)gpu);
-	return !getenv("GPUSIM_STATE") && access(path, R_OK) && errno == EPERM;
+	return (sim->settings.cuda_skips_lost && sim->settings.lost_gpus >> gpu & 1) ||
+	       (!getenv("GPUSIM_STATE") && access(path, R_OK) && errno == EPERM);
 }
 
 static int gpu_by_uuid(const char *entry)
@@ -75,16 +79,26 @@ static int gpu_by_uuid(const char *entry)
 	return found;
 }
 
+/* Returns the GPU that has @number, or -1. By default the fastest GPU goes ahead of the others. */
+static int gpu_numbered(long number)
+{
+	const char *order = getenv("CUDA_DEVICE_ORDER");
+	uint64_t fast = order && !strcmp(order, "PCI_BUS_ID") ? 0 : sim->settings.fast_gpus;
+
+	for (uint64_t pass = 0; pass < 2; pass++)
+		for (uint64_t gpu = 0; gpu < sim->gpu_count; gpu++)
+			if ((fast >> gpu & 1) != pass && !is_denied(gpu) && !number--)
+				return gpu;
+	return -1;
+}
+
 /* Blanks before the number and text after it are ignored. */
 static int gpu_by_index(const char *entry)
 {
 	char *end;
 	long index = strtol(entry, &end, 10);
 
-	for (uint64_t gpu = 0; end != entry && gpu < sim->gpu_count; gpu++)
-		if (!is_denied(gpu) && !index--)
-			return gpu;
-	return -1;
+	return end != entry ? gpu_numbered(index) : -1;
 }
 
 /* The first entry decides between indices and UUIDs, and the first invalid one ends the list. */
@@ -114,9 +128,8 @@ CUresult devices_select(void)
 
 	if (list)
 		return select_listed(list);
-	for (uint64_t gpu = 0; gpu < sim->gpu_count; gpu++)
-		if (!is_denied(gpu))
-			visible[visible_count++] = gpu;
+	for (int gpu; (gpu = gpu_numbered(visible_count)) >= 0;)
+		visible[visible_count++] = gpu;
 	return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 

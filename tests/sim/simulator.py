@@ -52,10 +52,12 @@ SETTINGS = {
     "nvml_hides_dead": False,  # what a dead process has left is in no list, only in the total
     "nvml_reserved": 0,  # the driver's own memory, which only the first memory info counts as used
     "lost_gpus": 0,  # a bit for each GPU
+    "fast_gpus": 0,  # a bit for each GPU that CUDA puts first, unless it is told to go by the bus
     "mig_gpus": 0,  # a bit for each GPU
     "graphics_too": False,  # every process is in the graphics list as well
     "utilization": 0,
     "nvml_index_shift": 0,  # NVML numbers GPU n as n plus this, round the end
+    "cuda_skips_lost": True,  # if not, only NVML has lost the lost_gpus
     "pool_step": 32 << 20,
     "pool_frees_pend": False,  # a stream does not reach a pool's cuMemFreeAsync until a sync
     "pool_fragments": False,  # freed blocks never merge, so they cannot serve a larger request

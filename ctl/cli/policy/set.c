@@ -29,13 +29,14 @@ const struct verb verb_set = {
 		"  user_mem, process_mem, group_mem  a size such as 12G, or max\n"
 		"  the same with _per_gpu            a size, or a share such as 50%\n"
 		"  user_gpu_count                    how many GPUs at once\n"
+		"  placement                         spread (most room first), or off\n"
 		"  allowed_gpus                      2,3 or 1-7, UUIDs, all or none\n"
 		"  mode                              enforce, watch or off\n"
 		"  owner, lend, fair_share, reclaim  for gpu:LIST\n"
 		"gpuquota.ini(5) has all keys.\n"
 		"\n" CHANGE_HELP "\n"
 		"Examples:\n"
-		"  gpuquota set default user_mem=12G user_gpu_count=2\n"
+		"  gpuquota set default user_mem_per_gpu=50% user_gpu_count=2\n"
 		"  gpuquota set @phd user_mem=24G --dry-run\n",
 	.main = set_main,
 };

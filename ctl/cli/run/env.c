@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* gpuquota env: print the shell's commands that set CUDA_VISIBLE_DEVICES to the caller's pin. */
+/* gpuquota env: print the shell's commands that set CUDA_VISIBLE_DEVICES for the caller. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -21,7 +21,8 @@ static int slurm_print(const struct caller_gpus *caller)
 		return print_error(EXIT_FAILURE, "%s", error.text);
 	after = getenv(GQ_ENV_VISIBLE);
 	if (after && after != before)
-		printf("export " GQ_ENV_VISIBLE "=%s\n", after);
+		printf("export " GQ_ENV_ORDER "=" GQ_ORDER "\nexport " GQ_ENV_VISIBLE "=%s\n",
+		       after);
 	return EXIT_SUCCESS;
 }
 
@@ -29,6 +30,7 @@ static int env_main(int argc, char **argv)
 {
 	static const struct option options[] = { OPTIONS_END };
 	struct caller_gpus caller = { .in_slurm = gq_origin_slurm(getpid()) };
+	struct gq_text list = GQ_TEXT(GQ_VISIBLE_TEXT_SIZE);
 	struct gq_error error;
 	struct gq_site site;
 
@@ -41,10 +43,11 @@ static int env_main(int argc, char **argv)
 
 	if (caller.in_slurm)
 		return slurm_print(&caller);
-	if (caller.pinned)
+	gq_visible_print(&caller.shown, caller.counted, caller.spread, &list);
+	if (list.len)
 		printf("export " GQ_ENV_ORDER "=" GQ_ORDER "\nexport " GQ_ENV_VISIBLE
 		       "=%s\nexport " GQ_ENV_PINNED "=%s\n",
-		       caller.pin_text, caller.pin_text);
+		       list.buf, list.buf);
 	else if (gq_visible_is_pin())
 		puts("unset " GQ_ENV_VISIBLE " " GQ_ENV_PINNED);
 	return EXIT_SUCCESS;
@@ -55,8 +58,8 @@ const struct verb verb_env = {
 	.summary = "print the shell's lines that choose your GPUs",
 	.help = "Usage: gpuquota env\n"
 		"\n"
-		"Prints the export lines that show CUDA only the GPUs to which you are pinned,\n"
-		"and nothing if you are not. With the system daemon and its preload, every\n"
+		"Prints the export lines that show CUDA only the GPUs that you can use, and\n"
+		"nothing if that is all of them. With the system daemon and its preload, every\n"
 		"program gets them anyway, unless CUDA_VISIBLE_DEVICES is set already.\n"
 		"In a Slurm job, it only narrows what Slurm gave.\n"
 		"\n"

@@ -213,7 +213,7 @@ int run_job(struct job *job, struct keeper_container *container, int no_room_sta
 int run_command(int argc, char **argv, int no_room_status, bool trial)
 {
 	struct run_options options;
-	struct caller_gpus caller;
+	struct caller_gpus caller = { 0 };
 	struct gq_error error;
 	struct job job;
 	int ret;

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * In a Slurm job, Slurm sets the variable and we only narrow it. A cgroup may hide GPUs there, so
- * that CUDA's device 0 is the machine's GPU 1. We therefore read a number as CUDA would, and write
- * UUIDs.
+ * that CUDA's device 0 is the machine's GPU 1. In any job the numbers in the variable are therefore
+ * read as CUDA's. Outside a job a person has typed them, who had nvidia-smi's numbers in mind.
  */
 #include "ctl/cli/run/visible_devices.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "core/os/task_origin.h"
@@ -17,20 +18,8 @@
 #include "ctl/cli/common/device_files.h"
 #include "ctl/cli/common/json.h"
 
-/*
- * In a Slurm job, the UUIDs that visible_set() writes; otherwise empty. It is global, as the
- * environment is.
- */
-static struct gq_inventory slurm_inventory;
-
-/* Returns the index of the GPU that CUDA numbers @ordinal if it sees only @gpus, or -1. */
-static int gpu_at(gq_gpu_mask gpus, int ordinal)
-{
-	gq_for_each_gpu(gpu, gpus)
-		if (!ordinal--)
-			return gpu;
-	return -1;
-}
+/* The caller whom visible_set() writes for. It is global, as the environment is. */
+static struct caller_gpus latest_caller;
 
 /*
  * Returns the index of the GPU that an entry of the variable names, or -1. CUDA accepts any
@@ -42,14 +31,16 @@ static int entry_index(const char *entry, const struct caller_gpus *caller)
 	char uuid[GQ_UUID_TEXT_SIZE];
 	int found = -1;
 
+	entry += *entry == '+';
 	if (*entry >= '0' && *entry <= '9') {
 		found = (int)min_u64(strtoul(entry, NULL, 10), GQ_GPUS_MAX);
-		if (caller->in_slurm)
-			return gpu_at(caller->reachable, found);
+		if (caller->in_slurm || caller->in_job)
+			return gq_visible_index(caller->counted, found);
 		return found < (int)(inventory->count ?: GQ_GPUS_MAX) ? found : -1;
 	}
 	for (unsigned int i = 0; strlen(entry) > 4 && i < inventory->count; i++) {
-		if (strncmp(gq_uuid_format(&inventory->uuids[i], uuid), entry, strlen(entry)) != 0)
+		if (strncasecmp(gq_uuid_format(&inventory->uuids[i], uuid), entry, strlen(entry)) !=
+		    0)
 			continue;
 		if (found >= 0)
 			return -1;
@@ -60,11 +51,11 @@ static int entry_index(const char *entry, const struct caller_gpus *caller)
 
 /*
  * Returns the GPUs that @choice, a value of the variable, names. As in CUDA, the list ends at the
- * first entry that names no GPU. Unless @kept is NULL, it gets the indices of the chosen GPUs that
+ * first entry that names no GPU. Unless @kept is NULL, it gets the chosen GPUs that
  * are in @among, in the user's order.
  */
 static gq_gpu_mask choice_parse(const char *choice, const struct caller_gpus *caller,
-				gq_gpu_mask among, struct gq_text *kept)
+				gq_gpu_mask among, struct gq_gpu_order *kept)
 {
 	char entries[GQ_SET_TEXT_SIZE], *rest = entries;
 	gq_gpu_mask chosen = 0;
@@ -72,8 +63,8 @@ static gq_gpu_mask choice_parse(const char *choice, const struct caller_gpus *ca
 
 	gq_format(entries, sizeof(entries), "%s", choice);
 	while (rest && (index = entry_index(gq_ini_trim(strsep(&rest, ",")), caller)) >= 0) {
-		if (kept && (gq_gpu_bit(index) & among & ~chosen))
-			gq_text_add(kept, "%s%d", kept->len ? "," : "", index);
+		if (kept)
+			gq_gpu_order_add(kept, gq_gpu_bit(index) & among, GQ_GPUS_MAX);
 		chosen |= gq_gpu_bit(index);
 	}
 	return chosen;
@@ -102,19 +93,34 @@ static gq_gpu_mask reachable_find(const struct gq_inventory *inventory)
  */
 static void slurm_gpus_find(struct caller_gpus *caller, gq_gpu_mask assigned)
 {
-	caller->reachable = reachable_find(&caller->inventory);
+	caller->counted &= reachable_find(&caller->inventory);
 	caller->assigned = assigned ?: choice_parse(getenv(GQ_ENV_VISIBLE) ?: "", caller, 0, NULL);
-	caller->assigned &= caller->reachable;
-	slurm_inventory = caller->inventory;
+	caller->assigned &= caller->counted;
 	/* This variable comes from the login shell, and may equal Slurm's choice by chance. */
 	unsetenv(GQ_ENV_PINNED);
+}
+
+/* A daemon of release 0.1.0 knows only the pin. */
+static void shown_read(const json_t *reply, struct caller_gpus *caller)
+{
+	const json_t *shown = json_object_get(reply, "shown"), *index;
+	size_t i;
+
+	caller->shown = gq_gpu_order_of(shown ? 0 : caller->pin);
+	json_array_foreach(shown, i, index)
+		gq_gpu_order_add(&caller->shown, gq_gpu_bit((int)json_integer_value(index)),
+				 GQ_GPUS_MAX);
+	caller->spread = json_is_true(json_object_get(reply, "spread"));
+	caller->in_job = json_is_true(json_object_get(reply, "in_job"));
+	caller->counted = field_mask(reply, "counted") ?: ~(gq_gpu_mask)0;
 }
 
 int visible_ask_daemon(const struct gq_site *site, struct caller_gpus *caller,
 		       struct gq_error *error)
 {
 	json_auto_t *reply = NULL;
-	int ret = daemon_try(site, json_pack("{ss}", "verb", "gpus"), true, &reply, error);
+	json_t *request = json_pack("{sssb}", "verb", "gpus", "take", caller->takes_shown);
+	int ret = daemon_try(site, request, true, &reply, error);
 	struct gq_text list = gq_text_on(caller->pin_text, sizeof(caller->pin_text));
 
 	if (ret)
@@ -125,9 +131,11 @@ int visible_ask_daemon(const struct gq_site *site, struct caller_gpus *caller,
 	caller->pinned = json_is_array(json_object_get(reply, "pin"));
 	caller->pin = field_mask(reply, "pin");
 	gq_gpu_mask_print(caller->pin, false, &list);
+	shown_read(reply, caller);
 	caller->in_slurm = gq_origin_slurm(getpid());
 	if (caller->in_slurm)
 		slurm_gpus_find(caller, field_mask(reply, "slurm_gpus"));
+	latest_caller = *caller;
 	return 0;
 }
 
@@ -141,34 +149,67 @@ bool visible_read(const struct caller_gpus *caller, gq_gpu_mask *gpus)
 	return !choice || *gpus || (strncmp(choice, "MIG-", 4) != 0 && caller->inventory.count);
 }
 
-int visible_set(const char *list)
+/*
+ * Sets the variable to @order. A GPU that CUDA does not count has no number, and any number that we
+ * gave would be another GPU's. Returns 0, or -1 and errno.
+ */
+static int order_export(const struct gq_gpu_order *order, const struct caller_gpus *caller,
+			bool provisional)
 {
-	struct gq_text uuids = GQ_TEXT(GQ_GPUS_MAX * GQ_UUID_TEXT_SIZE + 1);
-	char uuid[GQ_UUID_TEXT_SIZE], *end;
+	struct gq_text list = GQ_TEXT(GQ_GPUS_MAX * GQ_UUID_TEXT_SIZE + 1);
+	bool by_uuid = caller->inventory.count && gq_gpu_order_mask(order) & ~caller->counted;
+	char uuid[GQ_UUID_TEXT_SIZE];
 
-	for (const char *at = list; slurm_inventory.count && *at; at = end + (*end == ','))
-		gq_text_add(&uuids, "%s%s", uuids.len ? "," : "",
-			    gq_uuid_format(&slurm_inventory.uuids[strtoul(at, &end, 10)], uuid));
-	if (setenv(GQ_ENV_VISIBLE, uuids.len ? uuids.buf : list, true) ||
-	    setenv(GQ_ENV_ORDER, GQ_ORDER, true))
+	for (unsigned int i = 0; by_uuid && i < order->count; i++)
+		gq_text_add(&list, "%s%s", i ? "," : "",
+			    gq_uuid_format(&caller->inventory.uuids[order->gpus[i]], uuid));
+	if (!by_uuid)
+		gq_visible_print(order, caller->counted ?: ~(gq_gpu_mask)0, provisional, &list);
+	if (setenv(GQ_ENV_VISIBLE, list.buf, true) || setenv(GQ_ENV_ORDER, GQ_ORDER, true))
 		return -1;
 	return unsetenv(GQ_ENV_PINNED);
+}
+
+/* Sets the variable @name to the value of CUDA_VISIBLE_DEVICES. Returns 0, or -1 and errno. */
+static int visible_copy_to(const char *name)
+{
+	return setenv(name, getenv(GQ_ENV_VISIBLE) ?: "", true);
+}
+
+int visible_set(const char *list)
+{
+	struct gq_gpu_order order = { 0 };
+	char *end;
+
+	for (const char *at = list; *at; at = end + (*end == ','))
+		gq_gpu_order_add(&order, gq_gpu_bit((int)strtoul(at, &end, 10)), GQ_GPUS_MAX);
+	if (order_export(&order, &latest_caller, false))
+		return -1;
+	return visible_copy_to(GQ_ENV_JOB_GPUS);
+}
+
+static int kept_export(const struct gq_gpu_order *kept, const struct caller_gpus *caller,
+		       struct gq_error *error)
+{
+	return order_export(kept, caller, false) ?
+		       gq_fail_errno(error, "cannot set the environment") :
+		       0;
 }
 
 static int choice_narrow(const char *choice, const struct caller_gpus *caller,
 			 struct gq_error *error)
 {
-	struct gq_text kept = GQ_TEXT(GQ_MASK_TEXT_SIZE);
+	struct gq_gpu_order kept = { 0 };
 
 	/* Leave alone a choice that hides all GPUs, or that names something we do not know. */
 	if (!choice_parse(choice, caller, caller->pin, &kept))
 		return 0;
-	if (!kept.len)
+	if (!kept.count)
 		return gq_fail(error, -EPERM,
 			       GQ_ENV_VISIBLE
 			       "=%.128s has none of the GPUs that you may use (%s); unset it",
 			       choice, *caller->pin_text ? caller->pin_text : "none");
-	return visible_set(kept.buf) ? gq_fail_errno(error, "cannot set the environment") : 0;
+	return kept_export(&kept, caller, error);
 }
 
 /* Narrows the variable to the GPUs that Slurm gave and the pin allows, unless it is within them. */
@@ -176,13 +217,13 @@ static int slurm_narrow(const struct caller_gpus *caller, struct gq_error *error
 {
 	gq_gpu_mask allowed = caller->assigned & (caller->pinned ? caller->pin : caller->assigned);
 	const char *choice = getenv(GQ_ENV_VISIBLE);
-	struct gq_text kept = GQ_TEXT(GQ_MASK_TEXT_SIZE);
+	struct gq_gpu_order kept = { 0 };
 	gq_gpu_mask chosen =
 		choice ? choice_parse(choice, caller, allowed, &kept) : caller->assigned;
 
 	if (choice && !(chosen & ~allowed))
 		return 0;
-	if (!choice && !caller->reachable)
+	if (!choice && !caller->counted)
 		return 0;
 	if (chosen && !(chosen & caller->assigned))
 		return gq_fail(error, -EPERM,
@@ -194,8 +235,8 @@ static int slurm_narrow(const struct caller_gpus *caller, struct gq_error *error
 			       "Slurm gave this job none of the GPUs that you may use (%s)",
 			       *caller->pin_text ? caller->pin_text : "none");
 	if (!choice)
-		gq_gpu_mask_print(allowed, false, &kept);
-	return visible_set(kept.buf) ? gq_fail_errno(error, "cannot set the environment") : 0;
+		kept = gq_gpu_order_of(allowed);
+	return kept_export(&kept, caller, error);
 }
 
 int visible_apply_pin(const struct caller_gpus *caller, struct gq_error *error)
@@ -206,11 +247,10 @@ int visible_apply_pin(const struct caller_gpus *caller, struct gq_error *error)
 		unsetenv(GQ_ENV_VISIBLE);
 		unsetenv(GQ_ENV_PINNED);
 	}
-	if (!caller->pinned)
-		return 0;
 	if (getenv(GQ_ENV_VISIBLE))
-		return choice_narrow(getenv(GQ_ENV_VISIBLE), caller, error);
-	if (visible_set(caller->pin_text) || setenv(GQ_ENV_PINNED, caller->pin_text, true))
+		return caller->pinned ? choice_narrow(getenv(GQ_ENV_VISIBLE), caller, error) : 0;
+	if (caller->shown.count && (order_export(&caller->shown, caller, caller->spread) ||
+				    visible_copy_to(GQ_ENV_PINNED)))
 		return gq_fail_errno(error, "cannot set the environment");
 	return 0;
 }

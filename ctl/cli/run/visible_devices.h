@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reading CUDA_VISIBLE_DEVICES as CUDA does, and setting it from the caller's pin. "gpuquota env"
+ * Reading CUDA_VISIBLE_DEVICES as CUDA does, and setting it as the daemon says. "gpuquota env"
  * prints the result, and "gpuquota run" hands it to the job.
  */
 #pragma once
 
 #include "core/site/site.h"
-#include "core/types/gpuset.h"
+#include "core/types/visible.h"
 
 /* The machine's GPUs, and which of them are the caller's. Masks are by nvidia-smi's index. */
 struct caller_gpus {
@@ -19,9 +19,17 @@ struct caller_gpus {
 	gq_gpu_mask pin;
 	char pin_text[GQ_MASK_TEXT_SIZE]; /* @pin as "0,2" */
 
-	bool in_slurm;         /* the caller is in a Slurm job, and the following are set */
-	gq_gpu_mask assigned;  /* the GPUs that Slurm gave the job */
-	gq_gpu_mask reachable; /* the GPUs that the job's cgroup lets CUDA see and count */
+	/* What a new program of the caller is shown; see ctl/daemon/place/shown.h. */
+	struct gq_gpu_order shown; /* empty if nothing is to be hidden or moved */
+	bool spread;               /* the order goes by room */
+	bool takes_shown; /* set this before asking, and the daemon expects a program on those GPUs
+			   */
+
+	gq_gpu_mask counted; /* the GPUs that CUDA counts in the caller's processes */
+	bool in_job;         /* "run" has put a job around the caller on GPUs */
+
+	bool in_slurm;        /* the caller is in a Slurm job */
+	gq_gpu_mask assigned; /* the GPUs that Slurm gave that job */
 };
 
 /* Fills @caller with what the daemon and NVML say. Returns what daemon_try() does. */
@@ -36,11 +44,14 @@ int visible_ask_daemon(const struct gq_site *site, struct caller_gpus *caller,
 bool visible_read(const struct caller_gpus *caller, gq_gpu_mask *gpus);
 
 /*
- * Sets the variable in our own environment to the caller's pin. A choice of the user's or of
- * Slurm's is only narrowed, and it is an error if no GPU is left. Returns 0, or -errno and a
- * message.
+ * Sets the variable in our own environment to what the caller is shown. A choice of the user's or
+ * of Slurm's is only narrowed to the pin, and it is an error if no GPU is left. Returns 0, or
+ * -errno and a message.
  */
 int visible_apply_pin(const struct caller_gpus *caller, struct gq_error *error);
 
-/* Sets the variable in our own environment to the indices in @list. Returns 0, or -1 and errno. */
+/*
+ * Sets the variables in our own environment for a job on the GPUs whose indices are in @list.
+ * Returns 0, or -1 and errno.
+ */
 int visible_set(const char *list);

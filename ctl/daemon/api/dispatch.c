@@ -16,6 +16,7 @@
 #include "ctl/daemon/history/history.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
+#include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/may_write.h"
 #include "ctl/daemon/policy/names.h"
@@ -23,7 +24,6 @@
 #include "ctl/daemon/policy/reload.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/publish/people.h"
-#include "ctl/daemon/publish/pins.h"
 
 /*
  * What a reload is charged to its caller's throttle. Its look-ups and its writes happen in other

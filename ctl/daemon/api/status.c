@@ -20,13 +20,14 @@
 #include "ctl/daemon/measure/untracked.h"
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/owner/slurm.h"
+#include "ctl/daemon/place/pins.h"
+#include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/reload.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/publish/metrics_file.h"
 #include "ctl/daemon/publish/notify.h"
-#include "ctl/daemon/publish/pins.h"
 #include "ctl/daemon/state/desktop.h"
 #include "ctl/daemon/state/gpu_health.h"
 #include "ctl/daemon/why/failures.h"
@@ -444,6 +445,40 @@ json_t *verb_top(struct call *call)
 	return status;
 }
 
+/* Returns what a new program of the caller is shown. The caller may be about to start one. */
+static struct shown shown_to_caller(const struct call *call)
+{
+	struct launch_member member = { .user = user_person(call->user) };
+	struct gq_spread load;
+
+	if (json_is_true(json_object_get(call->request, "take")) &&
+	    gq_rights_spread(&member.user->rights) &&
+	    !launch_identify(&member, call->peer->cred.pid)) {
+		struct shown shown = shown_place(&member, 0);
+
+		if (shown.order.count)
+			return shown;
+	}
+	shown_load(&load);
+	return shown_to(&load, &member.user->identity, member.user);
+}
+
+/* Returns the fields that say what a new program of the caller, who is in @job, is shown. */
+static json_t *shown_json(const struct call *call, struct job *job)
+{
+	struct shown shown =
+		shown_job(job) ?
+			(struct shown){ .order = gq_gpu_order_of(job_gpus(shown_job(job))) } :
+			shown_to_caller(call);
+	json_t *order = json_array();
+
+	for (unsigned int i = 0; i < shown.order.count; i++)
+		json_array_append_new(order, json_integer(shown.order.gpus[i]));
+	return json_pack("{so sb sb so}", "shown", order, "spread", shown.spread, "in_job",
+			 shown_job(job) != NULL, "counted",
+			 ~shown_counted() ? mask_json(shown_counted()) : json_null());
+}
+
 json_t *verb_gpus(struct call *call)
 {
 	const struct gq_rights *rights = &user_person(call->user)->rights;
@@ -451,7 +486,7 @@ json_t *verb_gpus(struct call *call)
 	const char *nvml = sampler_has_hung() ? "hung" : NULL;
 	char uuid[GQ_UUID_TEXT_SIZE];
 	struct job *job;
-	json_t *uuids;
+	json_t *uuids, *shown, *reply;
 
 	if (call_waits_for(call, !call->user->lookup.ended || sampler_is_coming(SAMPLE_FIRST)))
 		return NULL;
@@ -468,11 +503,14 @@ json_t *verb_gpus(struct call *call)
 		json_decref(uuids);
 		return NULL;
 	}
+	shown = shown_json(call, job);
 	while (job && job->parent)
 		job = job->parent;
-	return json_pack(
+	reply = json_pack(
 		"{so ss? so si s[] so so}", "uuids", uuids, "nvml", nvml, "policy", status_policy(),
 		"cover", gq_policy_cover(policy_current(), time(NULL)), "warnings", "pin",
 		gq_rights_are_pinned(rights) ? allowed_json(rights) : json_null(), "slurm_gpus",
 		job_slurm_id(job) && job_gpus(job) ? mask_json(job_gpus(job)) : json_null());
+	json_object_update_new(reply, shown);
+	return reply;
 }

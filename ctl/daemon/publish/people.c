@@ -37,7 +37,10 @@ static bool search_is_wanted(void)
 
 static bool section_pins(const struct gq_section *section)
 {
-	return gq_section_setting(section, GQ_KEY_ALLOWED_GPUS);
+	return gq_section_setting(section, GQ_KEY_ALLOWED_GPUS) ||
+	       gq_section_setting(section, GQ_KEY_USER_GPU_COUNT) ||
+	       gq_section_setting(section, GQ_KEY_PLACEMENT) ||
+	       gq_section_setting(section, GQ_KEY_OWNER);
 }
 
 /* A mode can lift a pin. */

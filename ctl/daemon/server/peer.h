@@ -14,7 +14,7 @@
 #include <sys/socket.h>
 
 #include "core/os/task_origin.h"
-#include "core/protocol/wire.h"
+#include "core/protocol/place.h"
 #include "ctl/daemon/loop/throttle.h"
 
 union packet {
@@ -22,6 +22,7 @@ union packet {
 	struct gq_request request;
 	struct gq_join join;
 	struct gq_share_request share;
+	struct gq_place_request place;
 };
 
 struct peer {

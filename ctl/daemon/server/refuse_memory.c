@@ -11,6 +11,7 @@
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/context_cost.h"
 #include "ctl/daemon/state/gpu_health.h"
@@ -254,6 +255,26 @@ void refuse_by_access(struct process *process, const struct gq_request *request,
 		refusal.limit.line = rights->gpu_count_line;
 		gq_refusal_print_gpu_count(&refusal, gpu_access_in_use_for(process), &text);
 	}
+}
+
+void refuse_by_job(struct process *process, const struct gq_request *request,
+		   struct failure *failure)
+{
+	struct gq_refusal refusal = refusal_of(process, request);
+	struct gq_text text = failure_init(failure, &refusal, "job_gpus");
+	gq_gpu_mask gpus = job_gpus(shown_job(process->job));
+	struct gq_gpu_order order = gq_gpu_order_of(gpus);
+
+	gq_text_add(&text, "GPU %d is not one of this job's GPUs (", refusal.index);
+	gq_gpu_mask_print(gpus, false, &text);
+	gq_text_add(&text,
+		    "); a smaller batch will not help\n  leave " GQ_ENV_VISIBLE " as it was");
+	/* We do not know which GPUs CUDA counts inside a container or a Slurm job. */
+	if (!*process->container && !job_slurm_id(process->job)) {
+		gq_text_add(&text, ", or choose among ");
+		gq_visible_print(&order, shown_counted(), false, &text);
+	}
+	gq_text_add(&text, "; unchanged, they are cuda:0 to cuda:%u\n", order.count - 1);
 }
 
 void refuse_by_no_policy(struct process *process, const struct gq_request *request,

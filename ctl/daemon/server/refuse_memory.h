@@ -44,6 +44,10 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 void refuse_by_access(struct process *process, const struct gq_request *request,
 		      enum gpu_access access, struct failure *failure);
 
+/* Describes a request on a GPU that is not one of those of the process's job. */
+void refuse_by_job(struct process *process, const struct gq_request *request,
+		   struct failure *failure);
+
 /* Describes a request that is refused because no policy could be loaded. */
 void refuse_by_no_policy(struct process *process, const struct gq_request *request,
 			 struct failure *failure);

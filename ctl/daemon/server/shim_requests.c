@@ -22,10 +22,12 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/owner/slurm.h"
+#include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/last_good.h"
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/publish/limits_file.h"
+#include "ctl/daemon/server/place_request.h"
 #include "ctl/daemon/server/refuse_memory.h"
 #include "ctl/daemon/state/gpu_health.h"
 #include "ctl/daemon/why/snapshot.h"
@@ -179,6 +181,7 @@ static int handle_join(struct peer *peer, const struct gq_join *join, size_t len
 	process->peer = peer;
 	peer->process = process;
 	peer->page = NULL;
+	launch_join(process);
 	slurm_resize();
 	sampler_request(sampler_period_ms() / 4);
 	gq_account_observe_after_charge(&process->user->account, &process->ledger);
@@ -260,6 +263,15 @@ static bool growth_visits_others(const struct process *process, unsigned int dev
 	       bytes > gq_process_room_without_drain(&process->ledger, device);
 }
 
+/* Whether @device is one of the GPUs of the job of @process, if "run" has put that on any. */
+static bool job_has_device(const struct process *process, unsigned int device)
+{
+	const struct gpu *gpu = gpu_of(&process->ledger.usages[device]);
+	const struct job *job = shown_job(process->job);
+
+	return !job || gpu_is_instance(gpu) || job_gpus(job) & gq_gpu_bit(gpu->index);
+}
+
 /*
  * Handles a request for @bytes more, for an allocation or a new context. The request needs a policy
  * in force, then access to the GPU, and then room under all limits. An unenforced process passes
@@ -292,6 +304,10 @@ static int handle_growth(struct peer *peer, const struct gq_request *request, ui
 	if (can_wait_for_directory(peer, request) &&
 	    doubt_holds_growth(process, request->device, bytes))
 		return wait_for_directory(peer);
+	if (!job_has_device(process, request->device)) {
+		refuse_by_job(process, request, &failure);
+		return reply_refusal(peer, request, &failure);
+	}
 	if (access != GPU_ACCESS_OPEN) {
 		refuse_by_access(process, request, access, &failure);
 		if (!process->ledger.unenforced)
@@ -478,6 +494,14 @@ static int handle_share(struct peer *peer, const struct gq_share_request *reques
 	return PEER_CLOSE;
 }
 
+static int handle_place(struct peer *peer, const struct gq_place_request *request)
+{
+	struct user *user;
+	int ret = peer_identify(peer, &user);
+
+	return ret ?: place_request_handle(peer, request, user);
+}
+
 /* The handlers for a process that has joined. Each of these requests is about one device. */
 static int (*const handlers[])(struct peer *peer, const struct gq_request *request) = {
 	[GQ_REQUEST_CHARGE] = handle_charge,
@@ -505,6 +529,8 @@ int shim_requests_handle(struct peer *peer, const union packet *packet, size_t l
 		return peer->page || peer->process ? -EPROTO : handle_hello(peer, request);
 	if (request->type == GQ_REQUEST_SHARE)
 		return len >= sizeof(packet->share) ? handle_share(peer, &packet->share) : -EPROTO;
+	if (request->type == GQ_REQUEST_PLACE)
+		return len >= sizeof(packet->place) ? handle_place(peer, &packet->place) : -EPROTO;
 	if (request->type == GQ_REQUEST_JOIN)
 		return peer->page ? handle_join(peer, &packet->join, len) : -EPROTO;
 

@@ -91,6 +91,7 @@ struct job {
 	struct termination termination;
 	uint64_t figures_in_history; /* a sum by which the history sees that they have changed */
 	struct grant_term grant_term;
+	bool told_of_gpu; /* a process has been told that its choice of a GPU was overridden */
 
 	/* Where it was put. The history needs this, and a booking can end before its job. */
 	struct {

@@ -115,7 +115,7 @@ def test_a_sampler_that_fails_is_replaced_and_limits_hold_meanwhile(lab, fault):
     ],
 )
 def test_where_nvml_is_blind_allocations_count_and_status_says_so(lab, settings, warning):
-    lab.sim.set(context_cost=100 * M, **settings)
+    lab.sim.set(context_cost=100 * M, cuda_skips_lost=False, **settings)
     lab.actor(1, env=UNSHIMMED).alloc(G)
     actor = lab.actor(1)
     actor.alloc(24 * M)

@@ -166,7 +166,7 @@ def test_what_can_never_fit_fails_at_once(lab, options, message):
 
 
 def test_a_job_puts_its_user_on_its_gpus(lab):
-    lab.tool("set", USER, "user_gpu_count=1")
+    lab.tool("set", USER, "user_gpu_count=1", "placement=off")
     assert hold(lab, "--mem", "20G").gpus == [2]
     assert lab.actor(None)("use", 0) == [OUT_OF_MEMORY]
     assert hold(lab, "--mem", "1G").gpus == [2]

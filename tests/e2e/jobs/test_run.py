@@ -56,10 +56,10 @@ def test_it_needs_no_policy(lab):
 
 def test_the_cap_covers_the_whole_tree_whatever_its_environment(lab):
     lab.sim.set(alloc_delay_ms=5)
-    worker = '"$0" "use $i" "fill 1 99999 1048576" "fork"'
+    worker = 'CUDA_VISIBLE_DEVICES=$i "$0" "use 0" "fill 1 99999 1048576" "fork"'
     script = (
         "exec 3<&0; unset GPUQUOTA_JOB_MEM CUDA_VISIBLE_DEVICES; "
-        f"for i in 0 1 2; do setsid {worker} <&3 & done; wait"
+        f"for i in 0 1 2; do setsid env {worker} <&3 & done; wait"
     )
     tree = job(lab, "--mem", "90M", script=script)
     assert len([tree.receive() for _ in range(9)]) == 9

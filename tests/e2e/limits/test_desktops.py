@@ -33,7 +33,7 @@ def program(lab, name, size, env, gpus=(0,), **options):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("gpus", [(0, 1, 2), (0,)], ids=["on all", "on another"])
 def test_it_neither_voids_nor_uses_up_the_count_of_gpus(lab, kind, gpus):
-    lab.write_policy("[default]\nuser_gpu_count = 1\n")
+    lab.write_policy("[default]\nuser_gpu_count = 1\nplacement = off\n")
     program(lab, *KINDS[kind], gpus)
     (user,) = lab.status()["users"]
     assert (user["gpus"], user["flags"], user["current"]) == ([], [], len(gpus) * KINDS[kind][1])

@@ -53,7 +53,7 @@ def test_a_pin_holds_while_the_daemon_is_down(lab):
 
 @pytest.mark.sanitized
 def test_a_user_is_on_so_many_gpus_at_once(lab):
-    lab.tool("set", "default", "user_gpu_count=2")
+    lab.tool("set", "default", "user_gpu_count=2", "placement=off")
     first, second, third = lab.actor(0), lab.actor(1), lab.actor(None)
     assert third("use", 2) == [OUT_OF_MEMORY]
     assert f"GPU 2 is one GPU too many for {USER} (user_gpu_count = 2, " in third.stderr
@@ -125,7 +125,7 @@ def test_every_program_of_a_pinned_user_starts_with_the_pin(system):
 def test_a_shell_that_is_open_follows_a_new_pin_and_another_user(system):
     system.start_daemon()
     system.tool("pin", "root", "0")
-    system.tool("pin", "alice", "none")
+    system.tool("pin", "alice", "1")
     echo = f"sh -c '{ECHO}'"
     steps = [
         echo,
@@ -135,7 +135,7 @@ def test_a_shell_that_is_open_follows_a_new_pin_and_another_user(system):
         f"{system.gpuquota} set root mode=watch; {echo}",
     ]
     lines = system.run("bash", "-c", "; ".join(steps)).stdout.splitlines()
-    assert [line.split(" ")[0] for line in lines] == ["0", "", "unset", "2", "unset"]
+    assert [line.split(" ")[0] for line in lines] == ["0", "1", "unset", "2", "unset"]
 
 
 def test_groups_aliases_grants_and_the_default_pin_those_never_seen(system):

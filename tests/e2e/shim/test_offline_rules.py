@@ -109,6 +109,6 @@ def test_no_list_applies_to_a_mig_instance(lab, driver_with, allowed):
 
 
 def test_a_gpu_that_nvml_does_not_list_is_an_instance_if_any_has_mig(lab):
-    lab.sim.set(mig_gpus=0b001, lost_gpus=0b100)
+    lab.sim.set(mig_gpus=0b001, lost_gpus=0b100, cuda_skips_lost=False)
     write_policy(lab, "[default]\nallowed_gpus = 0")
     assert refused_gpus(lab, "ordinal") == [1]

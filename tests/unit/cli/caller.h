@@ -18,7 +18,9 @@ static inline void variable_set(const char *name, const char *value)
 /* Sets CUDA_VISIBLE_DEVICES to @visible, and returns a caller who is pinned unless @pin is 0. */
 static inline struct caller_gpus caller_with(const char *visible, gq_gpu_mask pin)
 {
-	struct caller_gpus caller = { .inventory.count = 4, .pinned = pin, .pin = pin };
+	struct caller_gpus caller = {
+		.inventory.count = 4, .pinned = pin, .pin = pin, .counted = 0xf
+	};
 	struct gq_text text = gq_text_on(caller.pin_text, sizeof(caller.pin_text));
 	char uuid[GQ_UUID_TEXT_SIZE];
 
@@ -26,6 +28,7 @@ static inline struct caller_gpus caller_with(const char *visible, gq_gpu_mask pi
 		gq_format(uuid, sizeof(uuid), "GPU-aa%d%d0000-0000-0000-0000-000000000000", i, i);
 		gq_uuid_parse(uuid, &caller.inventory.uuids[i]);
 	}
+	caller.shown = gq_gpu_order_of(pin);
 	gq_gpu_mask_print(pin, false, &text);
 	variable_set(GQ_ENV_VISIBLE, visible);
 	unsetenv(GQ_ENV_PINNED);
@@ -36,5 +39,5 @@ static inline struct caller_gpus caller_with(const char *visible, gq_gpu_mask pi
 static inline void caller_enter_slurm(struct caller_gpus *caller, gq_gpu_mask assigned)
 {
 	caller->in_slurm = true;
-	caller->assigned = caller->reachable = assigned;
+	caller->assigned = caller->counted = assigned;
 }

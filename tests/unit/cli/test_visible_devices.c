@@ -82,7 +82,7 @@ static void test_an_old_pin_is_no_choice_of_the_users(void **state)
 	assert_int_equal(visible_apply_pin(&caller, NULL), 0);
 	assert_string_equal(getenv(GQ_ENV_VISIBLE), "1,2");
 
-	caller.pinned = false;
+	caller.shown.count = 0;
 	assert_int_equal(visible_apply_pin(&caller, NULL), 0);
 	assert_null(getenv(GQ_ENV_VISIBLE));
 }

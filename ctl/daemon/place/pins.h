@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A *pin* is the list of GPUs that a user's programs may see. The system daemon writes each pin to
- * a file, which the shim's constructor reads; core/site/site.h has the layout.
+ * A *pin* is the list of GPUs that a user's programs are shown as they start; see shown.h. The
+ * system daemon writes each pin to a file, which the shim's constructor reads; core/site/site.h has
+ * the layout. A provisional list is kept fresh, because some launchers hand its numbers on.
  */
 #pragma once
 

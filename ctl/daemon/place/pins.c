@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/daemon/publish/pins.h"
+#include "ctl/daemon/place/pins.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -12,15 +12,22 @@
 #include "core/os/clock.h"
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/people.h"
-#include "ctl/daemon/state/gpu.h"
 
 #define RETRY_MS 2000
 
+/* Provisional lists follow the load this often at most, and take no more than 2% of our time. */
+#define FOLLOW_MS 1000
+#define FOLLOW_SHARE 50
+
 static struct {
 	int64_t flushed_at;
+	int64_t follow_at;    /* when to look next whether the load has changed */
+	uint64_t fingerprint; /* of the load by which the files were written */
 	bool outdated;
+	bool provisional; /* some file has a provisional list */
 	struct gq_error warning;
 } pins;
 
@@ -38,23 +45,22 @@ void pins_outdate(void)
 
 /* The text of a pin file. */
 struct pin {
-	char text[GQ_MASK_TEXT_SIZE];
+	char text[GQ_VISIBLE_TEXT_SIZE];
 };
 
 static const struct pin unpinned = { "all\n" };
 
-static struct pin pin_of(const struct gq_identity *identity)
+static struct pin pin_of(const struct gq_spread *load, const struct gq_identity *identity)
 {
-	struct gq_subject subject = policy_subject(identity);
-	struct gq_rights rights;
+	struct shown shown = shown_to(load, identity, user_find(identity->user.id));
 	struct gq_text text;
 	struct pin pin;
 
-	gq_rights_of(&subject, &rights);
-	if (!gq_rights_are_pinned(&rights))
+	if (!shown.order.count)
 		return unpinned;
+	pins.provisional |= shown.spread;
 	text = gq_text_on(pin.text, sizeof(pin.text));
-	gq_gpu_mask_print(gq_gpu_set_resolve(&rights.gpus, gpus_inventory()), false, &text);
+	gq_visible_print(&shown.order, shown_counted(), shown.spread, &text);
 	gq_text_add(&text, "\n");
 	return pin;
 }
@@ -93,13 +99,14 @@ static void file_set(int dir, const char *name, const struct pin *pin, const str
 /* What each user's file is written with. */
 struct publication {
 	int dir;
+	struct gq_spread load;
 	struct pin fallback;
 };
 
 static void login_publish(void *arg, uint32_t uid, const struct gq_identity *identity)
 {
 	const struct publication *publication = arg;
-	struct pin pin = pin_of(identity);
+	struct pin pin = pin_of(&publication->load, identity);
 	char name[16];
 
 	gq_format(name, sizeof(name), "%u", uid);
@@ -129,16 +136,20 @@ static void link_set(const char *target)
 static void pins_publish(DIR *dir)
 {
 	const struct gq_identity anyone = { .user.id = GQ_NO_ID };
-	struct pin fallback = pin_of(&anyone);
-	bool all_pinned = strcmp(fallback.text, unpinned.text) != 0;
+	struct publication publication = { .dir = dirfd(dir) };
+	bool all_pinned;
 
-	people_each(login_publish, &(struct publication){ dirfd(dir), fallback });
+	shown_load(&publication.load);
+	pins.provisional = false;
+	publication.fallback = pin_of(&publication.load, &anyone);
+	all_pinned = strcmp(publication.fallback.text, unpinned.text) != 0;
+	people_each(login_publish, &publication);
 	if (people_are_known())
 		stale_files_remove(dir);
 
 	if (!all_pinned)
 		link_set("pins");
-	file_set(dirfd(dir), "default", &fallback, &unpinned);
+	file_set(dirfd(dir), "default", &publication.fallback, &unpinned);
 	if (all_pinned)
 		link_set("pins/default");
 }
@@ -159,6 +170,8 @@ void pins_flush(void)
 	}
 	pins_publish(dir);
 	closedir(dir);
+	pins.fingerprint = pins.provisional ? shown_fingerprint() : 0;
+	pins.follow_at = gq_now_ms() + FOLLOW_SHARE * (gq_now_ms() - pins.flushed_at);
 }
 
 const char *pins_warning(void)
@@ -168,6 +181,10 @@ const char *pins_warning(void)
 
 void pins_tick(void)
 {
+	if (pins.provisional && gq_now_ms() >= pins.follow_at) {
+		pins.outdated |= shown_fingerprint() != pins.fingerprint;
+		pins.follow_at = gq_now_ms() + FOLLOW_MS;
+	}
 	if (pins_warning() && gq_now_ms() - pins.flushed_at >= RETRY_MS)
 		pins_outdate();
 	pins_flush();

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The request PLACE, with which a process that is about to call cuInit() asks which GPUs it is to
+ * see. It needs no join. A daemon that does not know the request closes the connection, and the
+ * process then keeps the GPUs that its environment names.
+ */
+#pragma once
+
+#include "core/protocol/wire.h"
+
+/* Who has set CUDA_VISIBLE_DEVICES. */
+enum gq_chooser {
+	GQ_CHOSEN_BY_NOBODY = 0,
+	GQ_CHOSEN_BY_US = 1,   /* it holds a pin, or a part of a provisional one */
+	GQ_CHOSEN_BY_JOB = 2,  /* it holds what "gpuquota run" put there for the job's GPUs */
+	GQ_CHOSEN_BY_USER = 3, /* only a job with one GPU overrides that */
+};
+
+struct gq_place_request {
+	struct gq_request
+		request; /* @mode is an enum gq_chooser; @device is how many GPUs it named */
+	struct gq_launch launch;
+	uint32_t has_counted; /* the program may rely on the count of GPUs that NVML gave it */
+	char chosen[44];      /* how the variable begins */
+};
+
+enum gq_place_flags {
+	GQ_PLACE_JOB = 1 << 0,  /* the GPUs are those of the process's job */
+	GQ_PLACE_TELL = 1 << 1, /* no process of the job has yet been told of an override */
+};
+
+struct gq_place_reply {
+	uint32_t status; /* GQ_REPLY_OK, or GQ_REPLY_WAIT while NVML is starting */
+	uint32_t flags;  /* of enum gq_place_flags */
+	uint32_t count;  /* 0 leaves the variable as it is */
+	uint32_t first;  /* nvidia-smi's index of the first GPU */
+	struct gq_uuid uuids[GQ_DEVICES_MAX];
+	char numbers[5 * GQ_DEVICES_MAX]; /* the same GPUs as a value of the variable, or "" */
+};
+
+static_assert(sizeof(struct gq_place_request) == 96, "wire format");
+static_assert(offsetof(struct gq_place_reply, uuids) == 16, "wire format");

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/server/place_request.h"
+
+#include <string.h>
+
+#include "ctl/daemon/loop/loop.h"
+#include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/owner/owner.h"
+#include "ctl/daemon/place/shown.h"
+
+/* Whether CUDA counts the same GPUs in the process of @peer as on the host. */
+static bool is_on_host(const struct peer *peer)
+{
+	return !*peer->origin.container && !peer->origin.slurm && !peer->origin.slurm_unnumbered;
+}
+
+static int reply_send(struct peer *peer, const struct shown *shown, unsigned int flags)
+{
+	struct gq_place_reply reply = { .flags = flags, .first = shown->order.gpus[0] };
+	struct gq_text numbers = gq_text_on(reply.numbers, sizeof(reply.numbers));
+
+	for (; reply.count < shown->order.count; reply.count++)
+		reply.uuids[reply.count] = gpu_by_index(shown->order.gpus[reply.count])->uuid;
+	if (is_on_host(peer))
+		gq_visible_print(&shown->order, shown_counted(), shown->spread, &numbers);
+	peer_send(peer, &reply, sizeof(reply), -1);
+	return PEER_CLOSE;
+}
+
+static int reply_no_change(struct peer *peer)
+{
+	return reply_send(peer, &(struct shown){ 0 }, 0);
+}
+
+/* Whether the user has named @gpu by its UUID, or by the beginning of that. */
+static bool request_names(const struct gq_place_request *request, const struct gpu *gpu)
+{
+	char uuid[GQ_UUID_TEXT_SIZE];
+
+	return !strncmp(gq_uuid_format(&gpu->uuid, uuid), request->chosen,
+			strnlen(request->chosen, sizeof(request->chosen)));
+}
+
+/* In a job with several GPUs the user's own choice stands, and other GPUs are refused later. */
+static int job_answer(struct peer *peer, const struct gq_place_request *request, struct job *job)
+{
+	struct shown shown = { .order = gq_gpu_order_of(job_gpus(job)) };
+	bool by_user = request->request.mode == GQ_CHOSEN_BY_USER, tells;
+
+	if (by_user && shown.order.count > 1)
+		return reply_no_change(peer);
+	tells = by_user && !job->told_of_gpu &&
+		!request_names(request, gpu_by_index(shown.order.gpus[0]));
+	job->told_of_gpu |= tells;
+	return reply_send(peer, &shown, GQ_PLACE_JOB | (tells ? GQ_PLACE_TELL : 0));
+}
+
+/* After a restart, the earlier ranks of a launch are known only once they have joined again. */
+static bool user_is_rejoining(const struct user *user)
+{
+	const struct gq_member *member;
+
+	list_for_each(member, &user->account.members, node)
+		if (process_of_member(member)->tracked && !process_of_member(member)->ledger.page)
+			return true;
+	return false;
+}
+
+/* Whether the room on the GPUs cannot be judged yet. Only a sample shows untracked processes. */
+static bool spread_must_wait(struct peer *peer, const struct user *user)
+{
+	if (user_is_rejoining(user) && peer_waited_ms(peer) < PARK_MS)
+		return true;
+	return sampler_age_ms() > sampler_period_ms() && peer_awaits_sample(peer, 0, PARK_MS);
+}
+
+int place_request_handle(struct peer *peer, const struct gq_place_request *request,
+			 struct user *login)
+{
+	struct launch_member member = { .user = user_person(login), .launch = request->launch };
+	bool spreads = gq_rights_spread(&member.user->rights);
+	unsigned int chooser = request->request.mode, count = request->request.device;
+	struct shown shown;
+	struct job *job;
+
+	if (owner_find_job(peer->cred.pid, &peer->origin, &job))
+		return PEER_CLOSE;
+	if (shown_job(job))
+		return job_answer(peer, request, shown_job(job));
+	/* If a list was to be set without spreading, that has been done at the process's start. */
+	if (chooser > GQ_CHOSEN_BY_US || !is_on_host(peer) ||
+	    (chooser == GQ_CHOSEN_BY_NOBODY && !spreads))
+		return reply_no_change(peer);
+
+	if (spreads && sampler_is_starting()) {
+		const struct gq_place_reply wait = { .status = GQ_REPLY_WAIT };
+
+		return peer_waited_ms(peer) < PARK_MS ? PEER_PARK :
+							peer_send(peer, &wait, sizeof(wait), -1);
+	}
+	if (spreads && spread_must_wait(peer, member.user))
+		return PEER_PARK;
+	if (launch_identify(&member, peer->cred.pid))
+		return reply_no_change(peer);
+	member.job = job ? job->id : 0;
+	shown = shown_place(&member, request->has_counted ? GQ_DEVICES_MAX : count);
+	return reply_send(peer, &shown, 0);
+}

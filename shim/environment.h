@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Reading and replacing the variables that choose a program's GPUs.
+ *
+ * We work on the environment's array directly. Some programs, such as bash, have their own getenv()
+ * and setenv(), which do not work before the program is initialised. And setenv() may free the old
+ * array while another thread reads it, whereas we put a new one in its place and free nothing.
+ */
+#pragma once
+
+#include "shim/util/prefix.h"
+
+/* Returns the value of a variable, or NULL. @prefix is its name and an equals sign. */
+const char *gq_environment_find(const char *prefix);
+
+/**
+ * gq_environment_show() - set CUDA_VISIBLE_DEVICES, and with it CUDA_DEVICE_ORDER
+ * @visible: the new value, or NULL to remove the variable
+ * @pinned: the same for GQ_ENV_PINNED
+ * @original: the array that the kernel made, whose auxiliary vector is copied too; or NULL
+ *
+ * If memory is short, nothing changes.
+ */
+void gq_environment_show(const char *visible, const char *pinned, char **original);
+
+/* Whether the value @visible starts with a whole GPU, unlike "", "-1" and a MIG instance. */
+bool gq_names_a_gpu(const char *visible);
+
+/* Returns the list of the job's GPUs that "gpuquota run" has left in the environment, or NULL. */
+const char *gq_job_gpus(void);

@@ -1,0 +1,277 @@
+/* SPDX-License-Identifier: MIT */
+#include "shim/place.h"
+
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/os/clock.h"
+#include "core/os/socket.h"
+#include "core/protocol/place.h"
+#include "shim/books/books.h"
+#include "shim/environment.h"
+#include "shim/framework/detect.h"
+#include "shim/framework/launch.h"
+#include "shim/link/which_daemon.h"
+#include "shim/util/log.h"
+#include "shim/util/thread.h"
+
+/* A program waits this long for a daemon that is waiting for NVML to list the GPUs. */
+#define NVML_WAIT_MS 15000
+
+#define RETRY_MS 20
+
+/* What CUDA_VISIBLE_DEVICES says. */
+struct choice {
+	const char *visible, *pinned, *job; /* the variables, or NULL */
+	enum gq_chooser chooser;
+
+	/*
+	 * A launcher may hand each worker a *part* of a provisional list. The worker then gets the
+	 * GPUs that are at the same @positions of the final list.
+	 */
+	unsigned int part_count;
+	uint8_t positions[GQ_DEVICES_MAX];
+};
+
+/* The lock covers the rest. It is not held across cuInit(), which takes the loader's lock. */
+static struct {
+	pthread_mutex_t lock;
+	bool begun;
+	char *visible, *pinned; /* for after cuInit(); @visible is NULL if nothing is to be done */
+	struct gq_launch launch;
+} self = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static const char *entry_next(const char *entry)
+{
+	entry = strchr(entry, ',');
+	return entry ? entry + 1 : NULL;
+}
+
+static unsigned int entries_count(const char *list)
+{
+	unsigned int count = 0;
+
+	for (; list; list = entry_next(list))
+		count++;
+	return count;
+}
+
+/* Returns the position of @entry in @list if it is a provisional number, and otherwise -1. */
+static int entry_position(const char *entry, const char *list)
+{
+	size_t len = strcspn(entry, ",");
+
+	if (*entry != '0' || len < 2)
+		return -1;
+	for (int position = 0; list && position < GQ_DEVICES_MAX;
+	     list = entry_next(list), position++)
+		if (strcspn(list, ",") == len && !strncmp(list, entry, len))
+			return position;
+	return -1;
+}
+
+static bool part_find(struct choice *choice)
+{
+	unsigned int count = 0;
+
+	for (const char *entry = choice->visible; entry; entry = entry_next(entry)) {
+		int position = entry_position(entry, choice->pinned);
+
+		if (position < 0 || count == GQ_DEVICES_MAX)
+			return false;
+		choice->positions[count++] = position;
+	}
+	choice->part_count = count;
+	return true;
+}
+
+static void choice_read(struct choice *choice)
+{
+	*choice = (struct choice){ .visible = gq_environment_find(GQ_ENV_VISIBLE "="),
+				   .pinned = gq_environment_find(GQ_ENV_PINNED "="),
+				   .job = gq_environment_find(GQ_ENV_JOB_GPUS "=") };
+	if (!choice->visible)
+		choice->chooser = GQ_CHOSEN_BY_NOBODY;
+	else if (choice->job && !strcmp(choice->visible, choice->job))
+		choice->chooser = GQ_CHOSEN_BY_JOB;
+	else if (choice->pinned && !gq_getenv(GQ_ENV_SLURM_JOB) &&
+		 (!strcmp(choice->visible, choice->pinned) || part_find(choice)))
+		choice->chooser = GQ_CHOSEN_BY_US;
+	else
+		choice->chooser = GQ_CHOSEN_BY_USER;
+}
+
+/*
+ * A rank that went on alone could see other GPUs than its fellows, so it sits out a restart of the
+ * daemon. Returns a socket, or -errno.
+ */
+static int daemon_connect(const struct gq_launch *launch)
+{
+	bool has_fellows = launch->flags & GQ_LAUNCH_WORKER || launch->keys[GQ_LAUNCH_PORT] ||
+			   launch->keys[GQ_LAUNCH_LAUNCHER];
+	int64_t deadline = gq_now_ms() + (has_fellows ? GQ_DAEMON_TIMEOUT_MS : 0);
+	int fd;
+
+	while ((fd = gq_socket_connect(gq_site.socket)) < 0 && gq_now_ms() < deadline)
+		poll(NULL, 0, RETRY_MS);
+	return fd;
+}
+
+/* Returns whether the daemon has answered. */
+static bool daemon_ask(const struct gq_place_request *request, struct gq_place_reply *reply)
+{
+	int64_t deadline = gq_now_ms() + NVML_WAIT_MS;
+	int fd = gq_site_check(NULL) ?: daemon_connect(&request->launch);
+	bool answered;
+
+	if (fd < 0)
+		return false;
+	do
+		answered = !gq_socket_send(fd, request, sizeof(*request), -1) &&
+			   !gq_wait_readable(fd, gq_now_ms() + GQ_DAEMON_TIMEOUT_MS) &&
+			   gq_socket_receive(fd, reply, sizeof(*reply), NULL) == sizeof(*reply);
+	while (answered && reply->status == GQ_REPLY_WAIT && gq_now_ms() < deadline);
+	close(fd);
+	reply->numbers[sizeof(reply->numbers) - 1] = '\0';
+	return answered && reply->status == GQ_REPLY_OK && reply->count <= GQ_DEVICES_MAX;
+}
+
+static void override_tell(const char *gpu)
+{
+	char text[200];
+
+	gq_format(text, sizeof(text),
+		  "this job has %s, and runs there as cuda:0 whatever " GQ_ENV_VISIBLE " says\n",
+		  gpu);
+	gq_log(text);
+}
+
+/* Prints the UUIDs of the GPUs in @reply that @choice stands for. */
+static void uuids_print(const struct choice *choice, const struct gq_place_reply *reply,
+			struct gq_text *text)
+{
+	char uuid[GQ_UUID_TEXT_SIZE];
+
+	for (unsigned int i = 0; i < (choice->part_count ?: reply->count); i++) {
+		unsigned int position = choice->part_count ? choice->positions[i] : i;
+
+		if (position < reply->count)
+			gq_text_add(text, "%s%s", text->len ? "," : "",
+				    gq_uuid_format(&reply->uuids[position], uuid));
+	}
+}
+
+static void reply_apply(const struct choice *choice, const struct gq_place_reply *reply)
+{
+	struct gq_text uuids = GQ_TEXT(GQ_DEVICES_MAX * GQ_UUID_TEXT_SIZE + 1);
+	const char *visible = reply->numbers, *pinned = reply->numbers;
+	char gpu[24];
+
+	uuids_print(choice, reply, &uuids);
+	if (!uuids.len)
+		return;
+	if (choice->part_count) {
+		visible = choice->visible;
+		pinned = choice->pinned;
+	} else if (reply->flags & GQ_PLACE_JOB) {
+		visible = choice->job ?: visible;
+		pinned = NULL;
+	}
+	if (reply->flags & GQ_PLACE_TELL) {
+		gq_format(gpu, sizeof(gpu), "GPU %u", reply->first);
+		override_tell(gpu);
+	}
+	self.visible = *visible ? strdup(visible) : NULL;
+	self.pinned = self.visible && pinned ? strdup(pinned) : NULL;
+	/* Another thread may start a child meanwhile, which must not take the list for a choice. */
+	gq_environment_show(uuids.buf, pinned ? uuids.buf : NULL, NULL);
+}
+
+/* Keeps a job on its GPUs if the daemon is down, or has given the job's booking back. */
+static void job_apply(const struct choice *choice)
+{
+	const char *job = gq_job_gpus();
+
+	if (!job || choice->chooser == GQ_CHOSEN_BY_JOB ||
+	    (choice->chooser == GQ_CHOSEN_BY_USER && strchr(job, ',')))
+		return;
+	if (choice->chooser == GQ_CHOSEN_BY_USER)
+		override_tell("one GPU");
+	gq_environment_show(job, NULL, NULL);
+}
+
+static void place(bool has_counted)
+{
+	struct gq_place_request request = {
+		.request = { .type = GQ_REQUEST_PLACE, .version = GQ_WIRE_VERSION },
+		.launch = gq_launch_find(),
+		.has_counted = has_counted,
+	};
+	struct gq_place_reply reply = { 0 };
+	struct choice choice;
+
+	choice_read(&choice);
+	self.launch = (struct gq_launch){ 0 };
+	if (choice.visible && !gq_names_a_gpu(choice.visible))
+		return;
+	/* The daemon must not spread a job that it has forgotten, or whose booking has ended. */
+	request.request.mode = gq_job_gpus() && choice.chooser < GQ_CHOSEN_BY_JOB ?
+				       GQ_CHOSEN_BY_JOB :
+				       choice.chooser;
+	gq_format(request.chosen, sizeof(request.chosen), "%s", choice.visible ?: "");
+	if (choice.chooser == GQ_CHOSEN_BY_US)
+		request.request.device = entries_count(choice.pinned);
+	if (choice.part_count) {
+		request.launch.keys[GQ_LAUNCH_LIST] = gq_hash_add(GQ_HASH_START, choice.pinned);
+	} else if (request.request.mode < GQ_CHOSEN_BY_JOB) {
+		self.launch = request.launch;
+		self.launch.flags |= GQ_LAUNCH_PLACED;
+	}
+
+	if (daemon_ask(&request, &reply) && reply.count)
+		reply_apply(&choice, &reply);
+	else
+		job_apply(&choice);
+}
+
+void gq_place_begin(void)
+{
+	struct gq_thread_state saved = gq_thread_state_save();
+	/* PyTorch counts the GPUs through NVML, if no variable does it. The search needs no lock.
+	 */
+	bool has_counted = !gq_environment_find(GQ_ENV_VISIBLE "=") && gq_detect_has(GQ_PYTORCH);
+
+	pthread_mutex_lock(&self.lock);
+	if (!self.begun)
+		place(has_counted);
+	self.begun = true;
+	pthread_mutex_unlock(&self.lock);
+	gq_thread_state_restore(saved);
+}
+
+void gq_place_end(bool succeeded)
+{
+	struct gq_thread_state saved = gq_thread_state_save();
+
+	pthread_mutex_lock(&self.lock);
+	if (self.visible)
+		gq_environment_show(self.visible, self.pinned, NULL);
+	free(self.visible);
+	free(self.pinned);
+	self.visible = self.pinned = NULL;
+	self.begun = succeeded;
+	pthread_mutex_unlock(&self.lock);
+	gq_thread_state_restore(saved);
+}
+
+void gq_place_publish(void)
+{
+	gq_page_launch_set(gq_books_lock(), self.launch);
+	gq_books_unlock();
+}
+
+void gq_place_reset(void)
+{
+	pthread_mutex_init(&self.lock, NULL);
+}

@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: MIT
+"""The ranks and workers of one launch see the same GPUs, and other programs get their own."""
+
+import socket
+
+import pytest
+from lab import BOB, G, eventually
+
+
+def rank(lab, number, **variables):
+    return lab.program(env={"LOCAL_RANK": number, **variables})
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"MASTER_PORT": 29500}, {"PMIX_NAMESPACE": "prterun-1@1"}, {"OMPI_COMM_WORLD_SIZE": 2}],
+    ids=lambda variables: next(iter(variables)),
+)
+def test_ranks_share_an_order_and_the_next_launch_gets_a_new_one(machine, variables):
+    first = rank(machine, 1, **variables)
+    order = first("gpus()")
+    machine.fill(order[0], 7 * G)
+    second = rank(machine, 0, **variables)
+    assert second("gpus()") == order
+    assert machine.program(uid=BOB, env=variables)("gpus()")[0] != order[0]
+
+    first.finish()
+    second.finish()
+    eventually(lambda: machine.row(second.pid, order[0]) is None)
+    assert order[0] not in rank(machine, 0, **variables)("gpus()")
+
+
+def test_mpich_ranks_are_known_by_their_socket_even_behind_wrappers(machine):
+    def start():
+        ours, theirs = socket.socketpair()
+        env = {"PMI_FD": theirs.fileno(), "PMI_SIZE": 2}
+        with ours, theirs:
+            return machine.program("sh", "-c", '"$@"; :', "-", env=env, pass_fds=[theirs.fileno()])
+
+    order = start()("gpus()")
+    machine.fill(order[0], 7 * G)
+    assert start()("gpus()") == order
+
+
+def test_ranks_that_a_running_rank_0_starts_follow_it(machine):
+    def child(**variables):
+        run = f"__import__('subprocess').check_output({list(map(str, machine.python))}"
+        return parent(f"json.loads({run}, input=b'gpus()', env={{**os.environ, **{variables}}}))")
+
+    parent = machine.program()
+    order = parent("gpus()")
+    machine.fill(order[0], 7 * G)
+    assert child(MASTER_PORT="1234", LOCAL_RANK="1") == order
+
+    # The trials of a sweep are on their own, though the program that starts them uses CUDA.
+    assert child()[0] != order[0]
+    assert child(MASTER_PORT="1235", LOCAL_RANK="0")[0] != order[0]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_the_workers_of_a_pool_share_an_order(machine, method):
+    machine.tool("set", "default", "user_gpu_count=max", "placement=spread")
+    parent = machine.program()
+    orders = parent(f"workers('{method}', 4)")
+    assert orders == [orders[0]] * 4 and len(orders[0]) == 4
+    machine.fill(orders[0][0], 7 * G)
+    assert parent("gpus()") == orders[0]
+    assert machine.program()(f"workers('{method}', 1)")[0][0] != orders[0][0]
+
+
+def test_the_programs_of_a_shells_loop_each_get_a_fresh_choice(machine):
+    machine.tool("set", "default", "user_gpu_count=1")
+    loop = 'while read line; do echo "$line" | "$@"; done'
+    shell = machine.program("bash", "-c", loop, "-")
+    seen = []
+    for _ in range(4):
+        seen += shell("gpus()")
+        machine.fill(seen[-1], 5 * G)
+    assert sorted(seen) == [0, 1, 2, 3]
+
+
+def test_a_job_without_gpus_of_its_own_is_one_launch(machine):
+    loop = 'while read line; do echo "$line" | "$@"; done'
+    job = machine.program(machine.gpuquota, "run", "-q", "bash", "-c", loop, "-")
+    order = job("gpus()")
+    machine.fill(order[0], 7 * G)
+    assert job("gpus()") == order
+    assert machine.program(machine.gpuquota, "run", "-q")("gpus()")[0] != order[0]
+
+
+def test_workers_that_are_handed_parts_of_the_list_get_different_gpus(machine):
+    whole = machine.program()("variable()")
+    for entry in whole.split(","):
+        machine.fill(int(entry), 7 * G)
+    parts = [{"CUDA_VISIBLE_DEVICES": part, "GPUQUOTA_PINNED": whole} for part in whole.split(",")]
+    workers = [machine.program(env=part) for part in parts]
+    gpus = [gpu for worker in workers for gpu in worker("gpus()")]
+    assert sorted(gpus + [int(entry) for entry in whole.split(",")]) == [0, 1, 2, 3]
+    assert [worker("variable()") for worker in workers] == whole.split(",")
+
+
+def test_a_launch_outlives_a_restart_of_the_daemon(machine):
+    first, second = (rank(machine, number, MASTER_PORT=29500) for number in range(2))
+    second("0")
+    machine.fill(0, 2 * G)
+    order = first("gpus()")
+    assert first("take(7 << 30)") == 0
+    machine.kill_daemon()
+    machine.start_daemon()
+    assert second("gpus()") == order
+    assert machine.program()("gpus()")[0] != order[0]

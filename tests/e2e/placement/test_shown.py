@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: MIT
+"""Which GPUs a plain program is shown, and in which order."""
+
+import random
+import re
+import shutil
+
+import pytest
+from lab import ALICE, BOB, CAROL, OUT_OF_MEMORY, G, M, eventually, stop
+
+AT_START = "os.environ.get('CUDA_VISIBLE_DEVICES')"
+
+
+def shown(lab, *wrapper, **options):
+    """The GPUs of a program that starts CUDA and ends."""
+    program = lab.program(*wrapper, **options)
+    gpus = program("gpus()")
+    program.finish()
+    return gpus
+
+
+def test_only_what_can_be_used_is_shown(machine):
+    machine.set_policy("[gpu 0]\nowner = @phd\n[gpu 1]\nowner = bob\nlend = yes\n")
+    assert shown(machine, uid=BOB) == [0, 1, 2, 3]
+    assert shown(machine, uid=ALICE) == [0, 2, 3]
+    assert shown(machine, uid=CAROL) == [2, 3]
+    assert machine.program(uid=CAROL)(AT_START) == "2,3"
+    machine.tool("set", "gpu:2", "closed=new fan")
+    assert shown(machine, uid=CAROL) == [3]
+    assert machine.program(uid=CAROL, env={"CUDA_VISIBLE_DEVICES": 1})("take(1 << 20)") == 0
+
+    stubborn = machine.program(uid=CAROL, env={"CUDA_VISIBLE_DEVICES": 0})
+    assert stubborn("take(1 << 20)") == OUT_OF_MEMORY
+    assert "GPU 0 belongs to others" in stubborn.stderr
+    machine.tool("set", "carol", "mode=watch", "user_gpu_count=1")
+    assert shown(machine, uid=CAROL) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "[default]\nallowed_gpus = none\n",
+        "[default]\nuser_gpu_count = 0\n",
+        "[gpu 0-3]\nowner = bob\n",
+        "[default]\nallowed_gpus = 2\nplacement = spread\n[gpu 2]\nclosed = fan\n",
+    ],
+)
+def test_if_no_gpu_would_remain_none_is_hidden(machine, policy):
+    machine.set_policy(policy)
+    for wrapper in ([], [machine.gpuquota, "run", "-q"]):
+        program = machine.program(*wrapper)
+        assert program("gpus()") == [0, 1, 2, 3]
+        assert program("take(1 << 20)") and "gpuquota: GPU 0 " in program.stderr
+
+
+def test_most_room_comes_first_and_the_count_is_known_at_the_start(machine):
+    early = machine.program()
+    assert len(early(AT_START).split(",")) == 2
+    for gpu, size in enumerate([6, 5, 1, 3]):
+        machine.fill(gpu, size * G)
+    assert early("gpus()") == [2, 3]
+    assert [int(word) for word in early("variable()").split(",")] == [2, 3]
+    early.finish()
+
+    machine.tool("set", "default", "user_gpu_count=max", "placement=spread")
+    assert shown(machine) == [2, 3, 1, 0]
+    machine.tool("set", "default", "user_gpu_count=2", "placement=off")
+    assert shown(machine) == [0, 1, 2, 3] and machine.program()(AT_START) is None
+
+
+def test_the_users_own_gpus_are_kept_and_their_limit_counts_as_room(machine):
+    machine.tool("set", "default", "user_mem_per_gpu=4G")
+    machine.fill(3, 3 * G, uid=ALICE)
+    machine.fill(0, 2 * G)
+    machine.fill(1, G)
+    machine.fill(2, 4 * G)
+    assert shown(machine) == [1, 3]
+    machine.fill(2, M, uid=ALICE)
+    assert shown(machine) == [2, 3]
+
+    # Some launchers turn the list that they start with into plain numbers for their workers.
+    eventually(lambda: machine.program()(AT_START) == "02,03")
+
+
+@pytest.mark.parametrize("count", [1, 2, "max"])
+@pytest.mark.parametrize("manner", ["together", "late", "staggered"])
+def test_sixteen_programs_of_eight_users_just_fit(machine, count, manner):
+    machine.sim.set(context_cost=64 * M)
+    machine.set_policy(f"[default]\nuser_gpu_count = {count}\nplacement = spread\n")
+    chance = random.Random(f"{count} {manner}")
+    uids = chance.sample([62000 + i // 2 for i in range(16)], 16)
+    actors = [machine.actor(None, uid=uid) for uid in uids]
+    size, waiting = 2 * G - 64 * M, []
+    for actor in actors:
+        actor.send("use", 0)
+        if manner == "together":
+            actor.send("cuMemAlloc_v2", "&", size)
+        waiting.append(actor)
+        if manner == "staggered":
+            assert actor.receive() == [0], actor.stderr
+            while waiting and chance.random() < 0.5:
+                waiting.pop(chance.randrange(len(waiting))).alloc(size)
+    if manner != "staggered":
+        assert [actor.receive() for actor in actors] == [[0]] * 16
+    for actor in waiting:
+        code, _ = actor.receive() if manner == "together" else actor("cuMemAlloc_v2", "&", size)
+        assert code == 0, actor.stderr
+    assert [machine.sim.held(gpu) for gpu in range(4)] == [8 * G] * 4
+
+
+def test_programs_that_open_all_they_see_stay_within_the_count(machine):
+    programs = [machine.program(uid=uid) for uid in (ALICE, BOB, CAROL) * 3]
+    assert all(len(program("gpus()")) == 2 for program in programs)
+    for device in (0, 1):
+        assert [program(f"take(1 << 20, {device})") for program in programs] == [0] * 9
+
+
+def test_a_number_that_is_typed_stands_even_if_it_is_the_one_inherited(machine):
+    machine.tool("set", "default", "user_gpu_count=1")
+    program = machine.program()
+    number = int(program(AT_START))
+    in_shell = machine.program("sh", "-c", f'read go; CUDA_VISIBLE_DEVICES={number} exec "$@"', "-")
+    machine.fill(number, 7 * G)
+    program(f"choose('{number}')")
+    in_shell.send("go")
+    assert program("gpus()") == in_shell("gpus()") == [number]
+    assert shown(machine, uid=BOB) != [number]
+    for hidden in ("", "-1"):
+        assert shown(machine, env={"CUDA_VISIBLE_DEVICES": hidden}) == []
+
+
+def test_slurms_list_is_left_alone(machine):
+    machine.fill(0, 7 * G)
+    inherited = {"CUDA_VISIBLE_DEVICES": "00,01", "GPUQUOTA_PINNED": "00,01", "SLURM_JOB_ID": 7}
+    assert shown(machine, env=inherited) == [0, 1]
+
+
+@pytest.mark.parametrize("outage", ["dead", "stopped"])
+def test_without_the_daemon_the_list_from_the_start_stands(machine, outage):
+    program = machine.program()
+    at_start = [int(word) for word in program(AT_START).split(",")]
+    machine.fill(at_start[0], 7 * G)
+    machine.kill_daemon() if outage == "dead" else stop(machine.daemon_pid())
+    assert program("gpus()") == at_start
+
+
+def test_a_program_without_cuda_never_talks_to_the_daemon(machine):
+    if not shutil.which("strace"):
+        pytest.skip("there is no strace")
+    trace = machine.run("strace", "env", "-i", "printenv", "CUDA_VISIBLE_DEVICES", uid=ALICE)
+    assert re.fullmatch(r"0\d,0\d\n", trace.stdout) and "socket(" not in trace.stderr
+
+
+def test_a_personal_daemon_places_too(own, cc):
+    preload = {"LD_PRELOAD": own.shim}
+    own.write_policy("[default]\nuser_gpu_count = 2\n")
+    own.sim.set(nvml_init_delay_ms=1500)
+    own.holder(5 * G, env={"LD_PRELOAD": None})
+    assert shown(own, env=preload) == [1, 0]
+    assert shown(own, own.gpuquota, "run", "-q") == [1, 0]
+    assert "CUDA_VISIBLE_DEVICES=01,00\n" in own.tool("env").stdout
+
+    # With no variable at its start, PyTorch has counted all the GPUs, and must find as many.
+    pytorch = own.program(env=preload)
+    pytorch(f"bool(ctypes.CDLL('{cc('libc10_cuda.so', '')}'))")
+    assert pytorch("gpus()") == [1, 0, 2, 3]
+
+
+def test_threads_that_start_cuda_together_are_placed_once(own):
+    own.write_policy("[default]\nplacement = spread\n")
+    own.fill(0, 5 * G)
+    own.sim.set(init_delay_ms=50)
+    program = own.program(env={"LD_PRELOAD": own.shim})
+    pool = "__import__('concurrent.futures').futures.ThreadPoolExecutor(8)"
+    assert program(f"list({pool}.map(gpus, range(8)))") == [[1, 2, 3, 0]] * 8
+    assert program("variable()") == "01,02,03,00"
