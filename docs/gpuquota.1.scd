@@ -122,7 +122,7 @@ verb takes *--help*.
 	no daemon.
 
 *env*
-	Prints the shell's lines that give the caller's pin; see *PINS*.
+	Prints the shell's lines that give the caller's pin; see *WHICH GPUS A PROGRAM SEES*.
 
 *check*
 	Checks a policy and that its users, groups and GPUs exist, and prints it in
@@ -267,19 +267,49 @@ _orphan_
 _stray_context_
 	It holds a context or at most 256 MiB on this GPU, and works on another.
 
-# PINS
+# WHICH GPUS A PROGRAM SEES
 
-A GPU outside *allowed_gpus* gives a user no context and no memory. So that
-programs do not try, three variables are set:
+If an enforced user has not set CUDA_VISIBLE_DEVICES, their programs are shown
+only the GPUs that they can use. Hidden are those outside *allowed_gpus*, those
+of other owners, even if lent, and those that are closed or lost. If no GPU would
+remain, none is hidden, so that the program is refused with the reason and does
+not fall back on the CPU. The user's own choice always stands, and a GPU that
+they may not use is then refused. Three variables carry the list:
 
 ```
 CUDA_VISIBLE_DEVICES=2,3 CUDA_DEVICE_ORDER=PCI_BUS_ID GPUQUOTA_PINNED=2,3
 ```
 
 *run* sets them and *env* prints them. Under the system daemon the shim sets them
-as each program starts, unless that is setuid. It does so if the first is unset
-or equals the third, so a new pin or *su*(1) takes effect in an open shell, and a
-script's own choice stands. A running program keeps what it started with.
+as each program starts, unless that is setuid or in a Slurm job. It does so if
+the first is unset or equals the third, so a new pin or *su*(1) takes effect in
+an open shell. The numbers are CUDA's, which skips a lost GPU. A running program
+keeps its GPUs.
+
+## Placement
+
+With *placement = spread*, the default under *user_gpu_count*, a program is shown
+at most that count of GPUs, and the one with most room is its cuda:0. The GPUs
+that its user is on are always among them. Programs that have just started count
+as if they had grown already, so a class that starts together spreads out.
+
+The choice is made when the program starts CUDA. Until then the variable holds a
+provisional list of the same length, with leading zeros, such as "02,00". That
+list stands if the daemon is down. Python's *os.environ* keeps it for good, so
+find a device in NVML by its UUID. Without the system daemon, *run* or *env*,
+there is no such list, and PyTorch is then shown all GPUs, the best first.
+
+All processes of one launch get the same GPUs in the same order: a *run* job,
+ranks with one MASTER_PORT, the ranks of mpirun, forked children, and the workers
+of multiprocessing or joblib. Any other program gets a choice of its own. So
+cuda:1 may be a different GPU in each program of a shell's loop. To put programs
+on GPUs by hand, set CUDA_VISIBLE_DEVICES for each, or ask for *placement = off*.
+
+## Jobs
+
+A job that *run* has put on one GPU runs there, whatever GPU its script names in
+CUDA_VISIBLE_DEVICES, and is told so once. A job with several GPUs is refused on
+all others, with the numbers to use. An empty value and -1 hide all GPUs, as ever.
 
 # WHAT A PROGRAM SEES
 
@@ -462,7 +492,10 @@ if they name something else. A setuid program reads none.
 	monitor that loads CUDA, or a training script that logs the card's memory.
 
 *GPUQUOTA_PINNED*
-	Marks CUDA_VISIBLE_DEVICES as a pin; see *PINS*.
+	Marks CUDA_VISIBLE_DEVICES as a pin; see *WHICH GPUS A PROGRAM SEES*.
+
+*GPUQUOTA_JOB_GPUS*
+	Set by *run* to the CUDA_VISIBLE_DEVICES of a job that has GPUs of its own.
 
 *GPUQUOTA_DEBUG*
 	If 1, the shim tells which hooks it hands out and which daemon it joins.
