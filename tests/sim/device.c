@@ -51,9 +51,15 @@ static const int shape[] = {
 static int visible[SIM_GPUS];
 static int visible_count;
 
+/* Whether this is a container of podman's that has been passed NVIDIA's device files. */
+static bool has_passed_files(void)
+{
+	return !access("/run/.containerenv", F_OK) && !access("/dev/nvidiactl", F_OK);
+}
+
 /*
- * A GPU is not there if it is lost, or if a cgroup denies its device file. Only a booted machine's
- * files are ours.
+ * A GPU is not there if it is lost, if a cgroup denies its device file, or if that file was left
+ * outside the container. Only a booted machine's files are ours.
  */
 static bool is_denied(uint64_t gpu)
 {
@@ -61,7 +67,8 @@ static bool is_denied(uint64_t gpu)
 
 	snprintf(path, sizeof(path), "/dev/nvidia%d", (int)gpu);
 	return (sim->settings.cuda_skips_lost && sim->settings.lost_gpus >> gpu & 1) ||
-	       (!getenv("GPUSIM_STATE") && access(path, R_OK) && errno == EPERM);
+	       (!getenv("GPUSIM_STATE") && access(path, R_OK) &&
+		(errno == EPERM || has_passed_files()));
 }
 
 static int gpu_by_uuid(const char *entry)

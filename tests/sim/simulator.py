@@ -124,7 +124,7 @@ class _State(Structure):
 
 
 def _describe_gpu(gpu, index, size):
-    """The same index has the same identity on every simulated machine."""
+    """The same slot `index` has the same identity on every simulated machine."""
     identity = uuid.UUID(bytes=hashlib.sha256(b"simulated GPU %d" % index).digest()[:16])
     gpu.size = size
     gpu.pci_bus = 0x10 + 8 * index
@@ -136,10 +136,11 @@ def _describe_gpu(gpu, index, size):
 class Simulator:
     """A new machine in the file `path`, with GPUs of the given sizes in bytes.
 
-    `gpu` is NVML's index everywhere, and None means all GPUs together.
+    `gpu` is NVML's index everywhere, and None means all GPUs together. `slots` says which card
+    each GPU is, for a machine from which some have been taken out.
     """
 
-    def __init__(self, path, gpus=(16 << 30,)):
+    def __init__(self, path, gpus=(16 << 30,), slots=range(GPUS)):
         if len(gpus) > GPUS:
             raise ValueError(f"a simulated machine has at most {GPUS} GPUs")
         self.path = os.path.abspath(path)
@@ -151,7 +152,7 @@ class Simulator:
             file.truncate(ctypes.sizeof(_State))
             self._state = _State.from_buffer(mmap.mmap(file.fileno(), 0))
         for index, size in enumerate(gpus):
-            _describe_gpu(self._state.gpus[index], index, size)
+            _describe_gpu(self._state.gpus[index], slots[index], size)
         self._state.gpu_count = len(gpus)
         self.set(**SETTINGS)
         self._state.magic = MAGIC

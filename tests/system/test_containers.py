@@ -168,6 +168,66 @@ def test_pins_and_bookings_go_by_the_hosts_numbers(host):
     assert stray("use", 0) == [OUT_OF_MEMORY]
 
 
+def name_gpus_by_uuid(host):
+    """Writes a CDI file as a newer toolkit does, in which each GPU brings only its own device file."""
+
+    def device(name, *gpus):
+        nodes = [f"/dev/nvidia{gpu}" for gpu in ("ctl", *gpus)]
+        more = [{"hostPath": "/dev/null", "containerPath": n, "options": ["bind"]} for n in nodes]
+        return {"name": name, "containerEdits": {"mounts": MOUNTS + more}}
+
+    devices = [device("all", 0, 1, 2), *(device(host.sim.uuid(gpu), gpu) for gpu in range(3))]
+    host.put("/etc/cdi/nvidia.json", json.dumps({**NVIDIA, "devices": devices}))
+
+
+@pytest.mark.parametrize("by_uuid", [False, True], ids=["older CDI file", "newer CDI file"])
+def test_a_container_gets_numbers_that_mean_its_gpus(host, by_uuid):
+    def inside(*options):
+        script = 'echo "$CUDA_VISIBLE_DEVICES" /dev/nvidia?'
+        command = (
+            "gpuquota",
+            "-q",
+            *options,
+            "podman",
+            "run",
+            "--rm",
+            "trainer",
+            "sh",
+            "-c",
+            script,
+        )
+        return host.run(*command, user="alice").stdout.split()
+
+    if by_uuid:
+        name_gpus_by_uuid(host)
+    host.set_policy("[default]\nuser_mem = 4G\nuser_gpu_count = 2\n[gpu 0]\nowner = bob\n")
+    load(host, user="alice")
+    if by_uuid:
+        assert inside("--on=1") == ["0", "/dev/nvidia1"]
+        assert inside() == ["1,0", "/dev/nvidia1", "/dev/nvidia2"]
+    else:
+        assert (inside("--on=1")[0], inside()[0]) == ("1", "2,1")
+
+    plain = enter(host, "gpuquota", "podman", "run", user="alice")
+    plain.alloc(G)
+    plain.ok("use", 1)
+    assert plain.ok("cuDeviceGetCount", "&") == 2
+    assert sorted(host.sim.held(gpu) for gpu in (1, 2)) == [0, G] and not host.sim.held(0)
+
+
+@pytest.mark.parametrize("by_uuid", [False, True], ids=["older CDI file", "newer CDI file"])
+def test_a_job_of_one_gpu_stays_on_it(host, by_uuid):
+    if by_uuid:
+        name_gpus_by_uuid(host)
+    load(host, user="alice")
+    start = ("gpuquota", "--mem=256M", "--on=1", "podman", "run", "--rm", "-i", "trainer", "env")
+    for count, variables in enumerate(([], ["CUDA_VISIBLE_DEVICES=2"], ["-i"]), 1):
+        actor = host.drive(*start, *variables, *telling_pid(ACTOR), user="alice")
+        actor.ok("use", 0)
+        actor.alloc(100 * M)
+        assert host.sim.held(1) == host.sim.held() == count * 100 * M
+
+
 def test_a_detached_container_keeps_its_job_and_ends_with_it(host):
     load(host, user="alice")
     start = ("--mem=1G", "podman", "run", "-d", "trainer", "sleep", "infinity")

@@ -124,6 +124,25 @@ static void gpus_option_parse(struct engine *engine, const char *field)
 	}
 }
 
+/* Notes that an option of @kind names GPUs. If another kind does too, either may prevail. */
+static void gpu_option_note(struct engine *engine, const char *kind)
+{
+	engine->blurs_numbers |= engine->gpu_option && strcmp(engine->gpu_option, kind) != 0;
+	engine->gpu_option = kind;
+}
+
+/* Whether the option @name keeps us from knowing which number CUDA has for a GPU. */
+static bool option_blurs_numbers(const char *name, const char *value)
+{
+	if (is_listed(name, " e env "))
+		return text_after(value, GQ_ENV_ORDER) &&
+		       strcmp(value, GQ_ENV_ORDER "=" GQ_ORDER) != 0;
+	if (is_listed(name, " device mount v volume "))
+		return strstr(value, "/dev/nvidia") || text_after(value, "/dev:") ||
+		       text_after(value, "/dev/:") || strstr(value, "=/dev,");
+	return !strcmp(name, "device-cgroup-rule");
+}
+
 static void option_apply(struct engine *engine, const struct option_reader *reader)
 {
 	const char *name = reader->name, *value = reader->value ?: "", *list = NULL;
@@ -136,16 +155,23 @@ static void option_apply(struct engine *engine, const struct option_reader *read
 		engine->rootfs = strcmp(value, "false") != 0;
 	if (!strcmp(name, "restart"))
 		engine->restarts = strcmp(value, "no") != 0;
-	if (!strcmp(name, "gpus"))
+	if (!strcmp(name, "privileged"))
+		engine->privileged = strcmp(value, "false") != 0;
+	engine->blurs_numbers |= option_blurs_numbers(name, value);
+	if (!strcmp(name, "gpus")) {
 		gpus_option_parse(engine, value);
+		gpu_option_note(engine, "gpus");
+	}
 	if (!strcmp(name, "device"))
 		list = text_after(value, CDI_GPU);
 	if (is_listed(name, " e env ")) {
 		engine->sets_visible_devices |= !!text_after(value, GQ_ENV_VISIBLE "=");
 		list = text_after(value, "NVIDIA_VISIBLE_DEVICES=");
 	}
-	if (list)
+	if (list) {
 		gpu_list_add(engine, list, strlen(list));
+		gpu_option_note(engine, *name == 'd' ? "device" : "env");
+	}
 	engine->has_gpus |= !strcmp(name, "gpus") ||
 			    (is_listed(name, " device runtime ") && strstr(value, "nvidia"));
 }

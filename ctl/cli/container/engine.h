@@ -15,6 +15,9 @@ struct engine {
 	bool restarts;             /* the container has a restart policy */
 	bool has_gpus;             /* an option passes GPUs into the container */
 	bool sets_visible_devices; /* an option gives CUDA_VISIBLE_DEVICES a value */
+	bool privileged;           /* the container gets every device of the machine */
+	bool blurs_numbers;     /* options leave open which GPUs CUDA counts, or in which order */
+	const char *gpu_option; /* the kind of option that named GPUs last, or NULL */
 
 	struct argv gpus;           /* the GPUs that options name: indices, UUIDs, "all"... */
 	struct argv server_options; /* the options that choose the server and its storage */

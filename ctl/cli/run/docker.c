@@ -2,29 +2,26 @@
 #include "ctl/cli/run/docker.h"
 
 #include <errno.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "core/os/file.h"
 #include "core/os/task_origin.h"
 #include "core/site/site.h"
+#include "ctl/cli/common/args.h"
+#include "ctl/cli/container/gpu_options.h"
 #include "ctl/cli/container/image.h"
 #include "ctl/cli/container/watcher.h"
 #include "ctl/cli/run/run.h"
 
 #define POLICY_FOLDER "/etc/gpuquota"
-#define CDI_KIND "nvidia.com/gpu"
-#define CDI_SIZE_MAX (16 << 20)
-#define ALL_GPUS (~(gq_gpu_mask)0)
 
 struct container {
 	struct keeper_container for_keeper;
 	struct engine engine;
 	struct caller_gpus caller;
-	gq_gpu_mask gpus; /* those that the container is to see, or ALL_GPUS to leave that open */
+	struct container_gpus gpus;
 	struct argv argv; /* the engine's command line; it is completed once the job is placed */
 	char token[17];
 };
@@ -53,15 +50,47 @@ static int engine_gpus_resolve(const struct container *container, gq_gpu_mask *g
 	return 0;
 }
 
+/* Whether the user has left it to us which GPUs the container sees. */
+static bool chooses_no_gpus(const struct engine *engine)
+{
+	for (size_t i = 0; i < engine->gpus.count; i++)
+		if (strcmp(engine->gpus.list[i], "all") != 0)
+			return false;
+	return !engine->sets_visible_devices && (!getenv(GQ_ENV_VISIBLE) || gq_visible_is_pin());
+}
+
+/*
+ * Decides what the container is shown unless its job is placed. @chosen are the GPUs that the
+ * user's own choice and the pin leave.
+ */
+static void shown_choose(struct container *container, gq_gpu_mask chosen)
+{
+	const struct caller_gpus *caller = &container->caller;
+	const char *choice = getenv(GQ_ENV_VISIBLE) ?: "";
+	struct container_gpus *gpus = &container->gpus;
+
+	if (chooses_no_gpus(&container->engine) && !caller->in_slurm && !caller->in_job)
+		gpus->shown = caller->shown;
+	else if (!chosen)
+		gpus->other = text_after(choice, "MIG-") ? choice : "";
+	else if (chosen != ALL_GPUS)
+		gpus->shown = visible_order(caller, chosen);
+}
+
 /* Narrows the candidates of @job, which are the caller's choice, to what the engine passes in. */
 static int gpus_narrow(struct container *container, struct job *job, struct gq_error *error)
 {
 	const struct run_options *options = job->options;
 	const struct caller_gpus *caller = &container->caller;
-	gq_gpu_mask given, own = options->candidates & (caller->pinned ? caller->pin : ALL_GPUS);
+	/* A pin to no GPU hides none, so that the user is told why they get no context. */
+	gq_gpu_mask given, own = options->candidates & (caller->pin ?: ALL_GPUS);
 	int ret = engine_gpus_resolve(container, &given, error);
 
-	container->gpus = ALL_GPUS;
+	/* The engine may be outside the cgroup with which Slurm hides GPUs from us. */
+	container->gpus =
+		(struct container_gpus){ .inventory = &caller->inventory,
+					 .counted = caller->in_slurm ? 0 : caller->counted,
+					 .given = ret ? 0 : given };
 	if (ret == -ENOTSUP && options->count <= 1 && !options->has_on) {
 		/* The daemon cannot place the job there, so it gets a cap and no booking. */
 		job->gpu_count = 0;
@@ -82,7 +111,7 @@ static int gpus_narrow(struct container *container, struct job *job, struct gq_e
 			"-e " GQ_ENV_VISIBLE
 			" would override the GPUs that the job is given; name them with --on");
 
-	container->gpus = given & own;
+	shown_choose(container, given & own);
 	job->candidates &= given;
 	return 0;
 }
@@ -156,76 +185,23 @@ static int shim_options_add(struct container *container, const struct gq_site *s
 	return site_mounts_add(argv, site, error);
 }
 
-/* Whether a Container Device Interface file describes NVIDIA's GPUs, as podman needs. */
-static bool cdi_has_gpus(void)
-{
-	struct gq_file spec;
-	bool found = false;
-	glob_t paths;
-
-	if (glob("{/etc,/var/run}/cdi/*.{json,yaml}", GLOB_BRACE, NULL, &paths))
-		return false;
-	for (size_t i = 0; i < paths.gl_pathc && !found; i++) {
-		if (gq_file_read(paths.gl_pathv[i], CDI_SIZE_MAX, &spec, NULL))
-			continue;
-		found = strstr(spec.data, CDI_KIND);
-		free(spec.data);
-	}
-	globfree(&paths);
-	return found;
-}
-
-/* Prints @gpus as UUIDs, or as indices if NVML lists no GPU. */
-static void gpus_print(gq_gpu_mask gpus, const struct gq_inventory *inventory, struct gq_text *text)
-{
-	char uuid[GQ_UUID_TEXT_SIZE];
-
-	if (!inventory->count)
-		gq_gpu_mask_print(gpus, false, text);
-	for (int i = 0; i < (int)inventory->count; i++)
-		if (gpus & gq_gpu_bit(i))
-			gq_text_add(text, "%s%s", text->len ? "," : "",
-				    gq_uuid_format(&inventory->uuids[i], uuid));
-}
-
-/*
- * Adds the options that show CUDA only @gpus. Also passes GPUs into the container, unless the
- * user's options do so.
- */
-static void gpu_options_add(struct container *container, gq_gpu_mask gpus)
-{
-	const char *choice = getenv(GQ_ENV_VISIBLE) ?: "";
-	const struct gq_inventory *inventory = &container->caller.inventory;
-	const struct engine *engine = &container->engine;
-	struct gq_text list = GQ_TEXT(GQ_GPUS_MAX * GQ_UUID_TEXT_SIZE);
-
-	if (!gpus && !strncmp(choice, "MIG-", 4))
-		gq_text_add(&list, "%s", choice);
-	else if (gpus != ALL_GPUS)
-		gpus_print(gpus, inventory, &list);
-	if (gpus != ALL_GPUS) {
-		argv_add(&container->argv, "--env=" GQ_ENV_VISIBLE "=%s", list.buf);
-		/* A bare "-e CUDA_VISIBLE_DEVICES" takes its value from our environment. */
-		setenv(GQ_ENV_VISIBLE, list.buf, true);
-	}
-
-	if (engine->has_gpus || (gpus != ALL_GPUS && !list.len))
-		return;
-	if (engine->podman && cdi_has_gpus())
-		argv_add(&container->argv, "--device=" CDI_KIND "=all");
-	else if (!engine->podman && list.len && inventory->count)
-		argv_add(&container->argv, "--gpus=\"device=%s\"", list.buf);
-	else if (!engine->podman)
-		argv_add(&container->argv, "--gpus=all");
-}
-
 static char **container_build_command(struct keeper_container *for_keeper, const char *placed)
 {
 	struct container *container = container_of(for_keeper, struct container, for_keeper);
+	struct container_gpus *gpus = &container->gpus;
 	struct gq_gpu_set set;
-	bool is_placed = *placed && !gq_gpu_set_parse(placed, &set, NULL);
 
-	gpu_options_add(container, is_placed ? set.indices : container->gpus);
+	gpus->is_placed = *placed && !gq_gpu_set_parse(placed, &set, NULL);
+	if (gpus->is_placed) {
+		gpus->shown = gq_gpu_order_of(set.indices);
+		gpus->other = NULL;
+	}
+	/* The engine can hand our environment on, in which the numbers are the host's. */
+	if (gq_visible_is_pin())
+		unsetenv(GQ_ENV_VISIBLE);
+	unsetenv(GQ_ENV_PINNED);
+	unsetenv(GQ_ENV_JOB_GPUS);
+	gpu_options_add(&container->argv, &container->engine, gpus);
 	argv_add_all(&container->argv, container->engine.argv + container->engine.after_run,
 		     SIZE_MAX);
 	return container->argv.list;
@@ -246,8 +222,12 @@ static int container_run(struct container *container, struct run_options *option
 {
 	struct gq_error error;
 	struct job job;
-	int ret = run_prepare(&job, options, &container->caller, &error);
+	int ret;
 
+	/* The container's programs do not ask for a place, so we do, for all of them. */
+	container->caller.takes_shown = chooses_no_gpus(&container->engine) && !options->count &&
+					!options->has_on && !run_options_book(options);
+	ret = run_prepare(&job, options, &container->caller, &error);
 	if (ret)
 		return run_print_failure(options, ret, &error);
 	if (gpus_narrow(container, &job, &error) || token_make(container, &error) ||

@@ -149,6 +149,15 @@ bool visible_read(const struct caller_gpus *caller, gq_gpu_mask *gpus)
 	return !choice || *gpus || (strncmp(choice, "MIG-", 4) != 0 && caller->inventory.count);
 }
 
+struct gq_gpu_order visible_order(const struct caller_gpus *caller, gq_gpu_mask gpus)
+{
+	struct gq_gpu_order order = { 0 };
+
+	choice_parse(gq_visible_is_pin() ? "" : getenv(GQ_ENV_VISIBLE) ?: "", caller, gpus, &order);
+	gq_gpu_order_add(&order, gpus, GQ_GPUS_MAX);
+	return order;
+}
+
 /*
  * Sets the variable to @order. A GPU that CUDA does not count has no number, and any number that we
  * gave would be another GPU's. Returns 0, or -1 and errno.

@@ -43,6 +43,9 @@ int visible_ask_daemon(const struct gq_site *site, struct caller_gpus *caller,
  */
 bool visible_read(const struct caller_gpus *caller, gq_gpu_mask *gpus);
 
+/* Returns @gpus in the order in which the variable names them. Those that it lacks come last. */
+struct gq_gpu_order visible_order(const struct caller_gpus *caller, gq_gpu_mask gpus);
+
 /*
  * Sets the variable in our own environment to what the caller is shown. A choice of the user's or
  * of Slurm's is only narrowed to the pin, and it is an error if no GPU is left. Returns 0, or

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from lab import USER, G, eventually
 from runs import jobs
+from simulator import Simulator
 
 # The mock's container runs while the file `lives` exists. The folder `image` is its image.
 MOCK_DOCKER = """#!/bin/sh
@@ -131,32 +132,104 @@ def test_the_switches_are_those_of_dockers_client(lab, request):
     assert docker.calls("create")[0][-1] == "img"
 
 
+def gpu_options(argv):
+    """The GPUs that gpuquota has Docker pass in, and the variables that it sets for CUDA."""
+    found = dict(
+        re.findall(r"^--(?:env=)?(gpus|CUDA_\w+|\w+_JOB_GPUS)=(.*)$", "\n".join(argv), re.M)
+    )
+    visible = found.get("CUDA_VISIBLE_DEVICES")
+    assert found.get("GPUQUOTA_JOB_GPUS", visible) == visible
+    assert not visible or found["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+    return found.get("gpus"), visible
+
+
 @pytest.mark.parametrize(
-    "ours, theirs, visible, pin, gpus",
+    "ours, theirs, own, pin, passed, visible",
     [
-        ("", "", None, "all", None),
-        ("--mem 2G", "", None, "all", [2]),
-        ("--gpus 2", "", None, "all", [0, 2]),
-        ("", "", None, "1,2", [1, 2]),
-        ("", "", "0,1", "1,2", [1]),
-        ("", "--gpus all", None, "1", [1]),
-        ("--mem 2G", "--gpus 2", None, "all", [0]),
-        ("--mem 2G", '--gpus driver=nvidia,"device=0,1"', None, "1,2", [1]),
-        ("--mem 2G", "--device nvidia.com/gpu={1}", None, "all", [1]),
-        ("--mem 2G", "-e NVIDIA_VISIBLE_DEVICES=1 --runtime nvidia", None, "all", [1]),
-        ("--mem 2G", "--gpus device=MIG-1234", None, "all", None),
+        ("", "", None, "all", "all", None),
+        ("--mem 2G --on 2", "", None, "all", "{2}", "0"),
+        ("--mem-per-gpu 10G --gpus 2", "", None, "all", "{0},{2}", "0,1"),
+        ("", "", None, "1,2", "{1},{2}", "0,1"),
+        ("", "", None, "none", "all", None),
+        ("", "", "0,1", "1,2", "{1}", "0"),
+        ("", "", "2,0", "all", "{2},{0}", "1,0"),
+        ("", "", "{1}", "all", "{1}", "0"),
+        ("", "", "", "all", None, ""),
+        ("", "--gpus all", None, "1", None, "1"),
+        ("", "--privileged", None, "1,2", "{1},{2}", "1,2"),
+        ("--mem 10G", "--gpus 2", None, "all", None, "0"),
+        ("--on 2", '--gpus "device=0,2"', None, "all", None, "1"),
+        ("--mem 2G", '--gpus driver=nvidia,"device=0,1"', None, "1,2", None, "1"),
+        ("--mem 2G", "--device nvidia.com/gpu={1}", None, "all", None, "0"),
+        ("--mem 2G", "-e NVIDIA_VISIBLE_DEVICES=1 --runtime nvidia", None, "all", None, "0"),
+        ("--mem 2G", "--gpus device=MIG-1234", None, "all", None, None),
+        # With these, no number is sure to mean the GPU.
+        ("--on 1", "--runtime nvidia", None, "all", None, "{1}"),
+        ("--on 1", "--device /dev/nvidia1", None, "all", None, "{1}"),
+        ("--on 1", "-v /dev:/dev", None, "all", "{1}", "{1}"),
+        ("--on 1", "--gpus all -e NVIDIA_VISIBLE_DEVICES=1", None, "all", None, "{1}"),
+        ("--on 1", "--gpus all -e CUDA_DEVICE_ORDER=FASTEST_FIRST", None, "all", None, "{1}"),
     ],
 )
-def test_the_gpus_are_narrowed_and_go_by_uuid(lab, docker, ours, theirs, visible, pin, gpus):
+def test_the_gpus_are_narrowed_and_numbered_as_cuda_counts_them_inside(
+    lab, docker, ours, theirs, own, pin, passed, visible
+):
+    def with_uuids(text):
+        return text and text.format(*map(lab.sim.uuid, range(3)))
+
     lab.write_policy(f"[user {USER}]\nallowed_gpus = {pin}\n")
-    theirs = theirs.format(*map(lab.sim.uuid, range(3))).split()
-    env = {"CUDA_VISIBLE_DEVICES": visible}
-    argv = docker.given(*ours.split(), "docker", "run", *theirs, "img", env=env)
-    added = [word for word in argv if word.startswith(("--gpus=", "--env=CUDA"))]
-    wanted = [f"--env=CUDA_VISIBLE_DEVICES={docker.uuids(*gpus)}"] if gpus else []
-    if not theirs:
-        wanted.append(f'--gpus="device={docker.uuids(*gpus)}"' if gpus else "--gpus=all")
-    assert added == wanted
+    line = (*ours.split(), "docker", "run", *with_uuids(theirs).split(), "img")
+    argv = docker.given(*line, env={"CUDA_VISIBLE_DEVICES": with_uuids(own)})
+    passed = f'"device={with_uuids(passed)}"' if passed not in (None, "all") else passed
+    assert gpu_options(argv) == (passed, with_uuids(visible))
+    assert any("JOB_GPUS" in word for word in argv) == bool(ours and visible)
+
+
+@pytest.mark.parametrize(
+    "policy, passed, visible",
+    [
+        ("[gpu 1]\nowner = nobody", (0, 2), "0,1"),
+        ("[gpu 0]\nclosed = new fan", (1, 2), "0,1"),
+        ("[default]\nuser_gpu_count = 2", (2, 0), "1,0"),
+        ("[default]\nplacement = spread", (2, 0, 1), "2,0,1"),
+    ],
+)
+def test_a_container_is_shown_what_a_program_would_be(lab, docker, policy, passed, visible):
+    lab.write_policy(f"{policy}\n")
+    argv = docker.given("docker", "run", "img")
+    assert gpu_options(argv) == (f'"device={docker.uuids(*passed)}"', visible)
+
+
+def test_containers_that_start_together_spread_out(lab, docker):
+    lab.sim = Simulator(lab.sim.path, [8 * G] * 3)
+    lab.write_policy("[default]\nplacement = spread\n")
+    runs = [lab.drive(lab.gpuquota, "docker", "run", "img", env={"THEN": "cat"}) for _ in range(3)]
+    assert [run.receive() for run in runs] == [[42]] * 3
+    lists = [gpu_options(argv)[1] for argv in docker.calls("run")]
+    assert sorted(visible[0] for visible in lists) == ["0", "1", "2"]
+
+
+def test_the_users_own_choice_of_a_gpu_stands(lab, docker):
+    lab.write_policy("[default]\nuser_gpu_count = 1\n")
+    assert gpu_options(docker.given("docker", "run", "--gpus", "device=1", "img")) == (None, "0")
+    argv = docker.given("docker", "run", "-e", "CUDA_VISIBLE_DEVICES=1", "img")
+    assert gpu_options(argv) == ("all", None)
+
+
+def test_the_numbers_inside_leave_out_a_lost_gpu(lab, docker):
+    lab.status()
+    lab.sim.set(lost_gpus=0b010)
+    eventually(lambda: "lost" in lab.warnings())
+    assert gpu_options(docker.given("--on=2", "docker", "run", "--gpus", "all", "img"))[1] == "1"
+
+
+def test_the_hosts_numbers_do_not_reach_the_engine(lab, docker):
+    """A bare "-e NAME", and podman's --env-host, hand the engine's own variables on."""
+    lab.write_policy("[default]\nallowed_gpus = 1,2\n")
+    show = {"THEN": 'echo "$CUDA_VISIBLE_DEVICES ${GPUQUOTA_PINNED-} ${GPUQUOTA_JOB_GPUS-}"'}
+    for options, visible in (((), "0,1"), (("--on=2",), "0")):
+        done = lab.tool(*options, "docker", "run", "img", env=show)
+        assert done.stdout.split() == ["42", visible]
 
 
 @pytest.mark.parametrize(
