@@ -14,9 +14,6 @@
 /* A message lists at most this many holders. */
 #define GQ_REFUSAL_HOLDERS 3
 
-/* A longer reason for closing a GPU is cut, so that the rest of a message still fits. */
-#define GQ_REASON_SIZE 96
-
 /* A *holder* is another process whose memory counts against the same limit. */
 struct gq_holder {
 	int pid;

@@ -181,7 +181,7 @@ static bool shows_excess(uint64_t held, uint64_t asked, unsigned int count, uint
 		       size_as_read(limit, precision);
 }
 
-static enum gq_precision precision_find(uint64_t held, uint64_t asked, unsigned int count,
+enum gq_precision gq_precision_for_each(uint64_t held, uint64_t asked, unsigned int count,
 					uint64_t limit)
 {
 	enum gq_precision precision = GQ_ROUNDED;
@@ -195,12 +195,7 @@ static enum gq_precision precision_find(uint64_t held, uint64_t asked, unsigned 
 
 enum gq_precision gq_precision_for(uint64_t held, uint64_t asked, uint64_t limit)
 {
-	return precision_find(held, asked, 1, limit);
-}
-
-enum gq_precision gq_precision_for_each(uint64_t size, unsigned int count, uint64_t limit)
-{
-	return precision_find(0, size, count, limit);
+	return gq_precision_for_each(held, asked, 1, limit);
 }
 
 struct gq_unit_text gq_size_beside(uint64_t bytes, uint64_t other)

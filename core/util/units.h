@@ -51,8 +51,9 @@ struct gq_unit_text gq_size_at(uint64_t bytes, enum gq_precision precision);
 /* Returns the precision that shows whichever of @held, @asked and their sum is above @limit. */
 enum gq_precision gq_precision_for(uint64_t held, uint64_t asked, uint64_t limit);
 
-/* As gq_precision_for(), where @count times @size is asked for. */
-enum gq_precision gq_precision_for_each(uint64_t size, unsigned int count, uint64_t limit);
+/* As gq_precision_for(), where @count times @asked is wanted. */
+enum gq_precision gq_precision_for_each(uint64_t held, uint64_t asked, unsigned int count,
+					uint64_t limit);
 
 /* Formats @bytes so that it reads differently from @other, unless the two are equal. */
 struct gq_unit_text gq_size_beside(uint64_t bytes, uint64_t other);

@@ -6,6 +6,7 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/queue/queue.h"
+#include "ctl/daemon/state/gpu_health.h"
 
 #define TRIAL_SIZE_MAX (2 * GQ_GIB) /* a larger job is recorded, whatever it calls itself */
 #define JOBS_MAX 2000               /* of one user, running or waiting */
@@ -61,12 +62,13 @@ static bool request_parse(const json_t *request, struct job_request *wanted)
 
 /*
  * Parks the call until room can be judged. That needs a recent sample, which shows the untracked
- * processes, and the user's identity, which gives their limits.
+ * processes, and the user's identity, which gives their limits. A job that follows another on an
+ * exclusive GPU needs a new sample.
  */
 static bool placing_must_wait(struct call *call)
 {
 	bool stale = sampler_is_coming(SAMPLE_FIRST) ||
-		     (sampler_age_ms() > sampler_period_ms() / 4 &&
+		     ((sampler_age_ms() > sampler_period_ms() / 4 || gpus_seem_taken()) &&
 		      peer_awaits_sample(call->peer, 0, CALL_WAIT_MS));
 
 	return call_waits_for(call, stale || user_awaits_name(call->user));

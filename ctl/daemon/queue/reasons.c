@@ -7,7 +7,8 @@
 
 #define BAD_GPUS_LISTED 2
 
-static void request_print(const struct gq_plan_job *plan_job, struct gq_text *text)
+static void request_print(const struct gq_plan_job *plan_job, enum gq_precision precision,
+			  struct gq_text *text)
 {
 	const char *each = plan_job->count > 1 ? "each of " : "";
 	bool whole = gq_plan_job_is_whole(plan_job);
@@ -18,7 +19,7 @@ static void request_print(const struct gq_plan_job *plan_job, struct gq_text *te
 		return;
 	}
 	if (plan_job->size)
-		gq_text_add(text, "%s on %s", gq_size_human(plan_job->size).str, each);
+		gq_text_add(text, "%s on %s", gq_size_at(plan_job->size, precision).str, each);
 	else if (plan_job->ppm && !whole)
 		gq_text_add(text, "%s of %s",
 			    gq_size_exact((struct gq_size){ .ppm = plan_job->ppm }).str, each);
@@ -57,27 +58,33 @@ static void source_print(const char *key, unsigned int line, struct gq_text *tex
 }
 
 /*
- * Prints the limit that is in the way. A limit for each GPU may be a percentage, and is then given
+ * Returns the limit that is in the way. A limit for each GPU may be a percentage, and is then given
  * for the largest GPU that the job could use.
  */
-static void limit_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			struct gq_text *text)
+static struct gq_limit limit_of(const struct plan_input *input, const struct gq_plan_job *plan_job)
 {
 	const struct gq_account *account =
 		plan_input_account(plan_job->user->budgets[plan_job->budget]);
-	struct gq_limit limit = account->quota.total;
 	uint64_t capacity = 0;
 
 	gq_for_each_gpu(gpu, plan_job->gpus)
 		capacity = max_u64(capacity, input->gpus[gpu]->ledger.capacity);
-	if (plan_job->per_gpu)
-		limit = gq_quota_on_gpu(&account->quota, capacity);
+	return plan_job->per_gpu ? gq_quota_on_gpu(&account->quota, capacity) :
+				   account->quota.total;
+}
+
+static void limit_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
+			enum gq_precision precision, struct gq_text *text)
+{
+	const struct gq_account *account =
+		plan_input_account(plan_job->user->budgets[plan_job->budget]);
+	struct gq_limit limit = limit_of(input, plan_job);
 
 	if (plan_job->budget)
 		gq_text_add(text, "group %s's", container_of(account, struct group, account)->name);
 	else
 		gq_text_add(text, "your");
-	gq_text_add(text, " quota of %s ", gq_size_human(limit.max).str);
+	gq_text_add(text, " quota of %s ", gq_size_at(limit.max, precision).str);
 	source_print(gq_limit_name(&limit), limit.line, text);
 }
 
@@ -113,8 +120,8 @@ static void bad_gpus_print(const struct plan_input *input, const struct gq_plan_
 	gq_text_add(text, "%s", count ? ")" : "");
 }
 
-void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			struct gq_text *text)
+static void wait_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
+		       enum gq_precision precision, struct gq_text *text)
 {
 	switch (plan_job->outcome) {
 	case GQ_WAIT_BEHIND:
@@ -129,7 +136,7 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 		break;
 	case GQ_WAIT_QUOTA:
 		gq_text_add(text, "room in ");
-		limit_print(input, plan_job, text);
+		limit_print(input, plan_job, precision, text);
 		job_print(input, ", behind ", plan_job->ahead, text);
 		return;
 	case GQ_WAIT_GPU_COUNT:
@@ -144,11 +151,11 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 		gq_text_add(text, "its turn: what is free is kept for ");
 		job_print(input, "", plan_job->ahead, text);
 		gq_text_add(text, ", which is ahead and wants ");
-		request_print(plan_job->ahead, text);
+		request_print(plan_job->ahead, GQ_ROUNDED, text);
 		break;
 	default:
 		gq_text_add(text, "%s", gq_plan_job_is_whole(plan_job) ? "" : "room for ");
-		request_print(plan_job, text);
+		request_print(plan_job, precision, text);
 		gq_text_add(text, "%s",
 			    gq_plan_job_is_whole(plan_job) ? " on which nobody works" : "");
 		job_print(input, ", behind ", plan_job->ahead, text);
@@ -160,6 +167,13 @@ void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job
 	}
 }
 
+/* This gives no figure of what is free, or the job would get a new message at every change. */
+void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
+			struct gq_text *text)
+{
+	wait_print(input, plan_job, GQ_ROUNDED, text);
+}
+
 static void too_few_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			  struct gq_text *text)
 {
@@ -168,25 +182,36 @@ static void too_few_print(const struct plan_input *input, const struct gq_plan_j
 
 	gq_text_add(text, "%s%u of those in question %s open to you", count ? "only " : "", count,
 		    count == 1 ? "is" : "are");
-	if (!gq_rights_are_pinned(rights))
-		return;
-	gq_text_add(text, " ");
-	source_print(gq_key_name(GQ_KEY_ALLOWED_GPUS), rights->gpus_line, text);
+	if (gq_rights_are_pinned(rights)) {
+		gq_text_add(text, " ");
+		source_print(gq_key_name(GQ_KEY_ALLOWED_GPUS), rights->gpus_line, text);
+	}
+	/* A GPU that was lost before we started has no known size, so no job can wait for it. */
+	gq_for_each_gpu(gpu, gpus_lost() & plan_job->candidates & ~plan_job->gpus)
+		gq_text_add(text, "; GPU %d is lost", gpu);
+}
+
+static uint64_t largest_capacity(const struct plan_input *input, const struct gq_plan_job *plan_job)
+{
+	uint64_t largest = 0;
+
+	gq_for_each_gpu(gpu, plan_job->gpus)
+		largest = max_u64(largest, input->plan.gpus[gpu].capacity);
+	return largest;
 }
 
 static void gpu_size_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			   struct gq_text *text)
+			   enum gq_precision precision, struct gq_text *text)
 {
-	uint64_t largest = 0, card = 0;
+	uint64_t largest = largest_capacity(input, plan_job), card = 0;
 
-	gq_for_each_gpu(gpu, plan_job->gpus) {
-		largest = max_u64(largest, input->plan.gpus[gpu].capacity);
+	gq_for_each_gpu(gpu, plan_job->gpus)
 		card = max_u64(card, input->plan.gpus[gpu].card_size);
-	}
 	if (largest >= plan_job->size)
 		gq_text_add(text, "too few GPUs are that large");
 	else if (card < plan_job->size - plan_job->size / 100)
-		gq_text_add(text, "the largest GPU open to you has %s", gq_size_human(largest).str);
+		gq_text_add(text, "the largest GPU open to you has %s",
+			    gq_size_at(largest, precision).str);
 	else
 		gq_text_add(text,
 			    "that is %s more than a job can get on the largest GPU open to you%s; "
@@ -211,15 +236,52 @@ static void owned_print(const struct plan_input *input, const struct gq_plan_job
 						      ", and do not lend enough");
 }
 
+/* Returns the GPU that has most room of those that the job could use, or -1. */
+static int roomiest_gpu(const struct plan_input *input, const struct gq_plan_job *plan_job)
+{
+	int best = -1;
+
+	gq_for_each_gpu(gpu, plan_job->gpus)
+		if (!input->plan.gpus[gpu].taken &&
+		    (best < 0 || input->plan.gpus[gpu].room > input->plan.gpus[best].room))
+			best = gpu;
+	return best;
+}
+
+/* Returns the precision at which the figures of a refusal show that the job does not fit. */
+static enum gq_precision refusal_precision(const struct plan_input *input,
+					   const struct gq_plan_job *plan_job)
+{
+	struct gq_plan_budget **budgets = plan_job->user->budgets;
+	int best = roomiest_gpu(input, plan_job);
+
+	switch (plan_job->outcome) {
+	case GQ_NEVER_GPU_SIZE:
+		return gq_precision_for(0, plan_job->size, largest_capacity(input, plan_job));
+	case GQ_NEVER_QUOTA:
+		return gq_precision_for_each(budgets[plan_job->budget]->display, plan_job->size,
+					     plan_job->per_gpu ? 1 : plan_job->count,
+					     limit_of(input, plan_job).max);
+	case GQ_WAIT_QUOTA:
+		return gq_precision_for_each(0, plan_job->size, plan_job->count,
+					     budgets[plan_job->budget]->room);
+	case GQ_WAIT_ROOM:
+		return gq_precision_for(0, plan_job->size,
+					best < 0 ? 0 : input->plan.gpus[best].room);
+	default:
+		return GQ_ROUNDED;
+	}
+}
+
 static void never_fits_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			     struct gq_text *text)
+			     enum gq_precision precision, struct gq_text *text)
 {
 	const struct job *job = plan_input_job(input, plan_job);
 	struct grant_end_text grant = grant_end_text(job_person(job), job->grant_term.since);
 
 	if (*grant.str)
 		gq_text_add(text, "%s, while the job was waiting; now ", grant.str);
-	request_print(plan_job, text);
+	request_print(plan_job, precision, text);
 	gq_text_add(text, " can never fit: ");
 	switch (plan_job->outcome) {
 	case GQ_NEVER_TOO_FEW_GPUS:
@@ -229,42 +291,41 @@ static void never_fits_print(const struct plan_input *input, const struct gq_pla
 		owned_print(input, plan_job, text);
 		break;
 	case GQ_NEVER_GPU_SIZE:
-		gpu_size_print(input, plan_job, text);
+		gpu_size_print(input, plan_job, precision, text);
 		break;
 	case GQ_NEVER_GPU_COUNT:
 		gpu_count_print(input, plan_job, text);
 		break;
 	default:
 		gq_text_add(text, "that is more than ");
-		limit_print(input, plan_job, text);
+		limit_print(input, plan_job, precision, text);
 		if (plan_job->user->budgets[plan_job->budget]->display)
-			gq_text_add(
-				text, ", less %s that display servers hold",
-				gq_size_human(plan_job->user->budgets[plan_job->budget]->display)
-					.str);
+			gq_text_add(text, ", less %s that display servers hold",
+				    gq_size_at(plan_job->user->budgets[plan_job->budget]->display,
+					       precision)
+					    .str);
 	}
 }
 
 void reasons_print_refusal(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			   struct gq_text *text)
 {
-	int best = -1;
+	enum gq_precision precision = refusal_precision(input, plan_job);
+	int best = roomiest_gpu(input, plan_job);
 
 	if (gq_outcome_is_never(plan_job->outcome)) {
-		never_fits_print(input, plan_job, text);
+		never_fits_print(input, plan_job, precision, text);
 		return;
 	}
-	gq_text_add(text, "no room now: the job would have to wait for ");
-	reasons_print_wait(input, plan_job, text);
-	gq_for_each_gpu(gpu, plan_job->gpus)
-		if (!input->plan.gpus[gpu].taken &&
-		    (best < 0 || input->plan.gpus[gpu].room > input->plan.gpus[best].room))
-			best = gpu;
+	gq_text_add(text, "%s now: the job would have to wait for ",
+		    plan_job->outcome == GQ_WAIT_SERVICE ? "no GPU" : "no room");
+	wait_print(input, plan_job, precision, text);
 	if (plan_job->outcome == GQ_WAIT_ROOM && best >= 0 && !gq_plan_job_is_whole(plan_job))
 		gq_text_add(text, " (GPU %d has the most, %s)", best,
-			    gq_size_human(input->plan.gpus[best].room).str);
+			    gq_size_at(input->plan.gpus[best].room, precision).str);
 	if (plan_job->outcome == GQ_WAIT_QUOTA && !plan_job->per_gpu)
-		gq_text_add(text, ", of which %s is left",
-			    gq_size_human(plan_job->user->budgets[plan_job->budget]->room).str);
+		gq_text_add(
+			text, ", of which %s is left",
+			gq_size_at(plan_job->user->budgets[plan_job->budget]->room, precision).str);
 	gq_text_add(text, "; --wait queues it");
 }

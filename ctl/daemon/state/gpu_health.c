@@ -3,10 +3,12 @@
 
 #include "core/os/clock.h"
 #include "core/protocol/messages.h"
-#include "core/protocol/refusal.h"
 #include "core/types/driver_code.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
+
+/* A longer reason for closing a GPU is cut, so that two fit in the message of a job. */
+#define REASON_SIZE 96
 
 /* This many processes must have failed in a row. */
 #define FAILURES_MIN 3
@@ -36,6 +38,16 @@ bool gpu_is_taken(const struct gpu *gpu)
 			if (gpu_of(&process->ledger.usages[i]) == gpu &&
 			    (process->overhead.on[i].contexts || process->overhead.on[i].creating))
 				return true;
+	return false;
+}
+
+bool gpus_seem_taken(void)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+
+	for (unsigned int i = gpus_list(gpus); i--;)
+		if (gpu_is_exclusive(gpus[i]) && gpus[i]->computes)
+			return true;
 	return false;
 }
 
@@ -72,9 +84,10 @@ static const struct {
 
 void gpu_health_print(const struct gpu *gpu, enum gpu_health health, struct gq_text *text)
 {
-	char reason[GQ_REASON_SIZE];
+	char reason[REASON_SIZE];
 
-	gq_text_copy(reason, health == GPU_CLOSED ? gpu_closed_by(gpu)->text : "", sizeof(reason));
+	gq_text_shorten(reason, health == GPU_CLOSED ? gpu_closed_by(gpu)->text : "",
+			sizeof(reason));
 	gq_text_add(text, "GPU %d %s%s", gpu->index, states[health].words, reason);
 }
 

@@ -43,6 +43,9 @@ static inline bool gpu_is_exclusive(const struct gpu *gpu)
 /* Whether @gpu is exclusive, and a process or a job is on it. */
 bool gpu_is_taken(const struct gpu *gpu);
 
+/* Whether the last sample has a process on an exclusive GPU. That process may have ended since. */
+bool gpus_seem_taken(void);
+
 /* Prints a clause such as "GPU 0 is closed: new fan". */
 void gpu_health_print(const struct gpu *gpu, enum gpu_health health, struct gq_text *text);
 

@@ -237,6 +237,7 @@ def test_a_lost_gpu_is_named_avoided_and_waited_for(pair):
 def test_a_gpu_that_was_lost_before_the_daemon_started_is_named(pair):
     pair.sim.set(lost_gpus=2)
     assert "GPU 1: it is lost" in pair.warnings()
+    assert "GPU 1 is lost" in refusal(pair, "--on", 1)
 
 
 def test_nvml_that_does_not_start_is_explained(pair):
@@ -244,3 +245,10 @@ def test_nvml_that_does_not_start_is_explained(pair):
     words = "kernel module is not loaded (NVML_ERROR_DRIVER_NOT_LOADED); run 'sudo modprobe"
     assert words in pair.warnings()
     assert pair.tool("doctor", expect=1).stdout.count(words) == 2
+
+
+def test_jobs_in_turn_find_an_exclusive_gpu_free(pair):
+    pair.sim.set(exclusive_gpus=1)
+    for _ in range(5):
+        result = pair.tool("run", "--on", 0, "--mem", "1G", pair.actor_path, stdin="use 0\n")
+        assert result.stdout.split()[0] == "0"

@@ -126,7 +126,7 @@ static void test_sizes_that_are_compared_keep_their_order(void **state)
 		uint64_t more = less + 1 + random_below(&seed, UINT64_C(1) << i % 30);
 		unsigned int count = 1 + i % 8;
 		uint64_t each = (more + count - 1) / count;
-		enum gq_precision precision = gq_precision_for_each(each, count, less);
+		enum gq_precision precision = gq_precision_for_each(0, each, count, less);
 
 		assert_true(size_read(gq_size_beside(less, more)) <
 			    size_read(gq_size_beside(more, less)));
