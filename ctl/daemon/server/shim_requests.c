@@ -479,7 +479,7 @@ static int handle_share(struct peer *peer, const struct gq_share_request *reques
 		.index = -1,
 	};
 	struct gq_share_reply reply = { 0 };
-	struct user *user;
+	struct user *user = NULL;
 	struct job *job;
 	int ret = peer_identify(peer, &user);
 
