@@ -8,6 +8,7 @@
  */
 #include "shim/charge/active.h"
 
+#include "core/types/driver_code.h"
 #include "shim/books/books.h"
 #include "shim/charge/graph.h"
 #include "shim/charge/pool.h"
@@ -135,6 +136,8 @@ CUresult cuInit(unsigned int flags)
 	if (prepared)
 		gq_place_end(res == CUDA_SUCCESS);
 	gq_log_debug("cuInit returned %d", res);
+	if (res != CUDA_SUCCESS)
+		gq_log_debug("that means: %s", gq_cuda_code_text(res).str);
 	if (res == CUDA_SUCCESS)
 		gq_active();
 	return res;

@@ -32,7 +32,7 @@ _gpuquota_keys() {
 	case $1:$2 in
 	*:global) keys=(contact enforce on_daemon_down poll grace idle_after untracked notify
 		metrics_file history) ;;
-	*:gpu:*) keys=(owner lend fair_share reclaim) ;;
+	*:gpu:*) keys=(owner lend fair_share reclaim closed) ;;
 	*:@*) keys+=(group_mem group_mem_per_gpu) ;;
 	*:containers | *:default | grant:*) ;;
 	*) keys+=(aliases) ;;
@@ -62,8 +62,8 @@ _gpuquota_options() {
 	top) _gpuquota_offer --delay --sort --user ;;
 	why) _gpuquota_offer --job --user --list --json ;;
 	kill)
-		_gpuquota_offer --job --waiting --idle --orphans --user --all-users --yes \
-			--dry-run --json
+		_gpuquota_offer --job --waiting --idle --orphans --gpu --user --all-users \
+			--yes --dry-run --json
 		;;
 	report) _gpuquota_offer --jobs --since --csv --json --state-dir ;;
 	doctor) _gpuquota_offer --timeout --json ;;

@@ -33,6 +33,7 @@ const struct verb verb_set = {
 		"  allowed_gpus                      2,3 or 1-7, UUIDs, all or none\n"
 		"  mode                              enforce, watch or off\n"
 		"  owner, lend, fair_share, reclaim  for gpu:LIST\n"
+		"  closed                            for gpu:LIST: why it takes no new work\n"
 		"gpuquota.ini(5) has all keys.\n"
 		"\n" CHANGE_HELP "\n"
 		"Examples:\n"

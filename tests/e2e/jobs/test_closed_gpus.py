@@ -29,6 +29,12 @@ def refused(actor, device=0):
     return actor.stderr
 
 
+def lonely_shim(lab):
+    """A copy of the shim, beside which there is no daemon to start."""
+    (lab.dir / "lonely").mkdir()
+    return shutil.copy(lab.shim, lab.dir / "lonely")
+
+
 def test_running_work_goes_on_and_nothing_new_starts(lab):
     running = lab.holder(env=ALL)
     elsewhere = lab.holder(device=1, env=ALL)
@@ -74,6 +80,25 @@ def test_a_running_job_keeps_its_booking_and_starts_its_next_step(lab):
     assert job.has_room(500 * M)
 
 
+def test_so_does_one_whose_next_step_finds_the_daemon_down(lab):
+    lab.write_policy("")
+    script = f"echo 0; read go; LD_PRELOAD={lonely_shim(lab)} exec {lab.actor_path}"
+    job = hold(lab, "--on", 0, script=script)
+    close(lab)
+    lab.kill_daemon(signal.SIGTERM)
+    job.send("go")
+    job.ok("use", 0)
+    assert not lab.daemon_pid()
+
+
+def test_a_plain_program_starts_on_an_open_gpu(system):
+    system.start_daemon()
+    close(system)
+    assert system.row(system.holder(uid=ALICE).pid, gpu=1)
+    close(system, "1,2")
+    assert CLOSED in refused(system.actor(None, uid=ALICE))
+
+
 def test_slurm_jobs_go_on_only_if_they_were_there_first(server, slurm):
     slurm.prolog(1, ALICE)
     close(server)
@@ -97,9 +122,7 @@ def test_the_queue_goes_round_it_or_waits_and_holds_nobody_up(lab):
 @pytest.mark.parametrize("mode", ["enforce", "watch", "off"])
 def test_it_holds_while_the_daemon_is_down(lab, mode):
     lab.write_policy(f"[default]\nmode = {mode}\n")
-    lonely = lab.dir / "lonely"  # beside this copy of the shim there is no daemon to start
-    lonely.mkdir()
-    env = {**ALL, "LD_PRELOAD": shutil.copy(lab.shim, lonely)}
+    env = {**ALL, "LD_PRELOAD": lonely_shim(lab)}
     lab.start_daemon()
     running, elsewhere = lab.holder(env=env), lab.holder(device=1, env=env)
     close(lab)

@@ -228,10 +228,11 @@ def test_a_lost_gpu_is_named_avoided_and_waited_for(pair):
     for text in (pair.warnings(), pair.tool("doctor", expect=1).stdout, pair.daemon_log()):
         assert "GPU 1: it is lost" in text and "NVML_ERROR_GPU_IS_LOST); see 'sudo dmesg" in text
     assert "GPU 1 is lost" in refusal(pair, "--on", 1)
-    waiter = queue(pair, "--on", 1)
+    waiter = queue(pair, "--on", 1, script=f"exec {pair.actor_path}")
     assert [hold(pair, "--mem", "1G").gpus for _ in range(2)] == [[0], [0]]
     pair.sim.set(lost_gpus=0)
-    assert waiter.receive() == [1] and pair.warnings() == ""
+    waiter.ok("use", 0)
+    assert pair.sim.held(1) == 300 * M and pair.warnings() == ""
 
 
 def test_a_gpu_that_was_lost_before_the_daemon_started_is_named(pair):
@@ -252,3 +253,14 @@ def test_jobs_in_turn_find_an_exclusive_gpu_free(pair):
     for _ in range(5):
         result = pair.tool("run", "--on", 0, "--mem", "1G", pair.actor_path, stdin="use 0\n")
         assert result.stdout.split()[0] == "0"
+
+
+@pytest.mark.parametrize("trouble", ["failing_gpus", "exclusive_gpus", "prohibited_gpus"])
+def test_plain_programs_are_placed_on_the_other_gpu(pair, trouble):
+    pair.write_policy("[default]\nplacement = spread\n")
+    pair.holder(4 * G, device=1, env=ALL)
+    pair.actor(env=ALL)
+    pair.sim.set(**{trouble: 1})
+    for _ in range(3):
+        fail_context(pair)
+    assert pair.row(pair.holder().pid, gpu=1)
