@@ -14,6 +14,7 @@
 
 #include "shim/framework/cuda_program.h"
 #include "shim/hooks/nvml.h"
+#include "shim/place.h"
 #include "shim/util/log.h"
 
 /* What dlsym.S is to do. The struct is returned in two registers. */
@@ -164,7 +165,7 @@ static __attribute__((noinline)) struct dlsym_choice choose_cuda(void *handle, c
 static __attribute__((noinline)) struct dlsym_choice choose_nvml(void *handle, const char *name,
 								 void *caller)
 {
-	void *hook = gq_nvml_hook(name), *real, *symbol;
+	void *hook = gq_nvml_hook(name) ?: gq_place_nvml_hook(name), *real, *symbol;
 
 	if (!hook)
 		return choose_real();

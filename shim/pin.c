@@ -48,17 +48,17 @@ static bool pin_read(char list[GQ_VISIBLE_TEXT_SIZE])
 	if (len <= 0)
 		return false;
 	list[len - 1] = '\0';
-	return !list[strspn(list, "0123456789,")];
+	return !list[strspn(list, "0123456789,+")];
 }
 
 /*
  * Keeps a process of a job on the job's GPUs @job, if these are one GPU or the variable is ours.
- * A number that the script has chosen becomes the job's with a leading zero. That differs from
+ * A number that the script has chosen becomes the job's, marked as provisional. That differs from
  * @job, so place.c sees that there was a choice, and tells the user.
  */
 static void job_apply(const char *job, const char *visible, bool ours, char **original)
 {
-	char marked[8] = "0";
+	char marked[8];
 
 	if (gq_in_container() || (visible && !strcmp(visible, job)))
 		return;
@@ -66,6 +66,7 @@ static void job_apply(const char *job, const char *visible, bool ours, char **or
 		gq_environment_show(job, NULL, original);
 	} else if (gq_names_a_gpu(visible) && *visible != 'G' && strlen(job) < 4 &&
 		   !strchr(job, ',')) {
+		marked[0] = gq_provisional_mark(strtoul(job, NULL, 10));
 		stpcpy(marked + 1, job);
 		gq_environment_show(marked, NULL, original);
 	}

@@ -12,6 +12,7 @@
 #include "shim/environment.h"
 #include "shim/framework/detect.h"
 #include "shim/framework/launch.h"
+#include "shim/hooks/nvml.h"
 #include "shim/link/which_daemon.h"
 #include "shim/util/log.h"
 #include "shim/util/thread.h"
@@ -20,6 +21,10 @@
 #define NVML_WAIT_MS 15000
 
 #define RETRY_MS 20
+#define MINORS_MAX 16
+
+#define OVERRIDDEN ", and runs there as cuda:0 whatever " GQ_ENV_VISIBLE " says\n"
+#define NVML_COUNT "nvmlDeviceGetCount_v2"
 
 /* What CUDA_VISIBLE_DEVICES says. */
 struct choice {
@@ -34,10 +39,12 @@ struct choice {
 	uint8_t positions[GQ_DEVICES_MAX];
 };
 
-/* The lock covers the rest. It is not held across cuInit(), which takes the loader's lock. */
+/* The lock covers the plain fields. It is not held across cuInit(), which takes the loader's lock.
+ */
 static struct {
 	pthread_mutex_t lock;
-	bool begun;
+	atomic_bool begun;
+	atomic_uint count;      /* the count that a process without the variable is told, or 0 */
 	char *visible, *pinned; /* for after cuInit(); @visible is NULL if nothing is to be done */
 	struct gq_launch launch;
 } self = { .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -62,7 +69,7 @@ static int entry_position(const char *entry, const char *list)
 {
 	size_t len = strcspn(entry, ",");
 
-	if (*entry != '0' || len < 2)
+	if ((*entry != '0' && *entry != '+') || len < 2)
 		return -1;
 	for (int position = 0; list && position < GQ_DEVICES_MAX;
 	     list = entry_next(list), position++)
@@ -137,13 +144,19 @@ static bool daemon_ask(const struct gq_place_request *request, struct gq_place_r
 	return answered && reply->status == GQ_REPLY_OK && reply->count <= GQ_DEVICES_MAX;
 }
 
-static void override_tell(const char *gpu)
+static void job_tell(const struct gq_place_reply *reply)
 {
 	char text[200];
 
-	gq_format(text, sizeof(text),
-		  "this job has %s, and runs there as cuda:0 whatever " GQ_ENV_VISIBLE " says\n",
-		  gpu);
+	if (reply->flags & GQ_PLACE_LOST)
+		gq_format(
+			text, sizeof(text),
+			"GPU %u of this job is lost, so CUDA may not find it; start the job again\n",
+			reply->index);
+	else if (reply->flags & GQ_PLACE_TELL)
+		gq_format(text, sizeof(text), "this job has GPU %u" OVERRIDDEN, reply->index);
+	else
+		return;
 	gq_log(text);
 }
 
@@ -166,7 +179,6 @@ static void reply_apply(const struct choice *choice, const struct gq_place_reply
 {
 	struct gq_text uuids = GQ_TEXT(GQ_DEVICES_MAX * GQ_UUID_TEXT_SIZE + 1);
 	const char *visible = reply->numbers, *pinned = reply->numbers;
-	char gpu[24];
 
 	uuids_print(choice, reply, &uuids);
 	if (!uuids.len)
@@ -178,10 +190,7 @@ static void reply_apply(const struct choice *choice, const struct gq_place_reply
 		visible = choice->job ?: visible;
 		pinned = NULL;
 	}
-	if (reply->flags & GQ_PLACE_TELL) {
-		gq_format(gpu, sizeof(gpu), "GPU %u", reply->first);
-		override_tell(gpu);
-	}
+	job_tell(reply);
 	self.visible = *visible ? strdup(visible) : NULL;
 	self.pinned = self.visible && pinned ? strdup(pinned) : NULL;
 	/* Another thread may start a child meanwhile, which must not take the list for a choice. */
@@ -197,21 +206,38 @@ static void job_apply(const struct choice *choice)
 	    (choice->chooser == GQ_CHOSEN_BY_USER && strchr(job, ',')))
 		return;
 	if (choice->chooser == GQ_CHOSEN_BY_USER)
-		override_tell("one GPU");
+		gq_log("this job has one GPU" OVERRIDDEN);
 	gq_environment_show(job, NULL, NULL);
 }
 
-static void place(bool has_counted)
+/*
+ * Whether a cgroup keeps the process from some GPU, as systemd's DevicePolicy= can. Our lists are
+ * for the whole machine, and one that begins with such a GPU would leave the program none.
+ */
+static bool any_gpu_is_denied(void)
+{
+	char path[24];
+
+	for (int minor = 0; minor < MINORS_MAX; minor++) {
+		gq_format(path, sizeof(path), "/dev/nvidia%d", minor);
+		if (access(path, R_OK | W_OK) && errno == EPERM)
+			return true;
+	}
+	return false;
+}
+
+static void place(void)
 {
 	struct gq_place_request request = {
 		.request = { .type = GQ_REQUEST_PLACE, .version = GQ_WIRE_VERSION },
 		.launch = gq_launch_find(),
-		.has_counted = has_counted,
 	};
 	struct gq_place_reply reply = { 0 };
 	struct choice choice;
 
 	choice_read(&choice);
+	request.request.device = choice.visible ? 0 : self.count;
+	self.count = 0;
 	self.launch = (struct gq_launch){ 0 };
 	if (choice.visible && !gq_names_a_gpu(choice.visible))
 		return;
@@ -219,6 +245,10 @@ static void place(bool has_counted)
 	request.request.mode = gq_job_gpus() && choice.chooser < GQ_CHOSEN_BY_JOB ?
 				       GQ_CHOSEN_BY_JOB :
 				       choice.chooser;
+	if (request.request.mode < GQ_CHOSEN_BY_JOB && !choice.part_count && any_gpu_is_denied()) {
+		gq_environment_show(NULL, NULL, NULL);
+		return;
+	}
 	gq_format(request.chosen, sizeof(request.chosen), "%s", choice.visible ?: "");
 	if (choice.chooser == GQ_CHOSEN_BY_US)
 		request.request.device = entries_count(choice.pinned);
@@ -229,22 +259,21 @@ static void place(bool has_counted)
 		self.launch.flags |= GQ_LAUNCH_PLACED;
 	}
 
-	if (daemon_ask(&request, &reply) && reply.count)
-		reply_apply(&choice, &reply);
-	else
+	if (!daemon_ask(&request, &reply) || !reply.count) {
 		job_apply(&choice);
+		return;
+	}
+	reply_apply(&choice, &reply);
+	self.count = choice.visible ? 0 : reply.count;
 }
 
 void gq_place_begin(void)
 {
 	struct gq_thread_state saved = gq_thread_state_save();
-	/* PyTorch counts the GPUs through NVML, if no variable does it. The search needs no lock.
-	 */
-	bool has_counted = !gq_environment_find(GQ_ENV_VISIBLE "=") && gq_detect_has(GQ_PYTORCH);
 
 	pthread_mutex_lock(&self.lock);
 	if (!self.begun)
-		place(has_counted);
+		place();
 	self.begun = true;
 	pthread_mutex_unlock(&self.lock);
 	gq_thread_state_restore(saved);
@@ -274,4 +303,46 @@ void gq_place_publish(void)
 void gq_place_reset(void)
 {
 	pthread_mutex_init(&self.lock, NULL);
+}
+
+/* Returns how many GPUs the process will be shown, of the @all that NVML has. */
+static unsigned int count_ask(unsigned int all)
+{
+	struct gq_place_request request = {
+		.request = { .type = GQ_REQUEST_PLACE, .version = GQ_WIRE_VERSION },
+		.only_looks = true,
+	};
+	struct gq_place_reply reply = { 0 };
+	struct gq_error error;
+
+	if (gq_getenv(GQ_ENV_REAL_NVML) || any_gpu_is_denied())
+		return all;
+	gq_site_autostart(&error);
+	return daemon_ask(&request, &reply) && reply.count ? reply.count : all;
+}
+
+/*
+ * A process can start without the variable, as under a personal daemon. PyTorch then counts the
+ * GPUs through NVML, and fails if CUDA turns out to have fewer. So it is told the count that CUDA
+ * will have, and cuInit() keeps to what it was told.
+ */
+static nvmlReturn_t nvml_count(unsigned int *count)
+{
+	typeof(nvml_count) *real = gq_nvml_real(NVML_COUNT);
+	nvmlReturn_t ret = real ? real(count) : NVML_ERROR_LIBRARY_NOT_FOUND;
+	bool applies = self.begun ? self.count : !gq_environment_find(GQ_ENV_VISIBLE "=");
+	struct gq_thread_state saved = gq_thread_state_save();
+
+	if (!ret && applies && gq_detect_has(GQ_PYTORCH) && gq_site_is_governed()) {
+		if (!self.count)
+			self.count = count_ask(*count);
+		*count = min_u64(*count, self.count);
+	}
+	gq_thread_state_restore(saved);
+	return ret;
+}
+
+void *gq_place_nvml_hook(const char *name)
+{
+	return strcmp(name, NVML_COUNT) ? NULL : nvml_count;
 }

@@ -22,3 +22,6 @@ void gq_place_publish(void);
 
 /* Forgets a lock that another thread held, in a forked child. */
 void gq_place_reset(void);
+
+/* Returns what dlsym() hands out for the NVML function @name, or NULL. It is not exported. */
+void *gq_place_nvml_hook(const char *name);

@@ -20,20 +20,21 @@ struct gq_place_request {
 	struct gq_request
 		request; /* @mode is an enum gq_chooser; @device is how many GPUs it named */
 	struct gq_launch launch;
-	uint32_t has_counted; /* the program may rely on the count of GPUs that NVML gave it */
-	char chosen[44];      /* how the variable begins */
+	uint32_t only_looks; /* the process is not about to start CUDA, and only wants the count */
+	char chosen[44];     /* how the variable begins */
 };
 
 enum gq_place_flags {
 	GQ_PLACE_JOB = 1 << 0,  /* the GPUs are those of the process's job */
 	GQ_PLACE_TELL = 1 << 1, /* no process of the job has yet been told of an override */
+	GQ_PLACE_LOST = 1 << 2, /* one of the job's GPUs is lost */
 };
 
 struct gq_place_reply {
 	uint32_t status; /* GQ_REPLY_OK, or GQ_REPLY_WAIT while NVML is starting */
 	uint32_t flags;  /* of enum gq_place_flags */
 	uint32_t count;  /* 0 leaves the variable as it is */
-	uint32_t first;  /* nvidia-smi's index of the first GPU */
+	uint32_t index;  /* nvidia-smi's index of the GPU that TELL or LOST is about */
 	struct gq_uuid uuids[GQ_DEVICES_MAX];
 	char numbers[5 * GQ_DEVICES_MAX]; /* the same GPUs as a value of the variable, or "" */
 };

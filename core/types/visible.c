@@ -36,7 +36,10 @@ int gq_visible_index(gq_gpu_mask counted, unsigned int number)
 void gq_visible_print(const struct gq_gpu_order *order, gq_gpu_mask counted, bool provisional,
 		      struct gq_text *text)
 {
-	for (unsigned int i = 0; i < order->count; i++)
-		gq_text_add(text, "%s%s%u", i ? "," : "", provisional ? "0" : "",
-			    gq_gpu_mask_count(counted & (gq_gpu_bit(order->gpus[i]) - 1)));
+	for (unsigned int i = 0; i < order->count; i++) {
+		unsigned int number = gq_gpu_mask_count(counted & (gq_gpu_bit(order->gpus[i]) - 1));
+		const char mark[] = { gq_provisional_mark(number), '\0' };
+
+		gq_text_add(text, "%s%s%u", i ? "," : "", provisional ? mark : "", number);
+	}
 }

@@ -9,7 +9,8 @@
  *
  * A list is *provisional* if the GPUs in it may be exchanged when the program starts CUDA. Each of
  * its numbers has a leading zero, as in "02,00". CUDA and the frameworks read such a list as any
- * other, and we can tell it from a list that somebody has typed.
+ * other, and we can tell it from a list that somebody has typed. From 8 on, a number has a plus
+ * sign instead, because some readers take a leading zero for octal.
  */
 #pragma once
 
@@ -22,6 +23,12 @@ struct gq_gpu_order {
 	unsigned int count;
 	uint8_t gpus[GQ_GPUS_MAX];
 };
+
+/* Returns the character that stands before @number in a provisional list. */
+static inline char gq_provisional_mark(unsigned long number)
+{
+	return number < 8 ? '0' : '+';
+}
 
 gq_gpu_mask gq_gpu_order_mask(const struct gq_gpu_order *order);
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "core/os/task_origin.h"
+#include "core/protocol/messages.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/run/visible_devices.h"
@@ -44,6 +45,11 @@ static int env_main(int argc, char **argv)
 	if (caller.in_slurm)
 		return slurm_print(&caller);
 	gq_visible_print(&caller.shown, caller.counted, caller.spread, &list);
+	if (caller.pinned && !list.len)
+		print_error(0,
+			    GQ_MESSAGE_WARNING
+			    "no GPU is open to you now (allowed_gpus = %s); see 'gpuquota status'",
+			    *caller.pin_text ? caller.pin_text : "none");
 	if (list.len)
 		printf("export " GQ_ENV_ORDER "=" GQ_ORDER "\nexport " GQ_ENV_VISIBLE
 		       "=%s\nexport " GQ_ENV_PINNED "=%s\n",

@@ -77,9 +77,12 @@ static void cuda_start(void)
 /* Counts all the machine's GPUs, and not only those that the caller may use. */
 static void driver_try(void)
 {
+	struct gq_text all = GQ_TEXT(GQ_MASK_TEXT_SIZE);
 	int version, count;
 
-	unsetenv(GQ_ENV_VISIBLE);
+	/* Without the variable we would be placed. CUDA stops at the first number that it lacks. */
+	gq_gpu_mask_print(~(gq_gpu_mask)0, false, &all);
+	setenv(GQ_ENV_VISIBLE, all.buf, true);
 	cuda_start();
 	CUDA_MUST(cuDriverGetVersion, (int *), &version);
 	CUDA_MUST(cuDeviceGetCount, (int *), &count);

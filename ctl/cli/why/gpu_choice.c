@@ -164,6 +164,16 @@ static bool too_many_gpus_find(struct diagnosis *diag, gq_gpu_mask opened)
 	return finding_add(diag, "fits_elsewhere");
 }
 
+static bool outside_job_find(struct diagnosis *diag)
+{
+	if (strcmp(diag->record->cause, "job_gpus") != 0)
+		return false;
+	finding_begin(diag);
+	finding_say(diag, "Its script has chosen a GPU that its job was not given.");
+	finding_advise(diag, "Take " GQ_ENV_VISIBLE " out of the script; 'gpuquota run' sets it.");
+	return finding_add(diag, "fits_elsewhere");
+}
+
 void gpus_find_room_elsewhere(struct diagnosis *diag)
 {
 	const struct record *record = diag->record;
@@ -184,7 +194,7 @@ void gpus_find_room_elsewhere(struct diagnosis *diag)
 		if (!best || gpu->room > best->room)
 			best = gpu;
 	}
-	if (too_many_gpus_find(diag, opened))
+	if (outside_job_find(diag) || too_many_gpus_find(diag, opened))
 		return;
 	/* A job that works on several GPUs would not run on one. */
 	if (working || !best || !best->room || best->room < need)

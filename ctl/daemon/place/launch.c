@@ -96,8 +96,8 @@ static void placed_free(struct placed *placed)
 	free(placed);
 }
 
-static struct placed *placed_add(const struct launch_member *member,
-				 const struct gq_gpu_order *order, gq_gpu_mask on)
+struct placed *launch_add(const struct launch_member *member, const struct gq_gpu_order *order,
+			  gq_gpu_mask on)
 {
 	const struct placed *fellow = launch_find(member);
 	struct placed *added = malloc(sizeof(*added)), *placed, *next;
@@ -118,29 +118,30 @@ static struct placed *placed_add(const struct launch_member *member,
 	return added;
 }
 
-void launch_add(const struct launch_member *member, const struct gq_gpu_order *order,
-		gq_gpu_mask on)
+/* Returns the GPUs that CUDA shows to @process. */
+static struct gq_gpu_order order_of(const struct process *process)
 {
-	placed_add(member, order, on);
+	struct gq_gpu_order order = { 0 };
+
+	for (unsigned int i = 0; i < process->ledger.device_count; i++)
+		gq_gpu_order_add(&order, gq_gpu_bit(gpu_of(&process->ledger.usages[i])->index),
+				 GQ_GPUS_MAX);
+	return order;
 }
 
 /* Makes an entry for a process that an earlier daemon has placed, or that has found no daemon. */
-static struct placed *placed_from_page(const struct process *process)
+static struct placed *placed_from_page(const struct process *process,
+				       const struct gq_gpu_order *order)
 {
 	struct launch_member member = { .user = process->user,
 					.job = process->job ? process->job->id : 0,
 					.launch = gq_page_launch_get(process->ledger.page) };
-	struct gq_gpu_order order = { 0 };
 	struct placed *placed;
 
-	if (!(member.launch.flags & GQ_LAUNCH_PLACED) ||
-	    !gq_rights_spread(&process->user->rights) ||
-	    launch_identify(&member, process->task.pid))
+	if (!gq_rights_spread(&process->user->rights) || *process->container ||
+	    job_slurm_id(process->job) || launch_identify(&member, process->task.pid))
 		return NULL;
-	for (unsigned int i = 0; i < process->ledger.device_count; i++)
-		gq_gpu_order_add(&order, gq_gpu_bit(gpu_of(&process->ledger.usages[i])->index),
-				 GQ_GPUS_MAX);
-	placed = order.count ? placed_add(&member, &order, 0) : NULL;
+	placed = launch_add(&member, order, 0);
 	if (placed)
 		placed->placed_at = gq_task_start_ms(process->task.start);
 	return placed;
@@ -149,14 +150,24 @@ static struct placed *placed_from_page(const struct process *process)
 void launch_join(struct process *process)
 {
 	struct gq_task_id task = { process->task.pid, process->task.start };
+	struct gq_gpu_order order = order_of(process);
+	bool is_placed =
+		order.count && gq_page_launch_get(process->ledger.page).flags & GQ_LAUNCH_PLACED;
 	struct placed *placed;
 
 	list_for_each(placed, &placed_list, node)
 		if (!placed->ended && task_is(placed->member.task, task))
 			break;
-	placed = placed ?: placed_from_page(process);
-	if (placed)
-		placed->process = process;
+	if (!placed && is_placed)
+		placed = placed_from_page(process, &order);
+	if (!placed)
+		return;
+	placed->process = process;
+	/* Our reply may have come too late for the process. Its fellows must see what it sees. */
+	if (is_placed) {
+		placed->order = order;
+		placed->position %= order.count;
+	}
 }
 
 static void placed_end(struct placed *placed)

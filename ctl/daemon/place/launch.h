@@ -48,9 +48,9 @@ int launch_identify(struct launch_member *member, pid_t pid);
  */
 const struct placed *launch_find(const struct launch_member *member);
 
-/* Notes that @member was given @order, unless memory is short. Its user is on the GPUs @on. */
-void launch_add(const struct launch_member *member, const struct gq_gpu_order *order,
-		gq_gpu_mask on);
+/* Notes that @member, whose user is on @on, was given @order. Returns NULL if memory is short. */
+struct placed *launch_add(const struct launch_member *member, const struct gq_gpu_order *order,
+			  gq_gpu_mask on);
 
 /* Ties @process, which has joined, to its entry. If it has none, its page may tell of one. */
 void launch_join(struct process *process);

@@ -250,6 +250,15 @@ struct shown shown_to(const struct gq_spread *load, const struct gq_identity *id
 	return shown;
 }
 
+struct shown shown_to_user(struct user *user)
+{
+	struct gq_spread load = { 0 };
+
+	if (gq_rights_spread(&user->rights))
+		shown_load(&load);
+	return shown_to(&load, &user->identity, user);
+}
+
 /*
  * Whether a program can be given the order of @fellow. Once all its fellows have ended, their
  * user may have gone to other GPUs, or lost the right to these.
@@ -268,16 +277,13 @@ struct shown shown_place(const struct launch_member *member, unsigned int count)
 {
 	struct user *user = member->user;
 	const struct placed *fellow;
-	struct gq_spread load = { 0 };
 	struct shown shown;
 	gq_gpu_mask on;
 
 	if (!gpus_present() || !gpus_are_whole())
 		return (struct shown){ 0 };
 	launch_tidy();
-	if (gq_rights_spread(&user->rights))
-		shown_load(&load);
-	shown = shown_to(&load, &user->identity, user);
+	shown = shown_to_user(user);
 	if (!shown.order.count)
 		return shown;
 

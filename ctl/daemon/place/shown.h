@@ -31,6 +31,9 @@ void shown_load(struct gq_spread *load);
 struct shown shown_to(const struct gq_spread *load, const struct gq_identity *identity,
 		      struct user *user);
 
+/* As shown_to(), for the person @user and the load as it is now. */
+struct shown shown_to_user(struct user *user);
+
 /*
  * Returns what @member is shown, which is the same as for the rest of its launch, and counts it as
  * a starting program. Unless @count is 0, the order has exactly that many GPUs if the machine has.

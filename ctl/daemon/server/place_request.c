@@ -14,9 +14,9 @@ static bool is_on_host(const struct peer *peer)
 	return !*peer->origin.container && !peer->origin.slurm && !peer->origin.slurm_unnumbered;
 }
 
-static int reply_send(struct peer *peer, const struct shown *shown, unsigned int flags)
+static int reply_send(struct peer *peer, const struct shown *shown, unsigned int flags, int index)
 {
-	struct gq_place_reply reply = { .flags = flags, .first = shown->order.gpus[0] };
+	struct gq_place_reply reply = { .flags = flags, .index = index };
 	struct gq_text numbers = gq_text_on(reply.numbers, sizeof(reply.numbers));
 
 	for (; reply.count < shown->order.count; reply.count++)
@@ -29,7 +29,7 @@ static int reply_send(struct peer *peer, const struct shown *shown, unsigned int
 
 static int reply_no_change(struct peer *peer)
 {
-	return reply_send(peer, &(struct shown){ 0 }, 0);
+	return reply_send(peer, &(struct shown){ 0 }, 0, 0);
 }
 
 /* Whether the user has named @gpu by its UUID, or by the beginning of that. */
@@ -45,14 +45,19 @@ static bool request_names(const struct gq_place_request *request, const struct g
 static int job_answer(struct peer *peer, const struct gq_place_request *request, struct job *job)
 {
 	struct shown shown = { .order = gq_gpu_order_of(job_gpus(job)) };
-	bool by_user = request->request.mode == GQ_CHOSEN_BY_USER, tells;
+	bool by_user = request->request.mode == GQ_CHOSEN_BY_USER;
+	gq_gpu_mask lost = job_gpus(job) & ~shown_counted();
+	int first = shown.order.gpus[0];
 
 	if (by_user && shown.order.count > 1)
 		return reply_no_change(peer);
-	tells = by_user && !job->told_of_gpu &&
-		!request_names(request, gpu_by_index(shown.order.gpus[0]));
-	job->told_of_gpu |= tells;
-	return reply_send(peer, &shown, GQ_PLACE_JOB | (tells ? GQ_PLACE_TELL : 0));
+	if (lost)
+		return reply_send(peer, &shown, GQ_PLACE_JOB | GQ_PLACE_LOST,
+				  gq_gpu_mask_first(lost));
+	if (!by_user || job->told_of_gpu || request_names(request, gpu_by_index(first)))
+		return reply_send(peer, &shown, GQ_PLACE_JOB, first);
+	job->told_of_gpu = true;
+	return reply_send(peer, &shown, GQ_PLACE_JOB | GQ_PLACE_TELL, first);
 }
 
 /* After a restart, the earlier ranks of a launch are known only once they have joined again. */
@@ -98,11 +103,15 @@ int place_request_handle(struct peer *peer, const struct gq_place_request *reque
 		return peer_waited_ms(peer) < PARK_MS ? PEER_PARK :
 							peer_send(peer, &wait, sizeof(wait), -1);
 	}
+	if (request->only_looks) {
+		shown = shown_to_user(member.user);
+		return reply_send(peer, &shown, 0, 0);
+	}
 	if (spreads && spread_must_wait(peer, member.user))
 		return PEER_PARK;
 	if (launch_identify(&member, peer->cred.pid))
 		return reply_no_change(peer);
 	member.job = job ? job->id : 0;
-	shown = shown_place(&member, request->has_counted ? GQ_DEVICES_MAX : count);
-	return reply_send(peer, &shown, 0);
+	shown = shown_place(&member, count);
+	return reply_send(peer, &shown, 0, 0);
 }

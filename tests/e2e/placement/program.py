@@ -38,6 +38,11 @@ def take(size, device=0):
     )
 
 
+def nvml_count():
+    nvml, count = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_uint()
+    return nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)) or count.value
+
+
 def choose(value):
     os.environ["CUDA_VISIBLE_DEVICES"] = value
 

@@ -55,7 +55,7 @@ def test_a_larger_job_is_refused_elsewhere_with_the_numbers_to_use(own):
     assert program("take(1 << 20, 1)") == 0
     assert "GPU 0 is not one of this job's GPUs (2,3)" in program.stderr
     assert "CUDA_VISIBLE_DEVICES as it was, or choose among 2,3" in program.stderr
-    assert "job's GPUs" in own.tool("why").stdout
+    assert "Take CUDA_VISIBLE_DEVICES out of the script" in own.tool("why").stdout
 
     without = job(own, "--on 1,3", "env", "-u", "CUDA_VISIBLE_DEVICES")
     assert without("gpus()") == [1, 3]
@@ -75,6 +75,13 @@ def test_cuda_skips_a_lost_gpu_and_so_do_our_numbers(own):
     own.tool("pin", USER, "1,3")
     assert job(own, "", *bare)("gpus()") == [3]
     assert "CUDA_VISIBLE_DEVICES=2\n" in own.tool("env").stdout
+
+
+def test_a_job_whose_own_gpu_is_lost_is_told_and_takes_no_other(own):
+    program = job(own, "--on 1 --mem 1G")
+    program("0")
+    lose(own, 1)
+    assert program("gpus()") == [] and "GPU 1 of this job is lost" in program.stderr
 
 
 @pytest.mark.parametrize("skips", [True, False])

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: MIT
 """The ranks and workers of one launch see the same GPUs, and other programs get their own."""
 
+import os
+import signal
 import socket
 
 import pytest
-from lab import BOB, G, eventually
+from lab import BOB, G, eventually, stop
 
 
 def rank(lab, number, **variables):
@@ -109,3 +111,16 @@ def test_a_launch_outlives_a_restart_of_the_daemon(machine):
     machine.start_daemon()
     assert second("gpus()") == order
     assert machine.program()("gpus()")[0] != order[0]
+
+
+def test_ranks_follow_one_that_gave_up_on_a_slow_daemon(machine):
+    first = rank(machine, 0, MASTER_PORT=29500)
+    at_start = [int(word) for word in first("variable()").split(",")]
+    machine.fill(at_start[0], 7 * G)
+    daemon = machine.daemon_pid()
+    stop(daemon)
+    assert first("gpus()") == at_start
+    os.kill(daemon, signal.SIGCONT)
+    assert first("take(1 << 20)") == 0
+    eventually(lambda: machine.row(first.pid, at_start[0]))
+    assert rank(machine, 1, MASTER_PORT=29500)("gpus()") == at_start

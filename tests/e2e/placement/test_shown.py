@@ -159,11 +159,42 @@ def test_a_personal_daemon_places_too(own, cc):
     assert shown(own, env=preload) == [1, 0]
     assert shown(own, own.gpuquota, "run", "-q") == [1, 0]
     assert "CUDA_VISIBLE_DEVICES=01,00\n" in own.tool("env").stdout
+    assert own.program(env=preload)("nvml_count()") == 4
 
-    # With no variable at its start, PyTorch has counted all the GPUs, and must find as many.
-    pytorch = own.program(env=preload)
-    pytorch(f"bool(ctypes.CDLL('{cc('libc10_cuda.so', '')}'))")
-    assert pytorch("gpus()") == [1, 0, 2, 3]
+
+def test_pytorch_without_the_variable_counts_as_many_gpus_as_it_gets(own, cc):
+    def pytorch(**env):
+        program = own.program(env={"LD_PRELOAD": own.shim, **env})
+        program(f"bool(ctypes.CDLL('{library}'))")
+        return program
+
+    library = cc("libc10_cuda.so", "")
+    own.write_policy("[default]\nuser_gpu_count = 2\n")
+    early, late, honest, stubborn = pytorch(), pytorch(), pytorch(GPUQUOTA_REAL_NVML=1), pytorch()
+    assert early("nvml_count(), len(gpus()), nvml_count()") == [2, 2, 2]
+    assert late("len(gpus()), nvml_count()") == [2, 2]
+    assert honest("nvml_count(), len(gpus())") == [4, 4]
+    assert stubborn("nvml_count(), choose('3'), nvml_count(), gpus()") == [2, None, 4, [3]]
+
+
+def test_a_process_that_a_cgroup_keeps_from_some_gpu_is_left_what_it_has(machine, cc):
+    source = """#include <errno.h>
+    #include <string.h>
+    int access(const char *path, int mode) {
+        errno = EPERM;
+        return strcmp(path, "/dev/nvidia1") ? faccessat(-100, path, mode, 0) : -1;
+    }"""
+    program = machine.program(env={"LD_PRELOAD": cc("denying.so", source)})
+    assert program("len(gpus()), variable()") == [4, None]
+
+
+def test_the_doctor_counts_all_gpus_and_env_says_when_none_is_open(own):
+    own.write_policy("[default]\nuser_gpu_count = 1\n")
+    doctor = own.spawn(own.gpuquota, "doctor", env={"LD_PRELOAD": own.shim}, stdout=-1, text=True)
+    assert ", 4 GPUs" in next(line for line in doctor.stdout.readlines() if "CUDA 1" in line)
+    own.set_policy("[default]\nallowed_gpus = 2\n[gpu 2]\nclosed = fan\n")
+    env = own.tool("env")
+    assert env.stdout == "" and "no GPU is open to you now (allowed_gpus = 2)" in env.stderr
 
 
 def test_threads_that_start_cuda_together_are_placed_once(own):

@@ -158,7 +158,7 @@ static void test_a_number_is_a_position_among_the_counted_gpus(void **state)
 	struct gq_text text = GQ_TEXT(GQ_VISIBLE_TEXT_SIZE);
 
 	gq_visible_print(&order, 0xfffd, true, &text);
-	assert_string_equal(text.buf, "011,00,01");
+	assert_string_equal(text.buf, "+11,00,01");
 	assert_int_equal(gq_visible_index(0xfffd, 11), 12);
 	assert_int_equal(gq_visible_index(0xfffd, 15), -1);
 }
