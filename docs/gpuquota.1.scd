@@ -179,7 +179,7 @@ verb takes *--help*.
 
 *--gpus* _COUNT_
 	Takes that many allowed GPUs, those with most room. With a size the default
-	is one. With no size and no GPUs asked for, the job sees all that it may.
+	is one. With no size and no GPUs asked for, the job is shown what any program is.
 
 *--on* _LIST_
 	Takes these GPUs; with *--gpus*, chooses among them. The job sees its GPUs in
@@ -294,10 +294,11 @@ that its user is on are always among them. Programs that have just started count
 as if they had grown already, so a class that starts together spreads out.
 
 The choice is made when the program starts CUDA. Until then the variable holds a
-provisional list of the same length, with leading zeros, such as "02,00". That
-list stands if the daemon is down. Python's *os.environ* keeps it for good, so
+provisional list of the same length, with leading zeros, such as "02,00"
+(from 8 on, with a plus sign). That list stands if the daemon is down. Python's *os.environ* keeps it for good, so
 find a device in NVML by its UUID. Without the system daemon, *run* or *env*,
-there is no such list, and PyTorch is then shown all GPUs, the best first.
+there is no such list, and NVML then tells PyTorch the count that CUDA will have.
+A process that a cgroup keeps from some GPU sees the rest, and is not placed.
 
 All processes of one launch get the same GPUs in the same order: a *run* job,
 ranks with one MASTER_PORT, the ranks of mpirun, forked children, and the workers
@@ -422,8 +423,8 @@ row of "over" has a user or a group, and a pid for a limit on each process. Its
 
 *why* gives this, with null or nothing in each field if it has no record; with
 *--list* it gives such objects under "failures". "cause" is a key of the policy,
-"job", "booked", "claimed", "no_policy", "gpu_full", "no_context" or "framework",
-or null if nothing failed. With "no_context", the driver refused a context, and
+"job", "job_gpus", "booked", "claimed", "no_policy", "gpu_full", "no_context" or
+"framework", or null if nothing failed. With "no_context", the driver refused a context, and
 not for lack of room. With "framework", PyTorch gave up without asking the
 driver, and "requested" is null. "outcome" is "recovered", "exited" or "running".
 _docs/why.md_ lists the kinds.

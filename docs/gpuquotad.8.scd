@@ -253,8 +253,9 @@ that are known.
 If memory runs out just as an NSS module needs some for a thread, glibc ends the
 daemon. The service then starts it again, as after any crash.
 
-Pins must be known before a user's first program, so the members of pinned groups
-are looked up at each change and every five minutes. If the directory does not
+Pins must be known before a user's first program, so the members of groups that
+have *allowed_gpus*, *user_gpu_count* or *placement* are looked up at each change
+and every five minutes. If the directory does not
 list a member, as with SSSD's *ignore_group_members* or for a primary group, that
 user gets the pin after their first use of a GPU or of the tool, and keeps it over
 restarts.
@@ -309,7 +310,7 @@ _SOCKET.slurm/_
 	The grants of Slurm's jobs; see *CONTAINERS AND SLURM*.
 
 _/run/gpuquota/pins/_, _/run/gpuquota/pin_
-	Each pinned user's GPUs, for the shim.
+	The GPUs that each user's programs start with, for the shim.
 
 _/var/lib/gpuquota/_, _~/.local/state/gpuquota/_
 	The state folder, with a copy of the limits, the directory's last answers

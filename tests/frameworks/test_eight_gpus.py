@@ -6,7 +6,7 @@ import re
 
 import pytest
 import stand_ins
-from machines import PROGRAMS, G, said_in
+from machines import BOB, PROGRAMS, G, said_in
 from paths import ROOT
 from private_server import NoPrivateServer, private_server
 from simulator import Simulator
@@ -18,36 +18,33 @@ SETTINGS = re.search(r"^gpuquota set default ([^#\n]*)", USE, re.M)[1].split()
 BUSY = range(5)
 
 
-@pytest.fixture(params=["system", "personal"])
-def eight(request, build, machine):
-    """Makes a lab with eight GPUs, of which other programs nearly fill the first five."""
+def system_install(lab):
+    del lab.env["GPUQUOTA_POLICY"], lab.env["GPUQUOTA_SOCKET"]
+    (lab.etc / "gpuquota").mkdir(0o755)
+    lab.policy, lab.socket = lab.etc / "gpuquota/policy.ini", lab.run_dir / "gpuquota/socket"
+    (lab.etc / "ld.so.preload").write_text(f"{lab.shim}\n")
 
-    def system(framework):
+
+@pytest.fixture(params=["system", "personal"])
+def eight(request, build):
+    """Makes a lab with eight GPUs, of which bob's programs nearly fill the first five."""
+
+    def make(framework):
         try:
             lab = servers.enter_context(private_server(build))
         except NoPrivateServer as reason:
             pytest.skip(str(reason))
         lab.sim = Simulator(lab.sim.path, [16 * G] * 8)
         lab.sim.set(context_cost=stand_ins.CONTEXT)
-        lab.env.update(stand_ins.variables(build, framework), PYTHONDONTWRITEBYTECODE=1)
-        del lab.env["GPUQUOTA_POLICY"], lab.env["GPUQUOTA_SOCKET"]
-        (lab.etc / "gpuquota").mkdir(0o755)
-        lab.policy, lab.socket = lab.etc / "gpuquota/policy.ini", lab.run_dir / "gpuquota/socket"
-        lab.write_policy("")
-        (lab.etc / "ld.so.preload").write_text(f"{lab.shim}\n")
-        lab.start_daemon()
-        return lab
-
-    def make(framework):
-        if request.param == "system":
-            lab = system(framework)
-        else:
-            lab = machine(framework, gpus=[16 * G] * 8)
-            lab.start_daemon()
         for gpu in BUSY:
-            lab.sim.take_for_others(gpu, 14 * G)
-        lab.tool("set", "default", *SETTINGS)
+            lab.holder(14 * G, uid=BOB, env={"CUDA_VISIBLE_DEVICES": gpu, "LD_PRELOAD": None})
+        lab.env.update(stand_ins.variables(build, framework), PYTHONDONTWRITEBYTECODE=1)
         lab.preload = {} if request.param == "system" else {"LD_PRELOAD": lab.shim}
+        if request.param == "system":
+            system_install(lab)
+        lab.write_policy("")
+        lab.start_daemon()
+        lab.tool("set", "default", *SETTINGS)
         return lab
 
     with contextlib.ExitStack() as servers:

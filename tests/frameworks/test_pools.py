@@ -123,7 +123,7 @@ def test_another_allocator_is_told_at_once(machine):
 
 
 def test_one_gpu_too_many_and_the_command_that_cures_it(machine):
-    lab = machine("tensorflow", "user_gpu_count = 1", [16 * G] * 2)
+    lab = machine("tensorflow", "user_gpu_count = 1\nplacement = off", [16 * G] * 2)
     command = ["python", PROGRAMS / "pool.py", "tensorflow"]
     lab.run(*command, env={"LD_PRELOAD": lab.shim}, expect=1)
     (finding,) = why(lab)["findings"]

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from lab import OUT_OF_MEMORY, G
+from lab import G
 from machine import PRELOAD
 
 GUIDE = (Path(__file__).resolve().parents[2] / "docs/admin.md").read_text()
@@ -49,12 +49,12 @@ def test_a_lab_takes_only_the_guide(bare, package):
     student = job("carol")
     assert student.has_room(12 * G)
     student.ok("use", 1)
-    assert student("use", 2) == [OUT_OF_MEMORY]
+    assert student.ok("cuDeviceGetCount", "&") == 2
 
     assert "(actor) of bob will fail" in lab.run("sh", "-ec", blocks.pop(0)).stderr
     assert phd.is_refused(1)
-    job("alice", 1).alloc(24 * G)
-    assert lab.sim.held(3) == 24 * G
+    job("alice").alloc(24 * G)
+    assert lab.sim.held(2) + lab.sim.held(3) == 24 * G
     assert "user_gpu_count       2 " in step()
     assert phd.has_room(38 * G)
 
