@@ -12,8 +12,8 @@
  * With no policy, users are careful: a job starts when the emptiest GPU has as much free as they
  * expect it to need. With caps alone, each user has 160G, and also waits for room under that. With
  * fair shares, on top of the caps, jobs book what is expected and queue; all GPUs have fair_share
- * and reclaim = terminate, with 5 minutes of grace. Contexts, and ceilings under a claim, are left
- * out.
+ * and reclaim = terminate, with 5 minutes of grace. Shares alone are the same without the caps, and
+ * with reclaim = wait. Contexts, and ceilings under a claim, are left out.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,6 +36,7 @@ enum scenario {
 	NO_POLICY,
 	CAPS,
 	FAIR,
+	SHARES,
 	SCENARIOS
 };
 
@@ -137,7 +138,8 @@ static void day_begin(enum scenario scenario, uint64_t seed)
 		day.gpus[gpu] = (struct gq_gpu){ .id = gpu, .capacity = CAPACITY };
 	for (int user = 0; user < USERS; user++) {
 		gq_account_init(&day.users[user], GQ_SCOPE_USER);
-		day.users[user].quota.total.max = scenario == NO_POLICY ? GQ_UNLIMITED : CAP;
+		day.users[user].quota.total.max =
+			scenario == CAPS || scenario == FAIR ? CAP : GQ_UNLIMITED;
 		day.budget_of[user] = &day.budgets[user];
 		day.plan_users[user] = (struct gq_plan_user){ .budgets = &day.budget_of[user],
 							      .budget_count = 1,
@@ -206,7 +208,7 @@ static void job_start(struct job *job, int gpu)
 			      &job->page);
 	if (gq_process_set_accounts(&job->process, accounts, 3))
 		abort();
-	if (day.scenario == FAIR) {
+	if (day.scenario >= FAIR) {
 		job->account.quota.total.max = job->account.quota.per_gpu.max = job->expected;
 		job->booking.job = &job->account;
 		gq_booking_add(&job->booking, &day.gpus[gpu], job->expected);
@@ -250,14 +252,15 @@ static void input_fill(void)
 		day.input.gpus[gpu] =
 			(struct gq_plan_gpu){ .usable = true,
 					      .fair_share = true,
-					      .terminates = true,
+					      .terminates = day.scenario == FAIR,
 					      .capacity = CAPACITY,
 					      .room = CAPACITY - used_or_booked(&day.machine,
 										&day.gpus[gpu]) };
 	for (int user = 0; user < USERS; user++) {
 		memset(&day.budgets[user], 0xff, sizeof(day.budgets[user]));
-		day.budgets[user].max = CAP;
-		day.budgets[user].room = CAP - used_or_booked(&day.users[user], GQ_ALL_GPUS);
+		day.budgets[user].max = day.users[user].quota.total.max;
+		day.budgets[user].room =
+			day.budgets[user].max - used_or_booked(&day.users[user], GQ_ALL_GPUS);
 		for (int gpu = 0; gpu < GPUS; gpu++)
 			day.plan_users[user].held[gpu] =
 				used_or_booked(&day.users[user], &day.gpus[gpu]);
@@ -314,7 +317,7 @@ static void start_by_plan(void)
 			job_start(job, gq_gpu_mask_first(job->plan_job.gpus));
 	}
 	for (int gpu = 0; gpu < GPUS; gpu++)
-		if (claimants[gpu])
+		if (claimants[gpu] && day.input.gpus[gpu].terminates)
 			gpu_reclaim(gpu, claimants[gpu]->expected - day.input.gpus[gpu].room);
 }
 
@@ -354,10 +357,10 @@ static void day_run(enum scenario scenario, uint64_t seed, struct result *result
 		for (struct job *job = day.jobs; job < day.end; job++)
 			if (job->state == RUNS)
 				job_step(job);
-		if (scenario == FAIR)
+		if (scenario >= FAIR)
 			start_by_plan();
 		for (struct job *job = day.jobs; job < day.end; job++)
-			if (scenario != FAIR && job_waits(job))
+			if (scenario < FAIR && job_waits(job))
 				start_by_hand(job);
 		result->in_use += 100.0 * (double)gq_account_current(&day.machine, GQ_ALL_GPUS) /
 				  (double)(CAPACITY * GPUS * MINUTES);
@@ -368,9 +371,10 @@ static void day_run(enum scenario scenario, uint64_t seed, struct result *result
 /* The results are the mean of this many days, since one seed may be lucky or unlucky. */
 #define DAYS 10
 
-#define ROW(label, digits, field)                                                                \
-	printf("  %-36s %10.*f %11.*f %12.*f\n", label, digits, results[NO_POLICY].field / DAYS, \
-	       digits, results[CAPS].field / DAYS, digits, results[FAIR].field / DAYS)
+#define ROW(label, digits, field)                                                           \
+	printf("  %-34s %9.*f %11.*f %12.*f %13.*f\n", label, digits,                       \
+	       results[NO_POLICY].field / DAYS, digits, results[CAPS].field / DAYS, digits, \
+	       results[FAIR].field / DAYS, digits, results[SHARES].field / DAYS)
 
 int main(void)
 {
@@ -381,7 +385,8 @@ int main(void)
 			day_run(scenario, seed, &results[scenario]);
 	printf("A simulation of a day of %d users on %d GPUs (invented workload, mean of %d seeds):\n",
 	       USERS, GPUS, DAYS);
-	printf("  %-36s %10s %11s %12s\n", "", "no policy", "caps alone", "fair shares");
+	printf("  %-34s %9s %11s %12s %13s\n", "", "no policy", "caps alone", "fair shares",
+	       "shares alone");
 	ROW("jobs finished", 1, states[FINISHED]);
 	ROW("killed by a neighbour", 1, states[KILLED]);
 	ROW("leaked until the card was full", 1, states[OUTGREW]);
