@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/queue/pick.h"
 
+#include "core/queue/size.h"
+
 /*
  * The score is the room that is not kept for a waiting job. A fresh job has no size and has only
  * just started. We assume that it will take three quarters of what it finds, so each such job
@@ -11,11 +13,25 @@ static uint64_t gpu_score(const struct gq_plan_gpu *gpu)
 	return (gpu->room - gpu->kept) >> min_u64(2ULL * gpu->fresh, 63);
 }
 
+/* Returns the score as a rounded percentage of the GPU, so that a few MiB make no difference. */
+static uint64_t gpu_emptiness(const struct gq_plan_gpu *gpu)
+{
+	return (200 * gpu_score(gpu) / max_u64(gq_plan_gpu_spare(gpu), 1) + 1) / 2;
+}
+
 static bool gpu_is_better(const struct gq_plan_input *input, const struct gq_plan_job *job,
 			  int index, int other_index)
 {
 	const struct gq_plan_gpu *gpu = &input->gpus[index], *other = &input->gpus[other_index];
 
+	if (gpu->card_size != other->card_size && gq_plan_job_books(job)) {
+		uint64_t size = gq_job_size(input, job, index);
+		uint64_t other_size = gq_job_size(input, job, other_index);
+
+		if (gpu_emptiness(gpu) != gpu_emptiness(other))
+			return gpu_emptiness(gpu) > gpu_emptiness(other);
+		return size != other_size ? size > other_size : gpu->card_size < other->card_size;
+	}
 	if (gpu_score(gpu) != gpu_score(other))
 		return gpu_score(gpu) > gpu_score(other);
 	return gpu->fresh < other->fresh;

@@ -80,6 +80,8 @@ def run_replies(lab, requests):
     for verb in ("job_start", "job_watch", "job_show"):
         # A watcher is answered at once only if it has missed some news.
         packet = re.sub(r'"seen":\d+', '"seen":-1', requests[verb])
+        # Version 1 put this job on the largest GPU, where a small job no longer goes by itself.
+        packet = re.sub(r'"gpus":\[[\d,]+\]', '"gpus":[2]', packet)
         replies[verb] = control(lab, packet.replace("KEEPER", str(keeper.pid)))
     keeper.send(requests["share"])
     return {**replies, "share": keeper.process.stdout.readline().decode().strip()}
@@ -95,7 +97,7 @@ def busy_day(lab):
     lab.write_policy(f"[default]\nuser_mem = 2G\n[global]\nnotify = {hook}\n")
     lab.start_daemon()
     lab.tool("set", "default", "user_mem=1G")
-    run = [lab.gpuquota, "run", "-q", "--gpus", "1", "--mem", "768M", "--name"]
+    run = [lab.gpuquota, "run", "-q", "--on", "2", "--mem", "768M", "--name"]
     lab.run(*run, "done", "./actor", "use 0", f"cuMemAlloc_v2 & {100 * M}")
     eventually(lambda: not lab.status()["jobs"])
     job = lab.drive(*run, "train", "./actor")

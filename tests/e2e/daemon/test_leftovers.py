@@ -216,7 +216,7 @@ def test_it_stays_in_its_job_and_run_says_that_the_job_goes_on(lab):
     run.alloc(600 * M)
     fork(lab, run)
     assert run.finish() == 0
-    assert "800 MiB stays booked; 'gpuquota kill --job 1' ends them" in run.stderr
+    assert "800 MiB stays booked; it is given back once" in run.stderr
     after_samples(lab)
     assert [(job["current"], job["booked"]) for job in jobs(lab)] == [(600 * M, 200 * M)]
     assert "freed 600 MiB" in lab.tool("kill", "--job", "1", "--yes").stdout

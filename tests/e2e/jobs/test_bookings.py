@@ -116,18 +116,18 @@ def test_simultaneous_starts_never_take_the_same_room(lab):
 def test_memory_that_is_nobodys_is_no_room(lab):
     lab.sim.set(nvml="foreign_pids")
     lab.actor(2, env={"LD_PRELOAD": None}).alloc(20 * G)
-    assert hold(lab, "--mem", "5G").gpus == [0]
+    assert hold(lab, "--mem", "10G").gpus == [0]
     assert "(GPU 2 has the most, 4.0 GiB)" in refusal(lab, "--mem", "5G", "--on", 2)
 
 
-def test_it_picks_the_gpus_with_most_room_and_spreads(lab):
+def test_it_picks_the_emptiest_gpus_and_spreads(lab):
     runs = [submit(lab, "--gpus", 1) for _ in range(3)]
     assert sorted(run.receive() for run in runs) == [[0], [1], [2]]
     for run in runs:
         run.finish()
-    assert [hold(lab, "--mem", "7G").gpus for _ in range(4)] == [[2], [2], [0], [2]]
-    assert hold(lab, "--gpus", 2, "--mem-per-gpu", "4G").gpus == [0, 1]
-    assert hold(lab, "--mem", "1G", env={"CUDA_VISIBLE_DEVICES": "2,1"}).gpus == [1]
+    assert [hold(lab, "--mem", "7G").gpus for _ in range(4)] == [[1], [0], [2], [2]]
+    assert hold(lab, "--gpus", 2, "--mem-per-gpu", "4G").gpus == [0, 2]
+    assert hold(lab, "--mem", "1G", env={"CUDA_VISIBLE_DEVICES": "2,1"}).gpus == [2]
     assert hold(lab, "--gpus", 1, "--on", f"1,{lab.sim.uuid(2)}", "--mem", "3G").gpus in ([1], [2])
 
 

@@ -143,7 +143,7 @@ def test_processes_that_take_turns_do_not_add_up_to_a_peak(lab):
         (["./policy.ini"], 126, "cannot run './policy.ini': Permission denied"),
         ([], 2, "run needs a command"),
         (["--mem", "8", "true"], 2, "--mem: '8' has no unit"),
-        (["--mem", "50%", "true"], 2, "not a percentage"),
+        (["--mem", "150%", "true"], 2, "more than 100%"),
         (["--mem"], 2, "'--mem' needs a value"),
         (["--mem", "1G", "--gpus", "2", "true"], 2, "for several, give --mem-per-gpu"),
         (["--gpus", "0,1", "true"], 2, "--on names them"),

@@ -96,3 +96,16 @@ def test_a_job_gets_equal_gpus(lab):
     run.finish()
     eventually(lambda: not jobs(lab))
     assert hold(lab, "--gpus", "2", "--mem-per-gpu", "20G").gpus == [1, 2]
+
+
+def test_a_small_job_leaves_the_largest_gpus_free(lab):
+    display_server(with_gpus(lab, 80 * G, 24 * G, 48 * G, 24 * G), 4 * M)
+    assert [hold(lab, "--mem", size).gpus for size in ("2G", "30G", "2G", "2G")] == [
+        [1], [2], [3], [0],
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(("limit", "gpu"), [("max", 0), ("40G", 2), ("12G", 1)])
+def test_a_whole_job_takes_the_smallest_gpu_that_gives_it_all_it_may_have(lab, limit, gpu):
+    with_gpus(lab, 80 * G, 24 * G, 48 * G).write_policy(f"[default]\nuser_mem = {limit}\n")
+    assert hold(lab, "--gpus", "1", "--wait").gpus == [gpu]

@@ -176,7 +176,7 @@ def test_a_shim_that_limits_nothing(lab, cc, full):
     cc("libgpuquota.so", "")
     lab.gpuquota = lab.dir / "gpuquota"
     if full:
-        lab.sim.set(context_cost=24 * G - 2 * M)
+        lab.sim.set(context_cost=8 * G - 2 * M)
     text = examine(lab, failed=["limit"])["limit"]["text"]
     assert ("not gpuquota" if full else "more than its cap") in text
 
