@@ -107,8 +107,8 @@ verb takes *--help*.
 	are named, and what they keep does not count as freed.
 
 *report*
-	Each user's GiB-hours, peak, idle share and refusals. It reads the history,
-	and needs no daemon. _docs/history.md_ defines the columns. With *--jobs*
+	Each user's GiB-hours, peak, idle share, refusals and unused bookings. It reads
+	the history, and needs no daemon. _docs/history.md_ defines the columns. With *--jobs*
 	there is a row for each job that has ended, Slurm's too. It warns if the
 	history has lost rows of the period.
 
@@ -172,7 +172,9 @@ verb takes *--help*.
 # OPTIONS OF RUN
 
 *-m*, *--mem* _SIZE_
-	Caps the job and books that much for it, on one GPU.
+	Caps the job and books that much for it, on one GPU. A percentage is of what
+	a job can get there, beside the driver and the desktop. *100%* is a _whole_
+	GPU: one on which nobody works, booked as far as the user's limits allow.
 
 *--mem-per-gpu* _SIZE_
 	The same on each of its GPUs.
@@ -190,6 +192,9 @@ verb takes *--help*.
 	what for. A daemon that is down or slow is waited for too, and so is NVML
 	that is starting or hangs. Without this option, a job that needs a GPU chosen
 	waits only for NVML to start.
+
+	With *--gpus* or *--on* and no size, or with a size of *max*, the job waits
+	for whole GPUs, as with *100%*. _docs/sharing.md_ has the rules of the queue.
 
 *--borrow*
 	Also considers cards that their owners lend. *--on* implies it.
@@ -258,6 +263,14 @@ _idle_
 	idle. An _orphan_ can be idle after only a minute.
 	NVML gives work for the whole card, so long kernels beside a busy neighbour
 	can look idle. The time starts anew with the daemon.
+
+	A job is idle if it has a booking, and has had nothing on a GPU for that long.
+	*kill --idle* ends it too, unless it works on the processor.
+
+_given_back_
+	The job's command has ended, and what it left running did nothing for a minute,
+	so others may have its booking. Its cap stays. A process of it that wants a
+	GPU waits until the job has the booking again.
 
 _orphan_
 	It is idle, and what launched it is dead. A minute of both is enough, unless
@@ -363,7 +376,8 @@ index. Fields and values may be added, but are never removed or changed.
  "jobs":      [{"id", "name", "user", "uid", "pid", "command", "state",
                 "gpus": [], "gpu_count", "mem_per_gpu", "waiting_for", "current",
                 "booked", "peak", "max", "refusals", "retries", "would_refuse",
-                "keeper", "keeper_start_ticks", "container", "slurm_job"}],
+                "keeper", "keeper_start_ticks", "container", "slurm_job",
+                "mem_percent", "flags": [], "works"}],
  "processes": [{"pid", "user", "uid", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
                 "start_ticks", "slurm_job", "desktop", "flags": [],
@@ -378,6 +392,9 @@ index. Fields and values may be added, but are never removed or changed.
 - "jobs" has those that run, and "waiting" counts the others. *jobs --json* lists
   both under "jobs", with the "state" "running" or "waiting". A job's "id" is a
   string, and its "pid" is that of *run*.
+- A job that asks for a percentage has "mem_percent". Its "mem_per_gpu" is null
+  until it starts, and then the most that it has on one GPU. "works" is null unless
+  the job is _idle_, and then says whether it may be working on the processor.
 - "overhead" is the part of "current" that no allocation explains: contexts and
   code. It is null for an untracked process.
 - A GPU's "current" is what is charged there. "used" and "utilization", a
@@ -447,7 +464,7 @@ They are about the user's latest program if that came after the failure.
 ```
 {"version": 1, "since", "warnings": [],
  "users": [{"name", "uid", "gib_hours", "peak", "idle_share", "refusals",
-            "would_refuse"}]}
+            "would_refuse", "booked_gib_hours"}]}
 {"version": 1, "since", "warnings": [],
  "jobs": [{"id", "slurm_job", "user", "uid", "name", "start", "end",
            "gpus": [], "booked", "peak", "refusals"}]}

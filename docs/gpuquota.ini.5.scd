@@ -168,8 +168,8 @@ a repeated header continues its section.
 	A time is a number with *ms*, *s*, *min*, *h* or *d*.
 
 *idle_after*
-	In *[global]*: after how long a process that does nothing is _idle_; *2h* by
-	default. An _orphan_ needs at most a minute; see *gpuquota*(1).
+	In *[global]*: after how long a process that does nothing, or a booking that is
+	not used, is _idle_; *2h* by default. An _orphan_ needs at most a minute; see *gpuquota*(1).
 
 *untracked*
 	In *[global]*: for a process that avoids the shim and takes its user over a

@@ -137,10 +137,11 @@ it. It gets one line on stdin; a field that does not apply is null.
  "job", "gpu", "text", "repeats"}
 ```
 
-"event" is _refused_, _gpu_full_, _idle_, _untracked_, _claimed_, _terminating_ or
-_grant_expiring_. The last comes once, a day before the end or halfway through a
+"event" is _refused_, _gpu_full_, _idle_, _untracked_, _claimed_, _terminating_,
+_given_back_ or _grant_expiring_. The last comes once, a day before the end or halfway through a
 short grant. For each user, one each of the first two is sent in a minute, and eight
-of each of the next four; "repeats" counts those held back since the last. An
+of each of the next five; "repeats" counts those held back since the last. An
+_idle_ event with no "pid" is about a job's booking. An
 _untracked_ event is put off instead, and with it the start of *grace*.
 
 One runs at a time, and is ended after 10 s. A failure shows in the status.

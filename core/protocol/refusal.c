@@ -169,6 +169,8 @@ static void booked_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	gq_text_add(text, "other jobs have booked %s of what is free, which leaves %s (booked)\n",
 		    gq_size_human(refusal->booked).str, size_text(refusal, room_left(refusal)).str);
+	if (refusal->name)
+		gq_text_add(text, "  %s has booked the most\n", refusal->name);
 	gq_text_add(text, "  see 'gpuquota jobs'; %s\n",
 		    refusal->in_slurm ? "Slurm's --gres=shard:N books room" :
 					"'gpuquota run --mem SIZE --wait' queues for room");

@@ -40,7 +40,7 @@ struct gq_refusal {
 	unsigned int ordinal; /* the program's number for the GPU */
 
 	struct gq_limit limit;
-	const char *name;    /* of the user, group, job or claimant; NULL for a process's limit */
+	const char *name;    /* of the user, group, job, claimant or largest booker; or NULL */
 	bool containers;     /* the user is the pseudo user "containers" */
 	bool in_slurm;       /* the process is in a Slurm job */
 	const char *policy;  /* the path of the policy */

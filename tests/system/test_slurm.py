@@ -182,7 +182,7 @@ def test_run_and_pins_only_narrow(machine, constrained):
 
     one, two = node.sim.uuid(1), node.sim.uuid(2)
     assert sees() == {"yes": "0,1", "no": "1,2"}[constrained]
-    assert sees("--mem=1G") == two and sees("--on=1") == one
+    assert sees("--mem=1G") == one and sees("--on=2") == two
     assert sees("--gpus=2") == sees(before=["env", "-uCUDA_VISIBLE_DEVICES"]) == f"{one},{two}"
     assert "Slurm did not give" in sees("--on=0", expect=125)
     assert "Slurm gave this job 2" in sees("--gpus=3", expect=125)

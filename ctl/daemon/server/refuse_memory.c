@@ -60,6 +60,29 @@ bool refuse_full_must_wait(struct peer *peer, const struct gq_request *request)
 	       refuse_awaits_new_sample(peer);
 }
 
+/* Names the other job with the largest unused booking on @device, in @buffer. NULL if none. */
+static const char *largest_booker(const struct process *process, unsigned int device,
+				  struct gpu_claimant *buffer)
+{
+	const struct gq_gpu *gpu = process->ledger.usages[device].gpu;
+	const struct job *job, *largest = NULL;
+	uint64_t most = 0;
+
+	list_for_each(job, &jobs, node) {
+		uint64_t unused = gq_booking_unused(&job->booking, gpu, gq_account_current);
+
+		if (unused > most && &job->booking != process->ledger.booking) {
+			most = unused;
+			largest = job;
+		}
+	}
+	if (!largest)
+		return NULL;
+	gq_format(buffer->str, sizeof(buffer->str), "job %s of %s", job_name(largest).str,
+		  job_person(largest)->name);
+	return buffer->str;
+}
+
 /*
  * Returns the name of whoever has the limit in @room, or NULL if the limit is the process's own.
  * The result may point into @buffer.
@@ -83,7 +106,7 @@ static const char *limit_owner(const struct process *process, unsigned int devic
 	case GQ_SCOPE_GROUP:
 		return container_of(room->account, struct group, account)->name;
 	default:
-		return NULL;
+		return largest_booker(process, device, buffer);
 	}
 }
 

@@ -312,3 +312,12 @@ def test_a_client_that_is_killed_takes_its_container_along(lab, docker):
     run.receive()
     os.kill(run.receive()[0], signal.SIGKILL)
     assert run.finish() == 137 and docker.calls("stop") == [["stop", "-t", "0", "c0ffee"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "cap"), [("--mem 25% --on 1", "2G"), ("--gpus 1 --wait", "20G")]
+)
+def test_a_container_gets_the_cap_of_a_percentage_or_a_whole_gpu(docker, options, cap):
+    then = {"THEN": 'echo "$GPUQUOTA_JOB_MEM" >cap'}
+    argv = docker.given(*options.split(), "docker", "run", "img", env=then)
+    assert "--env=GPUQUOTA_JOB_MEM" in argv and (docker.dir / "cap").read_text() == f"{cap}\n"

@@ -32,6 +32,7 @@ def test_a_neighbour_gets_all_but_the_booking(lab):
     assert neighbour.info() == (2 * G, 8 * G)
     assert neighbour.is_refused(2 * G + 1)
     assert "have booked 5.0 GiB of what is free, which leaves 2.0 GiB (booked)" in neighbour.stderr
+    assert f"job 1 of {USER} has booked the most" in neighbour.stderr
     neighbour.alloc(2 * G)
     job.free(pointer)
     assert neighbour.has_room(0) and job.has_room(6 * G)
