@@ -115,7 +115,9 @@ COLD bool gq_start(void)
 static bool init_prepare(void)
 {
 	struct gq_thread_state saved = gq_thread_state_save();
-	bool governed = gq_site_is_governed() && gq_driver_find();
+	/* Looking cuInit() up loads the driver if the program has left that to its first call. */
+	bool governed =
+		gq_site_is_governed() && gq_driver_function(ENTRY_cuInit) && gq_driver_find();
 	struct gq_error error;
 
 	if (governed) {

@@ -19,7 +19,7 @@ static int reply_send(struct peer *peer, const struct shown *shown, unsigned int
 	struct gq_place_reply reply = { .flags = flags, .index = index };
 	struct gq_text numbers = gq_text_on(reply.numbers, sizeof(reply.numbers));
 
-	for (; reply.count < shown->order.count; reply.count++)
+	for (; reply.count < min_u64(shown->order.count, GQ_DEVICES_MAX); reply.count++)
 		reply.uuids[reply.count] = gpu_by_index(shown->order.gpus[reply.count])->uuid;
 	if (is_on_host(peer))
 		gq_visible_print(&shown->order, shown_counted(), shown->spread, &numbers);
@@ -105,7 +105,7 @@ int place_request_handle(struct peer *peer, const struct gq_place_request *reque
 	}
 	if (request->only_looks) {
 		shown = shown_to_user(member.user);
-		return reply_send(peer, &shown, 0, 0);
+		return shown.spread ? reply_send(peer, &shown, 0, 0) : reply_no_change(peer);
 	}
 	if (spreads && spread_must_wait(peer, member.user))
 		return PEER_PARK;

@@ -4,6 +4,7 @@
 import random
 import re
 import shutil
+import struct
 
 import pytest
 from lab import ALICE, BOB, CAROL, OUT_OF_MEMORY, G, M, eventually, stop
@@ -205,3 +206,25 @@ def test_threads_that_start_cuda_together_are_placed_once(own):
     pool = "__import__('concurrent.futures').futures.ThreadPoolExecutor(8)"
     assert program(f"list({pool}.map(gpus, range(8)))") == [[1, 2, 3, 0]] * 8
     assert program("variable()") == "01,02,03,00"
+
+
+def test_a_cuinit_that_has_to_load_the_driver_is_placed_too(own, cc):
+    source = """int cuInit(unsigned);
+    #pragma weak cuInit
+    int main(void) {
+        int count = 0, code = cuInit(0);
+        ((int (*)(int *))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDeviceGetCount"))(&count);
+        printf("%d %d", code, count);
+    }"""
+    own.write_policy("[default]\nuser_gpu_count = 2\n")
+    assert own.run(cc("weak", source), env={"LD_PRELOAD": own.shim}).stdout == "0 2"
+
+
+@pytest.mark.parametrize("blind", [{"nvml": "absent"}, {"mig_gpus": 1}], ids=["none", "MIG"])
+def test_where_nvml_cannot_tell_the_room_only_the_pin_applies(own, blind):
+    own.sim.set(**blind)
+    own.write_policy("[default]\nuser_gpu_count = 1\nallowed_gpus = 1,2\n")
+    assert shown(own, own.gpuquota, "run", "-q") == [1, 2]
+    with own.connect() as link:
+        link.send(struct.pack("=BBH12x32xI44x", 12, 1, 0, 1))  # PLACE, only to look
+        assert struct.unpack_from("=III", link.recv(4096)) == (0, 0, 0)
