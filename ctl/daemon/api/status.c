@@ -449,7 +449,6 @@ json_t *verb_top(struct call *call)
 static struct shown shown_to_caller(const struct call *call)
 {
 	struct launch_member member = { .user = user_person(call->user) };
-	struct gq_spread load;
 
 	if (json_is_true(json_object_get(call->request, "take")) &&
 	    gq_rights_spread(&member.user->rights) &&
@@ -459,8 +458,7 @@ static struct shown shown_to_caller(const struct call *call)
 		if (shown.order.count)
 			return shown;
 	}
-	shown_load(&load);
-	return shown_to(&load, &member.user->identity, member.user);
+	return shown_to_user(member.user);
 }
 
 /* Returns the fields that say what a new program of the caller, who is in @job, is shown. */
