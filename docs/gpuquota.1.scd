@@ -180,8 +180,10 @@ verb takes *--help*.
 	The same on each of its GPUs.
 
 *--gpus* _COUNT_
-	Takes that many allowed GPUs, those with most room. With a size the default
-	is one. With no size and no GPUs asked for, the job is shown what any program is.
+	Takes that many allowed GPUs, the emptiest: equal ones if there are such,
+	and for a job with a size the smaller of two that are as empty. With a size
+	the default is one. With no size and no GPUs asked for, the job is shown
+	what any program is.
 
 *--on* _LIST_
 	Takes these GPUs; with *--gpus*, chooses among them. The job sees its GPUs in

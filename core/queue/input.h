@@ -30,7 +30,9 @@ struct gq_plan_budget {
 	uint64_t max, room;                                 /* over all GPUs */
 	uint64_t max_on[GQ_GPUS_MAX], room_on[GQ_GPUS_MAX]; /* on each GPU */
 	uint64_t display;                                   /* what its display servers hold */
-	uint64_t desktop; /* what its desktops hold, beside display servers */
+
+	/* What its other processes hold outside any booking, in all and on each GPU. */
+	uint64_t unbooked, unbooked_on[GQ_GPUS_MAX];
 
 	const struct gq_plan_job *kept_for; /* a result: the first job that keeps room in it */
 };

@@ -26,18 +26,33 @@ uint64_t gq_job_need(const struct gq_plan_input *input, const struct gq_plan_job
 	return max_u64(part, 1);
 }
 
+/* Returns how much of @size the limits allow @job on @gpu: in all, or @beside_unbooked memory. */
+static uint64_t size_within_limits(const struct gq_plan_job *job, int gpu, uint64_t size,
+				   bool beside_unbooked)
+{
+	for (size_t i = 0; i < job->user->budget_count; i++) {
+		const struct gq_plan_budget *budget = job->user->budgets[i];
+		uint64_t total = beside_unbooked ? budget->unbooked : 0;
+		uint64_t here = beside_unbooked ? budget->unbooked_on[gpu] : 0;
+
+		size = min_u64(size, sub_floor(budget->max, total) / job->count);
+		size = min_u64(size, sub_floor(budget->max_on[gpu], here));
+	}
+	return size;
+}
+
+/*
+ * A whole job waits for other bookings to leave its user's quota, as those end with their jobs. It
+ * does not wait for a notebook, but makes do with the rest, if that is at least half.
+ */
 uint64_t gq_job_size(const struct gq_plan_input *input, const struct gq_plan_job *job, int gpu)
 {
 	uint64_t size = gq_job_need(input, job, gpu);
 
 	if (!gq_plan_job_is_whole(job))
 		return size;
-	for (size_t i = 0; i < job->user->budget_count; i++) {
-		const struct gq_plan_budget *budget = job->user->budgets[i];
-
-		size = min_u64(size, sub_floor(budget->max, budget->desktop) / job->count);
-		size = min_u64(size, sub_floor(budget->max_on[gpu], budget->desktop));
-	}
+	size = max_u64(size_within_limits(job, gpu, size, true),
+		       size_within_limits(job, gpu, size, false) / 2);
 	/* A size of 0 would mean no booking and no cap, where the limit must refuse the job. */
 	return max_u64(size, 1);
 }

@@ -22,8 +22,9 @@ static_assert(GQ_JOB_GPUS_MAX == GQ_DEVICES_MAX, "a job's sizes must fit");
 
 /* What the processes of one account are doing on each GPU, by the GPU's id. */
 struct tenants {
-	uint64_t display[GQ_GPUS_MAX]; /* held by display servers */
-	uint64_t desktop[GQ_GPUS_MAX]; /* held by the rest of the desktops */
+	uint64_t display[GQ_GPUS_MAX];  /* held by display servers */
+	uint64_t desktop[GQ_GPUS_MAX];  /* held by the rest of the desktops */
+	uint64_t unbooked[GQ_GPUS_MAX]; /* held by any but display servers, outside bookings */
 	bool work[GQ_GPUS_MAX];
 };
 
@@ -47,13 +48,16 @@ static void tenants_count(const struct gq_account *account, struct tenants *tena
 		for (unsigned int i = 0; i < process->ledger.device_count; i++) {
 			const struct gq_gpu_usage *usage = &process->ledger.usages[i];
 			unsigned int id = usage->gpu->id;
+			bool desktop = usage_is_desktop(process, i);
 
-			if (!usage_is_desktop(process, i))
-				tenants->work[id] = true;
-			else if (usage->overhead && gq_is_display_server(process->command))
+			if (desktop && usage->overhead && gq_is_display_server(process->command)) {
 				tenants->display[id] += usage->overhead;
-			else
-				tenants->desktop[id] += usage->overhead;
+				continue;
+			}
+			tenants->work[id] |= !desktop;
+			tenants->desktop[id] += desktop ? usage->overhead : 0;
+			if (!gq_account_has_booking(account, process->ledger.booking))
+				tenants->unbooked[id] += gq_usage_current(&process->ledger, i);
 		}
 	}
 }
@@ -231,7 +235,7 @@ static struct gq_plan_budget *budget_of(struct plan_input *input, const struct g
 	budget->room = sub_floor(budget->max, account_held(account, GQ_ALL_GPUS));
 	for (unsigned int id = 0; id < GQ_GPUS_MAX; id++) {
 		budget->display += tenants.display[id];
-		budget->desktop += tenants.desktop[id];
+		budget->unbooked += tenants.unbooked[id];
 	}
 	budget->max = limit_beside(budget->max, budget->display);
 	for (unsigned int i = 0; i < input->plan.gpu_count; i++) {
@@ -242,6 +246,7 @@ static struct gq_plan_budget *budget_of(struct plan_input *input, const struct g
 			continue;
 		max = gq_quota_on_gpu(&account->quota, gpu->capacity).max;
 		budget->max_on[i] = limit_beside(max, tenants.display[gpu->id]);
+		budget->unbooked_on[i] = tenants.unbooked[gpu->id];
 		budget->room_on[i] = sub_floor(max, account_held(account, gpu));
 	}
 	return budget;

@@ -187,7 +187,7 @@ def test_a_job_that_waits_outlasts_an_absent_daemon_at_submission(system):
     assert "gives up waiting: the daemon at /run/gpuquota/socket is down" in timed.stderr
     assert "is down" in refusal(system)
     system.start_daemon()
-    assert run.receive() == [2]
+    assert run.receive() == [1]
     assert run.stderr.count("run waits: the daemon") == 1 and run.stderr.endswith("job 1 starts\n")
 
 
@@ -198,7 +198,7 @@ def test_a_job_that_waits_outlasts_a_stalled_daemon_at_submission(lab):
     run = submit(lab, "--mem", "600M", "--wait")
     eventually(lambda: "is not answering" in run.stderr)
     os.kill(daemon.pid, signal.SIGCONT)
-    assert run.receive() == [2] and len(jobs(lab)) == 1
+    assert run.receive() == [1] and len(jobs(lab)) == 1
 
 
 @pytest.mark.slow

@@ -58,6 +58,7 @@ class Clock:
         self.lab, self.seconds, self.file = lab, 0, lab.dir / "skipped"
         self.file.write_bytes(bytes(8))
         self.env = {"LD_PRELOAD": cc("clock.so", CLOCK), "SKIPPED": self.file}
+        self.env["ASAN_OPTIONS"] = lab.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
         lab.start_daemon(env=self.env)
 
     def restart(self):

@@ -109,3 +109,15 @@ def test_a_small_job_leaves_the_largest_gpus_free(lab):
 def test_a_whole_job_takes_the_smallest_gpu_that_gives_it_all_it_may_have(lab, limit, gpu):
     with_gpus(lab, 80 * G, 24 * G, 48 * G).write_policy(f"[default]\nuser_mem = {limit}\n")
     assert hold(lab, "--gpus", "1", "--wait").gpus == [gpu]
+
+
+def test_a_whole_job_makes_do_beside_a_notebook_and_waits_for_a_booking(lab):
+    with_gpus(lab, 8 * G, 8 * G, 8 * G).write_policy("[default]\nuser_mem = 6G\n")
+    notebook = lab.holder(G)
+    pointer = notebook.alloc(3 * G)
+    first, second = (queue(lab, "--gpus", "1") for _ in range(2))
+    assert "waits for room in your quota" in first.stderr
+    notebook.free(pointer)
+    assert first.receive() == [1] and row_of(lab, second)["state"] == "waiting"
+    first.finish()
+    assert second.receive() == [1] and row_of(lab, second)["max"] == 5 * G
