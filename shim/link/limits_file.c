@@ -118,12 +118,13 @@ static int groups_apply(struct gq_offline_limits *limits, const struct gq_device
 {
 	int count = getgroups(0, NULL),
 	    found = id_apply(limits, devices, head, GQ_LIMITS_GROUP, getgid());
-	AUTO_FREE gid_t *gids = count > 0 ? calloc(count, sizeof(*gids)) : NULL;
+	gid_t *gids = count > 0 ? calloc(count, sizeof(*gids)) : NULL;
 
 	count = gids ? getgroups(count, gids) : 0;
 	for (int i = 0; i < count; i++)
 		found += gids[i] != getgid() &&
 			 id_apply(limits, devices, head, GQ_LIMITS_GROUP, gids[i]);
+	free(gids);
 	return found;
 }
 
