@@ -8,6 +8,7 @@ import signal
 
 import pytest
 from lab import ALICE, BOB, CAROL, ONE_GIB, TIMEOUT, G, M, eventually
+from nvml_program import cuda_program
 from runs import hold, queue, refusal, submit, worker
 from whys import kinds, prose
 
@@ -82,6 +83,14 @@ def test_a_process_goes_on_up_to_its_peak(timed, down):
     actor.alloc(2 * G)
     assert timed.row(actor.pid)["flags"] == ["over", "grant_ended"]
     assert timed.actor(uid=BOB).has_room(0)
+
+
+@pytest.mark.plain
+def test_nvml_shows_a_job_the_booking_that_it_keeps(timed):
+    grant(timed, "bob", "user_mem=8G")
+    program = cuda_program(timed, timed.gpuquota, "run", "--mem=3G", "--on=0", uid=BOB)
+    timed.pass_hours(1)
+    assert program("nvml()") == [3 * G, 3 * G] == program("cuda()")
 
 
 def test_what_a_process_takes_after_the_end_does_not_raise_what_it_keeps(timed):

@@ -7,6 +7,7 @@ import select
 import pytest
 import wire
 from lab import ALICE, BOB, CAROL, NAMELESS, ONE_GIB, G, M, eventually
+from nvml_program import cuda_program
 
 DAVE, STUDENT, NAMESAKE = 61500, 61501, 61502
 STUDENTS = "[group gpu-students]\nuser_mem = 1G\n"
@@ -143,6 +144,17 @@ def test_set_edits_the_section_that_exists_or_writes_the_directorys_spelling(dir
     assert directory.actor(uid=DAVE).has_room(3 * G)
     directory.tool("unset", "DAVE")
     assert directory.policy.read_text().strip() == group.strip()
+
+
+def test_nvml_waits_for_the_groups_that_decide_the_limit(directory):
+    directory.write_policy(STUDENTS)
+    (directory.run_dir / "hang-groups").touch()
+    directory.start_daemon()
+    dave = cuda_program(directory, uid=DAVE)
+    dave.send("nvml()")
+    assert is_waiting(dave)
+    (directory.run_dir / "hang-groups").unlink()
+    assert dave.receive() == [G, G]
 
 
 def test_a_users_groups_are_learnt_without_their_member_lists(directory):
