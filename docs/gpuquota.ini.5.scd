@@ -89,7 +89,9 @@ a repeated header continues its section.
 
 *allowed_gpus*
 	nvidia-smi's indices, ranges and whole UUIDs, such as *0, 2-3*; or *all* or
-	*none*. A UUID means the same card when the indices change. MIG instances cannot be named, and are always allowed.
+	*none*. A UUID means the same card when the indices change; an index that has
+	come to mean another card brings a warning. MIG instances cannot be named, and
+	are always allowed.
 
 *user_gpu_count*
 	How many GPUs a user may be on at once, with a context or with memory; or

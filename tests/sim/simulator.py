@@ -140,7 +140,7 @@ class Simulator:
     each GPU is, for a machine from which some have been taken out.
     """
 
-    def __init__(self, path, gpus=(16 << 30,), slots=range(GPUS)):
+    def __init__(self, path, gpus=(16 << 30,), slots=None):
         if len(gpus) > GPUS:
             raise ValueError(f"a simulated machine has at most {GPUS} GPUs")
         self.path = os.path.abspath(path)
@@ -152,7 +152,7 @@ class Simulator:
             file.truncate(ctypes.sizeof(_State))
             self._state = _State.from_buffer(mmap.mmap(file.fileno(), 0))
         for index, size in enumerate(gpus):
-            _describe_gpu(self._state.gpus[index], slots[index], size)
+            _describe_gpu(self._state.gpus[index], slots[index] if slots else index, size)
         self._state.gpu_count = len(gpus)
         self.set(**SETTINGS)
         self._state.magic = MAGIC

@@ -169,7 +169,7 @@ def test_pins_and_bookings_go_by_the_hosts_numbers(host):
 
 
 def name_gpus_by_uuid(host):
-    """Writes a CDI file as a newer toolkit does, in which each GPU brings only its own device file."""
+    """Writes a newer toolkit's CDI file, in which each GPU brings only its own device file."""
 
     def device(name, *gpus):
         nodes = [f"/dev/nvidia{gpu}" for gpu in ("ctl", *gpus)]

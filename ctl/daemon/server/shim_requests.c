@@ -75,45 +75,52 @@ static bool is_served(const struct peer *peer, const struct user *user)
 	       user->identity.user.id == geteuid();
 }
 
-/*
- * Finds the @user of a new @peer. Returns 0 once we know enough to answer that user's process, or
- * else what the handler should return.
- */
-static int peer_identify(struct peer *peer, struct user **user)
+/* Whether to park the first request of @peer until we know enough to answer a process of @user. */
+static bool first_request_waits(struct peer *peer, const struct user *user)
 {
+	/* We wait briefly for the user's name. If it is late, see enforce/doubt.h. */
+	if ((user_awaits_name(user) || daemon_is_starting()) && peer_waited_ms(peer) < PARK_MS)
+		return true;
+	/* We sample nothing while there is no process, so we may have missed untracked ones. */
+	return list_empty(&processes) && sampler_age_ms() > sampler_period_ms() &&
+	       peer_awaits_sample(peer, 0, PARK_MS);
+}
+
+/*
+ * Returns the user of a new @peer, once we know enough to answer that user's process. Otherwise it
+ * returns NULL, and sets @result to what the handler should return.
+ */
+static struct user *peer_identify(struct peer *peer, int *result)
+{
+	struct user *user = NULL;
 	int ret;
 
-	if (!peer->cred.pid)
-		return peer_reject_for_good(peer,
-					    "it runs in a pid namespace that does not contain us");
+	if (!peer->cred.pid) {
+		*result = peer_reject_for_good(
+			peer, "it runs in a pid namespace that does not contain us");
+		return NULL;
+	}
 	ret = peer->parked ? 0 : owner_read_origin(peer->cred.pid, &peer->origin);
 	if (!ret)
-		ret = owner_find_user(peer->cred.pid, peer->cred.uid, &peer->origin, user);
+		ret = owner_find_user(peer->cred.pid, peer->cred.uid, &peer->origin, &user);
 	if (ret)
-		return peer_reject(peer, strerror(-ret));
-	if (!is_served(peer, *user))
-		return peer_reject_for_good(peer, "it is another user's");
-
-	/* We wait briefly for the user's name. If it is late, see enforce/doubt.h. */
-	if ((user_awaits_name(*user) || daemon_is_starting()) && peer_waited_ms(peer) < PARK_MS)
-		return PEER_PARK;
-
-	/* We sample nothing while there is no process, so we may have missed untracked ones. */
-	if (list_empty(&processes) && sampler_age_ms() > sampler_period_ms() &&
-	    peer_awaits_sample(peer, 0, PARK_MS))
-		return PEER_PARK;
-	return 0;
+		*result = peer_reject(peer, strerror(-ret));
+	else if (!is_served(peer, user))
+		*result = peer_reject_for_good(peer, "it is another user's");
+	else if (first_request_waits(peer, user))
+		*result = PEER_PARK;
+	else
+		return user;
+	return NULL;
 }
 
 static int handle_hello(struct peer *peer, const struct gq_request *request)
 {
-	struct user *user;
-	int fd, ret;
+	int fd, ret = 0;
 
 	if (request->version > GQ_WIRE_VERSION)
 		return peer_reject_for_good(peer, "it is older than the shim, and needs a restart");
-	ret = peer_identify(peer, &user);
-	if (ret)
+	if (!peer_identify(peer, &ret))
 		return ret;
 	fd = page_create(&peer->page);
 	if (fd < 0)
@@ -479,11 +486,11 @@ static int handle_share(struct peer *peer, const struct gq_share_request *reques
 		.index = -1,
 	};
 	struct gq_share_reply reply = { 0 };
-	struct user *user = NULL;
 	struct job *job;
-	int ret = peer_identify(peer, &user);
+	int ret = 0;
+	struct user *user = peer_identify(peer, &ret);
 
-	if (ret)
+	if (!user)
 		return ret;
 	if (owner_find_job(peer->cred.pid, &peer->origin, &job) ||
 	    limits_preview(user, job, gpu_find(&request->uuid) ?: &unknown, &reply.max,
@@ -496,10 +503,10 @@ static int handle_share(struct peer *peer, const struct gq_share_request *reques
 
 static int handle_place(struct peer *peer, const struct gq_place_request *request)
 {
-	struct user *user;
-	int ret = peer_identify(peer, &user);
+	int ret = 0;
+	struct user *user = peer_identify(peer, &ret);
 
-	return ret ?: place_request_handle(peer, request, user);
+	return user ? place_request_handle(peer, request, user) : ret;
 }
 
 /* The handlers for a process that has joined. Each of these requests is about one device. */

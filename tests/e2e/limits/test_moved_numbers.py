@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""When the policy's GPU numbers come to mean other cards, everybody is told until the admin acts."""
+"""When the policy's GPU numbers come to mean other cards, there is a warning until a reload."""
 
 import json
 import signal
