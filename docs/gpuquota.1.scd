@@ -128,14 +128,16 @@ verb takes *--help*.
 	Checks a policy and that its users, groups and GPUs exist, and prints it in
 	normal form. _FILE_ may be *-*. The default is the policy that governs the
 	caller. It warns, with no effect on the exit status, of a file that the daemon
-	would hold for having lost all its limits.
+	would hold for having lost all its limits, and of GPU numbers in it that have
+	come to mean other cards.
 
 *reload*
 	Re-reads the policy and group memberships, and returns once the new limits
 	hold for running jobs. Run by somebody who may write the policy, it confirms
 	one that has lost all its limits: it then says that every limit is lifted, and
-	where the earlier text is kept. If NVML has lost a GPU, or lacks one that a
-	program sees, it is opened anew.
+	where the earlier text is kept. Such a person's reload also ends the warning
+	that the GPU numbers have moved; see _docs/maintenance.md_. If NVML has lost a
+	GPU, or lacks one that a program sees, it is opened anew.
 
 *preload*
 	*on* puts the shim into _/etc/ld.so.preload_, in place of any older entry for

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "core/util/macro.h"
 #include "shim/util/object.h"
 
 static atomic_bool is_cuda_program;
@@ -57,6 +58,16 @@ static bool links_driver(const struct gq_object *object, const char *names)
 	return false;
 }
 
+/* memmem() will not do: in a program with AddressSanitizer, it aborts between two constants. */
+static UNINSTRUMENTED bool has_runtime_mark(const char *bytes, size_t size)
+{
+	for (size_t at = 0; at + sizeof(runtime_mark) <= size; at++)
+		for (size_t i = 0; bytes[at + i] == runtime_mark[i]; i++)
+			if (!runtime_mark[i])
+				return true;
+	return false;
+}
+
 /*
  * nvcc links the runtime statically by default, and the runtime opens libcuda only at its first
  * call. It imports dlvsym(), which few others do, so we need not read most objects.
@@ -70,8 +81,8 @@ static bool contains_runtime(const struct gq_object *object, const char *names)
 		const Elf64_Phdr *segment = &object->info.dlpi_phdr[i];
 
 		if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_R | PF_W)) == PF_R &&
-		    memmem(gq_object_pointer(object, segment->p_vaddr), segment->p_filesz,
-			   runtime_mark, sizeof(runtime_mark)))
+		    has_runtime_mark(gq_object_pointer(object, segment->p_vaddr),
+				     segment->p_filesz))
 			return true;
 	}
 	return false;

@@ -25,11 +25,10 @@ struct caller_gpus {
 	bool takes_shown; /* set this before asking, and the daemon expects a program on those GPUs
 			   */
 
-	gq_gpu_mask counted; /* the GPUs that CUDA counts in the caller's processes */
-	bool in_job;         /* "run" has put a job around the caller on GPUs */
-
+	bool in_job;          /* "run" has put a job around the caller on GPUs */
 	bool in_slurm;        /* the caller is in a Slurm job */
 	gq_gpu_mask assigned; /* the GPUs that Slurm gave that job */
+	gq_gpu_mask counted;  /* the GPUs that CUDA counts in the caller's processes */
 };
 
 /* Fills @caller with what the daemon and NVML say. Returns what daemon_try() does. */

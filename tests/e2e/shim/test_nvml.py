@@ -46,7 +46,7 @@ def test_each_way_of_loading_cuda_makes_a_cuda_program(lab, cc, way, nvml_first)
     assert program("nvml()") == LIMIT == program("cuda()")
 
 
-@pytest.mark.parametrize("kind", ["monitor", "linked", "static"])
+@pytest.mark.parametrize("kind", ["monitor", "monitor with ASan", "linked", "static"])
 def test_a_program_that_links_nvml(lab, cc, kind):
     source = """int main(void) {
         unsigned long long memory[3]; void *gpu; int version;
@@ -56,9 +56,14 @@ def test_a_program_that_links_nvml(lab, cc, kind):
     }"""
     libraries = ["libnvidia-ml.so.1", *["libcuda.so.1"] * (kind == "linked")]
     source += STATIC_RUNTIME * (kind == "static")
-    program = cc("program", source, *(lab.build / "sim" / name for name in libraries))
+    options = [lab.build / "sim" / name for name in libraries]
+    if "ASan" in kind:
+        # The shim reads the constants of a program that imports dlvsym(), and ASan guards them.
+        source += STATIC_RUNTIME.replace("cudaError", "other")
+        options.append("-fsanitize=address")
+    program = cc("program", source, *options)
     total = lab.run(program, env={"LD_PRELOAD": lab.shim}).stdout
-    assert int(total) == (16 * G if kind == "monitor" else G)
+    assert int(total) == (16 * G if "monitor" in kind else G)
 
 
 def test_a_monitor_sees_the_card_and_needs_no_daemon(lab, cc):
