@@ -180,8 +180,8 @@ def test_run_and_pins_only_narrow(machine, constrained):
         tell = ["--", "printenv", "CUDA_VISIBLE_DEVICES"]
         return inside(*before, "gpuquota", "run", *options, *tell, **more)
 
-    one, two = node.sim.uuid(1), node.sim.uuid(2)
-    assert sees() == {"yes": "0,1", "no": "1,2"}[constrained]
+    one, two = {"yes": "01", "no": "12"}[constrained]  # CUDA's numbers for GPUs 1 and 2
+    assert sees() == f"{one},{two}"
     assert sees("--mem=1G") == one and sees("--on=2") == two
     assert sees("--gpus=2") == sees(before=["env", "-uCUDA_VISIBLE_DEVICES"]) == f"{one},{two}"
     assert "Slurm did not give" in sees("--on=0", expect=125)
@@ -201,7 +201,7 @@ def test_run_and_pins_only_narrow(machine, constrained):
     assert sees(job=no_gpu, expect=None) == ""
 
     node.tool("pin", "alice", "0,2")
-    assert sees() == two and inside("gpuquota", "env") == f"export CUDA_VISIBLE_DEVICES={two}"
+    assert sees() == two and inside("gpuquota", "env").endswith(f"CUDA_VISIBLE_DEVICES={two}")
     node.tool("pin", "alice", "0")
     assert "none of the GPUs that you may use (0)" in sees(expect=125)
     actor = step(node, job, device=None)

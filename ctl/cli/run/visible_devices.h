@@ -22,8 +22,7 @@ struct caller_gpus {
 	/* What a new program of the caller is shown; see ctl/daemon/place/shown.h. */
 	struct gq_gpu_order shown; /* empty if nothing is to be hidden or moved */
 	bool spread;               /* the order goes by room */
-	bool takes_shown; /* set this before asking, and the daemon expects a program on those GPUs
-			   */
+	bool takes_shown;          /* if set before asking, the daemon expects a program there */
 
 	bool in_job;          /* "run" has put a job around the caller on GPUs */
 	bool in_slurm;        /* the caller is in a Slurm job */
