@@ -194,6 +194,7 @@ def test_the_gpus_are_narrowed_and_numbered_as_cuda_counts_them_inside(
         ("[default]\nplacement = spread", (2, 0, 1), "2,0,1"),
     ],
 )
+@pytest.mark.sanitized
 def test_a_container_is_shown_what_a_program_would_be(lab, docker, policy, passed, visible):
     lab.write_policy(f"{policy}\n")
     argv = docker.given("docker", "run", "img")

@@ -50,6 +50,7 @@ def moved(lab):
     return [text.removeprefix(MOVED) for text in lab.status()["warnings"] if MOVED in text]
 
 
+@pytest.mark.sanitized
 def test_it_says_which_number_was_which_card_and_where_it_is_used(lab):
     boot(lab, 0, 2, 3)
     _, one, two, three = lab.cards
@@ -78,6 +79,7 @@ def test_check_names_the_lines_of_the_file_that_it_is_given(lab):
     assert lab.tool("check", "-", stdin=f"[gpu {lab.cards[2]}]\nowner = bob\n").stderr == ""
 
 
+@pytest.mark.sanitized
 def test_only_the_admins_reload_ends_it(lab):
     boot(lab, 0, 2, 3)
     assert MOVED in lab.tool("reload", uid=ALICE).stderr
