@@ -124,3 +124,24 @@ def test_ranks_follow_one_that_gave_up_on_a_slow_daemon(machine):
     assert first("take(1 << 20)") == 0
     eventually(lambda: machine.row(first.pid, at_start[0]))
     assert rank(machine, 1, MASTER_PORT=29500)("gpus()") == at_start
+
+
+@pytest.mark.sanitized
+def test_entries_come_and_go_with_their_processes(own):
+    def start(**variables):
+        actor = own.holder(G, env=variables)
+        return actor, next(gpu for gpu in range(4) if own.sim.held(gpu, actor.pid))
+
+    own.write_policy("[default]\nplacement = spread\n")
+    (first, gpu), (_, other) = start(MASTER_PORT=1), start()
+    own.kill_daemon()
+    own.start_daemon()
+    second, same = start(MASTER_PORT=1)
+    assert same == gpu != other
+    first.kill()
+    assert start(MASTER_PORT=1)[1] == gpu
+    job = own.drive(own.gpuquota, "run", "-q", own.actor_path)
+    job.ok("use", 0)
+    job.ok("exec")
+    job.ok("use", 0)
+    assert job.finish() == second.finish() == 0
