@@ -15,6 +15,8 @@ import pytest
 from lab import TIMEOUT, USER, G, eventually, state_of, stop
 from runs import hold, jobs, queue, refusal, row_of, submit, with_gpus
 
+pytestmark = pytest.mark.sanitized
+
 # Timers are set by the kernel's clock, so the skipped time is taken off them again.
 CLOCK = """
 #include <fcntl.h>
