@@ -52,10 +52,11 @@ bool booking_is_idle(const struct job *job)
 	return unused_ms(job) && unused_ms(job) >= gq_policy_idle_ms(policy_current());
 }
 
+/* Only the time up to the last look counts as quiet, because we know nothing of the time since. */
 bool booking_idle_job_works(const struct job *job)
 {
-	return job->looked_at <= job->use.held_at ||
-	       gq_now_ms() - job->active_at < gq_policy_idle_ms(policy_current()) / 2;
+	return job->looked_at - (int64_t)max_u64(job->active_at, job->use.held_at) <
+	       gq_policy_idle_ms(policy_current()) / 2;
 }
 
 bool booking_is_wanted(const struct job *job)
