@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/queue/spread.h"
 
-#define RANK_SIZE 8
+#define RANK_SIZE 9
 
 /* What a GPU is chosen by. The first figure that differs decides, and the higher one wins. */
 struct rank {
@@ -21,56 +21,66 @@ static uint64_t size_expected(const struct gq_spread *spread, int gpu)
 	return max_u64(spread->largest, gq_spread_grown(spread->gpus[gpu].capacity));
 }
 
-/* Returns what @room leaves for a newcomer once the starting programs have grown to @size. */
-static int64_t room_left(const struct gq_spread_room *room, uint64_t size)
+/*
+ * Returns what @room leaves for a newcomer once the starting programs have grown to @size, and
+ * @more programs of @more_size have come. That is never less than an equal share.
+ */
+static int64_t room_left(const struct gq_spread_room *room, uint64_t size, unsigned int more,
+			 uint64_t more_size)
 {
-	uint64_t owed = sub_floor(mul_ceil(size, room->starting), room->starting_held);
+	uint64_t unheld = min_u64(room->free, INT64_MAX / 2), whole = unheld + room->starting_held;
+	uint64_t left = sub_floor(whole, size * room->starting + more * more_size);
 
-	return (int64_t)min_u64(
-		max_u64(sub_floor(room->free, owed), room->free / (room->starting + 1)), INT64_MAX);
+	return (int64_t)min_u64(max_u64(left, whole / (room->starting + more + 1)), unheld);
 }
 
 static int64_t gpu_room(const struct gq_spread *spread, int gpu)
 {
-	return room_left(&spread->gpus[gpu].all, size_expected(spread, gpu));
+	return room_left(&spread->gpus[gpu].all, size_expected(spread, gpu), 0, 0);
 }
 
 /*
- * As gpu_room(), but each user to whom @gpu is kept counts as one more small program. Their next
- * program is likely to come here, since they may go to few other GPUs.
+ * As gpu_room(), but each other user to whom @gpu is kept counts as one more small program. Their
+ * next program is likely to come here, since they may go to few other GPUs.
  */
 static int64_t gpu_spare(const struct gq_spread *spread, int gpu)
 {
 	const struct gq_spread_gpu *it = &spread->gpus[gpu];
-	uint64_t size = min_u64(size_expected(spread, gpu), it->capacity / 4);
+	uint64_t size = size_expected(spread, gpu);
 
-	return gpu_room(spread, gpu) - (int64_t)((it->promised - has(spread->kept, gpu)) * size);
+	return room_left(&it->all, size, it->promised - has(spread->kept, gpu),
+			 min_u64(size, it->capacity / 4));
 }
 
 /* Lowers @room to what the user's limits leave on @gpu. */
 static int64_t within_limits(const struct gq_spread *spread, int gpu, int64_t room)
 {
-	int64_t own = room_left(&spread->gpus[gpu].own, size_expected(spread, gpu));
+	int64_t own = room_left(&spread->gpus[gpu].own, size_expected(spread, gpu), 0, 0);
 
 	return own < room ? own : room;
 }
 
-static bool program_fits(const struct gq_spread *spread, int gpu)
+/* Whether a program of @size, or if that is 0 one that has just grown, would fit on @gpu. */
+static bool program_fits(const struct gq_spread *spread, int gpu, uint64_t size)
 {
-	uint64_t size = spread->smallest ?: gq_spread_grown(spread->gpus[gpu].capacity);
-
-	return within_limits(spread, gpu, gpu_room(spread, gpu)) >= (int64_t)size;
+	return within_limits(spread, gpu, gpu_room(spread, gpu)) >=
+	       (int64_t)(size ?: gq_spread_grown(spread->gpus[gpu].capacity));
 }
 
 static struct rank rank_as_first(const struct gq_spread *spread, int gpu)
 {
-	gq_gpu_mask within = gq_gpus_within_count(spread->on | spread->kept, spread->limit);
-
-	return (struct rank){
-		{ !has(spread->avoided, gpu), program_fits(spread, gpu), has(within, gpu),
-		  within_limits(spread, gpu, gpu_spare(spread, gpu)), gpu_spare(spread, gpu),
-		  has(spread->kept, gpu), gpu_room(spread, gpu), -(int64_t)spread->gpus[gpu].users }
-	};
+	return (struct rank){ {
+		!has(spread->avoided, gpu),
+		program_fits(spread, gpu, spread->smallest),
+		has(gq_gpus_within_count(spread->on | spread->kept, spread->limit), gpu),
+		program_fits(spread, gpu, spread->largest),
+		within_limits(spread, gpu, gpu_spare(spread, gpu)),
+		gpu_spare(spread, gpu),
+		/* Going to a GPU that is kept uses up that promise, which keeps the GPUs even. */
+		has(spread->kept, gpu),
+		gpu_room(spread, gpu),
+		-(int64_t)spread->gpus[gpu].users,
+	} };
 }
 
 /* Of equal GPUs we take the one with less room, which leaves the other as somebody's first. */

@@ -6,7 +6,7 @@
  * A program that was placed a moment ago is *starting*: it holds little yet, and may grow. We
  * expect it to grow as large as the largest placed program, so equal programs are dealt out evenly
  * whenever they grow. That guess may be far too high, so a newcomer is always expected to get an
- * equal share of what is free.
+ * equal share of what is free or held by starting programs.
  */
 #pragma once
 

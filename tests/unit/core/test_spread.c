@@ -53,7 +53,10 @@ static void crowd_place(struct crowd *crowd, unsigned int user)
 		gpu->all.starting++;
 		gpu->all.starting_held += program->held;
 		gpu->users += program->is_users_first;
-		spread.smallest = spread.largest = max_u64(spread.largest, program->held);
+		if (program->held >= gq_spread_grown(CAPACITY)) {
+			spread.smallest = min_u64(spread.smallest ?: program->held, program->held);
+			spread.largest = max_u64(spread.largest, program->held);
+		}
 		on[program->user] |= gq_gpu_bit(program->order.gpus[0]);
 		if (crowd->limit < crowd->gpus)
 			shown[program->user] |= gq_gpu_order_mask(&program->order);
@@ -72,11 +75,12 @@ static void crowd_place(struct crowd *crowd, unsigned int user)
 		    crowd->limit);
 }
 
-/* Starts @each programs for every user in a random order, while random ones grow to their size. */
+/* Starts @each programs for every user in a random order, while random ones grow in steps. */
 static void crowd_fill(struct crowd *crowd, unsigned int each, uint64_t *seed)
 {
 	unsigned int total = crowd->users * each, started[PROGRAMS_MAX] = { 0 };
 	unsigned int on_gpu[GQ_GPUS_MAX] = { 0 }, eagerness = random_below(seed, 4);
+	uint64_t size = CAPACITY * crowd->gpus / total;
 
 	while (crowd->count < total) {
 		unsigned int user = random_below(seed, crowd->users);
@@ -85,9 +89,11 @@ static void crowd_fill(struct crowd *crowd, unsigned int each, uint64_t *seed)
 			continue;
 		started[user]++;
 		crowd_place(crowd, user);
-		for (unsigned int i = 0; i < eagerness * eagerness; i++)
-			crowd->programs[random_below(seed, crowd->count)].held =
-				CAPACITY * crowd->gpus / total;
+		for (unsigned int i = 0; i < eagerness * eagerness; i++) {
+			uint64_t *held = &crowd->programs[random_below(seed, crowd->count)].held;
+
+			*held = min_u64(*held + random_below(seed, 2 * size), size);
+		}
 	}
 	for (unsigned int i = 0; i < total; i++)
 		assert_true(++on_gpu[crowd->programs[i].order.gpus[0]] <= total / crowd->gpus);
