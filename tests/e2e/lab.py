@@ -208,6 +208,10 @@ class Lab:
         return subprocess.CompletedProcess(argv, expect, stdout, stderr)
 
     def tool(self, *args, **options):
+        # The doctor runs CUDA in the tool, which has no TSan. TSan would not see the shim's thread
+        # start there, and crash in it. So the doctor tries the plain shim.
+        if args[:1] == ("doctor",) and self.build.name == "tsan":
+            return self.run(self.build.parent / "gpuquota", *args, **options)
         return self.run(self.gpuquota, *args, **options)
 
     def status(self, *args, **options):

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "core/os/nvml.h"
@@ -240,6 +241,12 @@ enum trial_result doctor_trial_run(const char *name, const char *size, int64_t t
 	if (trial_process_run(&process, argv, (const char *const *)environ, timeout_ms, &error)) {
 		gq_format_clean(message, TRIAL_MESSAGE_SIZE, "the test process %s", error.text);
 		return TRIAL_HUNG_OR_DIED;
+	}
+	/* "gpuquota run" gives the signal that has ended its command as an exit status. */
+	if (process.status > 128) {
+		gq_format(message, TRIAL_MESSAGE_SIZE, "the test process died (%s)",
+			  strsignal(process.status - 128));
+		return TRIAL_FAILED;
 	}
 	/* The shim and the driver refuse with the same error. Only the output says which did. */
 	shim_refused = strstr(process.output, GQ_MESSAGE_PREFIX GQ_MESSAGE_REFUSED);

@@ -50,6 +50,7 @@ def moved(lab):
     return [text.removeprefix(MOVED) for text in lab.status()["warnings"] if MOVED in text]
 
 
+@pytest.mark.sanitized
 def test_it_says_which_number_was_which_card_and_where_it_is_used(lab):
     boot(lab, 0, 2, 3)
     _, one, two, three = lab.cards

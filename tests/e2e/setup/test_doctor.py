@@ -88,6 +88,13 @@ def test_a_driver_whose_resolver_leads_past_the_shim(lab, driver_with):
     assert "as the CUDA runtime does was given more than its cap" in text
 
 
+def test_a_trial_that_crashes_is_said_to_have_died(lab, driver_with):
+    env = driver_with(f"int cuCtxSetCurrent(void) {{ return raise({signal.SIGUSR2:d}); }}")
+    assert (
+        "died (User defined signal 2)" in examine(lab, failed=["limit"], env=env)["limit"]["text"]
+    )
+
+
 @pytest.mark.slow
 def test_a_trial_that_waits_for_the_daemon_is_ended_and_blames_it(lab, driver_with):
     daemon = lab.start_daemon().pid
