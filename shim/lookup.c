@@ -16,6 +16,7 @@
 #include "shim/hooks/nvml.h"
 #include "shim/place.h"
 #include "shim/util/log.h"
+#include "shim/util/prefix.h"
 
 /* What dlsym.S is to do. The struct is returned in two registers. */
 struct dlsym_choice {
@@ -193,17 +194,12 @@ static UNINSTRUMENTED bool is_nvml_name(const char *name)
 	return name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
 }
 
-/* Whether the file name in @path starts with "libcuda.". This calls nothing, not even libc. */
+/* A loop of ours would take six instructions for each byte of a path that may be long. */
 static UNINSTRUMENTED bool is_driver_path(const char *path)
 {
-	const char *name = path, *wanted = "libcuda.";
+	const char *slash = strrchr(path, '/');
 
-	for (; *path; path++)
-		if (*path == '/')
-			name = path + 1;
-	for (; *wanted && *name == *wanted; wanted++)
-		name++;
-	return !*wanted;
+	return gq_skip_prefix(slash ? slash + 1 : path, "libcuda.");
 }
 
 /*

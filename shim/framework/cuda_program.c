@@ -37,8 +37,8 @@ static bool is_runtime(const char *path)
 /* Whether @path is NVML, libcuda, or a library that those two load. libcuda opens itself too. */
 static bool is_part_of_driver(const char *path)
 {
-	return name_starts(path, "libnvidia-") ||
-	       (name_starts(path, "libcuda") && !is_runtime(path));
+	return name_starts(path, "libnvidia-") || name_starts(path, "libcuda.so") ||
+	       name_starts(path, "libcudadebugger.");
 }
 
 void gq_cuda_program_note(void *caller)

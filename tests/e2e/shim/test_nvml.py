@@ -35,7 +35,7 @@ def test_each_way_of_loading_cuda_makes_a_cuda_program(lab, cc, way, nvml_first)
         "runtime": lambda: library("libcudart.so", ""),
         "renamed": lambda: library("libcudart-d0da41ae.so", ""),
         "needs runtime": lambda: library("libtorch.so", "", cc("libcudart.so", "")),
-        "static": lambda: library("libown.so", STATIC_RUNTIME, "-s"),
+        "static": lambda: library("libcuda_kernels.so", STATIC_RUNTIME, "-s"),
         "deep": lambda: f"CDLL('{cc('libown.so', opens)}', os.RTLD_DEEPBIND).find()",
     }[way]()
     program = python(lab)
