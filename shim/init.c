@@ -136,7 +136,7 @@ CUresult cuInit(unsigned int flags)
 	CUresult res = DRIVER(cuInit, flags);
 
 	if (prepared)
-		gq_place_end(res == CUDA_SUCCESS);
+		gq_place_end(res);
 	gq_log_debug("cuInit returned %d", res);
 	if (res != CUDA_SUCCESS)
 		gq_log_debug("that means: %s", gq_cuda_code_text(res).str);

@@ -8,6 +8,7 @@
 #include "core/os/clock.h"
 #include "core/os/socket.h"
 #include "core/protocol/place.h"
+#include "core/types/driver_code.h"
 #include "shim/books/books.h"
 #include "shim/environment.h"
 #include "shim/framework/detect.h"
@@ -47,6 +48,7 @@ static struct {
 	atomic_uint count;      /* the count that a process without the variable is told, or 0 */
 	char *visible, *pinned; /* for after cuInit(); @visible is NULL if nothing is to be done */
 	struct gq_launch launch;
+	bool told; /* that CUDA finds no GPU */
 } self = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static const char *entry_next(const char *entry)
@@ -279,7 +281,25 @@ void gq_place_begin(void)
 	gq_thread_state_restore(saved);
 }
 
-void gq_place_end(bool succeeded)
+/* Most frameworks go on with the CPU without a word if CUDA finds no GPU. */
+static void no_gpu_tell(void)
+{
+	struct choice choice;
+	char text[256];
+
+	choice_read(&choice);
+	if (self.told || choice.chooser != GQ_CHOSEN_BY_USER || !gq_names_a_gpu(choice.visible))
+		return;
+	self.told = true;
+	gq_format(text, sizeof(text),
+		  "CUDA finds no GPU under " GQ_ENV_VISIBLE
+		  "=%.64s, so the program may use the CPU\n"
+		  "  leave that variable alone, or take numbers from 'nvidia-smi -L'%s\n",
+		  choice.visible, gq_in_container() ? " inside this container" : "");
+	gq_log(text);
+}
+
+void gq_place_end(int code)
 {
 	struct gq_thread_state saved = gq_thread_state_save();
 
@@ -289,7 +309,9 @@ void gq_place_end(bool succeeded)
 	free(self.visible);
 	free(self.pinned);
 	self.visible = self.pinned = NULL;
-	self.begun = succeeded;
+	self.begun = !code;
+	if (code == GQ_CUDA_NO_DEVICE || code == GQ_CUDA_INVALID_DEVICE)
+		no_gpu_tell();
 	pthread_mutex_unlock(&self.lock);
 	gq_thread_state_restore(saved);
 }

@@ -13,9 +13,9 @@
 /* Call this before the driver's cuInit(). Threads that race all wait for the one answer. */
 void gq_place_begin(void);
 
-/* Call this after the driver's cuInit(). Unless that has @succeeded, the next try is placed anew.
+/* Call this with the @code of the driver's cuInit(). After an error, the next try is placed anew.
  */
-void gq_place_end(bool succeeded);
+void gq_place_end(int code);
 
 /* Writes the process's launch to its page, for a daemon that does not know it. Needs the books. */
 void gq_place_publish(void);

@@ -6,6 +6,7 @@
 
 #define GQ_CUDA_OUT_OF_MEMORY 2
 #define GQ_CUDA_DEVICE_UNAVAILABLE 46
+#define GQ_CUDA_NO_DEVICE 100
 #define GQ_CUDA_INVALID_DEVICE 101
 
 /* What went wrong, NVIDIA's name for it, and after a semicolon what to do next. */

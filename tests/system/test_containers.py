@@ -204,7 +204,7 @@ def test_a_container_gets_numbers_that_mean_its_gpus(host, by_uuid):
     load(host, user="alice")
     if by_uuid:
         assert inside("--on=1") == ["0", "/dev/nvidia1"]
-        assert inside() == ["1,0", "/dev/nvidia1", "/dev/nvidia2"]
+        assert inside() == ["2,1", "/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2"]
     else:
         assert (inside("--on=1")[0], inside()[0]) == ("1", "2,1")
 
@@ -213,6 +213,13 @@ def test_a_container_gets_numbers_that_mean_its_gpus(host, by_uuid):
     plain.ok("use", 1)
     assert plain.ok("cuDeviceGetCount", "&") == 2
     assert sorted(host.sim.held(gpu) for gpu in (1, 2)) == [0, G] and not host.sim.held(0)
+
+    start = ("gpuquota", "podman", "run", "--rm", "-i", "trainer", "env", "CUDA_VISIBLE_DEVICES=2")
+    chooser = host.drive(*start, *telling_pid(ACTOR), user="alice")
+    before = host.sim.held(2)
+    chooser.ok("use", 0)
+    chooser.alloc(G)
+    assert host.sim.held(2) == before + G
 
 
 @pytest.mark.parametrize("by_uuid", [False, True], ids=["older CDI file", "newer CDI file"])

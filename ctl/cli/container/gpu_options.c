@@ -42,13 +42,14 @@ static bool cdi_find(const struct gq_inventory *inventory, gq_gpu_mask *named)
 	return found;
 }
 
-static void uuids_print(const struct container_gpus *gpus, struct gq_text *text)
+static void uuids_print(const struct gq_inventory *inventory, struct gq_gpu_order order,
+			struct gq_text *text)
 {
 	char uuid[GQ_UUID_TEXT_SIZE];
 
-	for (unsigned int i = 0; i < gpus->shown.count; i++)
+	for (unsigned int i = 0; i < order.count; i++)
 		gq_text_add(text, "%s%s", i ? "," : "",
-			    gq_uuid_format(&gpus->inventory->uuids[gpus->shown.gpus[i]], uuid));
+			    gq_uuid_format(&inventory->uuids[order.gpus[i]], uuid));
 }
 
 /* Has Docker pass @wanted in, which may be ALL_GPUS. Returns the GPUs that it passes. */
@@ -58,7 +59,7 @@ static gq_gpu_mask docker_pass(struct argv *argv, const struct container_gpus *g
 	struct gq_text list = GQ_TEXT(LIST_SIZE);
 
 	if (wanted != ALL_GPUS)
-		uuids_print(gpus, &list);
+		uuids_print(gpus->inventory, gq_gpu_order_of(wanted), &list);
 	else if (gpus->other && gpus->inventory->count)
 		gq_text_add(&list, "%s", gpus->other);
 	if (list.len)
@@ -95,10 +96,9 @@ static gq_gpu_mask gpus_pass(struct argv *argv, const struct engine *engine,
 
 	if (engine->has_gpus)
 		return engine->gpus.count ? gpus->given : 0;
-	if (!engine->podman)
-		return docker_pass(argv, gpus, wanted ?: ALL_GPUS);
-	/* A number that the user gives podman's container is one of the whole machine. */
-	return podman_pass(argv, gpus, wanted && !engine->sets_visible_devices ? wanted : ALL_GPUS);
+	if (engine->podman)
+		return podman_pass(argv, gpus, wanted && gpus->is_placed ? wanted : ALL_GPUS);
+	return docker_pass(argv, gpus, wanted ? wanted | gpus->spare : ALL_GPUS);
 }
 
 /* Returns the GPUs that CUDA counts in a container that is @passed these, or 0 if not known. */
@@ -128,7 +128,7 @@ void gpu_options_add(struct argv *argv, const struct engine *engine,
 	else if (!gpus->inventory->count)
 		gq_visible_print(&gpus->shown, ALL_GPUS, false, &list);
 	else if (gq_gpu_order_mask(&gpus->shown) & ~counted)
-		uuids_print(gpus, &list);
+		uuids_print(gpus->inventory, gpus->shown, &list);
 	else
 		gq_visible_print(&gpus->shown, counted, false, &list);
 	argv_add(argv, "--env=" GQ_ENV_VISIBLE "=%s", list.buf);

@@ -20,6 +20,7 @@ struct container_gpus {
 
 	struct gq_gpu_order shown; /* what CUDA is to see; if it is empty, @other decides */
 	const char *other;         /* "" for no GPU, a MIG instance, or NULL to hide nothing */
+	gq_gpu_mask spare;         /* more to pass in beside @shown, for a script that names one */
 	bool is_placed;            /* @shown are the job's GPUs, which its programs are kept on */
 };
 

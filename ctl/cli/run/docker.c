@@ -59,6 +59,14 @@ static bool chooses_no_gpus(const struct engine *engine)
 	return !engine->sets_visible_devices && (!getenv(GQ_ENV_VISIBLE) || gq_visible_is_pin());
 }
 
+/* Returns the GPUs of the caller's pin, less the lost ones. Without either, returns ALL_GPUS. */
+static gq_gpu_mask spare_gpus(const struct caller_gpus *caller)
+{
+	gq_gpu_mask gpus = (caller->pin ?: ALL_GPUS) & caller->counted;
+
+	return gq_gpu_mask_count(gpus) < caller->inventory.count ? gpus : ALL_GPUS;
+}
+
 /*
  * Decides what the container is shown unless its job is placed. @chosen are the GPUs that the
  * user's own choice and the pin leave.
@@ -69,12 +77,14 @@ static void shown_choose(struct container *container, gq_gpu_mask chosen)
 	const char *choice = getenv(GQ_ENV_VISIBLE) ?: "";
 	struct container_gpus *gpus = &container->gpus;
 
-	if (chooses_no_gpus(&container->engine) && !caller->in_slurm && !caller->in_job)
+	if (chooses_no_gpus(&container->engine) && !caller->in_slurm && !caller->in_job) {
 		gpus->shown = caller->shown;
-	else if (!chosen)
+		gpus->spare = spare_gpus(caller);
+	} else if (!chosen) {
 		gpus->other = text_after(choice, "MIG-") ? choice : "";
-	else if (chosen != ALL_GPUS)
+	} else if (chosen != ALL_GPUS) {
 		gpus->shown = visible_order(caller, chosen);
+	}
 }
 
 /* Narrows the candidates of @job, which are the caller's choice, to what the engine passes in. */
@@ -195,6 +205,7 @@ static char **container_build_command(struct keeper_container *for_keeper, const
 	if (gpus->is_placed) {
 		gpus->shown = gq_gpu_order_of(set.indices);
 		gpus->other = NULL;
+		gpus->spare = 0;
 	}
 	/* The engine can hand our environment on, in which the numbers are the host's. */
 	if (gq_visible_is_pin())

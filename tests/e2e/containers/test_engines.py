@@ -152,7 +152,7 @@ def gpu_options(argv):
         ("", "", None, "1,2", "{1},{2}", "0,1"),
         ("", "", None, "none", "all", None),
         ("", "", "0,1", "1,2", "{1}", "0"),
-        ("", "", "2,0", "all", "{2},{0}", "1,0"),
+        ("", "", "2,0", "all", "{0},{2}", "1,0"),
         ("", "", "{1}", "all", "{1}", "0"),
         ("", "", "", "all", None, ""),
         ("", "--gpus all", None, "1", None, "1"),
@@ -188,17 +188,19 @@ def test_the_gpus_are_narrowed_and_numbered_as_cuda_counts_them_inside(
 @pytest.mark.parametrize(
     "policy, passed, visible",
     [
-        ("[gpu 1]\nowner = nobody", (0, 2), "0,1"),
-        ("[gpu 0]\nclosed = new fan", (1, 2), "0,1"),
-        ("[default]\nuser_gpu_count = 2", (2, 0), "1,0"),
-        ("[default]\nplacement = spread", (2, 0, 1), "2,0,1"),
+        ("[gpu 1]\nowner = nobody", None, "0,2"),
+        ("[gpu 0]\nclosed = new fan", None, "1,2"),
+        ("[default]\nuser_gpu_count = 2", None, "2,0"),
+        ("[default]\nplacement = spread", None, "2,0,1"),
+        ("[default]\nuser_gpu_count = 1\nallowed_gpus = 1,2", (1, 2), "1"),
     ],
 )
 @pytest.mark.sanitized
 def test_a_container_is_shown_what_a_program_would_be(lab, docker, policy, passed, visible):
+    """The other GPUs are passed in too, so that a script which names one gets it or is told why."""
     lab.write_policy(f"{policy}\n")
     argv = docker.given("docker", "run", "img")
-    assert gpu_options(argv) == (f'"device={docker.uuids(*passed)}"', visible)
+    assert gpu_options(argv) == (f'"device={docker.uuids(*passed)}"' if passed else "all", visible)
 
 
 def test_containers_that_start_together_spread_out(lab, docker):
@@ -222,6 +224,8 @@ def test_the_numbers_inside_leave_out_a_lost_gpu(lab, docker):
     lab.sim.set(lost_gpus=0b010)
     eventually(lambda: "lost" in lab.warnings())
     assert gpu_options(docker.given("--on=2", "docker", "run", "--gpus", "all", "img"))[1] == "1"
+    argv = docker.given("docker", "run", "img")
+    assert gpu_options(argv) == (f'"device={docker.uuids(0, 2)}"', "0,1")
 
 
 def test_the_hosts_numbers_do_not_reach_the_engine(lab, docker):
@@ -322,3 +326,13 @@ def test_a_container_gets_the_cap_of_a_percentage_or_a_whole_gpu(docker, options
     then = {"THEN": 'echo "$GPUQUOTA_JOB_MEM" >cap'}
     argv = docker.given(*options.split(), "docker", "run", "img", env=then)
     assert "--env=GPUQUOTA_JOB_MEM" in argv and (docker.dir / "cap").read_text() == f"{cap}\n"
+
+
+@pytest.mark.parametrize(
+    ("visible", "is_told"), [("3", True), ("GPU-ffff", True), ("", False), ("-1", False)]
+)
+def test_a_script_that_names_a_gpu_that_was_not_passed_in_is_told_once(lab, visible, is_told):
+    actor = lab.actor(None, env={"CUDA_VISIBLE_DEVICES": visible})
+    assert actor("use", 0)[0] and actor("use", 0)[0]
+    assert actor.stderr.count(f"no GPU under CUDA_VISIBLE_DEVICES={visible},") == is_told
+    assert bool(actor.stderr) == is_told
