@@ -135,10 +135,11 @@ a repeated header continues its section.
 
 *closed*
 	In *[gpu]*: a reason, such as _new fan_, which closes the card until the key is
-	removed. Processes that have a context there go on, and so do jobs that were
-	put there. Nobody else gets a context, in any *mode* and also under *enforce*
-	= *no*. *status* and refusals show the reason. A word such as _no_ is an error,
-	since it would close the card. See _docs/maintenance.md_.
+	removed. Processes that have a context there go on, and may start others.
+	Nobody else gets a context, not even a job that was put there, in any *mode*
+	and also under *enforce* = *no*. *status* and refusals show the reason. A word
+	such as _no_ is an error, since it would close the card. See
+	_docs/maintenance.md_.
 
 *grace*
 	In *[global]*: the time from a warning to the signal; *5min* by default. Less

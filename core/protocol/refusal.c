@@ -253,11 +253,8 @@ void gq_refusal_print_full(const struct gq_refusal *refusal, int other, uint64_t
 		gq_text_add(text, "\n");
 		return;
 	}
-	if (refusal->for_context && refusal->unmeasured && refusal->requested <= left)
-		gq_text_add(text, ", and without NVML not all that is on it can be seen\n");
-	else
-		gq_text_add(text, ", %s %s\n", size_text(refusal, left).str,
-			    unexplained ? "seemed free" : "free");
+	gq_text_add(text, ", %s %s\n", size_text(refusal, left).str,
+		    unexplained ? "seemed free" : "free");
 	holders_print(refusal, text);
 	if (other >= 0)
 		gq_text_add(text, "; GPU %d has %s free", other, size_text(refusal, room).str);
@@ -324,11 +321,17 @@ void gq_refusal_print_closed(const struct gq_refusal *refusal, const char *reaso
 	gpu_print(refusal, text);
 	gq_text_add(text, " is closed to new work%s%s ", reason ? ": " : "", shown);
 	source_print(refusal, "closed", text);
-	gq_text_add(
-		text, "; a smaller batch will not help\n  %s\n",
-		refusal->in_slurm ?
-			"Slurm does not know that; ask for another GPU or node" :
-			"name another in CUDA_VISIBLE_DEVICES, or queue with 'gpuquota run --mem SIZE --wait'");
+	gq_text_add(text, "; a smaller batch will not help\n  ");
+	if (refusal->in_slurm)
+		gq_text_add(text, "Slurm does not know that; ask for another GPU or node\n");
+	else if (refusal->in_placed_job)
+		gq_text_add(
+			text,
+			"start the job again; it then gets an open GPU, or with --wait waits for one\n");
+	else
+		gq_text_add(
+			text,
+			"name an open one in CUDA_VISIBLE_DEVICES, or queue with 'gpuquota run --mem SIZE --wait'\n");
 	contact_print(refusal, text);
 }
 

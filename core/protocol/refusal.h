@@ -43,13 +43,13 @@ struct gq_refusal {
 	const char *name;    /* of the user, group, job, claimant or largest booker; or NULL */
 	bool containers;     /* the user is the pseudo user "containers" */
 	bool in_slurm;       /* the process is in a Slurm job */
+	bool in_placed_job;  /* it is in a job that is kept on its GPUs */
 	const char *policy;  /* the path of the policy */
 	const char *contact; /* whom to ask for more, or NULL */
 	bool daemon_down;    /* the daemon is down, so @limit applies to this process by itself */
 	bool cap_is_slurms; /* with @daemon_down: a job's limit comes from Slurm, and not from --mem
 			     */
 
-	bool unmeasured;   /* NVML cannot be asked about the GPU, so @used may be far too low */
 	uint64_t used;     /* what counts against @limit */
 	uint64_t booked;   /* the part of @used that jobs have booked and not used */
 	uint64_t own;      /* the refused process's part of @used */

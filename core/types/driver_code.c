@@ -27,7 +27,7 @@ struct code {
 static const struct code cuda_codes[] = {
 	{ 1, "INVALID_VALUE", "the driver rejects an argument", "check the program's flags" },
 	{ 2, "OUT_OF_MEMORY", "the driver lacks memory or some other resource",
-	  "see 'gpuquota status', 'ulimit -v' and 'sudo dmesg | grep NVRM'" },
+	  "see nvidia-smi, 'ulimit -v' and 'sudo dmesg | grep NVRM'" },
 	{ 3, "NOT_INITIALIZED", "the driver has not started in this process",
 	  "do not fork after using CUDA; otherwise " SMI },
 	{ 4, "DEINITIALIZED", "the driver is shutting down", "use CUDA before the program exits" },

@@ -225,7 +225,8 @@ void gq_request_report_full(const struct gq_allocation *charge)
 
 static uint64_t room_request(unsigned int device, struct gq_reply *reply)
 {
-	if (limits->barred[device] && !limits->unsure)
+	if ((limits->barred[device] && !limits->unsure) ||
+	    (gq_offline_shows_closed(limits, device) && !gq_link_contexts[device]))
 		return 0;
 	if (!(limits->flags & GQ_PAGE_NO_POLICY) && !limits->contested[device] &&
 	    gq_offline_max(limits, device) == GQ_UNLIMITED)

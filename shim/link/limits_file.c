@@ -58,17 +58,6 @@ static int gpu_find(const struct gq_limits_head *head, const struct gq_wire_devi
 	return -1;
 }
 
-/*
- * Whether we may be in a job that was on @gpu before that closed. The queue starts no job on a
- * closed GPU. Slurm does, but on a booked GPU we wait for the daemon, which can tell.
- */
-static bool may_be_running_work(const struct gq_limits_gpu *gpu)
-{
-	if (gq_getenv(GQ_ENV_SLURM_JOB))
-		return gpu->booked;
-	return gq_getenv(GQ_ENV_JOB_GPUS);
-}
-
 /* Lowers @limits to those of @record. They stay unenforced only if @record is. */
 static void record_apply(struct gq_offline_limits *limits, const struct gq_devices *devices,
 			 const struct gq_limits_head *head, const struct gq_limits_record *record)
@@ -91,8 +80,7 @@ static void record_apply(struct gq_offline_limits *limits, const struct gq_devic
 		gq_limit_tighten(limit, gq_limits_on_gpus(record)[at].limit);
 		limits->barred[i] = limits->barred[i] ?: gq_limits_on_gpus(record)[at].barred;
 		limits->contested[i] |= gq_limits_gpus(head)[at].booked;
-		if (!may_be_running_work(&gq_limits_gpus(head)[at]))
-			limits->closed[i] = gq_limits_on_gpus(record)[at].closed;
+		limits->closed[i] = gq_limits_on_gpus(record)[at].closed;
 		limits->index[i] = gq_limits_gpus(head)[at].index;
 	}
 }

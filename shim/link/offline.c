@@ -87,8 +87,9 @@ struct gq_caps gq_offline_caps_when_empty(const struct gq_offline_limits *limits
 					  unsigned int device)
 {
 	uint64_t max = gq_offline_max(limits, device);
+	bool none = is_shut_out(limits, device) || gq_offline_shows_closed(limits, device);
 
-	return (struct gq_caps){ .avail = is_shut_out(limits, device) ? 0 : max, .total = max };
+	return (struct gq_caps){ .avail = none ? 0 : max, .total = max };
 }
 
 uint64_t gq_offline_room(const struct gq_offline_limits *limits, unsigned int device)
@@ -217,6 +218,8 @@ int gq_offline_admit_context(const struct gq_offline_limits *limits, unsigned in
 	/* A GPU is closed to everybody, so it does not matter if we are unsure who we are. */
 	if (limits->closed[device] && !has_context) {
 		refusal.limit.line = limits->closed[device];
+		refusal.in_slurm = gq_getenv(GQ_ENV_SLURM_JOB);
+		refusal.in_placed_job = gq_getenv(GQ_ENV_JOB_GPUS);
 		gq_refusal_print_closed(&refusal, NULL, text);
 		return -EDQUOT;
 	}

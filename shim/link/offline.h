@@ -48,6 +48,16 @@ uint64_t gq_offline_max(const struct gq_offline_limits *limits, unsigned int dev
 /* Returns how much more the process may take on @device. */
 uint64_t gq_offline_room(const struct gq_offline_limits *limits, unsigned int device);
 
+/*
+ * Whether a process with no context on @device is told that nothing is free there. A closed GPU is
+ * the emptiest, and would attract every program that looks for one.
+ */
+static inline bool gq_offline_shows_closed(const struct gq_offline_limits *limits,
+					   unsigned int device)
+{
+	return limits->closed[device] && !(limits->flags & GQ_PAGE_UNENFORCED);
+}
+
 /* Returns the limit and the room on @device of a process that holds nothing. */
 struct gq_caps gq_offline_caps_when_empty(const struct gq_offline_limits *limits,
 					  unsigned int device);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/enforce/gpu_access.h"
 
+#include "core/os/task.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/desktop.h"
 
@@ -25,22 +26,33 @@ static uint32_t barred_word(const struct process *process, unsigned int device)
 	return process->ledger.usages[device].only_kept ? 0 : gpu_barred_word(&access);
 }
 
-/*
- * Returns the line of the policy that closes @device to @process, or 0. A job that was on the GPU
- * before it closed is running work as a whole, since its next step or worker is a new process.
- */
-static uint32_t closed_word(const struct process *process, unsigned int device)
+static bool works_on(const struct process *process, const struct gpu *gpu)
 {
-	const struct gpu *gpu = gpu_of(&process->ledger.usages[device]);
-	const struct gq_setting *closed = gpu_closed_by(gpu);
+	for (unsigned int i = 0; i < process->ledger.device_count; i++)
+		if (gpu_of(&process->ledger.usages[i]) == gpu)
+			return !usage_is_desktop(process, i);
+	return false;
+}
 
-	if (!closed)
-		return 0;
-	for (const struct job *job = process->job; job; job = job->parent)
-		if (job_gpus(job) & gq_gpu_bit(gpu->index) &&
-		    (!gpu->closed_at || job->started_at <= gpu->closed_at))
-			return 0;
-	return closed->line;
+/*
+ * Whether @process or an ancestor works on @gpu already. A trainer would die if the workers that it
+ * starts for each epoch were refused, and they keep the GPU busy no longer than it does itself.
+ */
+static bool is_running_work(const struct process *process, const struct gpu *gpu)
+{
+	pid_t pid = process->task.pid;
+	struct gq_task stat;
+
+	if (works_on(process, gpu))
+		return true;
+	for (int depth = 0; depth < GQ_ANCESTORS_MAX && !gq_task_stat(pid, &stat); depth++) {
+		const struct process *ancestor = process_find(pid, stat.start);
+
+		if (ancestor && ancestor->user == process->user && works_on(ancestor, gpu))
+			return true;
+		pid = stat.parent;
+	}
+	return false;
 }
 
 bool gpu_access_is_barred(const struct process *process, unsigned int device)
@@ -104,7 +116,7 @@ enum gpu_access gpu_access_check(struct process *process, unsigned int device)
 	struct user *user = process->user;
 	gq_gpu_mask in_use;
 
-	if (closed_word(process, device) && usage_is_desktop(process, device))
+	if (gpu_closed_by(gpu) && !is_running_work(process, gpu))
 		return GPU_ACCESS_CLOSED;
 	if (bar)
 		return bar & GQ_BARRED_BY_OWNER ? GPU_ACCESS_OWNED : GPU_ACCESS_BARRED;
@@ -128,12 +140,13 @@ void gpu_access_enforce(struct process *process)
 	struct gq_process *ledger = &process->ledger;
 
 	for (unsigned int i = 0; ledger->page && i < ledger->device_count; i++) {
+		const struct gq_setting *closed = gpu_closed_by(gpu_of(&ledger->usages[i]));
 		uint32_t bar = barred_word(process, i);
 
 		if (bar)
 			gq_process_drain(ledger, i);
 		gq_poke(ledger->page->devices[i].barred, ledger->unenforced ? 0 : bar);
-		gq_poke(ledger->page->devices[i].closed, closed_word(process, i));
+		gq_poke(ledger->page->devices[i].closed, closed ? closed->line : 0);
 	}
 	/* The count of GPUs concerns the whole user, so only their first process checks it. */
 	if (process->user->rights.gpu_count != GQ_UNLIMITED &&

@@ -133,7 +133,8 @@ int limits_preview(struct user *login, struct job *job, const struct gpu *gpu, u
 		return ret;
 	grant_end_preview(&process);
 	ledger->usages[0].claimed = claimed_gpus(&process) & gq_gpu_bit(gpu->index);
-	barred = !ledger->unenforced && gpu->index >= 0 && gpu_access_is_barred(&process, 0);
+	barred = !ledger->unenforced && gpu->index >= 0 &&
+		 (gpu_closed_by(gpu) || gpu_access_is_barred(&process, 0));
 
 	*max = gq_process_max(ledger, 0);
 	*room = barred || policy_is_unusable() ? 0 : gq_process_room(ledger, 0).left;

@@ -259,6 +259,7 @@ void refuse_by_access(struct process *process, const struct gq_request *request,
 	refusal.name = access == GPU_ACCESS_CLAIMED ? claimant.str : process->user->name;
 	if (access == GPU_ACCESS_CLOSED) {
 		refusal.limit.line = gpu_closed_by(gpu)->line;
+		refusal.in_placed_job = shown_job(process->job);
 		gq_refusal_print_closed(&refusal, gpu_closed_by(gpu)->text, &text);
 	} else if (access == GPU_ACCESS_BARRED) {
 		refusal.limit.line = rights->gpus_line;
@@ -354,7 +355,6 @@ void refuse_by_full_gpu(struct process *process, const struct gq_request *reques
 
 	/* The shim reports a context that the driver refused as a request for 0 bytes. */
 	refusal.for_context |= !request->bytes;
-	refusal.unmeasured = !gpu->listed;
 	if (refusal.for_context)
 		refusal.requested = context_cost_of(gpu).bytes;
 	text = failure_init(failure, &refusal, CAUSE_FULL);
@@ -372,7 +372,7 @@ static uint64_t gpu_free(const struct process *asker, const struct gpu *gpu)
 	return min_u64(snapshot_gpu_room(asker, gpu).left, sub_floor(gpu->ledger.capacity, used));
 }
 
-/* Prints why the driver has made no context, if that is known. Returns whether it is. */
+/* Prints why the driver has made no context, if the GPU need not be failing. Returns whether so. */
 static bool known_cause_print(const struct gpu *gpu, unsigned int flags, int code,
 			      struct gq_text *text)
 {
@@ -389,6 +389,9 @@ static bool known_cause_print(const struct gpu *gpu, unsigned int flags, int cod
 		gq_text_add(text,
 			    "it has room, but the program's address space is limited, and CUDA "
 			    "needs a vast one; lift 'ulimit -v' (RLIMIT_AS)");
+	else if (!gpu->listed && code == GQ_CUDA_OUT_OF_MEMORY)
+		gq_text_add(text, "without NVML it is not known whether unseen programs have "
+				  "filled it or it is faulty; see nvidia-smi");
 	return text->len;
 }
 
@@ -404,9 +407,6 @@ bool refuse_by_driver(struct process *process, const struct gq_request *request,
 	    (code == GQ_CUDA_OUT_OF_MEMORY && room <= (cost ?: ROOM_TO_SPARE)))
 		return false;
 	if (!known_cause_print(gpu, refusal.flags, code, &cause)) {
-		/* Without NVML, programs that we cannot see may well have filled the GPU. */
-		if (code == GQ_CUDA_OUT_OF_MEMORY && !gpu->listed)
-			return false;
 		if (code == GQ_CUDA_OUT_OF_MEMORY)
 			gq_text_add(&cause, "%s is free, but ", gq_size_human(room).str);
 		gq_text_add(&cause, "%s", gq_cuda_code_text(code).str);

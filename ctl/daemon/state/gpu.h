@@ -39,7 +39,6 @@ struct gpu {
 
 	/* gpu_health.c writes these: */
 	struct context_failures failures;
-	int64_t closed_at; /* when this daemon first found it closed, or 0 while it is open */
 	struct {
 		unsigned int for_all; /* the enum gpu_health for everybody */
 		unsigned int for_one; /* that for failures.user */

@@ -30,7 +30,7 @@ bool gpu_is_taken(const struct gpu *gpu)
 	if (gpu->computes)
 		return true;
 	list_for_each(job, &jobs, node)
-		if (job_gpus_occupied(job) & gq_gpu_bit(gpu->index))
+		if (job_gpus_occupied(job) & gq_gpu_bit(gpu->index) && !job_has_waiting_child(job))
 			return true;
 	/* The last sample does not have the newest contexts. */
 	list_for_each(process, &processes, node)
@@ -199,10 +199,6 @@ static bool gpu_review(struct gpu *gpu, int64_t now)
 
 	if (failures->count && now - failures->last_at > FORGET_MS)
 		*failures = (struct context_failures){ 0 };
-	if (!gpu_closed_by(gpu))
-		gpu->closed_at = 0;
-	else if (!gpu->closed_at)
-		gpu->closed_at = now;
 
 	for_all = gpu_health_for(gpu, NULL);
 	for_one = failures->user ? gpu_health_for(gpu, failures->user) : for_all;

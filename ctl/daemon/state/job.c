@@ -101,6 +101,16 @@ uint32_t job_slurm_id(const struct job *job)
 	return job ? gq_job_slurm(job->id) : 0;
 }
 
+bool job_has_waiting_child(const struct job *outer)
+{
+	const struct job *job;
+
+	list_for_each(job, &jobs, node)
+		if (job->parent == outer && job_is_pending(job))
+			return true;
+	return false;
+}
+
 struct job *job_with_booking(struct job *job)
 {
 	while (job && !job->booking.bytes)

@@ -181,6 +181,9 @@ struct job *job_by_token(uint64_t token);
 /* Returns Slurm's number for the outermost job around @job, or 0. @job may be NULL. */
 uint32_t job_slurm_id(const struct job *job);
 
+/* Whether a job waits inside @outer. Such a job must not wait for @outer to leave its GPUs. */
+bool job_has_waiting_child(const struct job *outer);
+
 /* Returns whichever of @job and the jobs around it has a booking, or NULL. @job may be NULL. */
 struct job *job_with_booking(struct job *job);
 

@@ -7,9 +7,10 @@ import shutil
 import signal
 
 import pytest
-from lab import ALICE, BOB, TIMEOUT, G, M, eventually
+from lab import ALICE, BOB, OUT_OF_MEMORY, TIMEOUT, G, M, eventually
+from nvml_program import cuda_program, python
 from origins import contained
-from runs import hold, jobs, queue, refusal, row_of
+from runs import hold, jobs, queue, refusal, row_of, worker
 from terminal import Terminal
 from whys import prose, why
 
@@ -70,25 +71,54 @@ def test_nor_is_a_container(server):
     assert CLOSED in refused(contained(server, device=None, env=ALL))
 
 
-def test_a_running_job_keeps_its_booking_and_starts_its_next_step(lab):
-    script = f"echo 0; read go; exec {lab.actor_path}"
-    job = hold(lab, "--on", 0, "--mem", "500M", script=script)
+def test_a_job_goes_on_with_its_booking(lab):
+    job = worker(lab, "--on", 0, "--mem", "500M")
     close(lab)
-    assert row_of(lab, job)["booked"] == 500 * M
-    job.send("go")
-    job.ok("use", 0)
-    assert job.has_room(500 * M)
+    assert row_of(lab, job)["booked"] == 500 * M and job.has_room(500 * M)
 
 
-def test_so_does_one_whose_next_step_finds_the_daemon_down(lab):
+@pytest.mark.parametrize("daemon", ["up", "restarted", "down"])
+def test_the_next_step_of_a_job_is_new_work(lab, daemon):
     lab.write_policy("")
-    script = f"echo 0; read go; LD_PRELOAD={lonely_shim(lab)} exec {lab.actor_path}"
+    script = f"echo 0; read go; LD_PRELOAD={lonely_shim(lab)} {lab.actor_path}"
     job = hold(lab, "--on", 0, script=script)
     close(lab)
-    lab.kill_daemon(signal.SIGTERM)
+    if daemon != "up":
+        lab.kill_daemon(signal.SIGTERM)
+    if daemon == "restarted":
+        lab.start_daemon()
     job.send("go")
-    job.ok("use", 0)
-    assert not lab.daemon_pid()
+    told = refused(job)
+    assert "GPU 0 is closed to new work" in told and "start the job again" in told
+    assert "CUDA_VISIBLE_DEVICES" not in told
+
+
+@pytest.mark.parametrize("device", [0, 1])
+@pytest.mark.plain
+def test_a_program_that_is_on_it_may_start_workers(lab, device):
+    trainer = python(lab, env=ALL)
+    trainer(f"cuda({device})")
+    close(lab)
+    started = f"os.popen('echo use 0 | {lab.actor_path}').read()"
+    assert trainer(f"[int({started})]") == [OUT_OF_MEMORY if device else 0]
+
+
+@pytest.mark.parametrize("daemon", ["up", "down"])
+@pytest.mark.parametrize(("mode", "free"), [("enforce", 0), ("watch", 16 * G)])
+@pytest.mark.plain
+def test_a_program_that_looks_for_the_emptiest_gpu_finds_nothing_free(lab, daemon, mode, free):
+    lab.write_policy(f"[global]\non_daemon_down = local\n[default]\nmode = {mode}\n")
+    lab.start_daemon()
+    env = {**ALL, "LD_PRELOAD": lonely_shim(lab)}
+    running, program = python(lab, env=env), cuda_program(lab, env=env)
+    running("cuda(0)")
+    close(lab)
+    if daemon == "down":
+        lab.kill_daemon(signal.SIGTERM)
+    assert program("nvml(0)") == [free, 16 * G]
+    program("cuda(1)")
+    assert program("nvml(0)") == [free, 16 * G]
+    assert running("nvml(0)") == running("cuda(0)") == [16 * G, 16 * G]
 
 
 def test_a_plain_program_starts_on_an_open_gpu(system):
@@ -99,11 +129,12 @@ def test_a_plain_program_starts_on_an_open_gpu(system):
     assert CLOSED in refused(system.actor(None, uid=ALICE))
 
 
-def test_slurm_jobs_go_on_only_if_they_were_there_first(server, slurm):
+def test_a_slurm_job_is_told_that_slurm_does_not_know(server, slurm):
     slurm.prolog(1, ALICE)
+    running = slurm.actor(1, ALICE, env=ALL)
     close(server)
     slurm.prolog(2, BOB)
-    slurm.actor(1, ALICE, env=ALL).alloc(M)
+    running.alloc(M)
     told = refused(slurm.actor(2, BOB, device=None, env=ALL))
     assert CLOSED in told and "Slurm does not know" in told and "gpuquota run" not in told
 

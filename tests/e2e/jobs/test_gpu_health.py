@@ -241,6 +241,21 @@ def test_a_gpu_that_was_lost_before_the_daemon_started_is_named(pair):
     assert "GPU 1 is lost" in refusal(pair, "--on", 1)
 
 
+def test_without_nvml_a_gpu_that_may_have_room_is_not_called_full(pair):
+    pair.sim.set(failing_gpus=1)
+    pair.start_daemon(env={"LD_LIBRARY_PATH": None})
+    for _ in range(3):
+        told = fail_context(pair)
+        assert NO_CONTEXT + "without NVML" in told and "is full" not in told
+    assert FAILING not in pair.warnings() and why(pair)["cause"] == "no_context"
+
+
+def test_a_job_does_not_wait_for_the_job_around_it_to_leave_an_exclusive_gpu(pair):
+    pair.sim.set(exclusive_gpus=3)
+    assert hold(pair, "--on", 1, pair.gpuquota, "run", "--mem", "1G").gpus == [1]
+    assert "GPU 1 is taken" in refusal(pair, "--on", 1)
+
+
 def test_nvml_that_does_not_start_is_explained(pair):
     pair.sim.set(nvml="absent")
     words = "kernel module is not loaded (NVML_ERROR_DRIVER_NOT_LOADED); run 'sudo modprobe"
