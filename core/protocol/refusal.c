@@ -235,13 +235,6 @@ void gq_refusal_print_full(const struct gq_refusal *refusal, int other, uint64_t
 	bool unexplained =
 		!refusal->daemon_down && !refusal->for_context && refusal->requested <= left;
 
-	/* Only the daemon can tell a full GPU from one that does not work. */
-	if (refusal->daemon_down && refusal->for_context) {
-		gq_refusal_print_no_context(
-			refusal, "the driver lacks memory or some other resource; see nvidia-smi",
-			text);
-		return;
-	}
 	gpu_print(refusal, text);
 	gq_text_add(text, " %s (not your quota): asked for ",
 		    unexplained ? "is out of memory, says the driver" : "is full");

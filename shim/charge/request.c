@@ -181,14 +181,18 @@ void gq_request_context_failed(unsigned int device, uint64_t advance, int code)
 	};
 	struct gq_thread_state saved = gq_link_lock();
 	struct gq_reply reply;
+	struct gq_text text;
 
-	if (gq_link_request(&attempt.ask, &reply) && reply.status == GQ_REPLY_REFUSED) {
-		unlock_and_report(saved, -EIO, &attempt, &reply);
-		return;
+	if (!gq_link_request(&attempt.ask, &reply)) {
+		text = gq_text_on(reply.text, sizeof(reply.text));
+		gq_offline_explain_driver(limits, device, 0, code, &text);
+		reply.status = text.len ? GQ_REPLY_REFUSED : GQ_REPLY_OK;
 	}
 	gq_link_unlock(saved, false);
 	if (seems_full)
 		gq_request_report_full(&(struct gq_allocation){ .device = device });
+	else if (reply.status == GQ_REPLY_REFUSED)
+		gq_retry_refused(&attempt, reply.text);
 }
 
 void gq_request_context_gone(unsigned int device)
@@ -217,7 +221,8 @@ void gq_request_report_full(const struct gq_allocation *charge)
 		attempt.ask.flags |= GQ_ADDRESSES_LIMITED;
 	if (!gq_link_request(&attempt.ask, &reply)) {
 		text = gq_text_on(reply.text, sizeof(reply.text));
-		gq_offline_explain_full(limits, charge->device, charge->bytes, &text);
+		gq_offline_explain_driver(limits, charge->device, charge->bytes,
+					  GQ_CUDA_OUT_OF_MEMORY, &text);
 	}
 	gq_link_unlock(saved, false);
 	gq_retry_refused(&attempt, reply.text);

@@ -5,6 +5,7 @@
 
 #include "core/ledger/ledger.h"
 #include "core/protocol/refusal.h"
+#include "core/types/driver_code.h"
 #include "shim/books/books.h"
 #include "shim/link/which_daemon.h"
 
@@ -121,14 +122,18 @@ void gq_offline_explain_managed(const struct gq_offline_limits *limits, unsigned
 	gq_refusal_print_managed(&refusal, text);
 }
 
-void gq_offline_explain_full(const struct gq_offline_limits *limits, unsigned int device,
-			     uint64_t bytes, struct gq_text *text)
+void gq_offline_explain_driver(const struct gq_offline_limits *limits, unsigned int device,
+			       uint64_t bytes, int code, struct gq_text *text)
 {
 	struct gq_refusal refusal = refusal_of(limits, device, bytes);
 
-	refusal.for_context = !bytes;
-	if (!(limits->flags & GQ_PAGE_UNENFORCED))
+	if (limits->flags & GQ_PAGE_UNENFORCED || gq_cuda_code_blames_program(code))
+		return;
+	/* For a context, only the daemon can tell a full GPU from one that does not work. */
+	if (bytes)
 		gq_refusal_print_full(&refusal, -1, 0, text);
+	else
+		gq_refusal_print_no_context(&refusal, gq_cuda_code_text(code).str, text);
 }
 
 /* Returns whether allowed_gpus or an owner keeps the user off the GPU, and if so says that. */

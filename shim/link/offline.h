@@ -83,11 +83,11 @@ void gq_offline_explain_managed(const struct gq_offline_limits *limits, unsigned
 				uint64_t bytes, struct gq_text *text);
 
 /*
- * Says in @text that the driver has refused @bytes, or a context if @bytes is 0. It says nothing to
- * a user whose limits are not enforced.
+ * Says in @text that the driver has refused @bytes, or a context if @bytes is 0, with its error
+ * @code. It says nothing to a user whose limits are not enforced.
  */
-void gq_offline_explain_full(const struct gq_offline_limits *limits, unsigned int device,
-			     uint64_t bytes, struct gq_text *text);
+void gq_offline_explain_driver(const struct gq_offline_limits *limits, unsigned int device,
+			       uint64_t bytes, int code, struct gq_text *text);
 
 /*
  * Returns what a process that goes on without the daemon can expect, as the end of a sentence; or

@@ -250,6 +250,17 @@ def test_without_nvml_a_gpu_that_may_have_room_is_not_called_full(pair):
     assert FAILING not in pair.warnings() and why(pair)["cause"] == "no_context"
 
 
+@pytest.mark.parametrize(("code", "words"), [(2, "lacks memory"), (214, "ECC"), (1, None)])
+def test_the_code_is_put_in_words_while_the_daemon_is_down_too(pair, code, words):
+    pair.sim.set(failing_gpus=1, failing_code=code)
+    pair.start_daemon()
+    actor = pair.actor(1, env={**ALL, "GPUQUOTA_POLICY": None})
+    pair.kill_daemon()
+    assert actor("use", 0) == [code]
+    told = actor.stderr.partition(NO_CONTEXT)[2]
+    assert words in told and "dmesg" in told if words else not told
+
+
 def test_a_job_does_not_wait_for_the_job_around_it_to_leave_an_exclusive_gpu(pair):
     pair.sim.set(exclusive_gpus=3)
     assert hold(pair, "--on", 1, pair.gpuquota, "run", "--mem", "1G").gpus == [1]
