@@ -189,7 +189,7 @@ def test_a_booking_makes_growth_wait_on_its_gpu_and_while_it_lasts(system):
 
 @pytest.mark.slow
 def test_user_gpu_count_makes_only_another_gpu_wait(lab):
-    lab.write_policy("[default]\nuser_gpu_count = 1\n")
+    lab.write_policy("[default]\nuser_gpu_count = 1\nplacement = off\n")
     lab.start_daemon("--system")
     actor = lab.holder()
     crash(lab)
