@@ -104,10 +104,11 @@ struct gq_plan_memory {
 	gq_gpu_mask reclaims; /* those of @claim on which ending borrowed work will make room */
 
 	/* The rest is for keeping room; see keep.h. */
-	int64_t began_at;    /* when room was first kept for it */
-	int64_t gained_at;   /* when something last came free */
-	int64_t lapsed_at;   /* when its kept room last lapsed, or 0 */
-	uint64_t least_lack; /* the least that it has lacked since then */
+	int64_t began_at;       /* when room was first kept for it */
+	int64_t gained_at;      /* when something last came free */
+	int64_t lapsed_at;      /* when its kept room last lapsed, or 0 */
+	uint64_t least_lack;    /* the least that it has lacked since then */
+	unsigned int doublings; /* how often GQ_KEEP_MAX_MS has been doubled for it */
 };
 
 struct gq_plan_job {

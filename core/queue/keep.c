@@ -38,13 +38,11 @@ static gq_gpu_mask gpus_cleared(const struct gq_plan_input *input, const struct 
 		const struct gq_plan_budget *budget = job->user->budgets[i];
 		uint64_t room = add_ceil(budget->room, newer_sum(input, budget, since, newer));
 
-		gq_for_each_gpu(gpu, among) {
-			uint64_t size = gq_job_size(input, job, gpu);
-
-			if (room < mul_ceil(size, job->count) ||
-			    add_ceil(budget->room_on[gpu], newer[gpu]) < size)
+		gq_for_each_gpu(gpu, among)
+			if (add_ceil(budget->room_on[gpu], newer[gpu]) <
+			    gq_job_size(input, job, gpu))
 				among &= ~gq_gpu_bit(gpu);
-		}
+		among = gq_gpus_within_total(input, job, among, room);
 	}
 	return among;
 }
@@ -67,11 +65,16 @@ static uint64_t job_lack(const struct gq_plan_input *input, const struct gq_plan
 	return budget ? max_u64(lack, sub_floor(total, budget->room)) : lack;
 }
 
+static int64_t patience_max_ms(const struct gq_plan_memory *memory)
+{
+	return GQ_KEEP_MAX_MS << memory->doublings;
+}
+
 static int64_t patience_ms(const struct gq_plan_memory *memory)
 {
 	uint64_t waited = memory->lapsed_at ? memory->gained_at - memory->began_at : 0;
 
-	return (int64_t)min_u64(max_u64(waited, GQ_KEEP_MIN_MS), GQ_KEEP_MAX_MS);
+	return (int64_t)min_u64(max_u64(waited, GQ_KEEP_MIN_MS), patience_max_ms(memory));
 }
 
 /* Returns those GPUs of @among on which @job may keep room now, which are none after a lapse. */
@@ -97,15 +100,19 @@ static gq_gpu_mask gpus_not_lapsed(const struct gq_plan_input *input, struct gq_
 	}
 	if (input->now - memory->gained_at < patience_ms(memory))
 		return lapsed ? 0 : among;
+	memory->doublings += patience_ms(memory) == patience_max_ms(memory);
 	memory->lapsed_at = input->now;
 	return 0;
 }
 
-/* Takes the size of @job on @gpus out of the budgets of its user's groups. */
+/*
+ * Takes the size of @job on @gpus out of the budgets of its user's groups. After a lapse the user's
+ * later jobs can pass it, so it needs room in the user's own budget too.
+ */
 static void budgets_keep(const struct gq_plan_input *input, const struct gq_plan_job *job,
 			 gq_gpu_mask gpus)
 {
-	for (size_t i = 1; i < job->user->budget_count; i++) {
+	for (size_t i = job->memory.lapsed_at ? 0 : 1; i < job->user->budget_count; i++) {
 		struct gq_plan_budget *budget = job->user->budgets[i];
 
 		budget->kept_for = budget->kept_for ?: job;

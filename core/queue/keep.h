@@ -8,8 +8,9 @@
  *
  * The job keeps room again when enough GPUs are *cleared*: those who were in its way at the lapse
  * have left, and only jobs that overtook it are there. It gives these as long as it has waited
- * itself, up to GQ_KEEP_MAX_MS, before the room lapses again. That can leave much memory idle, so
- * of the jobs that compete for a GPU, only the first in turn does it.
+ * itself, up to GQ_KEEP_MAX_MS, before the room lapses again. That bound doubles whenever it has
+ * proved too short, or jobs that run for days would starve the job. Keeping room again can leave
+ * much memory idle, so of the jobs that compete for a GPU, only the first in turn does it.
  */
 #pragma once
 

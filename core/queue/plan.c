@@ -22,16 +22,14 @@ static bool budgets_allow(const struct gq_plan_input *input, struct gq_plan_job 
 
 	for (job->budget = 0; job->budget < user->budget_count; job->budget++) {
 		const struct gq_plan_budget *budget = user->budgets[job->budget];
-		gq_gpu_mask in_total = 0, on_gpu = 0;
+		const uint64_t *most_on = now ? budget->room_on : budget->max_on;
+		gq_gpu_mask in_total = gq_gpus_within_total(input, job, job->gpus,
+							    now ? budget->room : budget->max);
+		gq_gpu_mask on_gpu = 0;
 
-		gq_for_each_gpu(gpu, job->gpus) {
-			uint64_t size = gq_job_size(input, job, gpu);
-
-			if (mul_ceil(size, job->count) <= (now ? budget->room : budget->max))
-				in_total |= gq_gpu_bit(gpu);
-			if (size <= (now ? budget->room_on[gpu] : budget->max_on[gpu]))
+		gq_for_each_gpu(gpu, job->gpus)
+			if (gq_job_size(input, job, gpu) <= most_on[gpu])
 				on_gpu |= gq_gpu_bit(gpu);
-		}
 		/* If the total fits, only the limit on each GPU can be in the way. */
 		job->per_gpu = are_enough(job, in_total);
 		if (!are_enough(job, in_total & on_gpu))
@@ -149,8 +147,6 @@ static void job_book(struct gq_plan_input *input, struct gq_plan_job *job)
 		}
 	}
 	user->on |= job->gpus;
-	if (job->waits)
-		user->turn = ++input->turn;
 	job->memory.claim = 0;
 }
 
@@ -220,7 +216,8 @@ static bool job_try_start(struct gq_plan_input *input, struct gq_plan_job *job)
 
 /*
  * Starts those of @user's later jobs that fit, once their first job has waited in vain. A job that
- * waits for a limit is never passed, because the later jobs would take what it waits for.
+ * waits for a limit is never passed, because the later jobs would take what it waits for. They get
+ * only what everybody else has left, so they do not use up the turn that the first job needs.
  */
 static size_t later_jobs_start(struct gq_plan_input *input, const struct gq_plan_user *user)
 {
@@ -256,6 +253,7 @@ size_t gq_plan(struct gq_plan_input *input)
 			gq_keep_room(input, user->head);
 		} else {
 			user->head = user->head->next;
+			user->turn = ++input->turn;
 			started++;
 		}
 	}

@@ -56,3 +56,38 @@ uint64_t gq_job_size(const struct gq_plan_input *input, const struct gq_plan_job
 	/* A size of 0 would mean no booking and no cap, where the limit must refuse the job. */
 	return max_u64(size, 1);
 }
+
+/* Returns the GPUs of @among on which @job books least, or none if even that is above @total. */
+static gq_gpu_mask smallest_within_total(const struct gq_plan_input *input,
+					 const struct gq_plan_job *job, gq_gpu_mask among,
+					 uint64_t total)
+{
+	gq_gpu_mask picked = 0;
+
+	while (among & ~picked && gq_gpu_mask_count(picked) < job->count) {
+		int best = gq_gpu_mask_first(among & ~picked);
+
+		gq_for_each_gpu(gpu, among & ~picked)
+			if (gq_job_size(input, job, gpu) < gq_job_size(input, job, best))
+				best = gpu;
+		if (gq_job_size(input, job, best) > total)
+			return 0;
+		total -= gq_job_size(input, job, best);
+		picked |= gq_gpu_bit(best);
+	}
+	return picked;
+}
+
+gq_gpu_mask gq_gpus_within_total(const struct gq_plan_input *input, const struct gq_plan_job *job,
+				 gq_gpu_mask among, uint64_t total)
+{
+	gq_gpu_mask within = 0;
+
+	gq_for_each_gpu(gpu, among)
+		if (mul_ceil(gq_job_size(input, job, gpu), job->count) <= total)
+			within |= gq_gpu_bit(gpu);
+	if (!within || gq_gpu_mask_count(within) >= job->count)
+		return within;
+	/* The job is smaller on some GPUs, and that may make up for the others. */
+	return smallest_within_total(input, job, among, total);
+}

@@ -14,3 +14,8 @@ uint64_t gq_job_need(const struct gq_plan_input *input, const struct gq_plan_job
 
 /* Returns what @job would book on @gpu. */
 uint64_t gq_job_size(const struct gq_plan_input *input, const struct gq_plan_job *job, int gpu);
+
+/* Returns those GPUs of @among of which @job may take any that it needs, and book at most @total.
+ */
+gq_gpu_mask gq_gpus_within_total(const struct gq_plan_input *input, const struct gq_plan_job *job,
+				 gq_gpu_mask among, uint64_t total);

@@ -121,3 +121,10 @@ def test_a_whole_job_makes_do_beside_a_notebook_and_waits_for_a_booking(lab):
     assert first.receive() == [1] and row_of(lab, second)["state"] == "waiting"
     first.finish()
     assert second.receive() == [1] and row_of(lab, second)["max"] == 5 * G
+
+
+def test_a_percentage_of_unlike_gpus_counts_as_its_sum(lab):
+    with_gpus(lab, 80 * G, 24 * G, 80 * G, 24 * G).write_policy("[default]\nuser_mem = 32G\n")
+    assert "can never fit" in refusal(lab, "--gpus", "3", "--mem-per-gpu", "26%")
+    run = hold(lab, "--gpus", "3", "--mem-per-gpu", "25%")
+    assert (run.gpus, row_of(lab, run)["max"]) == ([0, 1, 3], 32 * G)

@@ -188,6 +188,55 @@ static void test_small_jobs_cannot_starve_a_large_one(void **state)
 	}
 }
 
+/* One of four jobs ends every twelve hours, so the longest patience at first is too short. */
+static void test_jobs_that_run_for_days_cannot_starve_a_large_one(void **state)
+{
+	const int day = 24 * 3600000 / TICK_MS;
+
+	lab_begin(0, 1);
+	submit(0, CAPACITY, 1);
+	for (int i = 0; i < 4; i++) {
+		hold_for_ever(1, CAPACITY / 4, 0);
+		lab.jobs[1 + i].ends = (i + 1) * day / 2;
+	}
+	for (lab_pass(); !lab.jobs[0].ends; lab_pass()) {
+		struct job *last = &lab.jobs[lab.job_count - 1];
+
+		if (last->ends && last->started == lab.now)
+			last->ends = lab.now + 2 * day;
+		if (last->ends)
+			submit(1, CAPACITY / 4, 1);
+		lab_tick();
+		assert_true(lab.now < 14 * day);
+	}
+}
+
+/* The large job's own user never runs out of small jobs either, with or without a limit. */
+static void test_its_users_later_jobs_cannot_starve_a_large_one(void **state)
+{
+	for (uint64_t seed = 0; seed < 40; seed++) {
+		lab_begin(seed, 3);
+		budget_limit(0, seed & 1 ? CAPACITY + 5 : GQ_UNLIMITED, GQ_UNLIMITED);
+		submit(0, CAPACITY, 1);
+		hold_for_ever(4, 10, 0);
+		for (int gpu = 1; gpu < 3; gpu++) {
+			hold_for_ever(4, 10, gpu);
+			lab.jobs[lab.job_count - 1].ends = 10 * gpu;
+		}
+		for (lab_pass(); !lab.jobs[0].ends; lab_pass()) {
+			int waiting[USERS] = { 0 };
+
+			lab_tick();
+			for (size_t i = 0; i < lab.job_count; i++)
+				waiting[lab.jobs[i].plan_job.user - lab.users] += !lab.jobs[i].ends;
+			for (int user = 0; user < 2; user++)
+				while (waiting[user]++ < 3)
+					submit(user, 10 + pick(10), 1);
+			assert_true(lab.now < 60);
+		}
+	}
+}
+
 static void test_a_large_job_starts_although_its_best_gpu_never_comes_free(void **state)
 {
 	for (uint64_t seed = 0; seed < 40; seed++) {
@@ -491,6 +540,8 @@ UNIT_MAIN(cmocka_unit_test(test_kept_room_lapses_until_those_in_the_way_have_lef
 	  cmocka_unit_test(test_the_rules_hold_and_every_queue_drains),
 	  cmocka_unit_test(test_claims_do_not_flap), cmocka_unit_test(test_users_take_turns),
 	  cmocka_unit_test(test_small_jobs_cannot_starve_a_large_one),
+	  cmocka_unit_test(test_jobs_that_run_for_days_cannot_starve_a_large_one),
+	  cmocka_unit_test(test_its_users_later_jobs_cannot_starve_a_large_one),
 	  cmocka_unit_test(test_a_large_job_starts_although_its_best_gpu_never_comes_free),
 	  cmocka_unit_test(test_a_large_job_starts_in_a_group_with_a_limit_on_each_gpu),
 	  cmocka_unit_test(test_a_job_that_waits_for_its_users_limit_keeps_no_room),
