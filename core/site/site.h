@@ -57,6 +57,10 @@
 /* A job's keeper takes this name when the job's command has ended. The daemon reads it in /proc. */
 #define GQ_KEEPER_AFTER_COMMAND "gpuquota-left"
 
+/* With this signal the daemon asks such a keeper to tell its user that the booking is given back.
+ */
+#define GQ_KEEPER_GIVEN_BACK SIGRTMIN
+
 #define GQ_ENV_POLICY "GPUQUOTA_POLICY"
 #define GQ_ENV_SOCKET "GPUQUOTA_SOCKET"
 

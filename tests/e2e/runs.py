@@ -2,12 +2,35 @@
 """Helpers that start jobs through `gpuquota run`, and look them up."""
 
 import json
+import os
+import pty
+import select
 
-from lab import eventually
+from lab import TIMEOUT, eventually
 from simulator import Simulator
 
 # This script prints its GPUs, and ends at the end of its input.
 HOLD = 'echo "$CUDA_VISIBLE_DEVICES" | tr , " "; exec cat >/dev/null'
+
+
+class Terminal:
+    """Runs a command as the session leader of a new terminal."""
+
+    def __init__(self, lab, *argv):
+        self.fd, slave = pty.openpty()
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
+        self.process = lab.spawn("setsid", "--ctty", *argv, env={"PS1": "ready>"}, **ends)
+        os.close(slave)
+
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+    def until(self, end):
+        text = ""
+        while not text.endswith(end):
+            assert select.select([self.fd], [], [], TIMEOUT)[0], text
+            text += os.read(self.fd, 1).decode()
+        return text
 
 
 def with_gpus(lab, *sizes):

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * On the channel, "gpuquota run" first sends the job's cap and the list of GPUs, which starts the
- * command, and then the number of each signal to pass on. The keeper sends one struct outcome when
- * the command ends.
+ * On the channel, "gpuquota run" first sends a struct start, which starts the command, and then the
+ * number of each signal to pass on. The keeper sends one struct outcome when the command ends.
  */
 #include "ctl/cli/run/keeper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -14,17 +14,25 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/os/socket.h"
 #include "core/site/site.h"
+#include "core/types/jobid.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/run/visible_devices.h"
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
+
+struct start {
+	uint64_t cap;
+	struct gq_job_name name;
+	char gpus[GQ_MASK_TEXT_SIZE];
+};
 
 struct outcome {
 	int status; /* as a shell would give it */
@@ -36,6 +44,13 @@ struct outcome {
 static sigset_t inherited_mask;
 static struct sigaction inherited_sigchld;
 
+/* How the keeper can reach its user once "gpuquota run" has ended. */
+static enum {
+	TELL_NOBODY,
+	TELL_FILE,     /* stderr is a file, which we keep open */
+	TELL_TERMINAL, /* stderr is a terminal or a pipe, which we must close */
+} telling;
+
 static _Noreturn void command_exec(char **argv)
 {
 	sigaction(SIGCHLD, &inherited_sigchld, NULL);
@@ -46,20 +61,41 @@ static _Noreturn void command_exec(char **argv)
 }
 
 /*
- * Closes all descriptors but two. Whoever reads the command's output, or waits for a lock that the
- * command held, must not have to wait for the keeper as well.
+ * Closes all descriptors except two, and stderr if that is a file. Whoever reads the command's
+ * output, or waits for a lock that the command held, must not have to wait for the keeper as well.
  */
 static void descriptors_close(int keep, int keep_too)
 {
 	long limit = sysconf(_SC_OPEN_MAX);
+	struct stat info = { 0 };
 	int fd = 0;
 
+	fstat(STDERR_FILENO, &info);
+	if (S_ISREG(info.st_mode))
+		telling = TELL_FILE;
+	else if (S_ISFIFO(info.st_mode) || isatty(STDERR_FILENO))
+		telling = TELL_TERMINAL;
 	for (; fd <= keep || fd <= keep_too; fd++)
-		if (fd != keep && fd != keep_too)
+		if (fd != keep && fd != keep_too && (fd != STDERR_FILENO || telling != TELL_FILE))
 			close(fd);
 	if (syscall(SYS_close_range, fd, ~0U, 0))
 		for (; fd < limit && fd < 65536; fd++)
 			close(fd);
+}
+
+/* The file may have been written anew since, and the terminal may be stopped or gone. */
+static void given_back_tell(const struct gq_job_name *name)
+{
+	AUTO_CLOSE int terminal = -1;
+
+	if (telling == TELL_FILE)
+		lseek(STDERR_FILENO, 0, SEEK_END);
+	else if (telling == TELL_TERMINAL)
+		terminal = open("/dev/tty", O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+	if (telling == TELL_FILE || terminal >= 0)
+		dprintf(terminal < 0 ? STDERR_FILENO : terminal,
+			"gpuquota: job %s has given back its booking: what it left running is idle\n",
+			name->str);
 }
 
 static struct outcome outcome_of(int status)
@@ -115,6 +151,7 @@ static bool descendants_reap(int channel, pid_t *command)
  * cannot be reused.
  */
 static _Noreturn void keeper_serve(int channel, int signals, pid_t command,
+				   const struct gq_job_name *name,
 				   struct keeper_container *container)
 {
 	struct pollfd watched[] = { { channel, POLLIN, 0 }, { signals, POLLIN, 0 } };
@@ -127,7 +164,8 @@ static _Noreturn void keeper_serve(int channel, int signals, pid_t command,
 
 		poll(watched, ARRAY_SIZE(watched), -1);
 		while (read(signals, &info, sizeof(info)) > 0)
-			continue;
+			if ((int)info.ssi_signo == GQ_KEEPER_GIVEN_BACK && !command)
+				given_back_tell(name);
 		if (!watched[0].revents)
 			continue;
 		if (read(channel, &sig, sizeof(sig)) != sizeof(sig))
@@ -149,25 +187,24 @@ static int cap_export(uint64_t cap)
 static _Noreturn void keeper_main(int channel, int signals, char **argv,
 				  struct keeper_container *container)
 {
-	char gpus[GQ_MASK_TEXT_SIZE];
+	struct start start;
 	pid_t command = -1;
-	uint64_t cap;
 
-	if (read(channel, &cap, sizeof(cap)) <= 0 || read(channel, gpus, sizeof(gpus)) <= 0)
+	if (read(channel, &start, sizeof(start)) != sizeof(start))
 		_exit(EXIT_SUCCESS);
-	if (!cap_export(cap) && (!*gpus || !visible_set(gpus)) &&
+	if (!cap_export(start.cap) && (!*start.gpus || !visible_set(start.gpus)) &&
 	    !prctl(PR_SET_CHILD_SUBREAPER, !container))
 		command = fork();
 	if (command < 0)
 		_exit(print_error(EXIT_FAILURE, "cannot start '%s': %s", argv[0], strerror(errno)));
 	if (!command)
-		command_exec(container ? container->build_command(container, gpus) : argv);
+		command_exec(container ? container->build_command(container, start.gpus) : argv);
 
 	prctl(PR_SET_NAME, "gpuquota-keeper");
 	descriptors_close(channel, signals);
 	if (container)
 		watcher_start(&container->watcher);
-	keeper_serve(channel, signals, command, container);
+	keeper_serve(channel, signals, command, &start.name, container);
 }
 
 int keeper_start(struct keeper *keeper, char **argv, struct keeper_container *container,
@@ -255,17 +292,18 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job)
 	struct pollfd watched[] = { { keeper->channel, POLLIN, 0 },
 				    { keeper->signals, POLLIN, 0 },
 				    { -1, POLLIN, 0 } };
-	uint64_t cap = job->options->ppm ? job_cap(job) : GQ_UNLIMITED;
+	struct start start = { .cap = job->options->ppm ? job_cap(job) : GQ_UNLIMITED };
 	struct outcome outcome;
 	sigset_t all;
 	bool early;
 
+	gq_format(start.name.str, sizeof(start.name.str), "%s", job->id ?: "?");
+	gq_format(start.gpus, sizeof(start.gpus), "%s", gpus);
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	watched[2].fd = job_listen(job, false);
 	early = poll(&watched[1], 1, 0) > 0;
-	gq_socket_send(keeper->channel, &cap, sizeof(cap), -1);
-	gq_socket_send(keeper->channel, gpus, strlen(gpus) + 1, -1);
+	gq_socket_send(keeper->channel, &start, sizeof(start), -1);
 	for (; !watched[0].revents; early = false) {
 		signals_pass_on(keeper, early);
 		if (!poll(watched, ARRAY_SIZE(watched), watched[2].fd < 0 ? 1000 : -1) ||

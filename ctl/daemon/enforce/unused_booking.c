@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/enforce/unused_booking.h"
 
+#include <signal.h>
+
 #include "core/os/clock.h"
 #include "core/site/site.h"
 #include "ctl/daemon/base/events.h"
@@ -10,7 +12,8 @@
 #include "ctl/daemon/publish/notify.h"
 #include "ctl/daemon/state/job_record.h"
 
-#define GIVE_BACK_MS 60000
+/* A job that has neither held a GPU nor worked for this long is not about to need one. */
+#define QUIET_MS 60000
 
 /* A process that waits for a booking asks again well within this time. */
 #define WANTED_MS 5000
@@ -65,14 +68,29 @@ bool booking_is_wanted(const struct job *job)
 	       gq_now_ms() - job->use.wanted_at < WANTED_MS;
 }
 
+/* Whether @job has GPUs and no size, and has never had anything on them. */
+static bool gpus_are_unused(const struct job *job)
+{
+	return job->request.size == GQ_UNLIMITED && job->booking.gpu_count && !job->account.peak;
+}
+
+bool job_leaves_gpus_unused(const struct job *job)
+{
+	return gpus_are_unused(job) &&
+	       job->looked_at - (int64_t)max_u64(job->started_at, job->active_at) >= QUIET_MS;
+}
+
 bool unused_bookings_need_look(void)
 {
 	const struct job *job;
 
-	list_for_each(job, &jobs, node)
+	list_for_each(job, &jobs, node) {
 		if (unused_ms(job) && (job->use.command_ended_at ||
 				       unused_ms(job) >= gq_policy_idle_ms(policy_current()) / 4))
 			return true;
+		if (gpus_are_unused(job) && gq_now_ms() - job->started_at >= QUIET_MS / 4)
+			return true;
+	}
 	return false;
 }
 
@@ -92,7 +110,8 @@ static void booking_give_back(struct job *job)
 		job_name(job).str, gq_size_human(booked_total(job)).str);
 	log_line("told %s: %s", job_person(job)->name, text);
 	notify_send_job(NOTIFY_GIVEN_BACK, job, text);
-	job_tell(job, text, true);
+	/* The job's "run" has ended with the command, so only the keeper can reach the user. */
+	gq_task_signal(job->keeper.pid, job->keeper.start, GQ_KEEPER_GIVEN_BACK);
 
 	job->booking.given_back = true;
 	job->use.wanted_at = 0;
@@ -183,7 +202,7 @@ static void job_tick(struct job *job)
 		use->command_ended_at = now;
 	quiet_since =
 		(int64_t)max_u64(max_u64(use->command_ended_at, use->held_at), job->active_at);
-	if (use->command_ended_at && job->looked_at - quiet_since >= GIVE_BACK_MS)
+	if (use->command_ended_at && job->looked_at - quiet_since >= QUIET_MS)
 		booking_give_back(job);
 }
 

@@ -22,6 +22,12 @@ bool booking_is_idle(const struct job *job);
 /* Whether @job, whose booking is idle, may be working on the processor meanwhile. */
 bool booking_idle_job_works(const struct job *job);
 
+/*
+ * Whether @job has no size, has never used its GPUs, and has not worked for a minute, as with a
+ * forgotten shell. Nothing calls such a job idle, so a whole job must not wait for it.
+ */
+bool job_leaves_gpus_unused(const struct job *job);
+
 /* Whether the booking of @job has been given back, and a process of the job now wants it again. */
 bool booking_is_wanted(const struct job *job);
 

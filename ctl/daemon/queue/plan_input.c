@@ -134,7 +134,8 @@ static void gpus_fill(struct plan_input *input)
 			struct gq_plan_gpu *plan_gpu = &input->plan.gpus[gpu];
 
 			plan_gpu->fresh++;
-			plan_gpu->busy = plan_gpu->busy || !has_waiting_child(job);
+			if (!job_leaves_gpus_unused(job) && !has_waiting_child(job))
+				plan_gpu->busy = true;
 		}
 	}
 }

@@ -2,14 +2,13 @@
 """`gpuquota run` caps a process tree, and otherwise behaves as the command itself would."""
 
 import os
-import pty
-import select
 import shutil
 import signal
 import sys
 
 import pytest
 from lab import TIMEOUT, G, M, eventually, state_of, stop, wait_gone
+from runs import Terminal
 
 # This script prints each signal that it gets, and ends with 42 at SIGTERM.
 LISTENER = """
@@ -184,26 +183,6 @@ def test_signals_are_passed_on(lab):
         assert listener.receive() == [sig]
     listener.process.terminate()
     assert listener.process.wait(TIMEOUT) == 42
-
-
-class Terminal:
-    """Runs a command as the session leader of a new terminal."""
-
-    def __init__(self, lab, *argv):
-        self.fd, slave = pty.openpty()
-        ends = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
-        self.process = lab.spawn("setsid", "--ctty", *argv, env={"PS1": "ready>"}, **ends)
-        os.close(slave)
-
-    def type(self, keys):
-        os.write(self.fd, keys.encode())
-
-    def until(self, end):
-        text = ""
-        while not text.endswith(end):
-            assert select.select([self.fd], [], [], TIMEOUT)[0], text
-            text += os.read(self.fd, 1).decode()
-        return text
 
 
 def test_the_terminal_interrupts_once_and_hangs_up(lab):

@@ -13,9 +13,11 @@ import time
 
 import pytest
 from lab import TIMEOUT, USER, G, eventually, state_of, stop
-from runs import hold, jobs, queue, refusal, row_of, submit, with_gpus
+from runs import Terminal, hold, jobs, queue, refusal, row_of, submit, with_gpus
 
 pytestmark = pytest.mark.sanitized
+
+GIVEN_BACK = "job 1 has given back its booking"
 
 # Timers are set by the kernel's clock, so the skipped time is taken off them again.
 CLOCK = """
@@ -156,6 +158,24 @@ def test_a_booking_is_given_back_and_its_user_is_told(lab, cc):
     (event,) = eventually(events)
     assert (event["event"], event["job"], event["user"]) == ("given_back", "1", USER)
     assert "given_back" in lab.tool("jobs").stdout
+    eventually(lambda: GIVEN_BACK in run.stderr)
+
+
+def test_the_terminal_is_told_that_a_booking_is_given_back(lab, cc):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    script = f"{lab.gpuquota} run --mem 6G sh -c 'sleep 1000 >&- 2>&- & echo $!'; exec cat"
+    terminal = Terminal(lab, "sh", "-c", script)
+    lab.strays.append(int(terminal.until("\n")))
+    terminal.until("ends them")
+    clock.skip_until(lambda: flags(lab))
+    terminal.until(GIVEN_BACK)
+
+
+def test_a_pipe_ends_with_run_although_a_leftover_keeps_the_booking(lab):
+    result = lab.tool("run", "--mem", "512M", "sh", "-c", "sleep 1000 >&- 2>&- & echo $!")
+    lab.strays.append(int(result.stdout))
+    assert "stays booked" in result.stderr
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -204,16 +224,31 @@ def cpu_ticks(pid):
         return sum(map(int, stat.read().split()[13:15]))
 
 
-def test_a_booking_stays_while_a_leftover_works(lab, cc):
-    with_gpus(lab, 8 * G)
-    clock = Clock(lab, cc)
-    leftover(lab, "sh -c 'while :; do :; done'")
-    (pid,) = lab.strays
+def works_for_minutes(clock, pid):
     for _ in range(5):
         # Work is 2% of the processor, also of the time that is skipped.
         enough = cpu_ticks(pid) + 45
         eventually(lambda enough=enough: cpu_ticks(pid) > enough)
         clock.skip(20)
+
+
+def test_a_job_without_a_size_holds_up_a_whole_job_only_while_it_works(lab, cc):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    lab.strays += submit(lab, "--gpus", "1", script="echo $$; while :; do :; done").receive()
+    whole = queue(lab, "--gpus", "1")
+    works_for_minutes(clock, *lab.strays)
+    assert row_of(lab, whole)["state"] == "waiting"
+    stop(*lab.strays)
+    clock.skip_until(lambda: row_of(lab, whole)["state"] == "running")
+
+
+def test_a_booking_stays_while_a_leftover_works(lab, cc):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    leftover(lab, "sh -c 'while :; do :; done'")
+    (pid,) = lab.strays
+    works_for_minutes(clock, pid)
     assert flags(lab) == []
     stop(pid)
     clock.skip_until(lambda: flags(lab))
