@@ -163,6 +163,9 @@ class Lab:
             "UBSAN_OPTIONS": reports,
             "TSAN_OPTIONS": f"{reports}:atexit_sleep_ms=0",
         }
+        # The doctor runs CUDA in the tool, which has no TSan. TSan would not see the shim's thread
+        # start there, and crash in it. So that build's doctor is the plain one, with its shim.
+        self.doctor = build.parent / "gpuquota" if build.name == "tsan" else None
         self.use_build(build)
 
     def use_build(self, build):
@@ -208,10 +211,8 @@ class Lab:
         return subprocess.CompletedProcess(argv, expect, stdout, stderr)
 
     def tool(self, *args, **options):
-        # The doctor runs CUDA in the tool, which has no TSan. TSan would not see the shim's thread
-        # start there, and crash in it. So the doctor tries the plain shim.
-        if args[:1] == ("doctor",) and self.build.name == "tsan":
-            return self.run(self.build.parent / "gpuquota", *args, **options)
+        if args[:1] == ("doctor",) and self.doctor:
+            return self.run(self.doctor, *args, **options)
         return self.run(self.gpuquota, *args, **options)
 
     def status(self, *args, **options):

@@ -203,6 +203,7 @@ def test_a_programs_own_mistake_does_not_count(pair, code):
     assert health(pair) == ["fine", "fine"]
 
 
+@pytest.mark.plain  # TSan cannot run under such a limit
 def test_a_limit_on_addresses_is_named_and_does_not_count(pair):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 60, 1 << 60))

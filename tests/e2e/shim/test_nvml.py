@@ -108,6 +108,8 @@ def test_a_variable_shows_a_cuda_program_the_card(lab):
     assert program("cuda()") == LIMIT and program("nvml()") == CARD
 
 
+# Python can load the shim with ASan, and not with TSan.
+@pytest.mark.parametrize("build", ["plain", "asan"], indirect=True)
 @pytest.mark.parametrize("daemon", ["up", "down"])
 @pytest.mark.parametrize(
     ("setting", "up", "down"),
