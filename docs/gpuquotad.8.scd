@@ -63,7 +63,8 @@ However it is started, it drops all capabilities but these, reads the result
 back, and logs what it keeps and what it lacks.
 
 *CAP_KILL*
-	To end other users' processes, under *reclaim* or *untracked* = _terminate_.
+	To end other users' processes, under *reclaim* or *untracked* = _terminate_,
+	and to have a job's keeper tell its user that a booking is given back.
 
 *CAP_SYS_PTRACE*
 	To read other users' entries in a _/proc_ with *hidepid*, and the addresses

@@ -60,6 +60,7 @@ struct job {
 	int started, gpu;
 	int claiming; /* minutes for which its claim has stood */
 	uint64_t held;
+	double used; /* the sum of @held over its minutes */
 	struct gq_plan_job plan_job;
 	struct gq_account account;
 	struct gq_booking booking;
@@ -68,7 +69,7 @@ struct job {
 };
 
 struct result {
-	double states[STATES], in_use, wait[2], wait_max, jain;
+	double states[STATES], in_use, in_vain, booked, wait[2], wait_max, jain;
 };
 
 static struct {
@@ -81,7 +82,7 @@ static struct {
 	struct gq_plan_budget budgets[USERS], *budget_of[USERS];
 	struct gq_plan_job plan_jobs[JOBS_MAX];
 	struct gq_plan_holding holdings[JOBS_MAX];
-	uint64_t seed;
+	uint64_t seed, capacity;
 	enum scenario scenario;
 	int now;
 } day;
@@ -121,10 +122,11 @@ static int job_compare(const void *left, const void *right)
 	return a->lasts - b->lasts ?: a->period - b->period;
 }
 
-static void day_begin(enum scenario scenario, uint64_t seed)
+static void day_begin(enum scenario scenario, uint64_t capacity, uint64_t seed)
 {
 	memset(&day, 0, sizeof(day));
 	day.scenario = scenario;
+	day.capacity = capacity;
 	day.seed = seed;
 	day.end = day.jobs;
 	day.input = (struct gq_plan_input){ .gpu_count = GPUS,
@@ -135,7 +137,7 @@ static void day_begin(enum scenario scenario, uint64_t seed)
 					    .holdings = day.holdings };
 	gq_account_init(&day.machine, GQ_SCOPE_GPU);
 	for (int gpu = 0; gpu < GPUS; gpu++)
-		day.gpus[gpu] = (struct gq_gpu){ .id = gpu, .capacity = CAPACITY };
+		day.gpus[gpu] = (struct gq_gpu){ .id = gpu, .capacity = day.capacity };
 	for (int user = 0; user < USERS; user++) {
 		gq_account_init(&day.users[user], GQ_SCOPE_USER);
 		day.users[user].quota.total.max =
@@ -189,10 +191,11 @@ static void job_step(struct job *job)
 	} else if (!gq_stock_take(job->page.devices, wants - job->held) &&
 		   gq_process_charge(&job->process, 0, wants - job->held, &room)) {
 		job_end(job, room.limit.scope == GQ_SCOPE_GPU ? KILLED : CAPPED);
-	} else if (gq_account_current(&day.machine, &day.gpus[job->gpu]) > CAPACITY) {
+	} else if (gq_account_current(&day.machine, &day.gpus[job->gpu]) > day.capacity) {
 		job_end(job, wants > job->expected ? OUTGREW : KILLED);
 	}
 	job->held = wants;
+	job->used += job->state == RUNS ? (double)wants : 0;
 }
 
 static void job_start(struct job *job, int gpu)
@@ -236,7 +239,7 @@ static void start_by_hand(struct job *job)
 		if (used_or_booked(&day.machine, &day.gpus[gpu]) <
 		    used_or_booked(&day.machine, &day.gpus[best]))
 			best = gpu;
-	if (used_or_booked(&day.machine, &day.gpus[best]) + job->expected <= CAPACITY &&
+	if (used_or_booked(&day.machine, &day.gpus[best]) + job->expected <= day.capacity &&
 	    used_or_booked(user, GQ_ALL_GPUS) + job->expected <= user->quota.total.max)
 		job_start(job, best);
 }
@@ -249,13 +252,13 @@ static int64_t minute_ms(int minute)
 static void input_fill(void)
 {
 	for (int gpu = 0; gpu < GPUS; gpu++)
-		day.input.gpus[gpu] =
-			(struct gq_plan_gpu){ .usable = true,
-					      .fair_share = true,
-					      .terminates = day.scenario == FAIR,
-					      .capacity = CAPACITY,
-					      .room = CAPACITY - used_or_booked(&day.machine,
-										&day.gpus[gpu]) };
+		day.input.gpus[gpu] = (struct gq_plan_gpu){
+			.usable = true,
+			.fair_share = true,
+			.terminates = day.scenario == FAIR,
+			.capacity = day.capacity,
+			.room = day.capacity - used_or_booked(&day.machine, &day.gpus[gpu])
+		};
 	for (int user = 0; user < USERS; user++) {
 		memset(&day.budgets[user], 0xff, sizeof(day.budgets[user]));
 		day.budgets[user].max = day.users[user].quota.total.max;
@@ -321,6 +324,12 @@ static void start_by_plan(void)
 			gpu_reclaim(gpu, claimants[gpu]->expected - day.input.gpus[gpu].room);
 }
 
+/* Returns @byte_minutes as a percentage of all GPUs for the whole day. */
+static double percent_of_day(double byte_minutes)
+{
+	return 100 * byte_minutes / (double)(day.capacity * GPUS * MINUTES);
+}
+
 /* Jain's index is over the part of each user's work, in gigabytes times minutes, that finished. */
 static void day_end(struct result *result)
 {
@@ -337,6 +346,7 @@ static void day_end(struct result *result)
 		counts[job->user < SWEEP_USERS]++;
 		longest = wait > longest ? wait : longest;
 		result->states[job->state == RUNS ? WAITS : job->state]++;
+		result->in_vain += job->state > FINISHED ? percent_of_day(job->used) : 0;
 		if (job->state == RUNS)
 			job_end(job, WAITS);
 	}
@@ -351,9 +361,9 @@ static void day_end(struct result *result)
 }
 
 /* Simulates one day, and adds its figures to @result. */
-static void day_run(enum scenario scenario, uint64_t seed, struct result *result)
+static void day_run(enum scenario scenario, uint64_t capacity, uint64_t seed, struct result *result)
 {
-	for (day_begin(scenario, seed); day.now < MINUTES; day.now++) {
+	for (day_begin(scenario, capacity, seed); day.now < MINUTES; day.now++) {
 		for (struct job *job = day.jobs; job < day.end; job++)
 			if (job->state == RUNS)
 				job_step(job);
@@ -362,8 +372,10 @@ static void day_run(enum scenario scenario, uint64_t seed, struct result *result
 		for (struct job *job = day.jobs; job < day.end; job++)
 			if (scenario < FAIR && job_waits(job))
 				start_by_hand(job);
-		result->in_use += 100.0 * (double)gq_account_current(&day.machine, GQ_ALL_GPUS) /
-				  (double)(CAPACITY * GPUS * MINUTES);
+		result->in_use +=
+			percent_of_day((double)gq_account_current(&day.machine, GQ_ALL_GPUS));
+		result->booked += percent_of_day(
+			(double)gq_account_unused(&day.machine, GQ_ALL_GPUS, gq_account_current));
 	}
 	day_end(result);
 }
@@ -378,11 +390,13 @@ static void day_run(enum scenario scenario, uint64_t seed, struct result *result
 
 int main(void)
 {
-	struct result results[SCENARIOS] = { 0 };
+	struct result results[SCENARIOS] = { 0 }, ample = { 0 };
 
-	for (int scenario = 0; scenario < SCENARIOS; scenario++)
-		for (int seed = 1; seed <= DAYS; seed++)
-			day_run(scenario, seed, &results[scenario]);
+	for (int seed = 1; seed <= DAYS; seed++) {
+		for (int scenario = 0; scenario < SCENARIOS; scenario++)
+			day_run(scenario, CAPACITY, seed, &results[scenario]);
+		day_run(FAIR, USERS * CAP, seed, &ample);
+	}
 	printf("A simulation of a day of %d users on %d GPUs (invented workload, mean of %d seeds):\n",
 	       USERS, GPUS, DAYS);
 	printf("  %-34s %9s %11s %12s %13s\n", "", "no policy", "caps alone", "fair shares",
@@ -394,9 +408,13 @@ int main(void)
 	ROW("ended by reclaim", 1, states[RECLAIMED]);
 	ROW("still waiting or running", 1, states[WAITS]);
 	ROW("memory in use, %", 1, in_use);
+	ROW("  of it, by jobs that then died", 1, in_vain);
+	ROW("memory booked and unused, %", 1, booked);
 	ROW("mean wait of single jobs, minutes", 0, wait[0]);
 	ROW("mean wait in sweeps, minutes", 0, wait[1]);
 	ROW("longest wait, minutes", 0, wait_max);
 	ROW("Jain's index of work finished", 3, jain);
+	printf("  Under fair shares on GPUs that never fill, sweeps wait %.0f minutes for their caps.\n",
+	       ample.wait[1] / DAYS);
 	return 0;
 }
