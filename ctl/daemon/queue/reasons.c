@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/queue/reasons.h"
 
+#include "core/queue/size.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/grant_end.h"
 #include "ctl/daemon/state/gpu_health.h"
@@ -167,11 +168,29 @@ static void wait_print(const struct plan_input *input, const struct gq_plan_job 
 	}
 }
 
+/* Whether the limit that @plan_job waits for would be in its way even if all bookings ended. */
+static bool waits_for_unbooked(const struct plan_input *input, const struct gq_plan_job *plan_job)
+{
+	const struct gq_plan_budget *budget = plan_job->user->budgets[plan_job->budget];
+	gq_gpu_mask gpus = 0;
+
+	gq_for_each_gpu(gpu, plan_job->gpus)
+		if (gq_job_size(&input->plan, plan_job, gpu) <=
+		    sub_floor(budget->max_on[gpu], budget->unbooked_on[gpu]))
+			gpus |= gq_gpu_bit(gpu);
+	gpus = gq_gpus_within_total(&input->plan, plan_job, gpus,
+				    sub_floor(budget->max, budget->unbooked));
+	return gq_gpu_mask_count(gpus) < plan_job->count;
+}
+
 /* This gives no figure of what is free, or the job would get a new message at every change. */
 void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			struct gq_text *text)
 {
 	wait_print(input, plan_job, GQ_ROUNDED, text);
+	/* A notebook does not end by itself, so the job could wait for ever. */
+	if (plan_job->outcome == GQ_WAIT_QUOTA && waits_for_unbooked(input, plan_job))
+		gq_text_add(text, "; programs without a booking must first free some of it");
 }
 
 static void too_few_print(const struct plan_input *input, const struct gq_plan_job *plan_job,

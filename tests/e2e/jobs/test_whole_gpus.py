@@ -7,6 +7,8 @@ from runs import display_server, hold, jobs, queue, refusal, row_of, submit, wit
 
 pytestmark = pytest.mark.sanitized
 
+UNBOOKED = "programs without a booking must first free some of it"
+
 
 @pytest.mark.parametrize("options", ["--gpus 1", "--mem max", "--mem 100%"])
 def test_four_whole_jobs_on_two_gpus_run_two_at_a_time(lab, options):
@@ -116,9 +118,10 @@ def test_a_whole_job_makes_do_beside_a_notebook_and_waits_for_a_booking(lab):
     notebook = lab.holder(G)
     pointer = notebook.alloc(3 * G)
     first, second = (queue(lab, "--gpus", "1") for _ in range(2))
-    assert "waits for room in your quota" in first.stderr
+    assert "waits for room in your quota" in first.stderr and UNBOOKED in first.stderr
     notebook.free(pointer)
     assert first.receive() == [1] and row_of(lab, second)["state"] == "waiting"
+    assert UNBOOKED not in row_of(lab, second)["waiting_for"]
     first.finish()
     assert second.receive() == [1] and row_of(lab, second)["max"] == 5 * G
 

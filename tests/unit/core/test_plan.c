@@ -231,7 +231,7 @@ static void test_its_users_later_jobs_cannot_starve_a_large_one(void **state)
 				waiting[lab.jobs[i].plan_job.user - lab.users] += !lab.jobs[i].ends;
 			for (int user = 0; user < 2; user++)
 				while (waiting[user]++ < 3)
-					submit(user, 10 + pick(10), 1);
+					submit(user, seed & 2 ? 10 + pick(10) : 2, 1);
 			assert_true(lab.now < 60);
 		}
 	}
