@@ -195,12 +195,17 @@ static int shim_options_add(struct container *container, const struct gq_site *s
 	return site_mounts_add(argv, site, error);
 }
 
-static char **container_build_command(struct keeper_container *for_keeper, const char *placed)
+static char **container_build_command(struct keeper_container *for_keeper, const char *placed,
+				      const struct caller_gpus *now)
 {
 	struct container *container = container_of(for_keeper, struct container, for_keeper);
 	struct container_gpus *gpus = &container->gpus;
 	struct gq_gpu_set set;
 
+	if (now && now->inventory.count) {
+		gpus->inventory = &now->inventory;
+		gpus->counted = now->in_slurm ? 0 : now->counted;
+	}
 	gpus->is_placed = *placed && !gq_gpu_set_parse(placed, &set, NULL);
 	if (gpus->is_placed) {
 		gpus->shown = gq_gpu_order_of(set.indices);

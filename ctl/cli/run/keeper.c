@@ -23,7 +23,6 @@
 #include "core/site/site.h"
 #include "core/types/jobid.h"
 #include "ctl/cli/common/verb.h"
-#include "ctl/cli/run/visible_devices.h"
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -184,21 +183,38 @@ static int cap_export(uint64_t cap)
 	return setenv(GQ_ENV_JOB_MEM, gq_size_exact((struct gq_size){ .bytes = cap }).str, true);
 }
 
-static _Noreturn void keeper_main(int channel, int signals, char **argv,
+/*
+ * A GPU may have been lost or have come back while @job waited, and CUDA's numbers have then moved.
+ * Returns what the daemon says now, which visible_set() also goes by; or NULL.
+ */
+static const struct caller_gpus *gpus_ask_again(const struct job *job)
+{
+	static struct caller_gpus now;
+	struct gq_error error;
+
+	return job->options->wait_ms < 0 || visible_ask_daemon(&job->site, &now, &error) ? NULL :
+											   &now;
+}
+
+static _Noreturn void keeper_main(int channel, int signals, const struct job *job,
 				  struct keeper_container *container)
 {
+	char **argv = job->options->argv;
+	const struct caller_gpus *now;
 	struct start start;
 	pid_t command = -1;
 
 	if (read(channel, &start, sizeof(start)) != sizeof(start))
 		_exit(EXIT_SUCCESS);
+	now = *start.gpus ? gpus_ask_again(job) : NULL;
 	if (!cap_export(start.cap) && (!*start.gpus || !visible_set(start.gpus)) &&
 	    !prctl(PR_SET_CHILD_SUBREAPER, !container))
 		command = fork();
 	if (command < 0)
 		_exit(print_error(EXIT_FAILURE, "cannot start '%s': %s", argv[0], strerror(errno)));
 	if (!command)
-		command_exec(container ? container->build_command(container, start.gpus) : argv);
+		command_exec(container ? container->build_command(container, start.gpus, now) :
+					 argv);
 
 	prctl(PR_SET_NAME, "gpuquota-keeper");
 	descriptors_close(channel, signals);
@@ -207,7 +223,7 @@ static _Noreturn void keeper_main(int channel, int signals, char **argv,
 	keeper_serve(channel, signals, command, &start.name, container);
 }
 
-int keeper_start(struct keeper *keeper, char **argv, struct keeper_container *container,
+int keeper_start(struct keeper *keeper, const struct job *job, struct keeper_container *container,
 		 struct gq_error *error)
 {
 	struct sigaction normal = { .sa_handler = SIG_DFL };
@@ -223,10 +239,10 @@ int keeper_start(struct keeper *keeper, char **argv, struct keeper_container *co
 	keeper->signals = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (keeper->signals < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) ||
 	    (keeper->pid = fork()) < 0)
-		return gq_fail_errno(error, "cannot start '%s'", argv[0]);
+		return gq_fail_errno(error, "cannot start '%s'", job->options->argv[0]);
 	if (!keeper->pid) {
 		close(ends[0]);
-		keeper_main(ends[1], keeper->signals, argv, container);
+		keeper_main(ends[1], keeper->signals, job, container);
 	}
 	close(ends[1]);
 	keeper->channel = ends[0];

@@ -15,6 +15,7 @@
 
 #include "ctl/cli/container/watcher.h"
 #include "ctl/cli/run/job.h"
+#include "ctl/cli/run/visible_devices.h"
 
 /*
  * A job that is a container. Its command only asks the engine to start the work, so the keeper
@@ -24,8 +25,12 @@
 struct keeper_container {
 	struct container_watcher watcher;
 
-	/* Returns the command line for @gpus. It is called in the child, just before the exec. */
-	char **(*build_command)(struct keeper_container *container, const char *gpus);
+	/*
+	 * Returns the command line for @gpus. It is called in the child, just before the exec. @now
+	 * describes the machine's GPUs after a wait, and is otherwise NULL.
+	 */
+	char **(*build_command)(struct keeper_container *container, const char *gpus,
+				const struct caller_gpus *now);
 };
 
 /* The keeper, as "gpuquota run" sees it. */
@@ -39,10 +44,10 @@ struct keeper {
 };
 
 /*
- * Forks the keeper, which does not start @argv until keeper_run() tells it to. Until then, signals
- * act on us as usual. @container may be NULL. Returns 0, or -errno and a message.
+ * Forks the keeper, which does not start the command of @job until keeper_run() tells it to. Until
+ * then, signals act on us as usual. @container may be NULL. Returns 0, or -errno and a message.
  */
-int keeper_start(struct keeper *keeper, char **argv, struct keeper_container *container,
+int keeper_start(struct keeper *keeper, const struct job *job, struct keeper_container *container,
 		 struct gq_error *error);
 
 /**

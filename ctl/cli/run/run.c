@@ -183,7 +183,7 @@ int run_job(struct job *job, struct keeper_container *container, int no_room_sta
 	struct keeper keeper;
 	int status, ret;
 
-	if (keeper_start(&keeper, options->argv, container, &error))
+	if (keeper_start(&keeper, job, container, &error))
 		return print_error(EXIT_RUN_FAILED, "%s", error.text);
 	job->keeper = keeper.pid;
 	ret = job_request_start(job, &error);

@@ -87,37 +87,24 @@ static bool job_is_fresh(const struct job *job)
 	       (gq_now_ms() - job->started_at < FRESH_MS || !job->account.peak);
 }
 
-/* A job that waits inside @outer must not wait for @outer to leave its GPUs. */
-static bool has_waiting_child(const struct job *outer)
-{
-	const struct job *job;
-
-	list_for_each(job, &jobs, node)
-		if (job->parent == outer && job_is_pending(job))
-			return true;
-	return false;
-}
-
 static void gpus_fill(struct plan_input *input)
 {
 	struct tenants tenants;
-	struct gpu *gpus[GQ_GPUS_MAX];
-	unsigned int count = gpus_list(gpus);
 	const struct job *job;
 
 	tenants_count(&machine, &tenants);
-	for (unsigned int i = 0; i < count; i++) {
-		struct gpu *gpu = gpus[i];
-		struct gq_gpu_rules rules = gpu_access_rules(gpu);
-		enum gpu_health health = gpu_health_for(gpu, NULL);
+	for (int index = 0; index < (int)gpus_inventory()->count; index++) {
+		struct gpu *gpu = gpu_for_queue(index);
+		struct gq_gpu_rules rules;
 
-		if (!gpu_is_placeable(gpu) && !gpu_is_lost_in_place(gpu))
+		if (!gpu)
 			continue;
+		rules = gpu_access_rules(gpu);
 		input->gpus[gpu->index] = gpu;
 		input->plan.gpu_count = gpu->index + 1;
 		input->plan.gpus[gpu->index] = (struct gq_plan_gpu){
 			.usable = true,
-			.out_of_service = gpu_health_is_out_of_service(health),
+			.out_of_service = gpu_health_is_out_of_service(gpu_health_for(gpu, NULL)),
 			.exclusive = gpu_is_exclusive(gpu),
 			.taken = gpu_is_taken(gpu),
 			.owned = rules.owner,
@@ -134,7 +121,7 @@ static void gpus_fill(struct plan_input *input)
 			struct gq_plan_gpu *plan_gpu = &input->plan.gpus[gpu];
 
 			plan_gpu->fresh++;
-			if (!job_leaves_gpus_unused(job) && !has_waiting_child(job))
+			if (!job_leaves_gpus_unused(job) && !job_has_waiting_child(job))
 				plan_gpu->busy = true;
 		}
 	}

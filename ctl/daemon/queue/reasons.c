@@ -205,9 +205,6 @@ static void too_few_print(const struct plan_input *input, const struct gq_plan_j
 		gq_text_add(text, " ");
 		source_print(gq_key_name(GQ_KEY_ALLOWED_GPUS), rights->gpus_line, text);
 	}
-	/* A GPU that was lost before we started has no known size, so no job can wait for it. */
-	gq_for_each_gpu(gpu, gpus_lost() & plan_job->candidates & ~plan_job->gpus)
-		gq_text_add(text, "; GPU %d is lost", gpu);
 }
 
 static uint64_t largest_capacity(const struct plan_input *input, const struct gq_plan_job *plan_job)

@@ -12,8 +12,8 @@
 static struct gpu gpus[GQ_GPUS_MAX];
 static unsigned int gpu_count;
 static struct gq_inventory inventory;
-static gq_gpu_mask lost_indices;
-static bool any_mig; /* some GPU of the last sample is divided */
+static gq_gpu_mask lost_indices; /* at which NVML counts a lost GPU, even one never described */
+static bool any_mig;             /* some GPU of the last sample is divided */
 
 struct gpu *gpu_by_index(int index)
 {
@@ -96,15 +96,29 @@ bool gpu_is_instance(const struct gpu *gpu)
 	return any_mig && !gpu->from_nvml && !gpu->lost;
 }
 
-gq_gpu_mask gpus_lost(void)
+/* Nothing is ever put on a lost GPU, so its size only decides which jobs may wait for it. */
+static struct gpu *stand_in_for(int index)
 {
-	return lost_indices;
+	static struct gpu stand_ins[GQ_GPUS_MAX];
+	struct gpu *gpu = &stand_ins[index];
+
+	*gpu = (struct gpu){ .ledger.id = GQ_GPUS_MAX - 1, .index = index, .lost = true };
+	for (unsigned int i = 0; i < gpu_count; i++)
+		if (gpus[i].ledger.capacity > gpu->ledger.capacity) {
+			gpu->ledger.capacity = gpus[i].ledger.capacity;
+			memcpy(gpu->name, gpus[i].name, sizeof(gpu->name));
+		}
+	return gpu;
 }
 
-bool gpu_is_lost_in_place(const struct gpu *gpu)
+struct gpu *gpu_for_queue(int index)
 {
-	return gpu->lost && !gpu->mig && (unsigned int)gpu->index < inventory.count &&
-	       gq_uuid_equal(&inventory.uuids[gpu->index], &gpu->uuid);
+	struct gpu *gpu = gpu_by_index(index);
+
+	if (gpu && (gpu_is_placeable(gpu) ||
+		    (gpu->lost && !gpu->mig && gq_uuid_equal(&inventory.uuids[index], &gpu->uuid))))
+		return gpu;
+	return lost_indices & gq_gpu_bit(index) && !(gpu && gpu->mig) ? stand_in_for(index) : NULL;
 }
 
 const struct gq_setting *gpu_closed_by(const struct gpu *gpu)

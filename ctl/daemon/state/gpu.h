@@ -105,11 +105,11 @@ const struct gq_inventory *gpus_inventory(void);
 /* Whether @gpu must be a MIG instance, whose index means nothing. */
 bool gpu_is_instance(const struct gpu *gpu);
 
-/* Returns the indices at which NVML counts a lost GPU, also one that it has never described. */
-gq_gpu_mask gpus_lost(void);
-
-/* Whether @gpu is lost, and NVML still counts it under its index. Jobs can wait for such a GPU. */
-bool gpu_is_lost_in_place(const struct gpu *gpu);
+/*
+ * Returns the GPU at @index that jobs can be put on or wait for, or NULL. If the GPU there was lost
+ * before we started, it is taken to be like the largest of the others.
+ */
+struct gpu *gpu_for_queue(int index);
 
 /* Returns the policy's setting that closes @gpu, whose text is the reason; or NULL. */
 const struct gq_setting *gpu_closed_by(const struct gpu *gpu);

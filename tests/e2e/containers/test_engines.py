@@ -228,6 +228,16 @@ def test_the_numbers_inside_leave_out_a_lost_gpu(lab, docker):
     assert gpu_options(argv) == (f'"device={docker.uuids(0, 2)}"', "0,1")
 
 
+def test_a_container_that_has_waited_for_a_lost_gpu_is_passed_that(lab, docker):
+    lab.sim.set(lost_gpus=0b010)
+    run = lab.drive(lab.gpuquota, "--on=1", "--wait", "docker", "run", "img")
+    eventually(lambda: " waits for " in run.stderr)
+    lab.sim.set(lost_gpus=0)
+    lab.tool("reload")
+    assert run.receive() == [42]
+    assert gpu_options(docker.calls("run")[-1]) == (f'"device={docker.uuids(1)}"', "0")
+
+
 def test_the_hosts_numbers_do_not_reach_the_engine(lab, docker):
     """A bare "-e NAME", and podman's --env-host, hand the engine's own variables on."""
     lab.write_policy("[default]\nallowed_gpus = 1,2\n")

@@ -236,10 +236,29 @@ def test_a_lost_gpu_is_named_avoided_and_waited_for(pair):
     assert pair.sim.held(1) == 300 * M and pair.warnings() == ""
 
 
-def test_a_gpu_that_was_lost_before_the_daemon_started_is_named(pair):
+def test_so_is_one_that_was_lost_before_the_daemon_started(pair):
+    pair.write_policy("[default]\nuser_mem_per_gpu = 50%\n")
     pair.sim.set(lost_gpus=2)
     assert "GPU 1: it is lost" in pair.warnings()
-    assert "GPU 1 is lost" in refusal(pair, "--on", 1)
+    assert "(GPU 1 is lost); --wait queues it" in refusal(pair, "--on", 1)
+    assert "never fit" in refusal(pair, "--wait", "--mem", "9G")
+    waiters = [
+        queue(pair, "--on", 1, "--mem", "1G"),
+        queue(pair, "--gpus", 2, "--mem-per-gpu", "10%"),
+    ]
+    assert hold(pair, "--mem", "1G").gpus == [0]
+    pair.sim.set(lost_gpus=0)
+    pair.tool("reload")
+    assert [waiter.receive() for waiter in waiters] == [[1], [0, 1]]
+
+
+def test_a_job_gets_the_numbers_that_are_right_after_its_wait(pair):
+    ahead = hold(pair, "--on", 1, "--mem", "6G")
+    waiter = queue(pair, "--on", 1, "--mem", "6G")
+    pair.sim.set(lost_gpus=1)
+    eventually(lambda: health(pair) == ["lost", "fine"])
+    ahead.finish()
+    assert waiter.receive() == [0]
 
 
 def test_without_nvml_a_gpu_that_may_have_room_is_not_called_full(pair):
