@@ -48,7 +48,8 @@ LAYERS = {
         "why": "base loop policy state publish enforce measure history",
         "queue": "base loop policy state publish enforce measure",
         "server": "base loop policy state publish enforce owner measure place why",
-        "api": "base loop policy state publish enforce owner measure place history why queue server",
+        "api": "base loop policy state publish enforce owner measure place history why queue "
+        "server",
     },
     "ctl/cli": {
         "common": "",
