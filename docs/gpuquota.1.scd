@@ -300,8 +300,12 @@ CUDA_VISIBLE_DEVICES=2,3 CUDA_DEVICE_ORDER=PCI_BUS_ID GPUQUOTA_PINNED=2,3
 *run* sets them and *env* prints them. Under the system daemon the shim sets them
 as each program starts, unless that is setuid or in a Slurm job. It does so if
 the first is unset or equals the third, so a new pin or *su*(1) takes effect in
-an open shell. The numbers are CUDA's, which skips a lost GPU. A running program
-keeps its GPUs.
+an open shell. Under any daemon, the shim brings them up to date when the program
+starts CUDA, in Python's *os.environ* too. From then on the program keeps its
+GPUs. The numbers are CUDA's, which skips a lost GPU.
+
+A default in a script, such as *os.environ.setdefault()*, yields to the list. A
+rank whose local number is beyond the list is told why it has no GPU.
 
 ## Placement
 
@@ -312,9 +316,10 @@ as if they had grown already, so a class that starts together spreads out.
 
 The choice is made when the program starts CUDA. Until then the variable holds a
 provisional list of the same length, with leading zeros, such as "02,00"
-(from 8 on, with a plus sign). That list stands if the daemon is down. Python's *os.environ* keeps it for good, so
-find a device in NVML by its UUID. Without the system daemon, *run* or *env*,
-there is no such list, and NVML then tells PyTorch the count that CUDA will have.
+(from 8 on, with a plus sign). That list stands if the daemon is down. A program
+that looks its numbers up in NVML before it starts CUDA may find other GPUs than
+it gets. Without the system daemon, *run* or *env* there is no such list, and
+NVML then tells PyTorch the count that CUDA will have.
 A process that a cgroup keeps from some GPU sees the rest, and is not placed.
 
 All processes of one launch get the same GPUs in the same order: a *run* job,

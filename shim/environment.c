@@ -17,6 +17,8 @@ struct copy {
 	char *entries[];
 };
 
+bool gq_started_with_visible;
+
 const char *gq_environment_find(const char *prefix)
 {
 	for (char **entry = environ; entry && *entry; entry++)
@@ -80,6 +82,8 @@ void gq_environment_show(const char *visible, const char *pinned, char **origina
 		copy->entries[count++] = entry_write(&text, ORDER, GQ_ORDER);
 	for (size_t i = 0; i < words; i++)
 		copy->entries[count + 1 + i] = auxv[i];
+	if (original)
+		gq_started_with_visible = visible;
 	copy->earlier = latest;
 	latest = copy;
 	__atomic_store_n(&environ, &copy->entries[0], __ATOMIC_RELEASE);

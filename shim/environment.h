@@ -10,6 +10,9 @@
 
 #include "shim/util/prefix.h"
 
+/* Whether CUDA_VISIBLE_DEVICES was set, by anybody, when the program's own code began to run. */
+extern bool gq_started_with_visible;
+
 /* Returns the value of a variable, or NULL. @prefix is its name and an equals sign. */
 const char *gq_environment_find(const char *prefix);
 

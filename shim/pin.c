@@ -83,6 +83,7 @@ static void pin_apply(char **original)
 
 	if (!visible && !pinned)
 		return;
+	gq_started_with_visible = visible;
 	job = gq_job_gpus();
 	if (job)
 		job_apply(job, visible, ours, original);

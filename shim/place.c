@@ -13,6 +13,7 @@
 #include "shim/environment.h"
 #include "shim/framework/detect.h"
 #include "shim/framework/launch.h"
+#include "shim/framework/python.h"
 #include "shim/hooks/nvml.h"
 #include "shim/link/which_daemon.h"
 #include "shim/util/log.h"
@@ -40,15 +41,15 @@ struct choice {
 	uint8_t positions[GQ_DEVICES_MAX];
 };
 
-/* The lock covers the plain fields. It is not held across cuInit(), which takes the loader's lock.
- */
+/* The lock covers the plain fields. It is never held while the loader's lock is taken. */
 static struct {
 	pthread_mutex_t lock;
 	atomic_bool begun;
 	atomic_uint count;      /* the count that a process without the variable is told, or 0 */
 	char *visible, *pinned; /* for after cuInit(); @visible is NULL if nothing is to be done */
 	struct gq_launch launch;
-	bool told; /* that CUDA finds no GPU */
+	bool changed; /* the variables are no longer those that the program knows */
+	bool told;    /* that CUDA finds no GPU */
 } self = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static const char *entry_next(const char *entry)
@@ -162,6 +163,33 @@ static void job_tell(const struct gq_place_reply *reply)
 	gq_log(text);
 }
 
+/* The runtime turns such a rank away by itself, with no more than "invalid device ordinal". */
+static void rank_tell(const struct gq_place_reply *reply)
+{
+	long rank = gq_launch_rank_beyond(reply->count);
+	const char *cause = "you can use", *plural = reply->count == 1 ? "" : "s";
+	char text[256];
+
+	if (rank < 0 || !(reply->flags & GQ_PLACE_HIDES))
+		return;
+	if (reply->flags & GQ_PLACE_JOB)
+		cause = "this job has";
+	else if (reply->flags & GQ_PLACE_COUNTED)
+		cause = "user_gpu_count shows you";
+	gq_format(text, sizeof(text),
+		  "rank %ld has no cuda:%ld, because %s only %u GPU%s\n"
+		  "  unless the ranks share GPUs, start at most %u on this machine\n",
+		  rank, rank, cause, reply->count, plural, reply->count);
+	gq_log(text);
+}
+
+/* Gives the variables the values that they keep from now on. */
+static void variables_set(const char *visible, const char *pinned)
+{
+	gq_environment_show(visible, pinned, NULL);
+	self.changed = true;
+}
+
 /* Prints the UUIDs of the GPUs in @reply that @choice stands for. */
 static void uuids_print(const struct choice *choice, const struct gq_place_reply *reply,
 			struct gq_text *text)
@@ -193,23 +221,38 @@ static void reply_apply(const struct choice *choice, const struct gq_place_reply
 		pinned = NULL;
 	}
 	job_tell(reply);
+	if (!choice->part_count && choice->chooser != GQ_CHOSEN_BY_USER)
+		rank_tell(reply);
 	self.visible = *visible ? strdup(visible) : NULL;
 	self.pinned = self.visible && pinned ? strdup(pinned) : NULL;
 	/* Another thread may start a child meanwhile, which must not take the list for a choice. */
 	gq_environment_show(uuids.buf, pinned ? uuids.buf : NULL, NULL);
 }
 
-/* Keeps a job on its GPUs if the daemon is down, or has given the job's booking back. */
-static void job_apply(const struct choice *choice)
+/* Whether @choice is a script's in a job with one GPU, and so does not stand. */
+static bool choice_is_overridden(const struct choice *choice)
 {
 	const char *job = gq_job_gpus();
 
-	if (!job || choice->chooser == GQ_CHOSEN_BY_JOB ||
-	    (choice->chooser == GQ_CHOSEN_BY_USER && strchr(job, ',')))
-		return;
-	if (choice->chooser == GQ_CHOSEN_BY_USER)
+	return job && !strchr(job, ',') && choice->chooser == GQ_CHOSEN_BY_USER;
+}
+
+/*
+ * Does without the daemon, which is down or has named no GPUs. A job stays on its GPUs. Our own
+ * list is set again, because its numbers need the CUDA_DEVICE_ORDER that came with them.
+ */
+static void fallback_apply(const struct choice *choice)
+{
+	const char *job = gq_job_gpus();
+
+	if (choice_is_overridden(choice))
 		gq_log("this job has one GPU" OVERRIDDEN);
-	gq_environment_show(job, NULL, NULL);
+	else if (choice->chooser == GQ_CHOSEN_BY_USER)
+		return;
+	if (job)
+		variables_set(job, NULL);
+	else if (choice->chooser == GQ_CHOSEN_BY_US)
+		variables_set(choice->visible, choice->pinned);
 }
 
 /*
@@ -248,7 +291,7 @@ static void place(void)
 				       GQ_CHOSEN_BY_JOB :
 				       choice.chooser;
 	if (request.request.mode < GQ_CHOSEN_BY_JOB && !choice.part_count && any_gpu_is_denied()) {
-		gq_environment_show(NULL, NULL, NULL);
+		variables_set(NULL, NULL);
 		return;
 	}
 	gq_format(request.chosen, sizeof(request.chosen), "%s", choice.visible ?: "");
@@ -256,13 +299,16 @@ static void place(void)
 		request.request.device = entries_count(choice.pinned);
 	if (choice.part_count) {
 		request.launch.keys[GQ_LAUNCH_LIST] = gq_hash_add(GQ_HASH_START, choice.pinned);
+		/* Ray's workers each take their part from the list that they were started with. */
+		if (!request.launch.keys[GQ_LAUNCH_LAUNCHER])
+			request.launch.keys[GQ_LAUNCH_LAUNCHER] = getppid();
 	} else if (request.request.mode < GQ_CHOSEN_BY_JOB) {
 		self.launch = request.launch;
 		self.launch.flags |= GQ_LAUNCH_PLACED;
 	}
 
 	if (!daemon_ask(&request, &reply) || !reply.count) {
-		job_apply(&choice);
+		fallback_apply(&choice);
 		return;
 	}
 	reply_apply(&choice, &reply);
@@ -299,20 +345,31 @@ static void no_gpu_tell(void)
 	gq_log(text);
 }
 
+/* Once os.environ has the list, PyTorch counts by that, and needs the true count from NVML. */
+static void count_forget(void)
+{
+	self.count = 0;
+}
+
 void gq_place_end(int code)
 {
 	struct gq_thread_state saved = gq_thread_state_save();
+	bool changed;
 
 	pthread_mutex_lock(&self.lock);
 	if (self.visible)
-		gq_environment_show(self.visible, self.pinned, NULL);
+		variables_set(self.visible, self.pinned);
 	free(self.visible);
 	free(self.pinned);
 	self.visible = self.pinned = NULL;
 	self.begun = !code;
 	if (code == GQ_CUDA_NO_DEVICE || code == GQ_CUDA_INVALID_DEVICE)
 		no_gpu_tell();
+	changed = self.changed;
+	self.changed = false;
 	pthread_mutex_unlock(&self.lock);
+	if (changed)
+		gq_python_update_environ(count_forget);
 	gq_thread_state_restore(saved);
 }
 
@@ -337,29 +394,46 @@ static unsigned int count_ask(unsigned int all)
 	struct gq_place_reply reply = { 0 };
 	struct gq_error error;
 
-	if (gq_getenv(GQ_ENV_REAL_NVML) || any_gpu_is_denied())
+	/* DeepSpeed removes the variable in order to count all GPUs, and looks for its own there.
+	 */
+	if (gq_started_with_visible || gq_getenv(GQ_ENV_REAL_NVML) || any_gpu_is_denied())
 		return all;
 	gq_site_autostart(&error);
 	return daemon_ask(&request, &reply) && reply.count ? reply.count : all;
 }
 
 /*
- * A process can start without the variable, as under a personal daemon. PyTorch then counts the
- * GPUs through NVML, and fails if CUDA turns out to have fewer. So it is told the count that CUDA
- * will have, and cuInit() keeps to what it was told.
+ * Returns the count to give PyTorch, of the @all GPUs that NVML has. Until PyTorch has started
+ * CUDA, it takes the entries of the variable up to the first that is not below NVML's count, or
+ * without the variable that count itself. It fails later if CUDA turns out to have fewer.
  */
+static unsigned int count_for_pytorch(unsigned int all)
+{
+	struct choice choice;
+
+	if (self.begun)
+		return self.count ?: all;
+	choice_read(&choice);
+	/* A process can start without the variable, and cuInit() then keeps to what it was told. */
+	if (!choice.visible) {
+		if (!self.count)
+			self.count = count_ask(all);
+		return self.count;
+	}
+	if (choice_is_overridden(&choice) && strchr(choice.visible, ',') &&
+	    gq_names_a_gpu(choice.visible) && *choice.visible != 'G')
+		return strtoul(choice.visible, NULL, 10) + 1;
+	return all;
+}
+
 static nvmlReturn_t nvml_count(unsigned int *count)
 {
 	typeof(nvml_count) *real = gq_nvml_real(NVML_COUNT);
 	nvmlReturn_t ret = real ? real(count) : NVML_ERROR_LIBRARY_NOT_FOUND;
-	bool applies = self.begun ? self.count : !gq_environment_find(GQ_ENV_VISIBLE "=");
 	struct gq_thread_state saved = gq_thread_state_save();
 
-	if (!ret && applies && gq_detect_has(GQ_PYTORCH) && gq_site_is_governed()) {
-		if (!self.count)
-			self.count = count_ask(*count);
-		*count = min_u64(*count, self.count);
-	}
+	if (!ret && gq_detect_has(GQ_PYTORCH) && gq_site_is_governed())
+		*count = min_u64(*count, count_for_pytorch(*count));
 	gq_thread_state_restore(saved);
 	return ret;
 }

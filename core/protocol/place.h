@@ -17,17 +17,19 @@ enum gq_chooser {
 };
 
 struct gq_place_request {
-	struct gq_request
-		request; /* @mode is an enum gq_chooser; @device is how many GPUs it named */
+	/* Its @mode is an enum gq_chooser, and its @device is how many GPUs the process expects. */
+	struct gq_request request;
 	struct gq_launch launch;
 	uint32_t only_looks; /* the process is not about to start CUDA, and only wants the count */
 	char chosen[44];     /* how the variable begins */
 };
 
 enum gq_place_flags {
-	GQ_PLACE_JOB = 1 << 0,  /* the GPUs are those of the process's job */
-	GQ_PLACE_TELL = 1 << 1, /* no process of the job has yet been told of an override */
-	GQ_PLACE_LOST = 1 << 2, /* one of the job's GPUs is lost */
+	GQ_PLACE_JOB = 1 << 0,     /* the GPUs are those of the process's job */
+	GQ_PLACE_TELL = 1 << 1,    /* no process of the job has yet been told of an override */
+	GQ_PLACE_LOST = 1 << 2,    /* one of the job's GPUs is lost */
+	GQ_PLACE_HIDES = 1 << 3,   /* the machine has more GPUs than these */
+	GQ_PLACE_COUNTED = 1 << 4, /* these are as many as user_gpu_count allows */
 };
 
 struct gq_place_reply {

@@ -73,6 +73,20 @@ struct gq_launch gq_launch_find(void)
 	return launch;
 }
 
+/*
+ * torchrun ends all ranks when one fails, so each of its ranks must speak for itself. The ranks of
+ * mpirun often share GPUs, and there may be a hundred.
+ */
+long gq_launch_rank_beyond(unsigned int count)
+{
+	if (variable_number("LOCAL_RANK") >= count)
+		return variable_number("LOCAL_RANK");
+	if (variable_number("OMPI_COMM_WORLD_LOCAL_RANK") == count ||
+	    variable_number("MPI_LOCALRANKID") == count)
+		return count;
+	return -1;
+}
+
 /* A port without a count of ranks may come from the user's profile, and proves nothing. */
 uint64_t gq_launch_number(void)
 {

@@ -12,3 +12,7 @@ struct gq_launch gq_launch_find(void);
 
 /* Returns a number that all processes of one launch share, or 0. This serves only for advice. */
 uint64_t gq_launch_number(void);
+
+/* Returns the process's rank on this machine if it should say that @count GPUs are too few, or -1.
+ */
+long gq_launch_rank_beyond(unsigned int count);

@@ -2,6 +2,7 @@
 #include "shim/link/offline.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "core/ledger/ledger.h"
 #include "core/protocol/refusal.h"
@@ -169,6 +170,15 @@ static bool refuse_if_frozen(const struct gq_offline_limits *limits,
 	return is_blind(limits) || limits->flags & GQ_PAGE_DENY;
 }
 
+/* Whether the script of a job has chosen GPUs itself. Only the daemon knows if they are the job's.
+ */
+static bool job_may_stray(void)
+{
+	const char *job = gq_getenv(GQ_ENV_JOB_GPUS);
+
+	return job && strcmp(job, gq_getenv(GQ_ENV_VISIBLE) ?: job) != 0;
+}
+
 /*
  * Whether growth on @device waits, because what other processes hold or have booked may forbid
  * it.
@@ -181,9 +191,10 @@ static bool must_wait(const struct gq_offline_limits *limits, unsigned int devic
 		return false;
 	if (limits->flags & GQ_PAGE_SHARED || limits->contested[device])
 		return true;
-	/* A GPU that the process is on already is among the user's. */
+	/* A GPU that the process is on already is among the user's, and the job's. */
 	gq_books_read(charged);
-	return limits->flags & GQ_PAGE_GPU_COUNT && !charged[device] && !limits->overhead[device];
+	return (limits->flags & GQ_PAGE_GPU_COUNT || job_may_stray()) && !charged[device] &&
+	       !limits->overhead[device];
 }
 
 static int put_off(const struct gq_refusal *refusal, struct gq_text *text)

@@ -25,6 +25,7 @@ TIMEOUT = 60  # seconds after which something counts as hung; no test measures s
 PATIENCE = TIMEOUT  # the name by which tests/compat imports it
 ALICE, BOB, CAROL, NAMELESS = 61001, 61002, 61003, 61999  # on a `server`
 ONE_GIB = "[default]\nuser_mem = 1G\n"
+ALL_GPUS = {"CUDA_VISIBLE_DEVICES": "0,1,2"}  # a choice of the user's, under which none is hidden
 try:
     USER = pwd.getpwuid(os.getuid()).pw_name
 except KeyError:

@@ -10,24 +10,24 @@
 
 /* The machine's GPUs, and which of them are the caller's. Masks are by nvidia-smi's index. */
 struct caller_gpus {
+	gq_gpu_mask pin;      /* the GPUs that the policy pins the caller to, if it is @pinned */
+	gq_gpu_mask assigned; /* the GPUs that Slurm gave the caller's job, if it is @in_slurm */
+	gq_gpu_mask counted;  /* the GPUs that CUDA counts in the caller's processes */
 	struct gq_inventory inventory;
-
-	bool nvml_starts; /* the inventory is empty because NVML is still starting */
-	bool nvml_hangs;  /* the inventory is empty because NVML has missed its deadline */
-
-	bool pinned; /* the policy pins the caller to the GPUs of @pin */
-	gq_gpu_mask pin;
-	char pin_text[GQ_MASK_TEXT_SIZE]; /* @pin as "0,2" */
 
 	/* What a new program of the caller is shown; see ctl/daemon/place/shown.h. */
 	struct gq_gpu_order shown; /* empty if nothing is to be hidden or moved */
 	bool spread;               /* the order goes by room */
 	bool takes_shown;          /* if set before asking, the daemon expects a program there */
 
-	bool in_job;          /* "run" has put a job around the caller on GPUs */
-	bool in_slurm;        /* the caller is in a Slurm job */
-	gq_gpu_mask assigned; /* the GPUs that Slurm gave that job */
-	gq_gpu_mask counted;  /* the GPUs that CUDA counts in the caller's processes */
+	bool nvml_starts; /* the inventory is empty because NVML is still starting */
+	bool nvml_hangs;  /* the inventory is empty because NVML has missed its deadline */
+
+	bool pinned;
+	char pin_text[GQ_MASK_TEXT_SIZE]; /* @pin as "0,2" */
+
+	bool in_job;   /* "run" has put a job around the caller on GPUs */
+	bool in_slurm; /* the caller is in a Slurm job */
 };
 
 /* Fills @caller with what the daemon and NVML say. Returns what daemon_try() does. */

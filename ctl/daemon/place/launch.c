@@ -56,12 +56,11 @@ int launch_identify(struct launch_member *member, pid_t pid)
 	return ret;
 }
 
+/* Whether @member and @placed, which are of one user, are of one launch. */
 static bool shares_launch(const struct launch_member *member, const struct placed *placed)
 {
 	const struct launch_member *other = &placed->member;
 
-	if (member->user != other->user)
-		return false;
 	if ((member->job && member->job == other->job) || task_is(member->root, other->root) ||
 	    task_is(member->root, other->task) || task_is(member->task, other->root))
 		return true;
@@ -75,24 +74,23 @@ const struct placed *launch_find(const struct launch_member *member)
 {
 	const struct placed *placed, *found = NULL, *parent = NULL;
 
-	list_for_each(placed, &placed_list, node) {
+	list_for_each(placed, &member->user->placed, user_node) {
 		/* An entry of the process itself is from before an exec(), or a failed cuInit(). */
 		if (task_is(placed->member.task, member->task))
 			continue;
 		if (shares_launch(member, placed) && (!found || found->ended || !placed->ended))
 			found = placed;
-		if (task_is(placed->member.task, member->parent) &&
-		    placed->member.user == member->user)
+		if (task_is(placed->member.task, member->parent))
 			parent = placed;
 	}
-	/* Lightning's rank 0 starts CUDA, and only then chooses a port and starts the other ranks.
-	 */
+	/* Lightning's rank 0 starts CUDA before it chooses a port and starts the other ranks. */
 	return !found && member->launch.flags & GQ_LAUNCH_LATER_RANK ? parent : found;
 }
 
 static void placed_free(struct placed *placed)
 {
 	list_del(&placed->node);
+	list_del(&placed->user_node);
 	free(placed);
 }
 
@@ -112,9 +110,11 @@ struct placed *launch_add(const struct launch_member *member, const struct gq_gp
 
 	list_for_each_safe(placed, next, &placed_list, node)
 		if (task_is(placed->member.task, member->task) ||
-		    (placed->ended && shares_launch(member, placed)))
+		    (placed->ended && placed->member.user == member->user &&
+		     shares_launch(member, placed)))
 			placed_free(placed);
 	list_add(&placed_list, &added->node);
+	list_add(&member->user->placed, &added->user_node);
 	return added;
 }
 

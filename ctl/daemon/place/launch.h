@@ -28,7 +28,7 @@ struct launch_member {
 };
 
 struct placed {
-	struct list node;
+	struct list node, user_node; /* in placed_list, and in its user's list */
 	struct launch_member member;
 	struct gq_gpu_order order;
 	unsigned int position;   /* in @order of the GPU that it is expected to work on */
@@ -44,8 +44,7 @@ extern struct list placed_list;
 /* Fills in the tasks of @member from @pid and its launch. Returns 0, or -errno. */
 int launch_identify(struct launch_member *member, pid_t pid);
 
-/* Returns the latest program of @member's launch, or NULL. A living one goes before an ended one.
- */
+/* Returns the latest program of @member's launch, a living one if there is any, or NULL. */
 const struct placed *launch_find(const struct launch_member *member);
 
 /* Notes that @member, whose user is on @on, was given @order. Returns NULL if memory is short. */

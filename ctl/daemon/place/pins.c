@@ -18,12 +18,16 @@
 
 #define RETRY_MS 2000
 
-/* Provisional lists follow the load this often at most, and take no more than 2% of our time. */
+/*
+ * Provisional lists follow the load this often at most, and take no more than 2% of our time. They
+ * can wait, since a program is given its GPUs anew when it starts CUDA.
+ */
 #define FOLLOW_MS 1000
 #define FOLLOW_SHARE 50
 
 static struct {
 	int64_t flushed_at;
+	int64_t rest_until;   /* pins_tick() does nothing before this */
 	int64_t follow_at;    /* when to look next whether the load has changed */
 	uint64_t fingerprint; /* of the load by which the files were written */
 	bool outdated;
@@ -171,7 +175,7 @@ void pins_flush(void)
 	pins_publish(dir);
 	closedir(dir);
 	pins.fingerprint = pins.provisional ? shown_fingerprint() : 0;
-	pins.follow_at = gq_now_ms() + FOLLOW_SHARE * (gq_now_ms() - pins.flushed_at);
+	pins.rest_until = gq_now_ms() + FOLLOW_SHARE * (gq_now_ms() - pins.flushed_at);
 }
 
 const char *pins_warning(void)
@@ -181,6 +185,8 @@ const char *pins_warning(void)
 
 void pins_tick(void)
 {
+	if (pins.provisional && gq_now_ms() < pins.rest_until)
+		return;
 	if (pins.provisional && gq_now_ms() >= pins.follow_at) {
 		pins.outdated |= shown_fingerprint() != pins.fingerprint;
 		pins.follow_at = gq_now_ms() + FOLLOW_MS;

@@ -42,13 +42,18 @@ struct job *shown_job(struct job *job)
 	return job;
 }
 
-static bool placed_is_starting(const struct placed *placed)
+/* Whether @placed has started CUDA, and has not yet asked for anything on a GPU. */
+static bool placed_is_loading(const struct placed *placed)
 {
 	const struct gq_page *page = placed->process ? placed->process->ledger.page : NULL;
-	bool loads = page && !placed->process->asked && !gq_peek(page->held);
 
-	return !placed->ended &&
-	       gq_now_ms() - placed->placed_at < (loads ? LOADING_MS : STARTING_MS);
+	return page && !placed->process->asked && !gq_peek(page->held);
+}
+
+static bool placed_is_starting(const struct placed *placed)
+{
+	return !placed->ended && gq_now_ms() - placed->placed_at <
+					 (placed_is_loading(placed) ? LOADING_MS : STARTING_MS);
 }
 
 static int placed_gpu(const struct placed *placed)
@@ -65,16 +70,25 @@ static uint64_t placed_held(const struct placed *placed)
 					0;
 }
 
-/* Returns the GPUs that @user is on, or that a living program of theirs has been put on. */
-static gq_gpu_mask user_gpus(const struct user *user)
+/*
+ * Returns the GPUs that the programs of @user have been put on. A program that has only counted
+ * the GPUs, long ago, is left out: it must not tie its user to a full GPU for as long as it lives.
+ */
+static gq_gpu_mask user_put_on(const struct user *user)
 {
-	gq_gpu_mask on = gpu_access_in_use(user, false);
 	const struct placed *placed;
+	gq_gpu_mask gpus = 0;
 
-	list_for_each(placed, &placed_list, node)
-		if (placed->member.user == user && !placed->ended)
-			on |= gq_gpu_bit(placed_gpu(placed));
-	return on;
+	list_for_each(placed, &user->placed, user_node)
+		if (placed_is_starting(placed) || (placed->process && !placed_is_loading(placed)))
+			gpus |= gq_gpu_bit(placed_gpu(placed));
+	return gpus;
+}
+
+/* Returns the GPUs that @user is on, or is about to be on since they are among the @usable ones. */
+static gq_gpu_mask user_gpus(const struct user *user, gq_gpu_mask usable)
+{
+	return gpu_access_in_use(user, false) | (user_put_on(user) & usable);
 }
 
 /* Returns the GPUs that are kept to @user, who is on @on; see struct gq_spread. */
@@ -85,11 +99,14 @@ static gq_gpu_mask user_kept(const struct user *user, gq_gpu_mask on)
 
 	if (user->rights.gpu_count >= gpus_inventory()->count)
 		return 0;
-	list_for_each(placed, &placed_list, node)
-		if (placed->member.user == user && placed_is_starting(placed))
-			for (unsigned int i = 0;
-			     i < placed->order.count && i < user->rights.gpu_count; i++)
-				kept |= gq_gpu_bit(placed->order.gpus[i]);
+	list_for_each(placed, &user->placed, user_node) {
+		uint64_t count = placed_is_starting(placed) ? user->rights.gpu_count : 0;
+
+		if (!placed->ended)
+			kept |= gq_gpu_bit(placed_gpu(placed));
+		for (unsigned int i = 0; i < placed->order.count && i < count; i++)
+			kept |= gq_gpu_bit(placed->order.gpus[i]);
+	}
 	return kept & ~on;
 }
 
@@ -137,10 +154,13 @@ void shown_load(struct gq_spread *load)
 	}
 	list_for_each(placed, &placed_list, node)
 		load_add_placed(load, placed);
-	list_for_each(user, &users, node)
-		if (!user->person && user_kept(user, 0))
-			gq_for_each_gpu(index, user_kept(user, user_gpus(user)))
-				load->gpus[index].promised++;
+	/* We leave out what else each user is on, since finding that visits all jobs. */
+	list_for_each(user, &users, node) {
+		gq_gpu_mask kept = user_kept(user, user_put_on(user));
+
+		gq_for_each_gpu(index, kept)
+			load->gpus[index].promised++;
+	}
 }
 
 /* Lowers the user's room on each GPU to what the limit for each GPU of @account leaves. */
@@ -162,13 +182,12 @@ static void spread_add_user(struct gq_spread *spread, struct user *user)
 	AUTO_FREE struct gq_account **accounts = user_accounts(user, 0, &count);
 	const struct placed *placed;
 
-	spread->on = user_gpus(user);
+	spread->on = user_gpus(user, spread->usable);
 	spread->kept = user_kept(user, spread->on);
 	for (size_t i = 0; accounts && accounts[i] != &machine; i++)
 		spread_add_limit(spread, accounts[i]);
-	list_for_each(placed, &placed_list, node)
-		if (placed->member.user == user)
-			room_add_starting(&spread->gpus[placed_gpu(placed)].own, placed);
+	list_for_each(placed, &user->placed, user_node)
+		room_add_starting(&spread->gpus[placed_gpu(placed)].own, placed);
 }
 
 /* Whether a new program of @user had better go elsewhere, though it may use @gpu. */
@@ -263,14 +282,20 @@ struct shown shown_to_user(struct user *user)
  * Whether a program can be given the order of @fellow. Once all its fellows have ended, their
  * user may have gone to other GPUs, or lost the right to these.
  */
-static bool order_holds(const struct placed *fellow, const struct user *user, gq_gpu_mask on)
+static bool order_holds(const struct placed *fellow, gq_gpu_mask usable, gq_gpu_mask on)
 {
 	gq_gpu_mask gpus = gq_gpu_order_mask(&fellow->order);
 
 	if (gpus & ~gpus_present())
 		return false;
-	return !fellow->ended || (!(gpus & ~gpus_usable(&user->identity, &user->rights)) &&
-				  gq_gpu_mask_count(gpus | on) <= user->rights.gpu_count);
+	return !fellow->ended ||
+	       (!(gpus & ~usable) &&
+		gq_gpu_mask_count(gpus | on) <= fellow->member.user->rights.gpu_count);
+}
+
+bool shown_can_place(void)
+{
+	return gpus_present() && gpus_are_whole();
 }
 
 struct shown shown_place(const struct launch_member *member, unsigned int count)
@@ -278,20 +303,21 @@ struct shown shown_place(const struct launch_member *member, unsigned int count)
 	struct user *user = member->user;
 	const struct placed *fellow;
 	struct shown shown;
-	gq_gpu_mask on;
+	gq_gpu_mask usable, on;
 
-	if (!gpus_present() || !gpus_are_whole())
+	if (!shown_can_place())
 		return (struct shown){ 0 };
 	launch_tidy();
 	shown = shown_to_user(user);
 	if (!shown.order.count)
 		return shown;
 
-	on = user_gpus(user);
+	usable = gpus_usable(&user->identity, &user->rights);
+	on = user_gpus(user, usable);
 	fellow = shown.spread ? launch_find(member) : NULL;
-	if (fellow && order_holds(fellow, user, on))
+	if (fellow && order_holds(fellow, usable, on))
 		shown.order = fellow->order;
-	gq_gpu_order_add(&shown.order, gpus_usable(&user->identity, &user->rights), count);
+	gq_gpu_order_add(&shown.order, usable, count);
 	gq_gpu_order_add(&shown.order, gpus_present(), count);
 	shown.order.count =
 		min_u64(shown.order.count, min_u64(count ?: GQ_DEVICES_MAX, GQ_DEVICES_MAX));

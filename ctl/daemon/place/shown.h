@@ -34,6 +34,9 @@ struct shown shown_to(const struct gq_spread *load, const struct gq_identity *id
 /* As shown_to(), for the person @user and the load as it is now. */
 struct shown shown_to_user(struct user *user);
 
+/* Whether NVML has listed GPUs, and all are whole. Otherwise shown_place() changes nothing. */
+bool shown_can_place(void);
+
 /*
  * Returns what @member is shown, which is the same as for the rest of its launch, and counts it as
  * a starting program. Unless @count is 0, the order has exactly that many GPUs if the machine has.

@@ -7,6 +7,7 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/place/shown.h"
+#include "ctl/daemon/policy/current.h"
 
 /* Whether CUDA counts the same GPUs in the process of @peer as on the host. */
 static bool is_on_host(const struct peer *peer)
@@ -19,6 +20,8 @@ static int reply_send(struct peer *peer, const struct shown *shown, unsigned int
 	struct gq_place_reply reply = { .flags = flags, .index = index };
 	struct gq_text numbers = gq_text_on(reply.numbers, sizeof(reply.numbers));
 
+	if (shown->order.count && shown->order.count < gpus_inventory()->count)
+		reply.flags |= GQ_PLACE_HIDES;
 	for (; reply.count < min_u64(shown->order.count, GQ_DEVICES_MAX); reply.count++)
 		reply.uuids[reply.count] = gpu_by_index(shown->order.gpus[reply.count])->uuid;
 	if (is_on_host(peer))
@@ -79,11 +82,25 @@ static bool spread_must_wait(struct peer *peer, const struct user *user)
 	return sampler_age_ms() > sampler_period_ms() && peer_awaits_sample(peer, 0, PARK_MS);
 }
 
+/* Whether the policy may keep @user from some GPU. Other users need not wait for NVML. */
+static bool policy_may_hide(const struct user *user)
+{
+	const struct gq_policy *policy = policy_current();
+
+	if (!policy || user->rights.mode != GQ_MODE_ENFORCE)
+		return false;
+	for (size_t i = 0; i < policy->count; i++)
+		if (gq_section_setting(policy->sections[i], GQ_KEY_OWNER) ||
+		    gq_section_setting(policy->sections[i], GQ_KEY_CLOSED))
+			return true;
+	return gq_rights_are_pinned(&user->rights);
+}
+
 int place_request_handle(struct peer *peer, const struct gq_place_request *request,
 			 struct user *login)
 {
 	struct launch_member member = { .user = user_person(login), .launch = request->launch };
-	bool spreads = gq_rights_spread(&member.user->rights);
+	bool spreads = gq_rights_spread(&member.user->rights), counted;
 	unsigned int chooser = request->request.mode, count = request->request.device;
 	struct shown shown;
 	struct job *job;
@@ -92,20 +109,21 @@ int place_request_handle(struct peer *peer, const struct gq_place_request *reque
 		return PEER_CLOSE;
 	if (shown_job(job))
 		return job_answer(peer, request, shown_job(job));
-	/* If a list was to be set without spreading, that has been done at the process's start. */
-	if (chooser > GQ_CHOSEN_BY_US || !is_on_host(peer) ||
-	    (chooser == GQ_CHOSEN_BY_NOBODY && !spreads))
+	if (chooser > GQ_CHOSEN_BY_US || !is_on_host(peer))
 		return reply_no_change(peer);
 
-	if (spreads && sampler_is_starting()) {
+	if (sampler_is_starting() &&
+	    (spreads || (chooser == GQ_CHOSEN_BY_NOBODY && policy_may_hide(member.user)))) {
 		const struct gq_place_reply wait = { .status = GQ_REPLY_WAIT };
 
 		return peer_waited_ms(peer) < PARK_MS ? PEER_PARK :
 							peer_send(peer, &wait, sizeof(wait), -1);
 	}
+	if (!shown_can_place())
+		return reply_no_change(peer);
 	if (request->only_looks) {
 		shown = shown_to_user(member.user);
-		return shown.spread ? reply_send(peer, &shown, 0, 0) : reply_no_change(peer);
+		return reply_send(peer, &shown, 0, 0);
 	}
 	if (spreads && spread_must_wait(peer, member.user))
 		return PEER_PARK;
@@ -113,5 +131,6 @@ int place_request_handle(struct peer *peer, const struct gq_place_request *reque
 		return reply_no_change(peer);
 	member.job = job ? job->id : 0;
 	shown = shown_place(&member, count);
-	return reply_send(peer, &shown, 0, 0);
+	counted = shown.spread && shown.order.count == member.user->rights.gpu_count;
+	return reply_send(peer, &shown, counted ? GQ_PLACE_COUNTED : 0, 0);
 }

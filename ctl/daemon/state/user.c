@@ -163,6 +163,7 @@ static struct user *user_find_or_add(uid_t uid)
 	if (user || !(user = calloc(1, sizeof(*user))))
 		return user;
 	gq_account_init(&user->account, GQ_SCOPE_USER);
+	list_init(&user->placed);
 	if (saved && saved->user.id == uid && gq_identity_copy(&user->identity, saved))
 		gq_identity_release(&user->identity);
 	user->identity.user.id = uid;

@@ -61,6 +61,8 @@ struct user {
 	gq_gpu_mask in_use;
 	uint64_t in_use_round;
 
+	struct list placed; /* of the user's struct placed; see place/launch.h */
+
 	/* What the queue keeps from one pass to the next; see struct gq_plan_user. */
 	uint64_t turn;
 	gq_gpu_mask claimed;

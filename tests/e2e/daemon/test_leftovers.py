@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from addresses import addresses
-from lab import ALICE, BOB, ONE_GIB, TIMEOUT, G, M, eventually, state_of, wait_gone
+from lab import ALICE, ALL_GPUS, BOB, ONE_GIB, TIMEOUT, G, M, eventually, state_of, wait_gone
 from runs import jobs, worker
 
 pytestmark = pytest.mark.sanitized
@@ -278,7 +278,7 @@ def test_reclaim_ends_the_survivors(server):
     rules = "[global]\ngrace = 0s\n[gpu 1]\nowner = bob\nlend = yes\nreclaim = terminate\n"
     server.write_policy(rules)
     server.start_daemon()
-    parent = server.holder(6 * G, 1, uid=ALICE, **addresses(random=True))
+    parent = server.holder(6 * G, 1, uid=ALICE, env=ALL_GPUS, **addresses(random=True))
     child = fork(server, parent)
     parent.kill()
     server.tool("run", "--on", "1", "--mem", "6G", "--wait=20s", "true", uid=BOB)

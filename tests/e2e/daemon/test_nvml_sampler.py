@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import ONE_GIB, G, M, eventually, wait_gone
+from lab import ALL_GPUS, ONE_GIB, G, M, eventually, wait_gone
 
 pytestmark = pytest.mark.sanitized
 UNSHIMMED = {"LD_PRELOAD": None}
@@ -117,7 +117,7 @@ def test_a_sampler_that_fails_is_replaced_and_limits_hold_meanwhile(lab, fault):
 def test_where_nvml_is_blind_allocations_count_and_status_says_so(lab, settings, warning):
     lab.sim.set(context_cost=100 * M, cuda_skips_lost=False, **settings)
     lab.actor(1, env=UNSHIMMED).alloc(G)
-    actor = lab.actor(1)
+    actor = lab.actor(1, env=ALL_GPUS)
     actor.alloc(24 * M)
     eventually(lambda: warning in lab.warnings())
     assert actor.has_room(1000 * M)

@@ -8,7 +8,7 @@ import signal
 import time
 
 import pytest
-from lab import ALICE, BOB, CAROL, OUT_OF_MEMORY, TIMEOUT, G, M, eventually, stop
+from lab import ALICE, ALL_GPUS, BOB, CAROL, OUT_OF_MEMORY, TIMEOUT, G, M, eventually, stop
 from runs import hold, queue, refusal, row_of, worker
 from simulator import Simulator
 
@@ -45,7 +45,7 @@ def outlives_the_grace(*actors):
 def test_an_owned_gpu_is_closed_until_it_is_lent(server):
     start(server, "", gpus=2)
     server.tool("set", "gpu:1", "owner=@vision")
-    bob = server.actor(uid=BOB)
+    bob = server.actor(uid=BOB, env=ALL_GPUS)
     bob.alloc(G)
     assert bob("use", 1) == [OUT_OF_MEMORY]
     assert "GPU 1 belongs to others, and is not lent (owner = @vision, policy.ini:2)" in bob.stderr

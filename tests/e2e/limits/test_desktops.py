@@ -5,7 +5,7 @@ import json
 import signal
 
 import pytest
-from lab import ALICE, BOB, ONE_GIB, TIMEOUT, G, M, eventually
+from lab import ALICE, ALL_GPUS, BOB, ONE_GIB, TIMEOUT, G, M, eventually
 
 pytestmark = pytest.mark.sanitized
 
@@ -78,7 +78,7 @@ def test_reclaim_passes_over_it(server):
     server.write_policy(rules)
     server.start_daemon()
     # The newest are ended first, and these would free enough.
-    borrower = server.holder(2 * G, 1, uid=ALICE)
+    borrower = server.holder(2 * G, 1, uid=ALICE, env=ALL_GPUS)
     desktop = [program(server, *kind, (1,), uid=ALICE) for kind in KINDS.values()]
     server.tool("run", "--on", "1", "--mem", "3500M", "--wait=20s", "true", uid=BOB)
     assert borrower.process.wait(TIMEOUT) == -signal.SIGTERM

@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from lab import ALICE, BOB, CAROL, NAMELESS, OUT_OF_MEMORY, USER, G, M, eventually
+from lab import ALICE, ALL_GPUS, BOB, CAROL, NAMELESS, OUT_OF_MEMORY, USER, G, M, eventually
 
 ECHO = 'echo "${CUDA_VISIBLE_DEVICES-unset} ${CUDA_DEVICE_ORDER-unset}"'
 PCI = "PCI_BUS_ID"
@@ -43,7 +43,7 @@ def test_other_gpus_get_no_context_and_no_memory(lab):
 
 def test_a_pin_holds_while_the_daemon_is_down(lab):
     lab.tool("pin", USER, "1")
-    running = lab.actor(1)
+    running = lab.actor(1, env=ALL_GPUS)
     lab.kill_daemon()
     offline = lab.actor(1, env={"LD_PRELOAD": shutil.copy(lab.shim, lab.logs)})
     for actor in (running, offline):

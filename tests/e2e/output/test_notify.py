@@ -10,7 +10,7 @@ import subprocess
 import time
 
 import pytest
-from lab import ALICE, BOB, CAROL, ONE_GIB, TIMEOUT, USER, G, M, eventually, wait_gone
+from lab import ALICE, ALL_GPUS, BOB, CAROL, ONE_GIB, TIMEOUT, USER, G, M, eventually, wait_gone
 from paths import ROOT
 from runs import hold, queue
 
@@ -93,7 +93,7 @@ def test_claims_and_terminations_are_events(server):
     listen(server, "grace = 0s\n[gpu 1]\nowner = alice\nlend = yes\nreclaim = terminate\n")
     server.start_daemon()
     server.tool("unset", "default")
-    server.actor(1, uid=BOB).alloc(8 * G)
+    server.actor(1, uid=BOB, env=ALL_GPUS).alloc(8 * G)
     queue(server, "--mem", "1G", "--on", 1, uid=ALICE).receive()
     for name in ("claimed", "terminating"):
         assert [event["user"] for event in eventually(lambda n=name: events(server, n))] == ["bob"]

@@ -110,3 +110,32 @@ def test_unlike_gpus_are_not_taken_in_cudas_own_order(own):
 def test_run_gives_plain_numbers_whatever_the_users_variable_was(own, form):
     program = job(own, "--mem 1G", env={"CUDA_VISIBLE_DEVICES": form.format(own.sim.uuid(2))})
     assert (program("variable()"), program("gpus()")) == ("2", [2])
+
+
+@pytest.mark.parametrize("choice", ["0,1", "2,3", "0,1,2,3"])
+def test_pytorch_counts_one_gpu_whatever_list_the_script_of_a_one_gpu_job_sets(own, cc, choice):
+    """PyTorch counts the entries up to the first that is not below NVML's count."""
+    program = job(own, "--on 1")
+    program(f"ctypes.CDLL('{cc('libc10_cuda.so', '')}') and choose('{choice}')")
+    count = program("nvml_count()")
+    assert sum(int(entry) < count for entry in choice.split(",")) == 1
+    assert program("gpus()") == [1]
+    assert program("os.environ['CUDA_VISIBLE_DEVICES'], nvml_count()") == ["1", 4]
+
+
+@pytest.mark.parametrize("size", ["", "--mem-per-gpu 1G"])
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_larger_job_does_not_stray_while_the_daemon_is_down(machine, size, joined):
+    machine.set_policy("")
+    stray, tame = (job(machine, f"--on 2,3 {size}") for _ in range(2))
+    stray("choose('0,3')")
+    tame("0")
+    if joined:
+        stray("gpus()")
+    machine.kill_daemon()
+    stray.send("take(1 << 20, 0)")
+    assert size or tame("take(1 << 20, 0)") == 0
+    eventually(lambda: stray.stderr)
+    machine.start_daemon()
+    assert stray.receive() == [OUT_OF_MEMORY]
+    assert "GPU 0 is not one of this job's GPUs (2,3)" in stray.stderr

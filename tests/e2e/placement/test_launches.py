@@ -145,3 +145,37 @@ def test_entries_come_and_go_with_their_processes(own):
     job.ok("exec")
     job.ok("use", 0)
     assert job.finish() == second.finish() == 0
+
+
+@pytest.mark.parametrize("name", ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"])
+def test_a_rank_that_has_no_gpu_is_told_why(machine, name):
+    def said(number, *wrapper):
+        program = machine.program(*wrapper, env={name: number})
+        program("gpus()")
+        program.finish()
+        return program.stderr
+
+    assert said(1) == ""
+    assert "rank 2 has no cuda:2, because user_gpu_count shows you only 2 GPUs" in said(2)
+    assert "because this job has only 1 GPU\n" in said(1, machine.gpuquota, "run", "-q", "--on", 3)
+    assert said(3, "env", "CUDA_VISIBLE_DEVICES=3") == ""
+    machine.set_policy("[default]\nallowed_gpus = 1-3\n")
+    assert "because you can use only 3 GPUs" in said(3)
+    machine.set_policy("[default]\nplacement = spread\n")
+    assert said(4) == ""
+
+
+def test_workers_that_take_parts_of_lists_of_different_ages_get_different_gpus(machine):
+    """Each of Ray's workers starts with the list of that moment, and picks its entry itself."""
+
+    def worker(position):
+        program = machine.program()
+        program(f"choose(variable().split(',')[{position}])")
+        return program
+
+    first = worker(0)
+    [gpu] = first("gpus()")
+    assert first("take(6 << 30)") == 0
+    whole = first("os.environ['GPUQUOTA_PINNED']")
+    eventually(lambda: machine.program()("variable()") != whole)
+    assert worker(1)("gpus()") != [gpu]

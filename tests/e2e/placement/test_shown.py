@@ -10,6 +10,7 @@ import pytest
 from lab import ALICE, BOB, CAROL, OUT_OF_MEMORY, G, M, eventually, stop
 
 AT_START = "os.environ.get('CUDA_VISIBLE_DEVICES')"
+POOL = "__import__('concurrent.futures').futures.ThreadPoolExecutor(8)"
 
 
 def shown(lab, *wrapper, **options):
@@ -172,8 +173,11 @@ def test_pytorch_without_the_variable_counts_as_many_gpus_as_it_gets(own, cc):
     library = cc("libc10_cuda.so", "")
     own.write_policy("[default]\nuser_gpu_count = 2\n")
     early, late, honest, stubborn = pytorch(), pytorch(), pytorch(GPUQUOTA_REAL_NVML=1), pytorch()
-    assert early("nvml_count(), len(gpus()), nvml_count()") == [2, 2, 2]
-    assert late("len(gpus()), nvml_count()") == [2, 2]
+    assert early("nvml_count(), len(gpus()), nvml_count()") == [2, 2, 4]
+    assert len(early(AT_START).split(",")) == 2
+    # If only another thread runs, os.environ may still lack the list.
+    count = f"len(gpus()), min(nvml_count(), len(({AT_START} or ',,,').split(',')))"
+    assert late(f"{POOL}.submit(lambda: ({count})).result()") == [2, 2]
     assert honest("nvml_count(), len(gpus())") == [4, 4]
     assert stubborn("nvml_count(), choose('3'), nvml_count(), gpus()") == [2, None, 4, [3]]
 
@@ -203,8 +207,7 @@ def test_threads_that_start_cuda_together_are_placed_once(own):
     own.fill(0, 5 * G)
     own.sim.set(init_delay_ms=50)
     program = own.program(env={"LD_PRELOAD": own.shim})
-    pool = "__import__('concurrent.futures').futures.ThreadPoolExecutor(8)"
-    assert program(f"list({pool}.map(gpus, range(8)))") == [[1, 2, 3, 0]] * 8
+    assert program(f"list({POOL}.map(gpus, range(8)))") == [[1, 2, 3, 0]] * 8
     assert program("variable()") == "01,02,03,00"
 
 
@@ -228,3 +231,85 @@ def test_where_nvml_cannot_tell_the_room_only_the_pin_applies(own, blind):
     with own.connect() as link:
         link.send(struct.pack("=BBH12x32xI44x", 12, 1, 0, 1))  # PLACE, only to look
         assert struct.unpack_from("=III", link.recv(4096)) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    ["[gpu 0]\nowner = 61002\n", "[gpu 0]\nclosed = fan\n", "[default]\nallowed_gpus = 1-3\n"],
+)
+def test_a_program_that_starts_without_a_list_is_shown_only_what_it_can_use(own, cc, policy):
+    own.write_policy(policy)
+    library = cc("libc10_cuda.so", "")
+    plain, pytorch = (own.program(env={"LD_PRELOAD": own.shim}) for _ in range(2))
+    assert (plain("gpus()"), plain("take(1 << 20)"), plain("variable()")) == ([1, 2, 3], 0, "1,2,3")
+    assert pytorch(f"ctypes.CDLL('{library}') and nvml_count(), gpus()") == [3, [1, 2, 3]]
+
+
+def test_a_notebook_from_before_a_gpu_was_closed_goes_elsewhere(machine):
+    machine.set_policy("")
+    notebook = machine.program()
+    assert notebook(AT_START) is None
+    machine.tool("set", "gpu:0", "closed=new fan")
+    assert notebook("gpus(), take(1 << 20)") == [[1, 2, 3], 0]
+
+
+def test_a_program_that_never_went_to_its_gpu_does_not_tie_its_user_to_a_closed_one(machine):
+    machine.tool("set", "default", "user_gpu_count=1")
+    assert machine.program()("gpus()") == [0]
+    machine.tool("set", "gpu:0", "closed=new fan")
+    assert machine.program()("gpus(), take(1 << 20)") == [[1], 0]
+
+
+def test_a_program_that_only_counted_the_gpus_long_ago_does_not_tie_its_user(machine, cc):
+    source = """#include <time.h>
+    #include <unistd.h>
+    int clock_gettime(clockid_t clock, struct timespec *now) {
+        int ret = ((typeof(clock_gettime) *)dlsym(RTLD_NEXT, "clock_gettime"))(clock, now);
+        now->tv_sec += clock >= 0 && !access("later", F_OK) ? 601 : 0;
+        return ret;
+    }""".replace("later", f"{machine.dir}/later")
+    machine.tool("set", "default", "user_gpu_count=1")
+    machine.kill_daemon()
+    machine.start_daemon(env={"LD_PRELOAD": cc("clock.so", source)})
+    assert machine.program()("gpus()") == [0]
+    (machine.dir / "later").touch()
+    machine.fill(0, 2 * G)
+    assert shown(machine) == [0]
+    machine.fill(0, 5 * G + 512 * M)
+    assert machine.program()("gpus(), take(1 << 30)") == [[1], 0]
+    machine.kill_daemon()  # it would wait for a sample that is as late as its own clock
+
+
+def test_pythons_copy_of_the_environment_follows_the_choice(machine):
+    program = machine.program()
+    for entry in program(AT_START).split(","):
+        machine.fill(int(entry), 7 * G)
+    gpus = program("gpus()")
+    assert [int(word) for word in program(AT_START).split(",")] == gpus
+    assert program("os.environ['GPUQUOTA_PINNED']") == program(AT_START)
+
+
+def test_a_default_in_the_script_yields_to_the_list(machine):
+    machine.fill(0, 7 * G)
+    program = machine.program()
+    program("os.environ.setdefault('CUDA_VISIBLE_DEVICES', '0')")
+    assert 0 not in program("gpus()")
+
+
+def test_a_launcher_that_removes_the_variable_counts_all_gpus(machine, cc):
+    """DeepSpeed looks for the numbers that it has taken out among those that PyTorch counts."""
+    library = cc("libc10_cuda.so", "")
+    for wrapper in ([], [machine.gpuquota, "run", "-q", "--on", "2,3"]):
+        program = machine.program(*wrapper)
+        program(f"ctypes.CDLL('{library}') and os.environ.pop('CUDA_VISIBLE_DEVICES')")
+        assert program("nvml_count()") == 4
+        assert len(program("gpus()")) == (2 if wrapper else 4)
+
+
+def test_the_list_keeps_its_meaning_in_another_order_while_the_daemon_is_down(machine):
+    machine.sim.set(fast_gpus=1 << 3)
+    program = machine.program()
+    at_start = [int(word) for word in program(AT_START).split(",")]
+    program("os.environ.update(CUDA_DEVICE_ORDER='FASTEST_FIRST')")
+    machine.kill_daemon()
+    assert program("gpus()") == at_start

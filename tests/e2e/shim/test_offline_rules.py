@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from lab import ALL_GPUS
 
 pytestmark = pytest.mark.sanitized
 GPUS = range(3)
@@ -36,7 +37,7 @@ def write_policy(lab, text):
 
 def answer(lab, device, env):
     """None if a new process may use `device`, or else the GPU's name, the key and its line."""
-    actor = lab.actor(None, env=env)
+    actor = lab.actor(None, env={**ALL_GPUS, **env})
     code = actor("use", device)[0]
     refused = code or actor.is_refused(1)
     if "GPUQUOTA_SOCKET" in env:

@@ -9,7 +9,7 @@ import signal
 import time
 
 import pytest
-from lab import ALICE, BOB, OUT_OF_MEMORY, G, M, eventually, stop
+from lab import ALICE, ALL_GPUS, BOB, OUT_OF_MEMORY, G, M, eventually, stop
 from runs import worker
 from whys import fail, kinds, page, prose, why
 
@@ -143,7 +143,7 @@ def test_a_neighbour_and_a_gpu_with_room(server):
 )
 def test_no_gpu_is_advised_that_the_user_could_not_have(lab, rule):
     lab.write_policy(f"{rule}\n")
-    actor = lab.actor(1)
+    actor = lab.actor(1, env=ALL_GPUS)
     actor.alloc(8 * G)
     fail(actor, G)
     assert kinds(lab) == ["own_size"]
