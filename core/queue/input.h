@@ -118,7 +118,7 @@ struct gq_plan_job {
 	uint64_t size; /* to book on each GPU, unless it has @ppm; with neither, it books nothing */
 	uint32_t ppm;  /* the millionths of each GPU to book, or 0; see size.h */
 	unsigned int count;     /* of GPUs */
-	const uint64_t *former; /* for a booking that was given back, its sizes by index; or NULL */
+	const uint64_t *former; /* by index, what a booking that was given back lacks; or NULL */
 	bool stopped;           /* its "run" is stopped */
 	bool borrow;            /* it may run as a guest on a GPU that is lent */
 	bool waits;             /* if false, it comes after all waiting jobs, and keeps no room */
@@ -137,7 +137,8 @@ struct gq_plan_job {
 
 /*
  * Memory that a job has booked on a GPU, or that a process holds there outside any booking. It is
- * listed once for the GPU, and once more for each group's budget that it counts in.
+ * listed once for the GPU, and once more for each group's budget that it counts in. It is not
+ * listed if it is idle.
  */
 struct gq_plan_holding {
 	int gpu;

@@ -8,6 +8,7 @@
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/unused_booking.h"
+#include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/state/context_cost.h"
 #include "ctl/daemon/state/desktop.h"
 #include "ctl/daemon/state/gpu_health.h"
@@ -160,7 +161,10 @@ static void holding_add(struct plan_input *input, struct user *user, const struc
 	free(accounts);
 }
 
-/* Only a job whose kept room has lapsed has a use for the holdings. Returns 0 or -ENOMEM. */
+/*
+ * Only a job whose kept room has lapsed has a use for the holdings. What is idle is left out, since
+ * we cannot expect it to end. Returns 0 or -ENOMEM.
+ */
 static int holdings_fill(struct plan_input *input)
 {
 	const struct process *process;
@@ -181,16 +185,19 @@ static int holdings_fill(struct plan_input *input)
 	if (!input->plan.holdings)
 		return -ENOMEM;
 
-	list_for_each(job, &jobs, node)
-		for (unsigned int i = 0; !job->booking.given_back && i < job->booking.gpu_count;
-		     i++)
+	list_for_each(job, &jobs, node) {
+		if (job->booking.given_back ||
+		    (booking_is_idle(job) && !booking_idle_job_works(job)))
+			continue;
+		for (unsigned int i = 0; i < job->booking.gpu_count; i++)
 			holding_add(input, job_person(job), job->booking.gpus[i],
 				    job->booking.bytes_on[i], job->started_at);
+	}
 	list_for_each(process, &processes, node) {
 		const struct gq_process *ledger = &process->ledger;
 		int64_t since;
 
-		if (gq_account_has_booking(&machine, ledger->booking))
+		if (gq_account_has_booking(&machine, ledger->booking) || activity_idle_ms(process))
 			continue;
 		since = gq_task_start_ms(process->task.start);
 		for (unsigned int i = 0; i < ledger->device_count; i++)
@@ -316,14 +323,16 @@ static bool job_is_queued(const struct job *job)
 	return job_waits(job) && job->state != JOB_RESTORED && !doubt_waits(job_person(job));
 }
 
-/* Makes @plan_job ask for the very booking that @job has given back. */
+/* Makes @plan_job ask for the booking that @job has given back, less what it has taken already. */
 static void former_booking_ask(struct plan_input *input, const struct job *job,
 			       struct gq_plan_job *plan_job)
 {
 	uint64_t *sizes = input->former[input->former_count++];
 
 	gq_for_each_gpu(gpu, job_gpus(job))
-		sizes[gpu] = gq_booking_bytes(&job->booking, &gpu_by_index(gpu)->ledger);
+		sizes[gpu] =
+			sub_floor(gq_booking_bytes(&job->booking, &gpu_by_index(gpu)->ledger),
+				  gq_account_current(&job->account, &gpu_by_index(gpu)->ledger));
 	plan_job->former = sizes;
 	plan_job->size = plan_job->ppm = 0;
 	plan_job->candidates = job_gpus(job);

@@ -128,6 +128,28 @@ def test_room_that_is_kept_in_vain_lapses(server, cc):
     assert wide.receive() == [0, 1]
 
 
+@pytest.mark.parametrize("overtaker", ["notebook", "booking"])
+def test_no_room_is_kept_behind_an_overtaker_that_is_idle(lab, cc, overtaker):
+    with_gpus(lab, 8 * G, 8 * G).write_policy("[global]\nidle_after = 1min\n")
+    clock = Clock(lab, cc)
+    first = hold(lab, "--mem", "2G")
+    queue(lab, "--gpus", "2")
+    for _ in range(2):
+        clock.skip(3600)
+    if overtaker == "notebook":
+        lab.holder(2 * G)
+    else:
+        hold(lab, "--mem", "2G")
+    first.finish()
+
+    def status_of_run():
+        return lab.spawn(lab.gpuquota, "run", "-q", "--mem", "1G", "true").wait(TIMEOUT)
+
+    eventually(lambda: status_of_run() == 125)
+    clock.skip_until(lambda: status_of_run() == 0)
+    assert clock.seconds < 3 * 3600
+
+
 def test_a_stopped_run_is_passed_over_and_keeps_its_place(lab):
     with_gpus(lab, 8 * G)
     holder = hold(lab, "--mem", "6G")
@@ -194,6 +216,16 @@ def test_a_leftover_that_turns_to_the_gpu_waits_for_its_booking(lab, cc, restart
     other.finish()
     assert late.receive()[0] == 0
     assert (flags(lab), booked(lab)) == ([], 6 * G) and late.has_room(6 * G)
+
+
+def test_a_job_does_not_wait_for_what_it_has_taken_without_asking(lab, cc):
+    with_gpus(lab, 8 * G)
+    clock = Clock(lab, cc)
+    late = leftover(lab, f"env -u LD_PRELOAD {lab.actor_path}")
+    clock.skip_until(lambda: flags(lab))
+    late.ok("use", 0)
+    late.alloc(5 * G)
+    eventually(lambda: (flags(lab), booked(lab)) == ([], G), 10)
 
 
 def test_a_booking_that_can_never_be_had_again_holds_nobody_up(lab, cc):

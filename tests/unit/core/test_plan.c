@@ -123,6 +123,22 @@ static void test_the_rules_hold_and_every_queue_drains(void **state)
 	assert_true(started > 4000 && claims > 1000);
 }
 
+/* The lab fails the test if a job passes a GPU's size or a limit. */
+static void test_percentages_keep_the_limits_and_every_queue_drains(void **state)
+{
+	for (uint64_t seed = 0; seed < 400; seed++) {
+		random_machine(seed);
+		while (lab.now < 40 || lab.job_count) {
+			if (lab.now < 40 && lab.job_count < JOBS)
+				submit((int)pick(USERS), 0, 1 + pick(3))->ppm =
+					GQ_WHOLE_PPM / (1 + pick(4));
+			lab_pass();
+			lab_tick();
+			assert_true(lab.now < 40 + 10 * JOBS);
+		}
+	}
+}
+
 static void test_claims_do_not_flap(void **state)
 {
 	for (uint64_t seed = 0; seed < 600; seed++) {
@@ -538,6 +554,7 @@ UNIT_MAIN(cmocka_unit_test(test_kept_room_lapses_until_those_in_the_way_have_lef
 	  cmocka_unit_test(test_a_whole_job_books_each_gpu_as_far_as_its_limits_allow),
 	  cmocka_unit_test(test_two_halves_fit_although_the_desktop_has_grown),
 	  cmocka_unit_test(test_the_rules_hold_and_every_queue_drains),
+	  cmocka_unit_test(test_percentages_keep_the_limits_and_every_queue_drains),
 	  cmocka_unit_test(test_claims_do_not_flap), cmocka_unit_test(test_users_take_turns),
 	  cmocka_unit_test(test_small_jobs_cannot_starve_a_large_one),
 	  cmocka_unit_test(test_jobs_that_run_for_days_cannot_starve_a_large_one),
