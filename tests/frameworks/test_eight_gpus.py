@@ -79,3 +79,30 @@ def test_torchrun(eight, offline):  # noqa: F811
 
 def test_llama(eight, model):  # noqa: F811
     assert_starts_on_two_free_gpus(eight("llama"), "llama-bench", "-m", model, *PROMPT)
+
+
+def test_torchrun_with_too_many_ranks_is_told_why(eight, offline):  # noqa: F811
+    lab = eight("pytorch")
+    command = [*offline, "torchrun", "--nproc-per-node", 3, PROGRAMS / "parallel.py"]
+    done = lab.run(*command, env=lab.preload, expect=1)
+    assert "rank 2 has no cuda:2, because user_gpu_count shows you only 2 GPUs" in done.stderr
+
+
+def test_pytorch_finds_its_own_gpu_in_nvml(eight):
+    lab = eight("pytorch")
+    script = """import torch
+count = torch.cuda.device_count()
+assert torch.cuda.is_available() and torch.cuda.device_count() == count == 2
+torch.zeros(1, device="cuda")
+print(torch.cuda._get_nvml_device_index(0), torch.cuda.get_device_name(0))"""
+    stale = {"CUDA_VISIBLE_DEVICES": "00,01", "GPUQUOTA_PINNED": "00,01"}
+    for env in ({}, stale):
+        index, *_, name = lab.run("python", "-c", script, env={**lab.preload, **env}).stdout.split()
+        assert int(index) == ord(name[-1]) - ord("A") not in BUSY
+
+
+def test_a_script_that_chooses_two_gpus_in_a_job_with_one(eight):
+    lab = eight("pytorch")
+    script = "import os, runpy, sys; os.environ['CUDA_VISIBLE_DEVICES'] = '0,1'; "
+    command = ["python", "-c", script + "runpy.run_path(sys.argv[1])", PROGRAMS / "parallel.py"]
+    assert "this job has GPU 6" in lab.tool("run", "--on", 6, *command).stderr

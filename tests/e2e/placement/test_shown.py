@@ -277,7 +277,7 @@ def test_a_program_that_only_counted_the_gpus_long_ago_does_not_tie_its_user(mac
     assert shown(machine) == [0]
     machine.fill(0, 5 * G + 512 * M)
     assert machine.program()("gpus(), take(1 << 30)") == [[1], 0]
-    machine.kill_daemon()  # it would wait for a sample that is as late as its own clock
+    machine.kill_daemon()  # its timers are the kernel's, and now lie far in the future
 
 
 def test_pythons_copy_of_the_environment_follows_the_choice(machine):
