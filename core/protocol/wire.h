@@ -106,7 +106,7 @@ enum gq_ask_flags {
 struct gq_ask {
 	struct gq_request request;
 	uint32_t flags; /* of enum gq_ask_flags */
-	uint32_t code;  /* with CONTEXT_FAILED: the driver's error, or 0 if a FULL follows */
+	uint32_t code;  /* the driver's error; 0 in a CONTEXT_FAILED that a FULL follows */
 	uint64_t taken; /* the earlier pieces, which the process gives back if it is refused */
 };
 

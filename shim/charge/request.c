@@ -216,6 +216,7 @@ void gq_request_report_full(const struct gq_allocation *charge)
 	struct gq_text text;
 	struct rlimit addresses;
 
+	attempt.ask.code = GQ_CUDA_OUT_OF_MEMORY;
 	if (!charge->bytes && !getrlimit(RLIMIT_AS, &addresses) &&
 	    addresses.rlim_cur != RLIM_INFINITY)
 		attempt.ask.flags |= GQ_ADDRESSES_LIMITED;

@@ -453,8 +453,13 @@ static int handle_full(struct peer *peer, const struct gq_request *request)
 
 	if (peer_awaits_round(peer) || refuse_full_must_wait(peer, request))
 		return PEER_PARK;
-	/* The driver gives the same error for a context on a GPU that is broken. */
+	/*
+	 * The driver gives the same error for a context on a GPU that is broken. A request without
+	 * that code just says that the GPU is full, which only NVML can deny.
+	 */
 	if (!request->bytes &&
+	    (ask_of(request)->code ||
+	     gpu_of(&peer->process->ledger.usages[request->device])->listed) &&
 	    refuse_by_driver(peer->process, request, GQ_CUDA_OUT_OF_MEMORY, &failure))
 		return reply_failure(peer, &failure);
 	return reply_full(peer, request);
