@@ -26,7 +26,8 @@ IN_JOB = pytest.mark.parametrize(
 @IN_JOB
 def test_nvitop_sees_the_card(installed, sim, quota, before):
     command = [installed("nvitop") / "bin/nvitop", "--once", "--no-unicode"]
-    assert "/ 16384MiB" in run(*before, *command, env={**sim.env(BUILD), **quota}).stdout
+    done = run(*before, *command, env={**sim.env(BUILD), **quota})
+    assert "/ 16384MiB" in done.stdout and "Traceback" not in done.stderr
 
 
 @IN_JOB

@@ -167,6 +167,11 @@ EXPORT(nvmlSystemGetCudaDriverVersion_v2, int *version)
 	return SUCCESS;
 }
 
+EXPORT(nvmlSystemGetCudaDriverVersion, int *version)
+{
+	return nvmlSystemGetCudaDriverVersion_v2(version);
+}
+
 /* XLA calls this after any failure, without looking whether it exists. */
 __attribute__((visibility("default"))) const char *nvmlErrorString(enum result res);
 const char *nvmlErrorString(enum result res)
@@ -196,6 +201,18 @@ EXPORT(nvmlDeviceGetHandleByIndex_v2, unsigned int index, const struct sim_gpu *
 		return GPU_IS_LOST;
 	*gpu = &sim->gpus[index];
 	return SUCCESS;
+}
+
+EXPORT(nvmlDeviceGetHandleByUUID, const char *uuid, const struct sim_gpu **gpu)
+{
+	enum result res = enter(uuid && gpu);
+
+	if (res || !uuid)
+		return res;
+	for (*gpu = sim->gpus; *gpu < sim->gpus + sim->gpu_count; ++*gpu)
+		if (!strcmp((*gpu)->uuid_text, uuid))
+			return is_in(sim->settings.lost_gpus, *gpu) ? GPU_IS_LOST : SUCCESS;
+	return NOT_FOUND;
 }
 
 /* The id is DOMAIN:BUS:DEVICE.FUNCTION, and the simulated cards differ only in the bus. */
@@ -431,12 +448,18 @@ EXPORT(nvmlDeviceGetComputeRunningProcesses, const struct sim_gpu *gpu, unsigned
 	}
 UNSUPPORTED(nvmlDeviceGetClockInfo)
 UNSUPPORTED(nvmlDeviceGetDecoderUtilization)
+UNSUPPORTED(nvmlDeviceGetDisplayActive)
 UNSUPPORTED(nvmlDeviceGetEncoderUtilization)
 UNSUPPORTED(nvmlDeviceGetEnforcedPowerLimit)
 UNSUPPORTED(nvmlDeviceGetFanSpeed)
 UNSUPPORTED(nvmlDeviceGetMaxClockInfo)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemoteDeviceType)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemotePciInfo_v2)
+UNSUPPORTED(nvmlDeviceGetPciInfo_v3)
+UNSUPPORTED(nvmlDeviceGetPerformanceState)
+UNSUPPORTED(nvmlDeviceGetPersistenceMode)
+UNSUPPORTED(nvmlDeviceGetPowerManagementLimit)
 UNSUPPORTED(nvmlDeviceGetPowerUsage)
 UNSUPPORTED(nvmlDeviceGetTemperature)
 UNSUPPORTED(nvmlDeviceGetTemperatureV)
+UNSUPPORTED(nvmlDeviceGetTotalEccErrors)

@@ -295,6 +295,16 @@ def test_nvml_hangs_until_told_otherwise(sim, start):
     assert client.stdout.readline() == "0\n"
 
 
+def test_nvml_finds_a_gpu_by_its_uuid(sim, start):
+    client = start()
+    client("nv.nvmlInit_v2()")
+    find = "out(lambda gpu: nv.nvmlDeviceGetHandleByUUID(b'{}', gpu))"
+    assert client(find.format(sim.uuid(1))) == client(
+        "out(lambda gpu: nv.nvmlDeviceGetHandleByIndex_v2(1, gpu))"
+    )
+    assert client(find.format("GPU-0"))[0] == 6
+
+
 def test_nvml_knows_its_clients(sim, start):
     leaving, dying = start(), start()
     leaving("listed(0)")
