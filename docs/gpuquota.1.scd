@@ -117,7 +117,8 @@ verb takes *--help*.
 
 *show*
 	Shows the limits on the caller, another user, a member of a @group,
-	*containers* or *default*, and the line that set each. *--all* shows everyone
+	*containers* or *default*, and the line that set each. The closed and the owned
+	GPUs are among them. *--all* shows everyone
 	whom the policy names or has in a group. It reads the policy itself, and needs
 	no daemon.
 
@@ -230,7 +231,8 @@ Names and ids are alike.
 All six return once the change holds for running jobs, and signal nobody. They
 warn of each job and process that will fail when it needs more, or needs its peak
 again; an edit of one user's section names only that user's. With
-*--dry-run* they change nothing and list who would be over a limit. A booking
+*--dry-run* they change nothing and list who would be over a limit or is on a
+closed GPU. A booking
 counts in full, and a job is on all of its GPUs, whether it uses them or not. If the
 system daemon is not running, they save the file and warn. If it does not answer,
 they fail, and say whether the file was saved.
@@ -312,14 +314,16 @@ rank whose local number is beyond the list is told why it has no GPU.
 With *placement = spread*, the default under *user_gpu_count*, a program is shown
 at most that count of GPUs, and the one with most room is its cuda:0. The GPUs
 that its user is on are always among them. Programs that have just started count
-as if they had grown already, so a class that starts together spreads out.
+as if they had grown already, so a class that starts together spreads out. Among
+GPUs of equal room, one that the user owns comes first.
 
 The choice is made when the program starts CUDA. Until then the variable holds a
-provisional list of the same length, with leading zeros, such as "02,00"
-(from 8 on, with a plus sign). That list stands if the daemon is down. A program
+provisional list of the same length, which need not be where the program runs.
+Such a list has a 0 before each number, as in "02,00". Numbers above 7 get a "+"
+instead, as in "+8". That list stands if the daemon is down. A program
 that looks its numbers up in NVML before it starts CUDA may find other GPUs than
-it gets. Without the system daemon, *run* or *env* there is no such list, and
-NVML then tells PyTorch the count that CUDA will have.
+it gets. Without the system daemon, *run* or *env* there is no such list.
+PyTorch's *device_count()* still gives the number of GPUs that it will be shown.
 A process that a cgroup keeps from some GPU sees the rest, and is not placed.
 
 All processes of one launch get the same GPUs in the same order: a *run* job,
@@ -372,7 +376,8 @@ index. Fields and values may be added, but are never removed or changed.
 {"version": 1, "policy", "warnings": [], "caller", "waiting",
  "gpus":      [{"index", "uuid", "name", "capacity", "current", "booked",
                 "taken", "used", "utilization", "owners": [], "lend",
-                "fair_share", "claimed_by", "health", "closed", "exclusive"}],
+                "fair_share", "claimed_by", "health", "closed", "closed_list",
+                "exclusive"}],
  "users":     [{"name", "uid", "mode", "governed", "current", "booked",
                 "peak", "max", "refusals", "retries", "would_refuse",
                 "would_refuse_last", "gpus": [], "allowed_gpus", "gpu_count",
@@ -386,7 +391,7 @@ index. Fields and values may be added, but are never removed or changed.
                 "gpus": [], "gpu_count", "mem_per_gpu", "waiting_for", "current",
                 "booked", "peak", "max", "refusals", "retries", "would_refuse",
                 "keeper", "keeper_start_ticks", "container", "slurm_job",
-                "mem_percent", "flags": [], "works"}],
+                "mem_percent", "flags": [], "works", "candidates"}],
  "processes": [{"pid", "user", "uid", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
                 "start_ticks", "slurm_job", "desktop", "flags": [],
@@ -410,8 +415,11 @@ index. Fields and values may be added, but are never removed or changed.
   percentage, are NVML's figures for the whole card, or null. The tables show
   "taken": the larger of "current" and of "used" without the driver's own part.
 - A GPU's "health" is "fine", or why new work of the caller avoids it: "lost",
-  "closed", "prohibited", "failing" or "taken". "closed" is the reason, or null.
+  "closed", "prohibited", "failing" or "taken". "closed" is the reason, or null,
+  and "closed_list" is the _LIST_ of the section that closes it.
   "exclusive" says that it admits one process at a time.
+- "candidates" are the GPUs to which *--on* or CUDA_VISIBLE_DEVICES keeps a
+  waiting job, or null.
 - "desktop" marks memory that does not put its user on the GPU. "survivors" are
   the children that keep the memory of a process with the flag "dead".
 - "max" is the summed limit. "limits" lists each limit in force as {"key",

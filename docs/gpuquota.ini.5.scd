@@ -104,7 +104,7 @@ a repeated header continues its section.
 	For programs whose user has not set CUDA_VISIBLE_DEVICES. *spread* shows them
 	the GPU with most room first, as cuda:0, and no more GPUs than
 	*user_gpu_count*. *off* keeps the machine's order and shows all that the user
-	may use, for scripts that say cuda:5. The default is *spread* where
+	may use; a hidden GPU still lowers the numbers of those after it. The default is *spread* where
 	*user_gpu_count* is a number, and otherwise *off*. Among groups, *off* is the
 	most generous. See *WHICH GPUS A PROGRAM SEES* in *gpuquota*(1).
 

@@ -116,6 +116,8 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
 		gq_text_add(text, "(its shards, --gres=shard)");
 	else if (is_unnamed_slurm_job(refusal))
 		gq_text_add(text, "(its Slurm job's shards, --gres=shard)");
+	else if (refusal->in_whole_job)
+		gq_text_add(text, "(all that it could book of whole GPUs)");
 	else if (limit->scope == GQ_SCOPE_JOB)
 		gq_text_add(text, "(gpuquota run --mem%s)", limit->per_gpu ? "-per-gpu" : "");
 	else
@@ -169,8 +171,8 @@ static void booked_print(const struct gq_refusal *refusal, struct gq_text *text)
 {
 	gq_text_add(text, "other jobs have booked %s of what is free, which leaves %s (booked)\n",
 		    gq_size_human(refusal->booked).str, size_text(refusal, room_left(refusal)).str);
-	if (refusal->name)
-		gq_text_add(text, "  %s has booked the most\n", refusal->name);
+	if (refusal->booker)
+		gq_text_add(text, "  %s has booked the most\n", refusal->booker);
 	gq_text_add(text, "  see 'gpuquota jobs'; %s\n",
 		    refusal->in_slurm ? "Slurm's --gres=shard:N books room" :
 					"'gpuquota run --mem SIZE --wait' queues for room");
@@ -194,6 +196,9 @@ static void over_limit_print(const struct gq_refusal *refusal, struct gq_text *t
 		holders_print(refusal, text);
 		gq_text_add(text, "\n");
 	}
+	if (refusal->booker)
+		gq_text_add(text, "  %s has booked the most; see 'gpuquota jobs'\n",
+			    refusal->booker);
 
 	if (refusal->requested > refusal->limit.max)
 		gq_text_add(text, "  this one request is more than the whole limit%s\n",
@@ -274,6 +279,17 @@ void gq_refusal_print_managed(const struct gq_refusal *refusal, struct gq_text *
 	contact_print(refusal, text);
 }
 
+/* Prints @advice, which leads to another GPU, unless there is none to go to. It may be NULL. */
+static void other_gpu_advise(const struct gq_refusal *refusal, const char *advice,
+			     struct gq_text *text)
+{
+	if (refusal->none_open)
+		gq_text_add(text, "  no GPU is open to you now: %s\n", refusal->none_open);
+	else if (advice)
+		gq_text_add(text, "  %s\n", advice);
+	contact_print(refusal, text);
+}
+
 void gq_refusal_print_not_allowed(const struct gq_refusal *refusal,
 				  const struct gq_gpu_set *allowed, struct gq_text *text)
 {
@@ -286,9 +302,11 @@ void gq_refusal_print_not_allowed(const struct gq_refusal *refusal,
 	gq_text_add(text, " is not allowed for %s ", refusal->name ?: "you");
 	source_print(refusal, rule.buf, text);
 	gq_text_add(text, "; a smaller batch will not help\n");
-	if (allowed && gq_gpu_set_names_any(allowed))
-		gq_text_add(text, "  'gpuquota env' prints the CUDA_VISIBLE_DEVICES to use\n");
-	contact_print(refusal, text);
+	other_gpu_advise(refusal,
+			 allowed && gq_gpu_set_names_any(allowed) ?
+				 "'gpuquota env' prints the CUDA_VISIBLE_DEVICES to use" :
+				 NULL,
+			 text);
 }
 
 void gq_refusal_print_owned(const struct gq_refusal *refusal, const char *owners,
@@ -301,31 +319,30 @@ void gq_refusal_print_owned(const struct gq_refusal *refusal, const char *owners
 	gq_text_add(text, " belongs to others, and is not lent ");
 	source_print(refusal, rule, text);
 	gq_text_add(text, "; a smaller batch will not help\n");
-	gq_text_add(text, "  'gpuquota run --gpus 1' picks a GPU that you may use\n");
-	contact_print(refusal, text);
+	other_gpu_advise(
+		refusal,
+		"name another in CUDA_VISIBLE_DEVICES, or unset that and let 'gpuquota run --gpus 1' pick one",
+		text);
 }
 
 void gq_refusal_print_closed(const struct gq_refusal *refusal, const char *reason,
 			     struct gq_text *text)
 {
+	const char *advice =
+		"name an open one in CUDA_VISIBLE_DEVICES, or unset that and queue with 'gpuquota run --mem SIZE --wait'";
 	char shown[400]; /* so that the rest of the message fits a reply */
 
 	gq_text_shorten(shown, reason ?: "", sizeof(shown));
 	gpu_print(refusal, text);
 	gq_text_add(text, " is closed to new work%s%s ", reason ? ": " : "", shown);
 	source_print(refusal, "closed", text);
-	gq_text_add(text, "; a smaller batch will not help\n  ");
+	gq_text_add(text, "; a smaller batch will not help\n");
 	if (refusal->in_slurm)
-		gq_text_add(text, "Slurm does not know that; ask for another GPU or node\n");
+		advice = "Slurm does not know that; ask for another GPU or node";
 	else if (refusal->in_placed_job)
-		gq_text_add(
-			text,
-			"start the job again; it then gets an open GPU, or with --wait waits for one\n");
-	else
-		gq_text_add(
-			text,
-			"name an open one in CUDA_VISIBLE_DEVICES, or queue with 'gpuquota run --mem SIZE --wait'\n");
-	contact_print(refusal, text);
+		advice =
+			"start the job again; it then gets an open GPU, or with --wait waits for one";
+	other_gpu_advise(refusal, advice, text);
 }
 
 void gq_refusal_print_no_context(const struct gq_refusal *refusal, const char *cause,

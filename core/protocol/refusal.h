@@ -40,13 +40,16 @@ struct gq_refusal {
 	unsigned int ordinal; /* the program's number for the GPU */
 
 	struct gq_limit limit;
-	const char *name;    /* of the user, group, job, claimant or largest booker; or NULL */
-	bool containers;     /* the user is the pseudo user "containers" */
-	bool in_slurm;       /* the process is in a Slurm job */
-	bool in_placed_job;  /* it is in a job that is kept on its GPUs */
-	const char *policy;  /* the path of the policy */
-	const char *contact; /* whom to ask for more, or NULL */
-	bool daemon_down;    /* the daemon is down, so @limit applies to this process by itself */
+	const char *name;      /* of the user, group, job or claimant; or NULL */
+	bool containers;       /* the user is the pseudo user "containers" */
+	bool in_slurm;         /* the process is in a Slurm job */
+	bool in_placed_job;    /* it is in a job that is kept on its GPUs */
+	bool in_whole_job;     /* @limit is that of a job that asked for whole GPUs, with no size */
+	const char *booker;    /* the job with the largest part of @booked, or NULL */
+	const char *none_open; /* why no other GPU is open to the user either, or NULL */
+	const char *policy;    /* the path of the policy */
+	const char *contact;   /* whom to ask for more, or NULL */
+	bool daemon_down;      /* the daemon is down, so @limit applies to this process by itself */
 	bool cap_is_slurms; /* with @daemon_down: a job's limit comes from Slurm, and not from --mem
 			     */
 

@@ -34,7 +34,10 @@ static bool gpu_is_better(const struct gq_plan_input *input, const struct gq_pla
 	}
 	if (gpu_score(gpu) != gpu_score(other))
 		return gpu_score(gpu) > gpu_score(other);
-	return gpu->fresh < other->fresh;
+	if (gpu->fresh != other->fresh)
+		return gpu->fresh < other->fresh;
+	/* An owner who takes their own GPU leaves a shared one to the others. */
+	return job->user->owns & gq_gpu_bit(index) && !(job->user->owns & gq_gpu_bit(other_index));
 }
 
 /* Returns the best GPU of @among, or -1 if that is empty. */

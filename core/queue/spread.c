@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/queue/spread.h"
 
-#define RANK_SIZE 9
+#define RANK_SIZE 10
 
 /* What a GPU is chosen by. The first figure that differs decides, and the higher one wins. */
 struct rank {
@@ -76,6 +76,7 @@ static struct rank rank_as_first(const struct gq_spread *spread, int gpu)
 		program_fits(spread, gpu, spread->largest),
 		within_limits(spread, gpu, gpu_spare(spread, gpu)),
 		gpu_spare(spread, gpu),
+		has(spread->owned, gpu),
 		/* Going to a GPU that is kept uses up that promise, which keeps the GPUs even. */
 		has(spread->kept, gpu),
 		gpu_room(spread, gpu),
@@ -88,7 +89,7 @@ static struct rank rank_as_further(const struct gq_spread *spread, int gpu)
 {
 	return (struct rank){ { has(spread->on, gpu), !has(spread->avoided, gpu),
 				has(spread->kept, gpu), gpu_spare(spread, gpu),
-				-gpu_room(spread, gpu) } };
+				has(spread->owned, gpu), -gpu_room(spread, gpu) } };
 }
 
 static struct rank rank_by_room(const struct gq_spread *spread, int gpu)

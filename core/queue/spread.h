@@ -30,6 +30,7 @@ struct gq_spread_gpu {
 struct gq_spread {
 	gq_gpu_mask usable;  /* the GPUs to choose from */
 	gq_gpu_mask avoided; /* these are chosen only if no others remain */
+	gq_gpu_mask owned;   /* the user's own, which win among GPUs of equal room */
 
 	/*
 	 * The user may be on @limit GPUs, and is on those of @on. Their starting programs have also

@@ -39,15 +39,35 @@ static const struct verb *verb_find(const char *name)
 	return NULL;
 }
 
-/* Suggests the verb that is nearest to @word, if one is within two typing errors. */
-static int print_unknown_verb(const char *word)
+/* Verbs of other tools, and what does their work here. */
+static const struct {
+	const char *word, *ours;
+} synonyms[] = {
+	{ "close", "set gpu:N closed=REASON" }, { "drain", "set gpu:N closed=REASON" },
+	{ "open", "unset gpu:N closed" },       { "queue", "jobs" },
+	{ "cancel", "kill --job ID" },
+};
+
+/* Returns the synonym of @word, or else the nearest verb within two typing errors, or NULL. */
+static const char *verb_guess(const char *word)
 {
+	for (size_t i = 0; i < ARRAY_SIZE(synonyms); i++)
+		if (!strcmp(word, synonyms[i].word))
+			return synonyms[i].ours;
 	for (unsigned int distance = 0; distance <= 2; distance++)
 		for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
 			if (gq_text_distance(word, verbs[i]->name) == distance)
-				return print_usage_error(NULL,
-							 "unknown verb '%s' (did you mean '%s'?)",
-							 word, verbs[i]->name);
+				return verbs[i]->name;
+	return NULL;
+}
+
+static int print_unknown_verb(const char *word)
+{
+	const char *guess = verb_guess(word);
+
+	if (guess)
+		return print_usage_error(NULL, "unknown verb '%s' (did you mean '%s'?)", word,
+					 guess);
 	return print_usage_error(NULL, "unknown verb '%s'", word);
 }
 

@@ -99,13 +99,27 @@ int change_set(struct change *change, enum gq_key key, const char *value)
 	return 0;
 }
 
+/* Returns the key that @word names. If the section cannot have it, says so and returns -1. */
+static int key_parse(const struct change *change, const char *word)
+{
+	const struct gq_header *header = &change->edit.header;
+	struct gq_error error;
+	int key = gq_key_parse(word, header->kind, &error);
+
+	if (key >= 0)
+		return key;
+	if (header->kind == GQ_SECTION_USER && gq_key_parse(word, GQ_SECTION_GPU, NULL) >= 0)
+		return print_error(-1, "%s; for a GPU, write gpu:%s", error.text,
+				   strpbrk(header->name, "0123456789") ?: "N");
+	return print_error(-1, "%s", error.text);
+}
+
 int change_remove(struct change *change, const char *word)
 {
-	struct gq_error error;
-	int key = gq_key_parse(word, change->edit.header.kind, &error);
+	int key = key_parse(change, word);
 
 	if (key < 0)
-		return print_error(EXIT_FAILURE, "%s", error.text);
+		return EXIT_FAILURE;
 	change->edit.removed[key] = true;
 	description_add(change, key, NULL);
 	return 0;
@@ -113,14 +127,18 @@ int change_remove(struct change *change, const char *word)
 
 int change_set_all(struct change *change, char **words)
 {
-	int status = 0;
+	int status = 0, key = -1;
 
 	for (; *words && !status; words++) {
 		size_t len = strcspn(*words, "=");
-		struct gq_error error;
 		char word[80];
-		int key;
 
+		if (!(*words)[len] &&
+		    (key == GQ_KEY_CLOSED || key == GQ_KEY_CONTACT || key == GQ_KEY_REASON))
+			return print_usage_error(
+				change->verb,
+				"'%s' is not KEY=VALUE; a text with spaces needs quotes, as in %s='two words'",
+				*words, gq_key_name(key));
 		if (!len || !(*words)[len])
 			return print_usage_error(
 				change->verb,
@@ -128,10 +146,8 @@ int change_set_all(struct change *change, char **words)
 				"spaces",
 				*words);
 		gq_format(word, sizeof(word), "%.*s", (int)len, *words);
-		key = gq_key_parse(gq_ini_trim(word), change->edit.header.kind, &error);
-		if (key < 0)
-			return print_error(EXIT_FAILURE, "%s", error.text);
-		status = change_set(change, key, *words + len + 1);
+		key = key_parse(change, gq_ini_trim(word));
+		status = key < 0 ? EXIT_FAILURE : change_set(change, key, *words + len + 1);
 	}
 	return status;
 }

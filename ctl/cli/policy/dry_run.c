@@ -93,6 +93,14 @@ static void excess_print(const struct holder *holder, struct excess excess)
 	puts(holder->mode == GQ_MODE_WATCH ? " (only watched)" : "");
 }
 
+static void closed_print(const struct holder *holder, int gpu)
+{
+	json_auto_t *name = principal_json(holder->who);
+
+	printf("user %s is on GPU %d, which would be closed: what runs goes on, and nothing starts\n",
+	       json_string_value(name) ?: "?", gpu);
+}
+
 static void excess_report(struct dry_run *run, const struct holder *holder, struct excess excess)
 {
 	run->any_excess = true;
@@ -181,7 +189,10 @@ static void quota_check(struct dry_run *run, const struct holder *holder, const 
 	}
 }
 
-/* Reports memory on GPUs that would be closed to the user. A mere booking there is not flagged. */
+/*
+ * Reports memory on GPUs that the user could not use; a mere booking there is not flagged. Being on
+ * a closed GPU is no excess, so only the text mentions it.
+ */
 static void access_check(struct dry_run *run, const struct holder *holder,
 			 const struct usage *usage, struct gq_access_query query)
 {
@@ -193,11 +204,13 @@ static void access_check(struct dry_run *run, const struct holder *holder,
 		gq_uuid_parse(field_text(gpu, "uuid") ?: "", &uuid);
 		query.uuid = &uuid;
 		query.index = (int)field_number(gpu, "index");
-		if (!gq_gpu_bit(query.index) || !(usage->working & gq_gpu_bit(query.index)))
+		if (!((usage->gpus | usage->working) & gq_gpu_bit(query.index)))
 			continue;
 		access = gq_access_of(&query);
+		if (access.closed && !run->rows)
+			closed_print(holder, query.index);
 		key = access.rule == GQ_ACCESS_OWNED ? GQ_KEY_OWNER : GQ_KEY_ALLOWED_GPUS;
-		if (gq_access_is_barred(&access))
+		if (gq_access_is_barred(&access) && usage->working & gq_gpu_bit(query.index))
 			excess_report(run, holder,
 				      (struct excess){ gq_key_name(key), EXCESS_BARRED, query.index,
 						       usage->on[query.index].current, 0, 0 });

@@ -192,6 +192,22 @@ static void fault_keep(void *error, const char *text)
 	gq_error_set(error, "%s", text);
 }
 
+/* Fails if an owner of @section is unknown. That is most often a group that lacks its '@'. */
+static int owners_check(const struct gq_policy *policy, const struct gq_section *section,
+			struct gq_error *error)
+{
+	const struct gq_setting *owners = gq_section_setting(section, GQ_KEY_OWNER);
+
+	gq_for_each_name(text, owners ? owners->names : "") {
+		const struct gq_name *name =
+			gq_names_find(policy, *text == '@', text + (*text == '@'));
+
+		if (name->state == GQ_NAME_MISSING && name->id == GQ_NO_ID)
+			return args_lookup_fail(name->text, name->group, -ENOENT, error);
+	}
+	return 0;
+}
+
 /*
  * Checks that the users, groups and GPUs in the edit exist. The rest of the policy is not checked,
  * because a user who has left must not stand in the way of every other change.
@@ -212,6 +228,8 @@ static int edit_check(const struct save *save, const struct gq_edit *edit, struc
 	if (!gq_edit_sets_any(edit))
 		return 0;
 	names_look_up(save, save->policy, section);
+	if (owners_check(save->policy, section, error))
+		return -EINVAL;
 	gq_check_names(&check, section);
 	if (edit->values[GQ_KEY_ALLOWED_GPUS] || header->kind == GQ_SECTION_GPU)
 		gq_check_gpus(&check, section, &save->inventory);
@@ -424,6 +442,36 @@ static void still_closed_print(const struct save *save)
 	}
 }
 
+static bool has_placement_off(const struct gq_policy *policy)
+{
+	for (size_t i = 0; i < policy->count; i++) {
+		const struct gq_setting *setting =
+			gq_section_setting(policy->sections[i], GQ_KEY_PLACEMENT);
+
+		if (setting && setting->word == GQ_PLACEMENT_OFF)
+			return true;
+	}
+	return false;
+}
+
+/* Whoever has turned placement off relies on the numbers, which shift when a GPU is hidden. */
+static void renumbering_print(const struct save *save)
+{
+	struct gq_gpu_set set;
+	gq_gpu_mask hidden;
+	int first;
+
+	gq_gpu_set_parse(save->change->edit.header.name, &set, NULL);
+	hidden = gq_gpu_set_resolve(&set, &save->inventory);
+	first = hidden ? gq_gpu_mask_first(hidden) : GQ_GPUS_MAX;
+	if (first + gq_gpu_mask_count(hidden) < save->inventory.count &&
+	    has_placement_off(save->policy))
+		print_error(
+			0,
+			"note: where GPU %d is hidden, those after it get lower cuda:N numbers, also under placement = off; numbers in CUDA_VISIBLE_DEVICES keep their meaning",
+			first);
+}
+
 static void notes_print(const struct save *save)
 {
 	const struct gq_edit *edit = &save->change->edit;
@@ -441,6 +489,8 @@ static void notes_print(const struct save *save)
 		overrides_print(save);
 	if (header->kind == GQ_SECTION_GPU && (edit->removed[GQ_KEY_CLOSED] || edit->clear))
 		still_closed_print(save);
+	if (edit->values[GQ_KEY_CLOSED] || edit->values[GQ_KEY_OWNER])
+		renumbering_print(save);
 }
 
 static int save_finish(const struct save *save)

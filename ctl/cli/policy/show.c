@@ -63,8 +63,13 @@ static json_t *limits_of(const struct gq_subject *subject, enum gq_mode mode)
 			limit_add(limits, gq_source_of_group(subject, &identity->groups[i], key),
 				  key);
 	for (const struct gq_section *gpus = subject->policy ? subject->policy->gpu_sections : NULL;
-	     gpus; gpus = gpus->next_gpu_section)
+	     gpus; gpus = gpus->next_gpu_section) {
 		limit_add(limits, gpus, GQ_KEY_CLOSED);
+		if (mode == GQ_MODE_OFF)
+			continue;
+		limit_add(limits, gpus, GQ_KEY_OWNER);
+		limit_add(limits, gpus, GQ_KEY_LEND);
+	}
 	return limits;
 }
 
@@ -243,6 +248,11 @@ static int who_add(json_t *rows, const struct gq_policy *policy, const char *who
 {
 	if (!who)
 		return uid_add(rows, policy, getuid());
+	if (text_after(who, "gpu:"))
+		return print_error(
+			EXIT_FAILURE,
+			"show is about users, and lists closed and owned GPUs for each; 'gpuquota status --gpu %s' is about a GPU",
+			text_after(who, "gpu:"));
 	if (strcmp(who, "default") != 0)
 		return row_add(rows, policy, who + (*who == '@'), *who == '@');
 	default_add(rows, policy);

@@ -27,6 +27,19 @@ static int slurm_print(const struct caller_gpus *caller)
 	return EXIT_SUCCESS;
 }
 
+static void none_open_warn(const struct caller_gpus *caller)
+{
+	struct gq_text text = GQ_TEXT(512);
+
+	if (caller->pinned)
+		gq_text_add(&text, " (allowed_gpus = %s)",
+			    *caller->pin_text ? caller->pin_text : "none");
+	if (*caller->none_open)
+		gq_text_add(&text, ": %s", caller->none_open);
+	print_error(0, GQ_MESSAGE_WARNING "no GPU is open to you now%s; see 'gpuquota status'",
+		    text.buf);
+}
+
 static int env_main(int argc, char **argv)
 {
 	static const struct option options[] = { OPTIONS_END };
@@ -45,11 +58,8 @@ static int env_main(int argc, char **argv)
 	if (caller.in_slurm)
 		return slurm_print(&caller);
 	gq_visible_print(&caller.shown, caller.counted, caller.spread, &list);
-	if (caller.pinned && !list.len)
-		print_error(0,
-			    GQ_MESSAGE_WARNING
-			    "no GPU is open to you now (allowed_gpus = %s); see 'gpuquota status'",
-			    *caller.pin_text ? caller.pin_text : "none");
+	if (*caller.none_open || (caller.pinned && !list.len))
+		none_open_warn(&caller);
 	if (list.len)
 		printf("export " GQ_ENV_ORDER "=" GQ_ORDER "\nexport " GQ_ENV_VISIBLE
 		       "=%s\nexport " GQ_ENV_PINNED "=%s\n",

@@ -109,7 +109,7 @@ bool job_asks_again(struct job *job, int *ret, struct gq_error *error)
 static void reason_print(struct job *job, const char *reason)
 {
 	if (*reason && strcmp(reason, job->reason) != 0)
-		print_error(0, "job %s waits for %s", job->id, reason);
+		print_error(0, "job %s waits for %s%s", job->id, reason, job->options->narrowed_by);
 	gq_format_clean(job->reason, sizeof(job->reason), "%s", reason);
 }
 
@@ -179,7 +179,8 @@ int job_request_start(struct job *job, struct gq_error *error)
 			job_request(job, NULL);
 	}
 	if (!job_is(job, "running") || json_is_true(json_object_get(job->reply, "ended")))
-		return gq_fail(error, -ENOSPC, "%s", job->news ?: "the job was refused");
+		return gq_fail(error, -ENOSPC, "%s%s", job->news ?: "the job was refused",
+			       job->options->narrowed_by);
 	if (*job->reason)
 		print_error(0, "job %s starts", job->id);
 	news_print(job);

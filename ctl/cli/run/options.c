@@ -49,6 +49,10 @@ static int option_apply(struct run_options *options, int option, const char *val
 		return size_parse(options, value, option == 'm');
 	case 'g':
 		return count_parse(options, value);
+	case 'G':
+		return print_usage_error(
+			options->verb,
+			"there is no --gpu here; --on names GPUs, and --gpus says how many");
 	case 'o':
 		options->has_on = true;
 		if (gq_gpu_set_parse(value, &options->on, &error))
@@ -74,6 +78,21 @@ static int option_apply(struct run_options *options, int option, const char *val
 	}
 }
 
+/* "--wait 10min" would wait without end, and then run a command called "10min". */
+static int loose_time_check(const struct verb *verb, const char *word)
+{
+	int digits = (int)strspn(word, "0123456789");
+	int64_t ms;
+
+	if (!gq_time_parse(word, &ms, NULL))
+		return print_usage_error(verb, "write --wait=%s, with an equals sign", word);
+	if (digits && (!word[digits] || !strcmp(word + digits, "m")))
+		return print_usage_error(
+			verb, "write a time as in --wait=%.*smin, with an equals sign and a unit",
+			digits, word);
+	return 0;
+}
+
 int run_options_parse(struct run_options *options, const struct verb *verb, bool for_container,
 		      int argc, char **argv)
 {
@@ -81,6 +100,8 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 		{ "mem", required_argument, NULL, 'm' },
 		{ "mem-per-gpu", required_argument, NULL, 'M' },
 		{ "gpus", required_argument, NULL, 'g' },
+		/* It names a GPU in other verbs, and getopt would take it for short of --gpus. */
+		{ "gpu", optional_argument, NULL, 'G' },
 		{ "on", required_argument, NULL, 'o' },
 		{ "wait", optional_argument, NULL, 'w' },
 		{ "borrow", no_argument, NULL, 'b' },
@@ -89,20 +110,20 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 		{ "quiet", no_argument, NULL, 'q' },
 		OPTIONS_END,
 	};
-	int64_t ms;
 	int option;
 
 	*options = (struct run_options){ verb, for_container, .size = GQ_UNLIMITED, .wait_ms = -1 };
-	while ((option = option_next(verb, argc, argv, "+:hqm:", known)) > 0)
+	while ((option = option_next(verb, argc, argv, "+:hqm:", known)) > 0) {
+		if (option != 'n' && optarg == argv[optind - 1] && !strncmp(optarg, "--", 2))
+			return print_usage_error(verb, "'%s' needs a value", argv[optind - 2]);
 		if (option_apply(options, option, optarg))
 			return EXIT_USAGE;
+	}
 	options->argv = argv + optind;
 	if (optind == argc)
 		return print_usage_error(verb, "run needs a command");
-	/* "--wait 10min" would wait without end, and then run a command called "10min". */
-	if (!strcmp(argv[optind - 1], "--wait") && !gq_time_parse(argv[optind], &ms, NULL))
-		return print_usage_error(verb, "write --wait=%s, with an equals sign",
-					 argv[optind]);
+	if (!strcmp(argv[optind - 1], "--wait") && loose_time_check(verb, argv[optind]))
+		return EXIT_USAGE;
 	if (options->one_gpu &&
 	    (options->count ?: gq_gpu_mask_count(options->on.indices) + options->on.uuid_count) > 1)
 		return print_usage_error(verb,
@@ -157,6 +178,12 @@ int run_options_resolve(struct run_options *options, const struct caller_gpus *c
 		return 0;
 	if (!options->count && run_options_book(options))
 		options->count = 1;
+	if (options->count && !options->has_on && !caller->in_slurm && !caller->in_job &&
+	    gq_gpu_mask_count(options->candidates) < caller->inventory.count)
+		gq_format(options->narrowed_by, sizeof(options->narrowed_by),
+			  "; only " GQ_ENV_VISIBLE
+			  "=%.64s is in question, so unset that to choose among all GPUs",
+			  getenv(GQ_ENV_VISIBLE) ?: "");
 	if (caller->in_slurm && options->count > gq_gpu_mask_count(caller->assigned))
 		return gq_fail(error, -ENODEV, "that takes %u GPU%s, and Slurm gave this job %u",
 			       options->count, options->count > 1 ? "s" : "",

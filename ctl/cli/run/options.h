@@ -23,6 +23,8 @@ struct run_options {
 	char **argv;      /* the command */
 
 	gq_gpu_mask candidates; /* the GPUs to choose from, set by run_options_resolve() */
+	char narrowed_by[160]; /* a clause to end a message with if the user's variable narrows them
+				*/
 };
 
 /* Whether the job asks for memory, as a size or as a percentage. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/os/clock.h"
+#include "core/os/task.h"
 #include "core/protocol/messages.h"
 #include "core/site/site.h"
 #include "ctl/cli/common/daemon.h"
@@ -85,14 +86,27 @@ static void job_report(const struct gq_site *site, const char *id, int sig)
 	print_error(0, "job %s: %s", id, text.buf);
 }
 
+static void pid_print(void *arg, pid_t pid, uint64_t start)
+{
+	struct gq_text *text = arg;
+
+	gq_text_add(text, "%s%d", text->len ? ", " : "; left: pid ", pid);
+}
+
 /* Says that a booking outlives its command, since others may wait for that memory. */
 static void booking_report(const struct job *job)
 {
-	if (job->gpus && run_options_book(job->options) && job->id)
-		print_error(
-			0,
-			"job %s has left processes running, so %s stays booked; it is given back once they have been idle for a minute, or 'gpuquota kill --job %s' ends them",
-			job->id, gq_size_human(job_cap(job)).str, job->id);
+	struct gq_text pids = GQ_TEXT(256);
+	char shown[80];
+
+	if (!job->gpus || !run_options_book(job->options) || !job->id)
+		return;
+	gq_task_each_descendant(job->keeper, pid_print, &pids);
+	gq_text_shorten(shown, pids.buf, sizeof(shown));
+	print_error(
+		0,
+		"job %s has left processes running, so %s stays booked; it is given back once they have been idle for a minute, or 'gpuquota kill --job %s' ends them%s",
+		job->id, gq_size_human(job_cap(job)).str, job->id, shown);
 }
 
 /*

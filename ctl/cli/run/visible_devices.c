@@ -110,6 +110,8 @@ static void shown_read(const json_t *reply, struct caller_gpus *caller)
 	json_array_foreach(shown, i, index)
 		gq_gpu_order_add(&caller->shown, gq_gpu_bit((int)json_integer_value(index)),
 				 GQ_GPUS_MAX);
+	gq_text_copy(caller->none_open, field_text(reply, "none_open") ?: "",
+		     sizeof(caller->none_open));
 	caller->spread = json_is_true(json_object_get(reply, "spread"));
 	caller->in_job = json_is_true(json_object_get(reply, "in_job"));
 	caller->counted = field_mask(reply, "counted") ?: ~(gq_gpu_mask)0;

@@ -17,6 +17,7 @@ struct caller_gpus {
 
 	/* What a new program of the caller is shown; see ctl/daemon/place/shown.h. */
 	struct gq_gpu_order shown; /* empty if nothing is to be hidden or moved */
+	char none_open[256];       /* why no GPU is open to the caller, or "" */
 	bool spread;               /* the order goes by room */
 	bool takes_shown;          /* if set before asking, the daemon expects a program there */
 

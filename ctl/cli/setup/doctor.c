@@ -25,7 +25,6 @@
 
 #define TIMEOUT_MS 30000
 #define FIX_STUCK "look for 'NVRM' in dmesg and reset the GPU or reboot; or give a longer --timeout"
-#define FIX_CLOSED "'gpuquota unset gpu:LIST closed' opens it; 'gpuquota show' has the LIST"
 #define FIX_INSTALL "install gpuquota anew"
 
 enum result {
@@ -178,11 +177,14 @@ static void gpu_states_report(struct doctor *doctor)
 {
 	field_for_each(gpu, doctor->status, "gpus") {
 		struct gq_text state = GQ_TEXT(512);
+		struct gq_text fix = GQ_TEXT(512);
 		int index = (int)field_number(gpu, "index");
 
 		cell_add_gpu_state(&state, gpu);
+		gq_text_add(&fix, "'gpuquota unset gpu:%s closed' opens it",
+			    field_text(gpu, "closed_list") ?: "LIST");
 		if (field_text(gpu, "closed"))
-			report(doctor, WARNING, FIX_CLOSED, "GPU %d: %s", index, state.buf);
+			report(doctor, WARNING, fix.buf, "GPU %d: %s", index, state.buf);
 		else if (state.len)
 			report(doctor, OK, NULL, "GPU %d: %s", index, state.buf);
 	}

@@ -29,8 +29,9 @@ static const char *reason_key(const json_t *job, char key[REASON_KEY_SIZE])
 {
 	const char *reason = field_text(job, "waiting_for") ?: "";
 
-	gq_format(key, REASON_KEY_SIZE, "%s %.*s", field_text(job, "user"),
-		  (int)strcspn(reason, ";"), reason);
+	gq_format(key, REASON_KEY_SIZE, "%s %llx %.*s", field_text(job, "user"),
+		  (unsigned long long)field_mask(job, "candidates"), (int)strcspn(reason, ";"),
+		  reason);
 	return key;
 }
 
@@ -47,6 +48,7 @@ static void reasons_print(const json_t *jobs)
 	}
 	rows_for_each(job, jobs) {
 		const char *reason = field_text(job, "waiting_for");
+		struct gq_text gpus = GQ_TEXT(GQ_MASK_TEXT_SIZE);
 		json_int_t count = field_number(counts, reason_key(job, key));
 
 		if (!reason || !count)
@@ -56,7 +58,8 @@ static void reasons_print(const json_t *jobs)
 		       field_text(job, "user"));
 		if (count > 1)
 			printf(" and %" JSON_INTEGER_FORMAT " more", count - 1);
-		printf(": waiting for %s\n", reason);
+		cell_gpus(&gpus, job, "candidates");
+		printf("%s%s: waiting for %s\n", gpus.len ? ", for GPU " : "", gpus.buf, reason);
 		first = false;
 	}
 }

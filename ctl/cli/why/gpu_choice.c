@@ -174,6 +174,20 @@ static bool outside_job_find(struct diagnosis *diag)
 	return finding_add(diag, "fits_elsewhere");
 }
 
+static bool none_open_find(struct diagnosis *diag)
+{
+	const struct record *record = diag->record;
+
+	if (!record->none_open)
+		return false;
+	finding_begin(diag);
+	finding_say(diag, "No GPU was open to you: %s.", record->none_open);
+	finding_advise(diag, "See in 'gpuquota status' whether that still holds, and ask %s%s",
+		       record->contact ? "for another GPU: " : "the administrator for another GPU.",
+		       record->contact ?: "");
+	return finding_add(diag, "none_open");
+}
+
 void gpus_find_room_elsewhere(struct diagnosis *diag)
 {
 	const struct record *record = diag->record;
@@ -194,7 +208,7 @@ void gpus_find_room_elsewhere(struct diagnosis *diag)
 		if (!best || gpu->room > best->room)
 			best = gpu;
 	}
-	if (outside_job_find(diag) || too_many_gpus_find(diag, opened))
+	if (none_open_find(diag) || outside_job_find(diag) || too_many_gpus_find(diag, opened))
 		return;
 	/* A job that works on several GPUs would not run on one. */
 	if (working || !best || !best->room || best->room < need)

@@ -152,16 +152,20 @@ static bool may_be_killed(const struct record_holder *holder)
 	       (!holder->dead || holder->living_survivor);
 }
 
+/* The id goes into a command line, and the record may be damaged. */
+static bool is_job_number(const char *job)
+{
+	return job && *job && !job[strspn(job, "0123456789")];
+}
+
 /*
  * Returns the job to kill in place of @holder, or NULL. If a stopped or orphaned process were
  * killed alone, the rest of its job and the job's booking would remain.
  */
 static const char *job_to_end(const struct record_holder *holder)
 {
-	const char *job = holder->stopped_ms || holder->orphan ? holder->job : NULL;
-
-	/* The id goes into a command line, and the record may be damaged. */
-	return job && *job && !job[strspn(job, "0123456789")] ? job : NULL;
+	return (holder->stopped_ms || holder->orphan) && is_job_number(holder->job) ? holder->job :
+										      NULL;
 }
 
 /* Writes a command that kills the largest of @group, and only enough to cover the shortfall. */
@@ -280,8 +284,34 @@ static void class_find(struct diagnosis *diag, const struct holder_class *class)
 	finding_add(diag, class->kind);
 }
 
+/* Bookings that fill a GPU, and not a limit, belong to the finding about neighbours. */
+static void booking_find(struct diagnosis *diag)
+{
+	const struct record_limit *limit = &diag->record->limit;
+	const struct record_holder *booker = &diag->record->booker;
+
+	if (limit->is_capacity || !booker->job ||
+	    (limit->booked < diag->shortfall && limit->booked < diag->others / 4))
+		return;
+	finding_begin(diag);
+	finding_say(
+		diag,
+		"A booking counts against the limit even while it is unused. Jobs had booked %s beyond what they held, and job %s of %s had booked the most.",
+		SIZE(limit->booked), booker->job, booker->user);
+	if (booker->ended) {
+		finding_advise(diag, "That has ended since, so try again.");
+	} else if (booker->same_user && is_job_number(booker->job)) {
+		finding_advise(diag, "Wait for that job, or end it");
+		gq_text_add(&diag->command, "gpuquota kill --job %s", booker->job);
+	} else {
+		finding_advise(diag, "Queue for room with 'gpuquota run --mem SIZE --wait'.");
+	}
+	finding_add(diag, "booked");
+}
+
 void holders_find_in_the_way(struct diagnosis *diag)
 {
+	booking_find(diag);
 	for (size_t i = 0; i < ARRAY_SIZE(classes); i++)
 		class_find(diag, &classes[i]);
 }

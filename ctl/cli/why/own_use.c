@@ -17,6 +17,10 @@ static void higher_limit_advise(struct diagnosis *diag)
 
 	if (record->limit.is_shards)
 		finding_advise(diag, "Or ask Slurm for more shards: --gres=shard:N.");
+	else if (record->limit.is_most)
+		finding_advise(
+			diag,
+			"The job had all that it could get on its GPUs; 'gpuquota show' lists your limits.");
 	else if (!strcmp(record->cause, "job"))
 		finding_advise(diag, "Or give 'gpuquota run' a larger --mem%s.",
 			       record->limit.per_gpu ? "-per-gpu" : "");

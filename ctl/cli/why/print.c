@@ -88,7 +88,14 @@ static void outcome_print(const struct record *record)
 /* Whether the failure had nothing to do with anybody's use of memory. */
 static bool gpu_was_unusable(const struct record *record)
 {
-	return !strcmp(record->cause, "closed") || !strcmp(record->cause, "no_context");
+	static const char *const causes[] = { "closed",   "no_context",     "allowed_gpus",
+					      "owner",    "user_gpu_count", "job_gpus",
+					      "no_policy" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(causes); i++)
+		if (!strcmp(record->cause, causes[i]))
+			return true;
+	return false;
 }
 
 static void heading_print(const struct record *record)
@@ -243,6 +250,15 @@ void print_record(const struct record *record, const struct findings *findings)
 	if (!record->cause && !findings->count && !record_has_pool(record))
 		puts("\nNothing in its use of memory looks wrong.");
 	notes_print(record);
+}
+
+void print_shown_gpus(size_t shown, size_t all)
+{
+	putchar('\n');
+	paragraph_print(
+		"Note: ",
+		"Your programs are shown %zu of the %zu GPUs, numbered from cuda:0, so a script that says cuda:%zu finds no such device. Write cuda:0 in it. To choose the card yourself, start it with CUDA_VISIBLE_DEVICES set to that card's number in nvidia-smi; it is then cuda:0.",
+		shown, all, all - 1);
 }
 
 void print_latest_record(const struct record *record, bool earlier_follows)

@@ -6,6 +6,9 @@
 
 void print_record(const struct record *record, const struct findings *findings);
 
+/* Notes that the user's programs see only @shown of @all GPUs. */
+void print_shown_gpus(size_t shown, size_t all);
+
 /*
  * Prints that the user's latest process has no failure on record. @earlier_follows says that the
  * caller will go on to print an earlier process's failure.

@@ -105,6 +105,7 @@ static void limit_read(struct record *record, const json_t *json)
 		.per_gpu = field_flag(json, "per_gpu"),
 		.is_capacity = field_flag(json, "card"),
 		.is_shards = field_flag(json, "shards"),
+		.is_most = field_flag(json, "most"),
 	};
 
 	known = record->self.bytes + limit->booked + limit->unlisted;
@@ -142,6 +143,8 @@ void record_read(struct record *record, const json_t *json)
 		.retries = field_figure(json, "retries"),
 		.failed_gpus = field_figure(json, "failed_gpus"),
 		.running = field_is(json, "outcome", "running"),
+		.booker = holder_read(json_object_get(json, "booker")),
+		.none_open = field_text(json, "none_open"),
 		.ended_grant = field_text(json, "ended_grant"),
 		.fits_grant = field_flag(json, "fits_grant"),
 		.for_context = field_flag(json, "for_context"),

@@ -66,6 +66,7 @@ struct record_limit {
 	bool per_gpu;      /* otherwise it is a sum over all GPUs */
 	bool is_capacity;  /* it is the size of the GPU, and no rule of ours */
 	bool is_shards;    /* it is the cap of a Slurm job */
+	bool is_most;      /* it is the cap of a job that could have been given no more */
 };
 
 struct record {
@@ -89,6 +90,9 @@ struct record {
 	bool in_pieces, in_backward; /* as in enum gq_ask_flags */
 	bool has_limit;              /* a size, and not another rule, refused the request */
 	struct record_limit limit;
+	struct record_holder
+		booker;          /* the keeper of the job that had booked most; @job may be NULL */
+	const char *none_open;   /* why no other GPU was open to the user either, or NULL */
 	const char *ended_grant; /* names a grant that had eased the rule, and its end; or NULL */
 	bool fits_grant;         /* that grant would have allowed the request */
 

@@ -70,6 +70,11 @@ static void holder_update(struct record_holder *holder, const json_t *json)
 		holder->dead ? *holder->survivors && !holder->living_survivor : has_ended(json);
 }
 
+static bool shell_chooses_gpus(void)
+{
+	return getenv(GQ_ENV_VISIBLE) && !gq_visible_is_pin();
+}
+
 /*
  * Reads a record, and adds what has changed since, because a command that we advise must work now.
  */
@@ -81,7 +86,8 @@ static void record_read_current(struct record *record, const json_t *json)
 			      json_array_get(json_object_get(json, "holders"), i));
 	if (record->self.dead)
 		holder_update(&record->self, json_object_get(json, "self"));
-	record->shell_chooses_gpus = getenv(GQ_ENV_VISIBLE) && !gq_visible_is_pin();
+	record->booker.ended = has_ended(json_object_get(json, "booker"));
+	record->shell_chooses_gpus = shell_chooses_gpus();
 }
 
 /* Returns the time by which records are sorted. One from the future counts as the oldest. */
@@ -359,6 +365,37 @@ static void answer_print(const json_t *json, const struct record *latest)
 	print_record(&record, &findings);
 }
 
+/* Takes over @request. Returns the reply, or NULL with no message. It starts no daemon. */
+static json_t *daemon_ask_quietly(const struct gq_site *site, json_t *request)
+{
+	if (!daemon_down)
+		return daemon_ask(site, request, false, NULL);
+	json_decref(request);
+	return NULL;
+}
+
+/* CUDA's runtime turns down a device that is not there by itself, so no failure is recorded. */
+static void shown_gpus_note(const struct gq_site *site)
+{
+	json_auto_t *reply = daemon_ask_quietly(site, json_pack("{ss}", "verb", "gpus"));
+	size_t shown = json_array_size(json_object_get(reply, "shown"));
+	size_t all = json_array_size(json_object_get(reply, "uuids"));
+
+	if (shown && shown < all && !shell_chooses_gpus())
+		print_shown_gpus(shown, all);
+}
+
+static int no_such_job_print(const struct gq_site *site, const char *id)
+{
+	json_auto_t *job =
+		daemon_ask_quietly(site, json_pack("{ss ss}", "verb", "job_show", "id", id));
+
+	if (field_text(job, "waiting_for"))
+		return print_error(EXIT_FAILURE, "job %s has not started; it waits for %s", id,
+				   field_text(job, "waiting_for"));
+	return print_error(EXIT_FAILURE, "no process of job %s is on record", id);
+}
+
 static int explain(const struct gq_site *site, const json_t *records, const struct options *options)
 {
 	const struct history_filter *filter = &options->filter;
@@ -368,7 +405,7 @@ static int explain(const struct gq_site *site, const json_t *records, const stru
 	bool mention;
 
 	if (!json && filter->job)
-		return print_error(EXIT_FAILURE, "no process of job %s is on record", filter->job);
+		return no_such_job_print(site, filter->job);
 	if (!json && filter->pid > 0)
 		return print_error(EXIT_FAILURE, "pid %d is not on record as having used a GPU",
 				   (int)filter->pid);
@@ -379,6 +416,8 @@ static int explain(const struct gq_site *site, const json_t *records, const stru
 		json_print_new(answer_json(json, mention ? &latest : NULL));
 	else
 		answer_print(json, mention ? &latest : NULL);
+	if (!options->as_json && filter->uid == getuid() && (!json || latest_json))
+		shown_gpus_note(site);
 	return EXIT_SUCCESS;
 }
 

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/api/failing.h"
 
+#include "core/users/lookup.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
 #include "ctl/daemon/measure/activity.h"
+#include "ctl/daemon/publish/people.h"
 
 #define LISTED_MAX 20
+#define STRANDED_MAX 10
 
 /*
  * Returns whether a limit of @account, in total or on @gpu, is too low for what is in use or for
@@ -91,12 +94,34 @@ static bool is_wanted(const json_t *list, const struct user *user, const struct 
 	       user->rights.mode == GQ_MODE_ENFORCE;
 }
 
+struct stranded {
+	json_t *list;
+	const struct user *person; /* the only one to look at, or NULL */
+};
+
+static void stranded_add(void *arg, uint32_t uid, const struct gq_identity *identity)
+{
+	struct stranded *stranded = arg;
+	char name[GQ_NAME_SIZE];
+	struct none_open none;
+
+	if (uid != identity->user.id || json_array_size(stranded->list) >= STRANDED_MAX ||
+	    (stranded->person && stranded->person->identity.user.id != uid))
+		return;
+	none = gpu_access_none_open(identity);
+	gq_user_name(&identity->user, name, sizeof(name));
+	if (*none.str)
+		json_array_append_new(stranded->list,
+				      json_sprintf("no GPU is open to %s: %s", name, none.str));
+}
+
 json_t *failing_list(const struct user *person)
 {
 	json_t *list = json_array();
 	struct process *process;
 	const struct job *job;
 
+	people_each(stranded_add, &(struct stranded){ list, person });
 	list_for_each(job, &jobs, node) {
 		struct gq_text text = GQ_TEXT(512);
 

@@ -6,5 +6,8 @@
 
 #include "ctl/daemon/state/user.h"
 
-/* Returns a list of sentences about the jobs and processes of @person, or with NULL everybody's. */
+/*
+ * Returns a list of sentences about the jobs and processes of @person, or with NULL everybody's.
+ * It begins with the users who have no GPU left.
+ */
 json_t *failing_list(const struct user *person);

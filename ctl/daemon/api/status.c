@@ -135,6 +135,16 @@ static void shares_add(json_t *list, const struct plan_input *input)
 	}
 }
 
+/* Returns the list of GPUs in the header of the section that has @closed, or NULL. */
+static const char *closed_list(const struct gq_setting *closed)
+{
+	for (const struct gq_section *section = closed ? policy_current()->gpu_sections : NULL;
+	     section; section = section->next_gpu_section)
+		if (gq_section_setting(section, GQ_KEY_CLOSED) == closed)
+			return section->name;
+	return NULL;
+}
+
 static void gpu_add(json_t *list, const struct gpu *gpu, const struct user *caller)
 {
 	uint64_t current = gq_account_current(&machine, &gpu->ledger);
@@ -159,6 +169,7 @@ static void gpu_add(json_t *list, const struct gpu *gpu, const struct user *call
 	put_text(row, "claimed_by", gpu_claimant(gpu).str);
 	put(row, "health", json_string(gpu_health_name(gpu_health_for(gpu, caller))));
 	put_text(row, "closed", rules.closed ? rules.closed->text : NULL);
+	put_text(row, "closed_list", closed_list(rules.closed));
 	put(row, "exclusive", json_boolean(gpu_is_exclusive(gpu)));
 }
 
@@ -244,6 +255,10 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	put_or_null(row, "slurm_job", job_slurm_id(job) ?: UINT64_MAX);
 	put(row, "state", json_string(job_is_pending(job) ? "waiting" : state));
 	put(row, "gpus", mask_json(job_gpus(job)));
+	put(row, "candidates",
+	    job->state == JOB_WAITING && ~job->request.candidates ?
+		    mask_json(job->request.candidates) :
+		    json_null());
 	put_count(row, "gpu_count", job->request.count);
 	put_or_null(row, "mem_per_gpu", job->request.size);
 	put(row, "mem_percent", job->request.ppm ? json_real(job->request.ppm / 1e4) : json_null());
@@ -510,5 +525,6 @@ json_t *verb_gpus(struct call *call)
 		gq_rights_are_pinned(rights) ? allowed_json(rights) : json_null(), "slurm_gpus",
 		job_slurm_id(job) && job_gpus(job) ? mask_json(job_gpus(job)) : json_null());
 	json_object_update_new(reply, shown);
+	put_text(reply, "none_open", gpu_access_none_open(&user_person(call->user)->identity).str);
 	return reply;
 }

@@ -4,6 +4,7 @@
 #include "core/os/task.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/desktop.h"
+#include "ctl/daemon/state/gpu_health.h"
 
 struct gq_gpu_rules gpu_access_rules(const struct gpu *gpu)
 {
@@ -18,6 +19,44 @@ struct gq_access gpu_access_of(const struct user *user, const struct gpu *gpu, g
 	return gpu_access_for(gpu, &subject, &user->rights, in_use);
 }
 
+void gpu_access_print_owner(const struct gpu *gpu, struct gq_text *text)
+{
+	struct gq_gpu_rules rules = gpu_access_rules(gpu);
+
+	gq_text_add(text, "GPU %d %s ", gpu->index, rules.lend ? "is lent by" : "belongs to");
+	gq_setting_print(GQ_KEY_OWNER, rules.owner, text);
+	gq_text_add(text, rules.lend ? " only to programs that name it" : ", and is not lent");
+}
+
+struct none_open gpu_access_none_open(const struct gq_identity *identity)
+{
+	struct gq_subject subject = policy_subject(identity);
+	struct gq_text text = GQ_TEXT(2 * sizeof(struct none_open));
+	struct gpu *gpus[GQ_GPUS_MAX];
+	unsigned int count = gpus_list(gpus);
+	struct none_open none = { "" };
+	struct gq_rights rights;
+
+	gq_rights_of(&subject, &rights);
+	for (unsigned int i = 0; i < count; i++) {
+		struct gq_access access = gpu_access_for(gpus[i], &subject, &rights, 0);
+		enum gpu_health health = gpu_health_for(gpus[i], NULL);
+		bool enforced = rights.mode == GQ_MODE_ENFORCE;
+
+		if (enforced && access.rule == GQ_ACCESS_NOT_ALLOWED)
+			continue;
+		gq_text_add(&text, "%s", text.len ? "; " : "");
+		if (gpu_health_is_out_of_service(health))
+			gpu_health_print(gpus[i], health, &text);
+		else if (enforced && access.guest)
+			gpu_access_print_owner(gpus[i], &text);
+		else
+			return none;
+	}
+	gq_text_shorten(none.str, text.buf, sizeof(none.str));
+	return none;
+}
+
 static uint32_t barred_word(const struct process *process, unsigned int device)
 {
 	struct gq_access access =
@@ -26,7 +65,7 @@ static uint32_t barred_word(const struct process *process, unsigned int device)
 	return process->ledger.usages[device].only_kept ? 0 : gpu_barred_word(&access);
 }
 
-static bool works_on(const struct process *process, const struct gpu *gpu)
+bool gpu_access_works_on(const struct process *process, const struct gpu *gpu)
 {
 	for (unsigned int i = 0; i < process->ledger.device_count; i++)
 		if (gpu_of(&process->ledger.usages[i]) == gpu)
@@ -43,12 +82,13 @@ static bool is_running_work(const struct process *process, const struct gpu *gpu
 	pid_t pid = process->task.pid;
 	struct gq_task stat;
 
-	if (works_on(process, gpu))
+	if (gpu_access_works_on(process, gpu))
 		return true;
 	for (int depth = 0; depth < GQ_ANCESTORS_MAX && !gq_task_stat(pid, &stat); depth++) {
 		const struct process *ancestor = process_find(pid, stat.start);
 
-		if (ancestor && ancestor->user == process->user && works_on(ancestor, gpu))
+		if (ancestor && ancestor->user == process->user &&
+		    gpu_access_works_on(ancestor, gpu))
 			return true;
 		pid = stat.parent;
 	}

@@ -35,8 +35,21 @@ struct gq_access gpu_access_of(const struct user *user, const struct gpu *gpu, g
  */
 enum gpu_access gpu_access_check(struct process *process, unsigned int device);
 
+/* Whether @process has a context or memory on @gpu, and is no desktop there. */
+bool gpu_access_works_on(const struct process *process, const struct gpu *gpu);
+
 /* Whether allowed_gpus or the GPU's owner keeps the user of @process off @device. */
 bool gpu_access_is_barred(const struct process *process, unsigned int device);
+
+/* Says which GPUs an owner or a fault keeps from a user, if no other is left to them. */
+struct none_open {
+	char str[256]; /* "" if some GPU is open, or if allowed_gpus alone is the cause */
+};
+
+struct none_open gpu_access_none_open(const struct gq_identity *identity);
+
+/* Prints a clause such as "GPU 0 belongs to @phd" for @gpu, which has an owner. */
+void gpu_access_print_owner(const struct gpu *gpu, struct gq_text *text);
 
 /* Returns the GPUs that @user is on. With @with_stock, unused stock counts too. */
 gq_gpu_mask gpu_access_in_use(const struct user *user, bool with_stock);

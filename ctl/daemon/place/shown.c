@@ -225,15 +225,21 @@ static bool gpus_are_whole(void)
 }
 
 static struct gq_gpu_order order_by_room(const struct gq_spread *load, gq_gpu_mask usable,
-					 uint64_t limit, struct user *user)
+					 uint64_t limit, const struct gq_identity *identity,
+					 struct user *user)
 {
 	struct gq_spread spread = *load;
 
 	spread.usable = usable;
 	spread.limit = limit;
-	gq_for_each_gpu(index, usable)
+	gq_for_each_gpu(index, usable) {
+		struct gq_gpu_rules rules = gpu_access_rules(gpu_present(index));
+
 		if (gpu_is_avoided(gpu_present(index), load, user))
 			spread.avoided |= gq_gpu_bit(index);
+		if (gq_gpu_is_owned_by(&rules, identity))
+			spread.owned |= gq_gpu_bit(index);
+	}
 	if (user)
 		spread_add_user(&spread, user);
 	return gq_spread_choose(&spread);
@@ -260,7 +266,7 @@ struct shown shown_to(const struct gq_spread *load, const struct gq_identity *id
 
 	usable = gpus_usable(identity, &rights);
 	if (gq_rights_spread(&rights) && gpus_are_whole()) {
-		shown.order = order_by_room(load, usable, rights.gpu_count, user);
+		shown.order = order_by_room(load, usable, rights.gpu_count, identity, user);
 		shown.spread = shown.order.count;
 	} else if (gq_rights_are_pinned(&rights) ||
 		   gq_gpu_mask_count(usable) < gpus_inventory()->count) {

@@ -78,6 +78,9 @@ static void job_decide(const struct plan_input *input, const struct gq_plan_job 
 
 	if (plan_job->outcome == GQ_START) {
 		job_launch(job, plan_job->gpus, plan_job->sizes);
+		reasons_print_cut(input, plan_job, &text);
+		if (job_has_started(job))
+			job_tell(job, text.buf, false);
 	} else if (gq_outcome_is_never(plan_job->outcome) && plan_job->waits &&
 		   job_person(job)->doubt.state == DOUBT_OVERDUE) {
 		/* The job may well fit the user's true limits. */

@@ -3,6 +3,7 @@
 
 #include "core/queue/size.h"
 #include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
 #include "ctl/daemon/state/gpu_health.h"
 
@@ -87,6 +88,29 @@ static void limit_print(const struct plan_input *input, const struct gq_plan_job
 		gq_text_add(text, "your");
 	gq_text_add(text, " quota of %s ", gq_size_at(limit.max, precision).str);
 	source_print(gq_limit_name(&limit), limit.line, text);
+}
+
+void reasons_print_cut(const struct plan_input *input, const struct gq_plan_job *plan_job,
+		       struct gq_text *text)
+{
+	int gpu = gq_gpu_mask_first(plan_job->gpus);
+	struct gq_plan_job cut = *plan_job;
+	uint64_t size = plan_job->sizes[0];
+
+	if (!gq_plan_job_is_whole(plan_job) || size >= gq_plan_gpu_spare(&input->plan.gpus[gpu]))
+		return;
+	for (cut.budget = 0; cut.budget < cut.user->budget_count; cut.budget++) {
+		const struct gq_plan_budget *budget = cut.user->budgets[cut.budget];
+
+		cut.per_gpu = size >= sub_floor(budget->max_on[gpu], budget->unbooked_on[gpu]);
+		if (!cut.per_gpu && size < sub_floor(budget->max, budget->unbooked) / cut.count)
+			continue;
+		job_print(input, "", plan_job, text);
+		gq_text_add(text, " has booked %s of %s GPU and not all of it, because of ",
+			    gq_size_human(size).str, cut.count > 1 ? "each" : "its");
+		limit_print(input, &cut, GQ_ROUNDED, text);
+		return;
+	}
 }
 
 static void gpu_count_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
@@ -245,6 +269,10 @@ static void owned_print(const struct plan_input *input, const struct gq_plan_job
 	gq_for_each_gpu(gpu, plan_job->gpus & ~plan_job->user->owns) {
 		owned |= input->plan.gpus[gpu].owned ? gq_gpu_bit(gpu) : 0;
 		lent |= input->plan.gpus[gpu].owned && input->plan.gpus[gpu].lend;
+	}
+	if (!lent && gq_gpu_mask_count(owned) == 1) {
+		gpu_access_print_owner(input->gpus[gq_gpu_mask_first(owned)], text);
+		return;
 	}
 	gq_text_add(text, "others are the owners of GPU ");
 	gq_gpu_mask_print(owned, true, text);

@@ -11,6 +11,10 @@
 void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			struct gq_text *text);
 
+/* Prints which limit has kept a whole job that starts from booking all of its GPUs, if any has. */
+void reasons_print_cut(const struct plan_input *input, const struct gq_plan_job *plan_job,
+		       struct gq_text *text);
+
 /* Prints why a job is refused: it can never fit, or it does not fit now and does not wait. */
 void reasons_print_refusal(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			   struct gq_text *text);

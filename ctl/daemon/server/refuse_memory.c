@@ -60,27 +60,47 @@ bool refuse_full_must_wait(struct peer *peer, const struct gq_request *request)
 	       refuse_awaits_new_sample(peer);
 }
 
-/* Names the other job with the largest unused booking on @device, in @buffer. NULL if none. */
-static const char *largest_booker(const struct process *process, unsigned int device,
-				  struct gpu_claimant *buffer)
+/* Returns the other job with the largest unused booking in @room, or NULL. */
+static const struct job *largest_booker(const struct process *process, unsigned int device,
+					const struct gq_room *room)
 {
-	const struct gq_gpu *gpu = process->ledger.usages[device].gpu;
+	const struct gq_gpu *gpu = room_gpu(room, process->ledger.usages[device].gpu);
 	const struct job *job, *largest = NULL;
 	uint64_t most = 0;
 
+	if (!room->booked)
+		return NULL;
 	list_for_each(job, &jobs, node) {
 		uint64_t unused = gq_booking_unused(&job->booking, gpu, gq_account_current);
 
-		if (unused > most && &job->booking != process->ledger.booking) {
+		if (unused > most && &job->booking != process->ledger.booking &&
+		    gq_account_has_booking(room->account, &job->booking)) {
 			most = unused;
 			largest = job;
 		}
 	}
-	if (!largest)
-		return NULL;
-	gq_format(buffer->str, sizeof(buffer->str), "job %s of %s", job_name(largest).str,
-		  job_person(largest)->name);
-	return buffer->str;
+	return largest;
+}
+
+/* Whether the job whose cap is @room could not have been given a larger one on @device. */
+static bool cap_is_most(const struct process *process, unsigned int device,
+			const struct gq_room *room)
+{
+	const struct gq_process *ledger = &process->ledger;
+	const struct gq_gpu *gpu = room_gpu(room, ledger->usages[device].gpu);
+	bool one_gpu =
+		gq_gpu_mask_count(job_gpus(container_of(room->account, struct job, account))) == 1;
+
+	for (size_t i = 0; i < ledger->member_count && !ledger->unenforced; i++) {
+		const struct gq_quota *quota = &ledger->members[i].account->quota;
+		struct gq_limit limit = quota->total;
+
+		if (gpu != GQ_ALL_GPUS || one_gpu)
+			gq_limit_tighten(&limit, gq_quota_on(quota, ledger->usages[device].gpu));
+		if (limit.line && limit.max <= room->limit.max)
+			return true;
+	}
+	return false;
 }
 
 /*
@@ -106,7 +126,7 @@ static const char *limit_owner(const struct process *process, unsigned int devic
 	case GQ_SCOPE_GROUP:
 		return container_of(room->account, struct group, account)->name;
 	default:
-		return largest_booker(process, device, buffer);
+		return NULL;
 	}
 }
 
@@ -214,7 +234,9 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 		     const struct gq_room *room, struct failure *failure)
 {
 	struct gq_refusal refusal = refusal_of(process, request);
-	struct gpu_claimant name;
+	const struct job *booker = largest_booker(process, request->device, room);
+	bool by_job = room->limit.scope == GQ_SCOPE_JOB && room->account != &process->ledger.self;
+	struct gpu_claimant name, booker_name;
 	struct gq_text text;
 
 	/* This is gq_usage_kept_limit(), which stands in for the rule that forbids the GPU. */
@@ -233,6 +255,22 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 	refusal.requested = add_ceil(bytes, refusal.taken);
 	refusal_explain(&refusal, process, room);
 	text = failure_init(failure, &refusal, gq_limit_name(&room->limit));
+	if (booker) {
+		gq_format(booker_name.str, sizeof(booker_name.str), "job %s of %s",
+			  job_name(booker).str, job_person(booker)->name);
+		refusal.booker = booker_name.str;
+		failure->booker.job = job_name(booker);
+		failure->booker.user = job_person(booker);
+		failure->booker.keeper =
+			(struct gq_task_id){ booker->keeper.pid, booker->keeper.start };
+	}
+	if (by_job) {
+		refusal.in_whole_job =
+			container_of(room->account, struct job, account)->request.ppm ==
+			GQ_WHOLE_PPM;
+		failure->cap_is_most =
+			refusal.in_whole_job || cap_is_most(process, request->device, room);
+	}
 	gq_refusal_print(&refusal, &text);
 	ended_grant_explain(process, room, &text);
 	ended_grant_note(process, room, bytes, failure);
@@ -257,6 +295,10 @@ void refuse_by_access(struct process *process, const struct gq_request *request,
 	struct gpu_claimant claimant = gpu_claimant(gpu);
 
 	refusal.name = access == GPU_ACCESS_CLAIMED ? claimant.str : process->user->name;
+	/* Slurm may have GPUs on other nodes. */
+	if (access <= GPU_ACCESS_OWNED && !refusal.in_slurm)
+		failure->none_open = gpu_access_none_open(&process->user->identity);
+	refusal.none_open = *failure->none_open.str ? failure->none_open.str : NULL;
 	if (access == GPU_ACCESS_CLOSED) {
 		refusal.limit.line = gpu_closed_by(gpu)->line;
 		refusal.in_placed_job = shown_job(process->job);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "core/os/clock.h"
-#include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/state/desktop.h"
 #include "ctl/daemon/state/gpu_health.h"
@@ -28,6 +27,35 @@ struct gq_room snapshot_gpu_room(const struct process *asker, const struct gpu *
 	};
 }
 
+/* Whether the process @ledger is in @job. Jobs nest, so @job need not be its innermost job. */
+static bool is_in_job(const struct gq_process *ledger, const struct job *job)
+{
+	for (size_t i = 0; job && i < ledger->member_count; i++)
+		if (ledger->members[i].account == &job->account)
+			return true;
+	return false;
+}
+
+/* Whether the user of @process would still be on @gpu once the process and its job had left. */
+static bool user_stays_on(const struct process *process, const struct gpu *gpu)
+{
+	struct largest_holders largest =
+		survey_largest_holders(process, &process->user->account, &gpu->ledger);
+	const struct job *job;
+
+	for (size_t i = 0; i < largest.listed_count; i++) {
+		const struct process *other = largest.listed[i].process;
+
+		if (gpu_access_works_on(other, gpu) && !is_in_job(&process->ledger, other->job))
+			return true;
+	}
+	list_for_each(job, &jobs, node)
+		if (job_person(job) == process->user && !is_in_job(&process->ledger, job) &&
+		    job_gpus_occupied(job) & gq_gpu_bit(gpu->index))
+			return true;
+	return false;
+}
+
 /*
  * Whether to advise @process to leave @from for @gpu. gq_access_of() says whether they may. We also
  * pass over a GPU that is claimed or only lent to them, because they would soon have to leave it.
@@ -43,8 +71,10 @@ static bool is_worth_moving_to(const struct process *process, const struct gpu *
 		return false;
 	/* Finding the GPUs in use visits all of the user's processes, so skip it if we can. */
 	if (user->rights.gpu_count != GQ_UNLIMITED)
-		in_use = gpu_access_in_use_for(process) & ~(from ? gq_gpu_bit(from->index) : 0);
+		in_use = gpu_access_in_use_for(process);
 	access = gpu_access_of(user, gpu, in_use);
+	if (access.rule == GQ_ACCESS_TOO_MANY && from && !user_stays_on(process, from))
+		access = gpu_access_of(user, gpu, in_use & ~gq_gpu_bit(from->index));
 	return access.rule == GQ_ACCESS_OPEN && !access.guest;
 }
 
@@ -52,9 +82,15 @@ static bool is_worth_moving_to(const struct process *process, const struct gpu *
 static uint64_t account_room(const struct process *asker, const struct gq_account *account,
 			     uint64_t max, const struct gq_gpu *gpu, uint64_t freed)
 {
+	const struct gq_booking *own = asker->ledger.booking;
+	struct survey survey;
+
 	if (max == GQ_UNLIMITED)
 		return max;
-	return sub_floor(add_ceil(max, freed), survey_of(asker, account, gpu).current);
+	survey = survey_of(asker, account, gpu);
+	if (gq_account_has_booking(account, own))
+		freed += gq_booking_unused(own, gpu, gq_account_current);
+	return sub_floor(add_ceil(max, freed), survey.current + survey.unused);
 }
 
 uint64_t snapshot_room_after_move(const struct process *process, const struct gpu *from,
@@ -87,15 +123,6 @@ uint64_t snapshot_max_on(const struct gq_process *ledger, const struct gpu *gpu)
 		gq_access_tighten(&access, &ledger->members[i].account->quota,
 				  gpu->ledger.capacity);
 	return min_u64(access.total.max, access.per_gpu.max);
-}
-
-/* Whether the process @ledger is in @job. Jobs nest, so @job need not be its innermost job. */
-static bool is_in_job(const struct gq_process *ledger, const struct job *job)
-{
-	for (size_t i = 0; job && i < ledger->member_count; i++)
-		if (ledger->members[i].account == &job->account)
-			return true;
-	return false;
 }
 
 /* Whether @a and @b could be ranks: they have the same parent, or one has started the other. */
@@ -301,16 +328,30 @@ static json_t *gpu_json(const struct snapshot_gpu *gpu)
 			 json_size(gpu->peak), "stray", gpu->stray);
 }
 
+static json_t *booker_json(const struct snapshot *snapshot)
+{
+	const struct failure *failure = &snapshot->failure;
+
+	if (!*failure->booker.job.str)
+		return NULL;
+	return json_pack("{ss ss sb si sI}", "job", failure->booker.job.str, "user",
+			 failure->booker.user->name, "same_user",
+			 failure->booker.user == snapshot->self.user, "pid",
+			 failure->booker.keeper.pid, "start_ticks",
+			 json_size(failure->booker.keeper.start));
+}
+
 static json_t *limit_json(const struct snapshot *snapshot)
 {
 	const struct gq_room *room = &snapshot->failure.room;
 
 	if (!room->account)
 		return json_null();
-	return json_pack("{sI sI sI sI sb sb sb}", "max", json_size(room->limit.max), "used",
+	return json_pack("{sI sI sI sI sb sb sb sb}", "max", json_size(room->limit.max), "used",
 			 json_size(room->used), "booked", json_size(room->booked), "unlisted",
 			 json_size(snapshot->unlisted), "per_gpu", room->limit.per_gpu, "card",
-			 room->limit.scope == GQ_SCOPE_GPU, "shards", snapshot->failure.shards);
+			 room->limit.scope == GQ_SCOPE_GPU, "shards", snapshot->failure.shards,
+			 "most", snapshot->failure.cap_is_most);
 }
 
 json_t *snapshot_json(const struct snapshot *snapshot)
@@ -324,13 +365,15 @@ json_t *snapshot_json(const struct snapshot *snapshot)
 		json_array_append_new(holders, holder_json(&snapshot->holders[i], user));
 	for (size_t i = 0; i < snapshot->gpu_count; i++)
 		json_array_append_new(gpus, gpu_json(&snapshot->gpus[i]));
-	return json_pack("{ss? so? so? sI sb sb sb so so so so ss? sb}", "cause", failure->cause,
-			 "gpu", failure->cause ? json_integer(failure->index) : NULL, "requested",
+	return json_pack("{ss? so? so? sI sb sb sb so so so so ss? sb so* ss*}", "cause",
+			 failure->cause, "gpu",
+			 failure->cause ? json_integer(failure->index) : NULL, "requested",
 			 asked ? json_integer(json_size(failure->requested)) : NULL, "overhead",
 			 json_size(snapshot->overhead), "for_context", failure->for_context,
 			 "in_pieces", !!(failure->flags & GQ_IN_PIECES), "in_backward",
 			 !!(failure->flags & GQ_IN_BACKWARD), "limit", limit_json(snapshot), "self",
 			 holder_json(&snapshot->self, user), "holders", holders, "gpus", gpus,
 			 "ended_grant", *failure->grant.str ? failure->grant.str : NULL,
-			 "fits_grant", failure->fits_grant);
+			 "fits_grant", failure->fits_grant, "booker", booker_json(snapshot),
+			 "none_open", *failure->none_open.str ? failure->none_open.str : NULL);
 }

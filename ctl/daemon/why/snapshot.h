@@ -9,6 +9,7 @@
 #include <jansson.h>
 #include <string.h>
 
+#include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
 #include "ctl/daemon/measure/survey.h"
 
@@ -34,7 +35,14 @@ struct failure {
 	uint64_t taken;     /* the part of @requested that the process has, and will give back */
 	unsigned int flags; /* of enum gq_ask_flags */
 	bool for_context;
-	bool shards;                 /* the limit is a Slurm job's cap */
+	bool shards;      /* the limit is a Slurm job's cap */
+	bool cap_is_most; /* it is a job's cap, and the job could have had no more */
+	struct {
+		struct gq_job_name job; /* "" if there is none */
+		const struct user *user;
+		struct gq_task_id keeper;
+	} booker; /* the job that has booked most of @room, and not used it */
+	struct none_open none_open;
 	struct gq_room room;         /* has no account if the rule is not about a size */
 	struct grant_end_text grant; /* the ended grant that had eased the rule, or "" */
 	bool fits_grant;             /* that grant would have allowed the request */

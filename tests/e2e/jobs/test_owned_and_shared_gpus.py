@@ -49,7 +49,7 @@ def test_an_owned_gpu_is_closed_until_it_is_lent(server):
     bob.alloc(G)
     assert bob("use", 1) == [OUT_OF_MEMORY]
     assert "GPU 1 belongs to others, and is not lent (owner = @vision, policy.ini:2)" in bob.stderr
-    assert "others are the owners of GPU 1" in refusal(server, "--on", "1", "--borrow", uid=BOB)
+    assert "GPU 1 belongs to @vision" in refusal(server, "--on", "1", "--borrow", uid=BOB)
     assert hold(server, "--mem", "1G", uid=CAROL).gpus == [1]
 
     server.tool("set", "gpu:1", "lend=yes")

@@ -31,7 +31,7 @@ def test_json(lab):
         "index": 1, "uuid": lab.sim.uuid(1), "name": lab.sim.name(1), "capacity": 8 * G,
         "current": 100 * M, "taken": 100 * M, "booked": 0, "used": 100 * M, "utilization": 40,
         "owners": [], "lend": False, "fair_share": False, "claimed_by": None,
-        "health": "fine", "closed": None, "exclusive": False,
+        "health": "fine", "closed": None, "closed_list": None, "exclusive": False,
     }  # fmt: skip
     assert status["users"] == [{
         "name": USER, "uid": os.getuid(), "mode": "enforce", "current": 100 * M, "peak": 300 * M,

@@ -48,6 +48,8 @@ static struct gq_holder *holder_add(struct gq_refusal *refusal, int pid, uint64_
 }
 
 #define START "refused 2.0 GiB on GPU 1: "
+#define NAME_ANOTHER \
+	"  name another in CUDA_VISIBLE_DEVICES, or unset that and let 'gpuquota run --gpus 1' pick one\n"
 #define FREE_SOME "  free some, or see 'gpuquota why'\n"
 #define CONTACT "  for more: ops@example.org\n"
 #define NO_SMALLER "; a smaller batch will not help\n"
@@ -268,8 +270,7 @@ static void test_a_forbidden_gpu_is_explained_by_its_rule(void **state)
 	gq_refusal_print_owned(&refusal, "bob,@lab", fresh());
 	assert_string_equal(message,
 			    "GPU 1 belongs to others, and is not lent "
-			    "(owner = bob,@lab, policy.ini:12)" NO_SMALLER
-			    "  'gpuquota run --gpus 1' picks a GPU that you may use\n" CONTACT);
+			    "(owner = bob,@lab, policy.ini:12)" NO_SMALLER NAME_ANOTHER CONTACT);
 
 	/* While the daemon is down, the shim knows neither the user's name nor the values. */
 	refusal = refusal_by(GQ_SCOPE_USER, NULL);
@@ -280,7 +281,7 @@ static void test_a_forbidden_gpu_is_explained_by_its_rule(void **state)
 	assert_string_equal(
 		message,
 		"GPU 1 belongs to others, and is not lent (owner, policy.ini:12)" NO_SMALLER
-		"  'gpuquota run --gpus 1' picks a GPU that you may use\n");
+			NAME_ANOTHER);
 }
 
 static void test_one_gpu_too_many_lists_those_in_use(void **state)
@@ -359,7 +360,7 @@ static void test_a_long_rule_or_file_name_is_cut_and_the_advice_stays(void **sta
 	gq_refusal_print_owned(&refusal, owners, fresh());
 	gq_format(expected, sizeof(expected),
 		  "GPU 1 belongs to others, and is not lent (owner = %0151d, ?%0126d:12)" NO_SMALLER
-		  "  'gpuquota run --gpus 1' picks a GPU that you may use\n",
+			  NAME_ANOTHER,
 		  0, 0);
 	assert_string_equal(message, expected);
 }
