@@ -449,6 +449,7 @@ EXPORT(nvmlDeviceGetComputeRunningProcesses, const struct sim_gpu *gpu, unsigned
 UNSUPPORTED(nvmlDeviceGetClockInfo)
 UNSUPPORTED(nvmlDeviceGetDecoderUtilization)
 UNSUPPORTED(nvmlDeviceGetDisplayActive)
+UNSUPPORTED(nvmlDeviceGetDriverModel)
 UNSUPPORTED(nvmlDeviceGetEncoderUtilization)
 UNSUPPORTED(nvmlDeviceGetEnforcedPowerLimit)
 UNSUPPORTED(nvmlDeviceGetFanSpeed)

@@ -53,6 +53,7 @@ static bool may_confirm(const struct call *call)
 /* Answers with the error if the policy is bad, and otherwise once it is in force for everyone. */
 static json_t *reload_finish(struct call *call)
 {
+	const char *change = json_string_value(json_object_get(call->request, "change"));
 	json_t *uid = json_object_get(call->request, "uid"), *reply;
 	struct user *about = json_is_integer(uid) ? user_find(json_integer_value(uid)) : NULL;
 
@@ -73,9 +74,9 @@ static json_t *reload_finish(struct call *call)
 	json_object_set_new(reply, "pending",
 			    json_boolean(people_are_pending(INT64_MAX) ||
 					 (policy_current() && policy_current()->unanswered)));
-	if (json_object_get(call->request, "change") && (about || !json_is_integer(uid)))
+	if (change && (about || !json_is_integer(uid)))
 		json_object_set_new(reply, "failing",
-				    failing_list(about ? user_person(about) : NULL));
+				    failing_list(about ? user_person(about) : NULL, change));
 	return reply;
 }
 

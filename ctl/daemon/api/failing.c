@@ -115,13 +115,14 @@ static void stranded_add(void *arg, uint32_t uid, const struct gq_identity *iden
 				      json_sprintf("no GPU is open to %s: %s", name, none.str));
 }
 
-json_t *failing_list(const struct user *person)
+json_t *failing_list(const struct user *person, const char *change)
 {
 	json_t *list = json_array();
 	struct process *process;
 	const struct job *job;
 
-	people_each(stranded_add, &(struct stranded){ list, person });
+	if (strstr(change, " gpu:") || strstr(change, gq_key_name(GQ_KEY_ALLOWED_GPUS)))
+		people_each(stranded_add, &(struct stranded){ list, person });
 	list_for_each(job, &jobs, node) {
 		struct gq_text text = GQ_TEXT(512);
 

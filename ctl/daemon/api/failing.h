@@ -8,6 +8,6 @@
 
 /*
  * Returns a list of sentences about the jobs and processes of @person, or with NULL everybody's.
- * It begins with the users who have no GPU left.
+ * If @change, in the tool's words, is about GPUs, the users who have none left come first.
  */
-json_t *failing_list(const struct user *person);
+json_t *failing_list(const struct user *person, const char *change);
