@@ -256,11 +256,15 @@ def cpu_ticks(pid):
         return sum(map(int, stat.read().split()[13:15]))
 
 
+def works_for(pid, seconds):
+    """Work is 2% of the processor, over the time that passes and the `seconds` that are skipped."""
+    ticks, began = cpu_ticks(pid), time.monotonic()
+    eventually(lambda: cpu_ticks(pid) - ticks > 2.5 * (seconds + time.monotonic() - began))
+
+
 def works_for_minutes(clock, pid):
     for _ in range(5):
-        # Work is 2% of the processor, also of the time that is skipped.
-        enough = cpu_ticks(pid) + 45
-        eventually(lambda enough=enough: cpu_ticks(pid) > enough)
+        works_for(pid, 20)
         clock.skip(20)
 
 
@@ -287,7 +291,7 @@ def test_a_booking_stays_while_a_leftover_works(lab, cc):
 
 
 def test_an_unused_booking_is_idle_and_counts_in_the_report(lab):
-    events = with_events(with_gpus(lab, 8 * G, 8 * G), "idle_after = 1s\n")
+    events = with_events(with_gpus(lab, 8 * G, 8 * G), "idle_after = 3s\n")
     began = time.monotonic()
     asleep = hold(lab, "--mem", "6G")
     busy = submit(lab, "--mem", "6G", script="echo $$; while :; do :; done")
