@@ -271,7 +271,7 @@ static bool any_gpu_is_denied(void)
 	return false;
 }
 
-static void place(void)
+static void place(bool is_pytorch)
 {
 	struct gq_place_request request = {
 		.request = { .type = GQ_REQUEST_PLACE, .version = GQ_WIRE_VERSION },
@@ -295,7 +295,9 @@ static void place(void)
 		return;
 	}
 	gq_format(request.chosen, sizeof(request.chosen), "%s", choice.visible ?: "");
-	if (choice.chooser == GQ_CHOSEN_BY_US)
+	/* The list may be out of date. But PyTorch has counted it, and a part needs its positions.
+	 */
+	if (choice.chooser == GQ_CHOSEN_BY_US && (is_pytorch || choice.part_count))
 		request.request.device = entries_count(choice.pinned);
 	if (choice.part_count) {
 		request.launch.keys[GQ_LAUNCH_LIST] = gq_hash_add(GQ_HASH_START, choice.pinned);
@@ -318,10 +320,11 @@ static void place(void)
 void gq_place_begin(void)
 {
 	struct gq_thread_state saved = gq_thread_state_save();
+	bool is_pytorch = gq_detect_has(GQ_PYTORCH);
 
 	pthread_mutex_lock(&self.lock);
 	if (!self.begun)
-		place();
+		place(is_pytorch);
 	self.begun = true;
 	pthread_mutex_unlock(&self.lock);
 	gq_thread_state_restore(saved);

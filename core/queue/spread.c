@@ -15,28 +15,29 @@ static bool has(gq_gpu_mask gpus, int gpu)
 	return gpus & gq_gpu_bit(gpu);
 }
 
-/* Returns the size to which a starting program on @gpu is expected to grow. */
-static uint64_t size_expected(const struct gq_spread *spread, int gpu)
+/* Returns the size to which a starting program is expected to grow. */
+static uint64_t size_expected(const struct gq_spread *spread)
 {
-	return max_u64(spread->largest, gq_spread_grown(spread->gpus[gpu].capacity));
+	return max_u64(spread->largest, spread->grown);
 }
 
 /*
- * Returns what @room leaves for a newcomer once the starting programs have grown to @size, and
- * @more programs of @more_size have come. That is never less than an equal share.
+ * Returns what @room leaves for a newcomer once the starting programs have grown, and @more
+ * programs of @more_size have come. That is never less than an equal share.
  */
-static int64_t room_left(const struct gq_spread_room *room, uint64_t size, unsigned int more,
-			 uint64_t more_size)
+static int64_t room_left(const struct gq_spread *spread, const struct gq_spread_room *room,
+			 unsigned int more, uint64_t more_size)
 {
 	uint64_t unheld = min_u64(room->free, INT64_MAX / 2), whole = unheld + room->starting_held;
-	uint64_t left = sub_floor(whole, size * room->starting + more * more_size);
+	uint64_t left = sub_floor(whole, size_expected(spread) * room->starting + more * more_size);
+	uint64_t share = whole / (room->starting + more + 1);
 
-	return (int64_t)min_u64(max_u64(left, whole / (room->starting + more + 1)), unheld);
+	return (int64_t)min_u64(spread->size_unknown ? share : max_u64(left, share), unheld);
 }
 
 static int64_t gpu_room(const struct gq_spread *spread, int gpu)
 {
-	return room_left(&spread->gpus[gpu].all, size_expected(spread, gpu), 0, 0);
+	return room_left(spread, &spread->gpus[gpu].all, 0, 0);
 }
 
 /*
@@ -46,16 +47,15 @@ static int64_t gpu_room(const struct gq_spread *spread, int gpu)
 static int64_t gpu_spare(const struct gq_spread *spread, int gpu)
 {
 	const struct gq_spread_gpu *it = &spread->gpus[gpu];
-	uint64_t size = size_expected(spread, gpu);
 
-	return room_left(&it->all, size, it->promised - has(spread->kept, gpu),
-			 min_u64(size, it->capacity / 4));
+	return room_left(spread, &it->all, it->promised - has(spread->kept, gpu),
+			 min_u64(size_expected(spread), it->capacity / 4));
 }
 
 /* Lowers @room to what the user's limits leave on @gpu. */
 static int64_t within_limits(const struct gq_spread *spread, int gpu, int64_t room)
 {
-	int64_t own = room_left(&spread->gpus[gpu].own, size_expected(spread, gpu), 0, 0);
+	int64_t own = room_left(spread, &spread->gpus[gpu].own, 0, 0);
 
 	return own < room ? own : room;
 }
@@ -64,7 +64,7 @@ static int64_t within_limits(const struct gq_spread *spread, int gpu, int64_t ro
 static bool program_fits(const struct gq_spread *spread, int gpu, uint64_t size)
 {
 	return within_limits(spread, gpu, gpu_room(spread, gpu)) >=
-	       (int64_t)(size ?: gq_spread_grown(spread->gpus[gpu].capacity));
+	       (int64_t)(size ?: spread->grown);
 }
 
 static struct rank rank_as_first(const struct gq_spread *spread, int gpu)

@@ -7,6 +7,10 @@
  * expect it to grow as large as the largest placed program, so equal programs are dealt out evenly
  * whenever they grow. That guess may be far too high, so a newcomer is always expected to get an
  * equal share of what is free or held by starting programs.
+ *
+ * The guess may also be too low, which would overfill the GPUs that have most room. So while some
+ * program is too young to have shown its size, the equal share alone counts. Dealing by that fills
+ * any GPUs with equal programs of any size.
  */
 #pragma once
 
@@ -39,6 +43,9 @@ struct gq_spread {
 	 */
 	uint64_t limit;
 	gq_gpu_mask on, kept;
+
+	uint64_t grown;    /* gq_spread_grown() of the smallest GPU */
+	bool size_unknown; /* a program that has just been placed has allocated nothing yet */
 
 	/* The least and the most that a placed program that has grown holds on a GPU, or 0. */
 	uint64_t smallest, largest;

@@ -56,6 +56,15 @@ static bool placed_is_starting(const struct placed *placed)
 					 (placed_is_loading(placed) ? LOADING_MS : STARTING_MS);
 }
 
+/* Whether @placed has only just started, and has at most a context. */
+static bool placed_is_new(const struct placed *placed)
+{
+	const struct gq_page *page = placed->process ? placed->process->ledger.page : NULL;
+
+	return !placed->ended && !(page && gq_peek(page->held)) &&
+	       gq_now_ms() - placed->placed_at < STARTING_MS;
+}
+
 static int placed_gpu(const struct placed *placed)
 {
 	return placed->order.gpus[placed->position];
@@ -132,7 +141,8 @@ static void load_add_placed(struct gq_spread *load, const struct placed *placed)
 
 	room_add_starting(&gpu->all, placed);
 	gpu->users += placed->is_users_first && !placed->ended;
-	if (!held || held < gq_spread_grown(gpu->capacity))
+	load->size_unknown |= placed_is_new(placed);
+	if (!held || held < load->grown)
 		return;
 	load->smallest = min_u64(load->smallest ?: held, held);
 	load->largest = max_u64(load->largest, held);
@@ -143,11 +153,12 @@ void shown_load(struct gq_spread *load)
 	const struct placed *placed;
 	const struct user *user;
 
-	*load = (struct gq_spread){ 0 };
+	*load = (struct gq_spread){ .grown = GQ_UNLIMITED };
 	gq_for_each_gpu(index, gpus_present()) {
 		const struct gpu *gpu = gpu_present(index);
 
 		load->gpus[index].capacity = gpu->ledger.capacity;
+		load->grown = min_u64(load->grown, gq_spread_grown(gpu->ledger.capacity));
 		load->gpus[index].all.free = sub_floor(
 			gpu->ledger.capacity, gpu->ledger.unowned + account_held(&machine, gpu));
 		load->gpus[index].own.free = GQ_UNLIMITED;

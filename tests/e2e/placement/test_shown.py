@@ -8,6 +8,7 @@ import struct
 
 import pytest
 from lab import ALICE, BOB, CAROL, OUT_OF_MEMORY, G, M, eventually, stop
+from simulator import Simulator
 
 AT_START = "os.environ.get('CUDA_VISIBLE_DEVICES')"
 POOL = "__import__('concurrent.futures').futures.ThreadPoolExecutor(8)"
@@ -108,6 +109,34 @@ def test_sixteen_programs_of_eight_users_just_fit(machine, count, manner):
         code, _ = actor.receive() if manner == "together" else actor("cuMemAlloc_v2", "&", size)
         assert code == 0, actor.stderr
     assert [machine.sim.held(gpu) for gpu in range(4)] == [8 * G] * 4
+
+
+@pytest.mark.parametrize("count", [1, 2, "max"])
+@pytest.mark.parametrize(
+    "cards, taken, users",
+    [([8] * 4, {0: 4}, 7), ([24, 24, 48, 48], {}, 6), ([24] * 4, {0: 12, 2: 12}, 6)],
+    ids=["partly used", "unlike", "large programs"],
+)
+def test_a_class_that_starts_cuda_before_anybody_allocates_just_fits(
+    machine, count, cards, taken, users
+):
+    machine.kill_daemon()
+    machine.sim = Simulator(machine.sim.path, [size * G for size in cards])
+    machine.start_daemon()
+    for gpu, size in taken.items():
+        machine.fill(gpu, size * G)
+    machine.set_policy(f"[default]\nuser_gpu_count = {count}\nplacement = spread\n")
+    uids = random.Random(count).sample([62000 + i // 2 for i in range(2 * users)], 2 * users)
+    for actor in [machine.actor(uid=uid) for uid in uids]:
+        actor.alloc((sum(cards) - sum(taken.values())) * G // len(uids))
+
+
+def test_a_list_from_before_a_change_keeps_its_length_only_for_pytorch(own, cc):
+    own.write_policy("[default]\nallowed_gpus = 3\n")
+    env = {"LD_PRELOAD": own.shim, "CUDA_VISIBLE_DEVICES": "0,1", "GPUQUOTA_PINNED": "0,1"}
+    assert own.program(env=env)("gpus()") == [3]
+    library = cc("libc10_cuda.so", "")
+    assert own.program(env=env)(f"ctypes.CDLL('{library}') and gpus()") == [3, 0]
 
 
 def test_programs_that_open_all_they_see_stay_within_the_count(machine):
@@ -260,24 +289,34 @@ def test_a_program_that_never_went_to_its_gpu_does_not_tie_its_user_to_a_closed_
     assert machine.program()("gpus(), take(1 << 20)") == [[1], 0]
 
 
+# Once the file "later" exists, ten minutes have passed for the clocks and for the timers.
+LATER = """#include <sys/timerfd.h>
+#include <unistd.h>
+#define REAL(name) ((typeof(name) *)dlsym(RTLD_NEXT, #name))
+#define SKIPPED (access(FOLDER "/later", F_OK) ? 0 : 601)
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int ret = REAL(clock_gettime)(clock, now);
+    now->tv_sec += clock == CLOCK_MONOTONIC ? SKIPPED : 0;
+    return ret;
+}
+int timerfd_settime(int fd, int flags, const struct itimerspec *when, struct itimerspec *old) {
+    struct itimerspec real = *when;
+    if (flags && real.it_value.tv_sec && (real.it_value.tv_sec -= SKIPPED) < 1)
+        real.it_value.tv_sec = 1;
+    return REAL(timerfd_settime)(fd, flags, &real, old);
+}"""
+
+
 def test_a_program_that_only_counted_the_gpus_long_ago_does_not_tie_its_user(machine, cc):
-    source = """#include <time.h>
-    #include <unistd.h>
-    int clock_gettime(clockid_t clock, struct timespec *now) {
-        int ret = ((typeof(clock_gettime) *)dlsym(RTLD_NEXT, "clock_gettime"))(clock, now);
-        now->tv_sec += clock >= 0 && !access("later", F_OK) ? 601 : 0;
-        return ret;
-    }""".replace("later", f"{machine.dir}/later")
     machine.tool("set", "default", "user_gpu_count=1")
     machine.kill_daemon()
-    machine.start_daemon(env={"LD_PRELOAD": cc("clock.so", source)})
+    machine.start_daemon(env={"LD_PRELOAD": cc("later.so", LATER, f'-DFOLDER="{machine.dir}"')})
     assert machine.program()("gpus()") == [0]
     (machine.dir / "later").touch()
     machine.fill(0, 2 * G)
     assert shown(machine) == [0]
     machine.fill(0, 5 * G + 512 * M)
     assert machine.program()("gpus(), take(1 << 30)") == [[1], 0]
-    machine.kill_daemon()  # its timers are the kernel's, and now lie far in the future
 
 
 def test_pythons_copy_of_the_environment_follows_the_choice(machine):

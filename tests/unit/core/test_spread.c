@@ -23,7 +23,9 @@ struct crowd {
 
 static struct gq_spread spread_of(unsigned int gpus, uint64_t limit)
 {
-	struct gq_spread spread = { .usable = gq_gpu_bit((int)gpus) - 1, .limit = limit };
+	struct gq_spread spread = { .usable = gq_gpu_bit((int)gpus) - 1,
+				    .limit = limit,
+				    .grown = gq_spread_grown(CAPACITY) };
 
 	for (unsigned int i = 0; i < gpus; i++)
 		spread.gpus[i] = (struct gq_spread_gpu){ CAPACITY, .all.free = CAPACITY,
@@ -53,6 +55,7 @@ static void crowd_place(struct crowd *crowd, unsigned int user)
 		gpu->all.starting++;
 		gpu->all.starting_held += program->held;
 		gpu->users += program->is_users_first;
+		spread.size_unknown |= !program->held;
 		if (program->held >= gq_spread_grown(CAPACITY)) {
 			spread.smallest = min_u64(spread.smallest ?: program->held, program->held);
 			spread.largest = max_u64(spread.largest, program->held);
