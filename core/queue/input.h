@@ -115,13 +115,13 @@ struct gq_plan_job {
 	gq_gpu_mask candidates;       /* the GPUs that the user asked us to choose among */
 	struct gq_plan_memory memory; /* in and out */
 	struct gq_plan_user *user;
+	const uint64_t *former; /* by index, what a booking that was given back lacks; or NULL */
 	uint64_t size; /* to book on each GPU, unless it has @ppm; with neither, it books nothing */
 	uint32_t ppm;  /* the millionths of each GPU to book, or 0; see size.h */
-	unsigned int count;     /* of GPUs */
-	const uint64_t *former; /* by index, what a booking that was given back lacks; or NULL */
-	bool stopped;           /* its "run" is stopped */
-	bool borrow;            /* it may run as a guest on a GPU that is lent */
-	bool waits;             /* if false, it comes after all waiting jobs, and keeps no room */
+	unsigned int count; /* of GPUs */
+	bool stopped;       /* its "run" is stopped */
+	bool borrow;        /* it may run as a guest on a GPU that is lent */
+	bool waits;         /* if false, it comes after all waiting jobs, and keeps no room */
 
 	/* Results: */
 	bool per_gpu; /* with GQ_*_QUOTA: the limit in the way is for each GPU, not the total */
@@ -131,8 +131,7 @@ struct gq_plan_job {
 	size_t budget;            /* with GQ_*_QUOTA: which of the user's budgets is in the way */
 	struct gq_plan_job *next; /* the next waiting job of the same user */
 	const struct gq_plan_job *ahead; /* a waiting job that is served before it, or NULL */
-	uint64_t sizes[GQ_JOB_GPUS_MAX]; /* with GQ_START: what it books on each of @gpus, in order
-					  */
+	uint64_t sizes[GQ_JOB_GPUS_MAX]; /* with GQ_START: what it books on each of @gpus */
 };
 
 /*
