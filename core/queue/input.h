@@ -126,9 +126,9 @@ struct gq_plan_job {
 	/* Results: */
 	bool per_gpu; /* with GQ_*_QUOTA: the limit in the way is for each GPU, not the total */
 	enum gq_outcome outcome;
+	size_t budget;            /* with GQ_*_QUOTA: which of the user's budgets is in the way */
 	gq_gpu_mask gpus;         /* where it starts, or else where it could start given room */
 	gq_gpu_mask avoided;      /* the GPUs that would do, but are out of service or failing */
-	size_t budget;            /* with GQ_*_QUOTA: which of the user's budgets is in the way */
 	struct gq_plan_job *next; /* the next waiting job of the same user */
 	const struct gq_plan_job *ahead; /* a waiting job that is served before it, or NULL */
 	uint64_t sizes[GQ_JOB_GPUS_MAX]; /* with GQ_START: what it books on each of @gpus */
