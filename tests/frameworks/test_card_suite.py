@@ -56,6 +56,7 @@ def python(build, tmp_path):
             "parks and wakes",
             {BYTE, LOSS, "the range of all bytes"},
         ),
+        ("pytorch", "PyTorch (native)", "stays on the gpu of its job", {LOSS}),
         ("jax", "JAX (preallocating)", "sizes itself to the quota", {BYTE, GRADIENT}),
     ],
 )

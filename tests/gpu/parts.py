@@ -62,7 +62,8 @@ def plan(build, simulated):
         *probed("timing", cold=True),
         *each(driver, *BASIC, s.every_route_counts),
         *each(nvcc, s.is_stopped_at_the_limit_and_recovers, s.device_properties_show_the_quota),
-        *each(native, *BASIC),
+        *each(native, *BASIC, s.stays_on_the_gpu_of_its_job),
+        *each(driver, s.stays_on_the_gpu_of_its_job, s.a_monitor_sees_the_whole_card),
         *probed("nvml", "lifetime", "pending"),
         *each(
             driver,

@@ -175,6 +175,27 @@ def is_capped_by_gpuquota_run(rig):
     expect(job.finish() == 0, "the job did not exit cleanly")
 
 
+def stays_on_the_gpu_of_its_job(rig):
+    """The shim changes a UUID only in cuInit(), so this fails if CUDA reads the variable sooner."""
+    run = [rig.build / "gpuquota", "run", f"--mem={JOB_MEM}M", "--"]
+    no_card = "CUDA_VISIBLE_DEVICES=GPU-00000000-0000-0000-0000-000000000000"
+    job = rig.spawn([*run, "env", no_card, *rig.program.command])
+    job.do(rig.program.work)
+    expect(job.info()[1] == JOB_MEM, "it does not see the size of its job")
+    expect("runs there as cuda:0" in job.errors(), "it was not told")
+
+
+def a_monitor_sees_the_whole_card(rig):
+    """The shim would take nvidia-smi for a CUDA program if that loaded libcuda by itself."""
+    rig.start()
+    env = {**rig.env, "LD_PRELOAD": str(rig.build / "libgpuquota.so")}
+    plain, preloaded = (
+        smi("gpu", "uuid", "memory.total"),
+        smi("gpu", "uuid", "memory.total", env=env),
+    )
+    expect(preloaded == plain, f"under the shim nvidia-smi shows {preloaded}, not {plain}")
+
+
 def two_processes_share_user_mem(rig):
     first, second = rig.start(), rig.start()
     first.do(f"alloc={4 * BLOCK}M")

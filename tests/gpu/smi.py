@@ -7,12 +7,12 @@ from child import output
 from report import Skipped
 
 
-def smi(subject, *fields):
+def smi(subject, *fields, **how):
     """Rows of a query of several fields. A figure that it lacks is text, such as [N/A]."""
     if not shutil.which("nvidia-smi"):
         raise Skipped("nvidia-smi is not on PATH")
     query = f"--query-{subject}={','.join(fields)}"
-    lines = output("nvidia-smi", query, "--format=csv,noheader,nounits")
+    lines = output("nvidia-smi", query, "--format=csv,noheader,nounits", **how)
     rows = [line.strip().split(", ") for line in lines if ", " in line]
     return [[int(cell) if cell.isdigit() else cell for cell in row] for row in rows]
 

@@ -12,6 +12,8 @@ from ctypes import CDLL, Structure, byref, c_uint, c_ulonglong, c_void_p, create
 
 QUIRKS = os.environ.get("STAND_IN_SMI", "").split()
 nvml = CDLL("libnvidia-ml.so.1")
+if "loads_cuda" in QUIRKS:
+    CDLL("libcuda.so.1")
 
 
 class Process(Structure):

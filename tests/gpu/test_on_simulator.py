@@ -100,7 +100,7 @@ def assert_outcome(result, passed, failed, *phrases, skipped=0):
 def test_every_scenario_passes(suite):
     assert_outcome(
         suite("--only=driver API"),
-        17,
+        19,
         0,
         "gpuquota 940 MiB, nvidia-smi (process) 940 MiB",
         "a context of 300 MiB was refused",
@@ -247,7 +247,7 @@ def test_a_framework_that_is_installed_and_cannot_run_fails_it(suite, source, me
     (suite.folder / "torch.py").write_text(source)
     seconds = 4 if "sleep" in source else 60
     result = suite("--only=PyTorch (native)", "--part=assumptions", f"--test-seconds={seconds}")
-    assert_outcome(result, 0, 2, "it fails without gpuquota", message)
+    assert_outcome(result, 0, 3, "it fails without gpuquota", message)
 
 
 def test_a_name_that_matches_nothing_fails_it(suite):
@@ -269,6 +269,7 @@ def test_the_card_is_measured_where_the_process_cannot_be(suite, quirk):
         ("swap_indices", "lists the gpus", "GPU 1 is another card"),
         ("wrong_name", "lists the gpus", "GPU 0 is another card"),
         ("wrong_size", "lists the gpus", "GPU 0 has another size"),
+        ("loads_cuda", "a monitor sees", "under the shim nvidia-smi shows"),
     ],
 )
 def test_a_lying_nvidia_smi_fails_it(suite, quirks, scenario, message):

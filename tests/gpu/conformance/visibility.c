@@ -32,7 +32,9 @@ static void try_value(const char *shown, const char *value)
 
 static void numbers(void)
 {
-	static const char *const values[] = { "", "0", " 0", "0 ", "0,", "0,0", "0x", "0,x", "-1" };
+	/* The last two are how a provisional list spells its numbers. */
+	static const char *const values[] = { "",   "0",   " 0", "0 ", "0,", "0,0",
+					      "0x", "0,x", "-1", "00", "+0" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(values); i++)
 		try_value(values[i], values[i]);
