@@ -60,7 +60,7 @@ def test_a_lab_takes_only_the_guide(bare, package):
 
     for command in re.findall(r"^\|.*\| `(.*)` \|$", GUIDE, re.M):
         said = lab.run("sh", "-ec", command).stderr.splitlines()
-        assert all("warning: pid" in line for line in said), (command, said)
+        assert all(re.search("warning: pid|lower cuda:N", line) for line in said), (command, said)
         assert said or "revoke" not in command
     assert phd.info()[1] == 80 * G
 

@@ -101,11 +101,12 @@ def test_sshd_sudo_and_setuid_programs_work_as_before(bare, package):
 def test_a_setuid_program_is_held_to_its_callers_rules(machine):
     machine.set_policy(PINS + "[user root]\nmode = off\n")
     machine.run("install", "--mode=4755", ACTOR, SETUID_ACTOR)
+    command = telling_pid("env", "-i", "CUDA_VISIBLE_DEVICES=0", SETUID_ACTOR)
+    assert machine.drive(*command, user="alice")("use", 0) == [OUT_OF_MEMORY]
     actor = machine.drive(*telling_pid("env", "-i", SETUID_ACTOR), user="alice")
-    assert actor("use", 0) == [OUT_OF_MEMORY]
+    actor.ok("use", 0)
     assert f"Uid:\t{ALICE}\t0\t" in machine.read(f"/proc/{actor.pid}/status")
-    actor.ok("use", 1)
-    assert actor.has_room(G)
+    assert machine.row(actor.pid)["gpu"] == 1 and actor.has_room(G)
 
 
 def test_a_user_asks_why_and_reads_the_report(machine):
