@@ -16,3 +16,7 @@ model(torch.zeros(64, 1024, device="cuda")).sum().backward()
 if "LOCAL_RANK" in os.environ:
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
+
+# A thread of the backward pass may still be freeing the graph. If it asks for the GIL while Python
+# shuts down, PyTorch aborts, with or without the shim.
+os._exit(0)
