@@ -256,15 +256,17 @@ static void on_gpus_add(struct list *targets, const json_t *status, gq_gpu_mask 
 			others++;
 	}
 	field_for_each(row, status, "processes") {
+		const char *spared = reason_to_spare(row);
+
 		if (!holds_memory_on(row, gpus) || is_in_chosen_job(targets, row))
 			continue;
 		if (!is_owned(field_text(row, "user"), owner))
-			others += !reason_to_spare(row);
-		else if (reason_to_spare(row))
+			others += !spared;
+		else if (spared)
 			print_error(0, "leaving pid %d (%s) on GPU %d, %s",
 				    (int)field_number(row, "pid"),
 				    field_text(row, "command") ?: "?",
-				    (int)field_number(row, "gpu"), reason_to_spare(row));
+				    (int)field_number(row, "gpu"), spared);
 		else
 			target_add(targets, target_of_row(status, row));
 	}

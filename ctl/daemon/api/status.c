@@ -479,17 +479,16 @@ static struct shown shown_to_caller(const struct call *call)
 /* Returns the fields that say what a new program of the caller, who is in @job, is shown. */
 static json_t *shown_json(const struct call *call, struct job *job)
 {
-	struct shown shown =
-		shown_job(job) ?
-			(struct shown){ .order = gq_gpu_order_of(job_gpus(shown_job(job))) } :
-			shown_to_caller(call);
+	const struct job *placed = shown_job(job);
+	struct shown shown = placed ? (struct shown){ .order = gq_gpu_order_of(job_gpus(placed)) } :
+				      shown_to_caller(call);
+	gq_gpu_mask counted = shown_counted();
 	json_t *order = json_array();
 
 	for (unsigned int i = 0; i < shown.order.count; i++)
 		json_array_append_new(order, json_integer(shown.order.gpus[i]));
 	return json_pack("{so sb sb so}", "shown", order, "spread", shown.spread, "in_job",
-			 shown_job(job) != NULL, "counted",
-			 ~shown_counted() ? mask_json(shown_counted()) : json_null());
+			 placed != NULL, "counted", ~counted ? mask_json(counted) : json_null());
 }
 
 json_t *verb_gpus(struct call *call)
