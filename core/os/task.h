@@ -24,6 +24,11 @@ struct gq_task_id {
 	uint64_t start;
 };
 
+static inline bool gq_task_id_equal(struct gq_task_id a, struct gq_task_id b)
+{
+	return a.pid == b.pid && a.start == b.start;
+}
+
 /*
  * The fields of /proc/PID/stat that we use. The *image* stands for where the last exec() put the
  * program and its stack, which is random. So a process shares it only with its relatives by fork().

@@ -8,11 +8,6 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 
-static bool process_id_equal(struct process_id a, struct process_id b)
-{
-	return a.pid == b.pid && a.start == b.start;
-}
-
 /* Appends @value to the list @key of @row, unless it is there already. */
 static void row_add_once(json_t *row, const char *key, json_t *value)
 {
@@ -52,9 +47,9 @@ static struct target *target_new(const json_t *source, bool is_job, size_t membe
 	return target;
 }
 
-static struct process_id id_of(const json_t *row)
+static struct gq_task_id id_of(const json_t *row)
 {
-	return (struct process_id){ (pid_t)field_number(row, "pid"),
+	return (struct gq_task_id){ (pid_t)field_number(row, "pid"),
 				    field_number(row, "start_ticks") };
 }
 
@@ -67,10 +62,10 @@ static size_t members_max(const json_t *processes)
 	return count;
 }
 
-static void id_add(struct target *target, struct process_id id)
+static void id_add(struct target *target, struct gq_task_id id)
 {
 	for (size_t i = 0; i < target->member_count; i++)
-		if (process_id_equal(target->members[i], id))
+		if (gq_task_id_equal(target->members[i], id))
 			return;
 	target->members[target->member_count++] = id;
 }
@@ -117,7 +112,7 @@ struct target *target_of_row(const json_t *status, const json_t *chosen)
 	target->id = id_of(chosen);
 	target->dead = row_has_flag(chosen, "dead");
 	rows_for_each(row, processes) {
-		if (!process_id_equal(id_of(row), target->id))
+		if (!gq_task_id_equal(id_of(row), target->id))
 			continue;
 		member_add(target, row);
 		current_set(target, target->current + field_number(row, "current"));
@@ -149,14 +144,14 @@ struct target *target_of_process(const json_t *status, pid_t pid)
  * The daemon does not know when a job's "gpuquota run" started. The process that has its pid now is
  * the right one if it is the parent of the job's keeper.
  */
-static struct process_id runner_find(pid_t pid, struct process_id keeper_id)
+static struct gq_task_id runner_find(pid_t pid, struct gq_task_id keeper_id)
 {
 	struct gq_task runner, keeper;
 
 	if (gq_task_stat(pid, &runner) || gq_task_stat(keeper_id.pid, &keeper) ||
 	    keeper.parent != pid || keeper.start != keeper_id.start)
-		return (struct process_id){ pid, 0 };
-	return (struct process_id){ pid, runner.start };
+		return (struct gq_task_id){ pid, 0 };
+	return (struct gq_task_id){ pid, runner.start };
 }
 
 static struct target *job_target(const json_t *job, const json_t *processes)
@@ -166,7 +161,7 @@ static struct target *job_target(const json_t *job, const json_t *processes)
 	if (!target)
 		return NULL;
 	target->waiting = field_is(job, "state", "waiting");
-	target->id = (struct process_id){ (pid_t)field_number(job, "keeper"),
+	target->id = (struct gq_task_id){ (pid_t)field_number(job, "keeper"),
 					  field_number(job, "keeper_start_ticks") };
 	target->runner = runner_find((pid_t)field_number(job, "pid"), target->id);
 	/* Unlike the sum of its members, the job's own figure includes the jobs inside it. */
@@ -211,7 +206,7 @@ bool targets_have(const struct list *targets, const struct target *target)
 	const struct target *other;
 
 	list_for_each(other, targets, node)
-		if (other->is_job == target->is_job && process_id_equal(other->id, target->id))
+		if (other->is_job == target->is_job && gq_task_id_equal(other->id, target->id))
 			return true;
 	return false;
 }
@@ -230,7 +225,7 @@ void target_note_leftover(struct target *target, const json_t *status)
 	field_for_each(row, status, "processes") {
 		const json_t *first = json_array_get(json_object_get(row, "survivors"), 0);
 
-		if (!first || !process_id_equal(id_of(row), target->id))
+		if (!first || !gq_task_id_equal(id_of(row), target->id))
 			continue;
 		survivor = first;
 		target->kept += field_number(row, "current");

@@ -9,13 +9,9 @@
 #include <jansson.h>
 #include <sys/types.h>
 
+#include "core/os/task.h"
 #include "core/policy/keys.h"
 #include "core/util/list.h"
-
-struct process_id {
-	pid_t pid;
-	uint64_t start; /* in clock ticks after boot */
-};
 
 enum target_outcome {
 	TARGET_UNTOUCHED, /* no signal has been tried */
@@ -34,17 +30,17 @@ struct target {
 	char job[24];     /* the id of the job that it is or is in, or "" */
 	uint64_t current; /* the GPU memory that it holds */
 
-	struct process_id id; /* of the process, which may be dead; or of a job's keeper */
+	struct gq_task_id id; /* of the process, which may be dead; or of a job's keeper */
 	bool is_job, dead;
 	bool waiting;             /* it is a job in the queue */
-	struct process_id runner; /* of a job: its "gpuquota run"; start is 0 if that has died */
+	struct gq_task_id runner; /* of a job: its "gpuquota run"; start is 0 if that has died */
 
 	enum target_outcome outcome;
 	bool sent_kill;
 	uint64_t kept; /* the part of @current that its survivors keep after its end */
 
 	size_t member_count;
-	struct process_id members[]; /* its processes on a GPU, and the survivors of dead ones */
+	struct gq_task_id members[]; /* its processes on a GPU, and the survivors of dead ones */
 };
 
 /*

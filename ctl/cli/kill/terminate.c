@@ -54,7 +54,7 @@ static bool descendants_signal(const struct target *target, struct signal_batch 
  * Continues @id if it is stopped. One that runs may be exiting already, and a SIGCONT then hangs
  * the leak check of a build with sanitizers.
  */
-static void process_wake(struct process_id id, struct signal_batch *batch)
+static void process_wake(struct gq_task_id id, struct signal_batch *batch)
 {
 	struct gq_task stat;
 

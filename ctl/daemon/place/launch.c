@@ -11,11 +11,6 @@
 
 struct list placed_list = LIST_INIT(placed_list);
 
-static bool task_is(struct gq_task_id a, struct gq_task_id b)
-{
-	return a.pid == b.pid && a.start == b.start;
-}
-
 /* Climbs from @pid to the process that it was forked from. Returns 0, or -errno. */
 static int forks_climb(pid_t *pid, struct gq_task *stat)
 {
@@ -61,8 +56,10 @@ static bool shares_launch(const struct launch_member *member, const struct place
 {
 	const struct launch_member *other = &placed->member;
 
-	if ((member->job && member->job == other->job) || task_is(member->root, other->root) ||
-	    task_is(member->root, other->task) || task_is(member->task, other->root))
+	if ((member->job && member->job == other->job) ||
+	    gq_task_id_equal(member->root, other->root) ||
+	    gq_task_id_equal(member->root, other->task) ||
+	    gq_task_id_equal(member->task, other->root))
 		return true;
 	for (int i = 0; i < GQ_LAUNCH_KEYS && !placed->ended; i++)
 		if (member->launch.keys[i] && member->launch.keys[i] == other->launch.keys[i])
@@ -76,11 +73,11 @@ const struct placed *launch_find(const struct launch_member *member)
 
 	list_for_each(placed, &member->user->placed, user_node) {
 		/* An entry of the process itself is from before an exec(), or a failed cuInit(). */
-		if (task_is(placed->member.task, member->task))
+		if (gq_task_id_equal(placed->member.task, member->task))
 			continue;
 		if (shares_launch(member, placed) && (!found || found->ended || !placed->ended))
 			found = placed;
-		if (task_is(placed->member.task, member->parent))
+		if (gq_task_id_equal(placed->member.task, member->parent))
 			parent = placed;
 	}
 	/* Lightning's rank 0 starts CUDA before it chooses a port and starts the other ranks. */
@@ -109,7 +106,7 @@ struct placed *launch_add(const struct launch_member *member, const struct gq_gp
 	added->is_users_first = !(on & gq_gpu_bit(order->gpus[added->position]));
 
 	list_for_each_safe(placed, next, &placed_list, node)
-		if (task_is(placed->member.task, member->task) ||
+		if (gq_task_id_equal(placed->member.task, member->task) ||
 		    (placed->ended && placed->member.user == member->user &&
 		     shares_launch(member, placed)))
 			placed_free(placed);
@@ -156,7 +153,7 @@ void launch_join(struct process *process)
 	struct placed *placed;
 
 	list_for_each(placed, &placed_list, node)
-		if (!placed->ended && task_is(placed->member.task, task))
+		if (!placed->ended && gq_task_id_equal(placed->member.task, task))
 			break;
 	if (!placed && is_placed)
 		placed = placed_from_page(process, &order);
@@ -174,7 +171,7 @@ static void placed_end(struct placed *placed)
 {
 	placed->process = NULL;
 	placed->ended = true;
-	if (!placed->member.job && task_is(placed->member.root, placed->member.task))
+	if (!placed->member.job && gq_task_id_equal(placed->member.root, placed->member.task))
 		placed_free(placed);
 }
 
