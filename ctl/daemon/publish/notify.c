@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "core/os/clock.h"
+#include "ctl/daemon/base/log.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/notify_program.h"
 
@@ -21,18 +22,28 @@
 #define GRANT_NOTICE_S 86400
 
 static const char *const names[] = {
-	[NOTIFY_REFUSED] = "refused",
-	[NOTIFY_GPU_FULL] = "gpu_full",
-	[NOTIFY_IDLE] = "idle",
-	[NOTIFY_UNTRACKED] = "untracked",
-	[NOTIFY_CLAIMED] = "claimed",
-	[NOTIFY_TERMINATING] = "terminating",
-	[NOTIFY_GRANT_EXPIRING] = "grant_expiring",
-	[NOTIFY_GIVEN_BACK] = "given_back",
+	[EVENT_REFUSED] = "refused",
+	[EVENT_GPU_FULL] = "gpu_full",
+	[EVENT_NOT_STARTED] = "not_started",
+	[EVENT_JOB_ENDED] = "job_ended",
+	[EVENT_IDLE] = "idle",
+	[EVENT_UNTRACKED] = "untracked",
+	[EVENT_CLAIMED] = "claimed",
+	[EVENT_GIVEN_BACK] = "given_back",
+	[EVENT_WARNED] = "warned",
+	[EVENT_SPARED] = "spared",
+	[EVENT_TERMINATING] = "terminating",
+	[EVENT_RECLAIMED] = "reclaimed",
+	[EVENT_IDLE_ENDED] = "idle_ended",
+	[EVENT_UNTRACKED_ENDED] = "untracked_ended",
+	[EVENT_KILLED] = "killed",
+	[EVENT_LIMIT_CHANGED] = "limit_changed",
+	[EVENT_GRANT_EXPIRING] = "grant_expiring",
+	[EVENT_GRANT_ENDED] = "grant_ended",
 };
 
-struct event {
-	enum notify_event kind;
+struct message {
+	enum event_kind kind;
 	const char *text;
 	const char *user_name, *group_name; /* either may be NULL */
 	const struct user *user;            /* or NULL */
@@ -45,7 +56,7 @@ struct event {
 /* How often one event about one user has come in the window that began at @since. */
 struct rate {
 	struct list node;
-	enum notify_event event;
+	enum event_kind event;
 	const struct user *user;
 	int64_t since;
 	unsigned int sent, held_back;
@@ -66,7 +77,7 @@ static const char *program(void)
 	return gq_policy_path(policy_current(), GQ_KEY_NOTIFY);
 }
 
-static struct rate *rate_of(enum notify_event event, const struct user *user)
+static struct rate *rate_of(enum event_kind event, const struct user *user)
 {
 	struct rate *rate;
 
@@ -93,7 +104,7 @@ static bool rate_is_spent(const struct rate *rate)
  * Counts one event, and returns whether it may be sent. If so, *@repeats is how many were held back
  * since the last one that was sent.
  */
-static bool rate_admit(enum notify_event event, const struct user *user, unsigned int *repeats)
+static bool rate_admit(enum event_kind event, const struct user *user, unsigned int *repeats)
 {
 	struct rate *rate = rate_of(event, user);
 
@@ -113,7 +124,7 @@ static bool rate_admit(enum notify_event event, const struct user *user, unsigne
 	return true;
 }
 
-bool notify_would_send(enum notify_event event, const struct user *user)
+bool notify_would_send(enum event_kind event, const struct user *user)
 {
 	const struct rate *rate = program() ? rate_of(event, user) : NULL;
 
@@ -135,7 +146,7 @@ static json_t *text_json(const char *lines)
 }
 
 /* Every event has every field, with null for those that do not apply. */
-static void event_send(const struct event *event)
+static void event_send(const struct message *event)
 {
 	const struct process *process = event->process;
 	/* clang-format off */
@@ -155,7 +166,7 @@ static void event_send(const struct event *event)
 	json_decref(json);
 }
 
-static void user_event_send(struct event *event)
+static void user_event_send(struct message *event)
 {
 	event->user_name = event->user->name;
 	if (program() && user_is_governed(event->user) &&
@@ -163,18 +174,42 @@ static void user_event_send(struct event *event)
 		event_send(event);
 }
 
-void notify_send(enum notify_event event, const struct user *user, const struct process *process,
+void notify_send(enum event_kind event, const struct user *user, const struct process *process,
 		 int gpu, const char *text)
 {
-	user_event_send(&(struct event){ event, text, .user = user, .process = process,
-					 .job = process ? process->job : NULL, .gpu = gpu });
+	user_event_send(&(struct message){ event, text, .user = user, .process = process,
+					   .job = process ? process->job : NULL, .gpu = gpu });
 }
 
-void notify_send_job(enum notify_event event, const struct job *job, const char *text)
+void notify_send_job(enum event_kind event, const struct job *job, const char *text)
 {
 	user_event_send(
-		&(struct event){ event, text, .user = job_person(job), .job = job,
-				 .gpu = job_gpus(job) ? gq_gpu_mask_first(job_gpus(job)) : -1 });
+		&(struct message){ event, text, .user = job_person(job), .job = job,
+				   .gpu = job_gpus(job) ? gq_gpu_mask_first(job_gpus(job)) : -1 });
+}
+
+void event_record(const struct event *event, const char *fmt, ...)
+{
+	const struct process *process = event->process;
+	const struct job *job = event->job ?: process ? process->job : NULL;
+	const struct user *user = event->user ?: process ? process->user : job_person(job);
+	gq_gpu_mask gpus = event->gpus ?: event->job ? job->placement.gpus : 0;
+	struct gq_text text = GQ_TEXT(1024);
+	va_list args;
+
+	va_start(args, fmt);
+	gq_text_vadd(&text, fmt, args);
+	va_end(args);
+	log_event(&(struct log_fields){ .event = names[event->kind], .user = user->name }, "%s: %s",
+		  user->name, text.buf);
+	user_event_send(&(struct message){ event->kind, text.buf, .user = user, .process = process,
+					   .job = job,
+					   .gpu = gpus ? gq_gpu_mask_first(gpus) : -1 });
+}
+
+bool event_would_be_told(enum event_kind kind, const struct user *user)
+{
+	return notify_would_send(kind, user);
 }
 
 void notify_idle(const struct process *process, int64_t ms)
@@ -222,9 +257,9 @@ static void grant_remind(const struct gq_section *grant, int64_t now)
 	reminder->due = 0;
 	gq_format(text, sizeof(text), "the grant of GPU memory to %s%s ends at %s",
 		  group ? "@" : "", grant->name, gq_date_at(until).text);
-	event_send(&(struct event){ NOTIFY_GRANT_EXPIRING, text,
-				    .user_name = group ? NULL : grant->name,
-				    .group_name = group ? grant->name : NULL, .gpu = -1 });
+	event_send(&(struct message){ NOTIFY_GRANT_EXPIRING, text,
+				      .user_name = group ? NULL : grant->name,
+				      .group_name = group ? grant->name : NULL, .gpu = -1 });
 }
 
 void notify_tick(void)
