@@ -6,6 +6,7 @@
 
 #include "ctl/daemon/api/call.h"
 #include "ctl/daemon/api/failing.h"
+#include "ctl/daemon/api/gpus.h"
 #include "ctl/daemon/api/jobs.h"
 #include "ctl/daemon/api/metrics.h"
 #include "ctl/daemon/api/slurm.h"

@@ -1,10 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/api/status.h"
 
-#include <time.h>
-
-#include "core/os/shortage.h"
-#include "core/policy/cover.h"
 #include "ctl/daemon/api/status_view.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/doubt.h"
@@ -18,10 +14,8 @@
 #include "ctl/daemon/measure/nvml_warnings.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/measure/untracked.h"
-#include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/owner/slurm.h"
 #include "ctl/daemon/place/pins.h"
-#include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/reload.h"
@@ -54,10 +48,14 @@ static void put_or_null(json_t *object, const char *key, uint64_t count)
 		put_count(object, key, count);
 }
 
-/* Puts null if @text is NULL or empty. */
+json_t *status_text(const char *text)
+{
+	return text && *text ? json_string(text) : json_null();
+}
+
 static void put_text(json_t *object, const char *key, const char *text)
 {
-	put(object, key, text && *text ? json_string(text) : json_null());
+	put(object, key, status_text(text));
 }
 
 /* Appends an empty object to @list, and returns it. */
@@ -178,7 +176,7 @@ static json_t *time_json(int64_t when)
 	return json_string(gq_date_utc(when).text);
 }
 
-static json_t *mask_json(gq_gpu_mask mask)
+json_t *status_mask(gq_gpu_mask mask)
 {
 	json_t *list = json_array();
 
@@ -188,10 +186,10 @@ static json_t *mask_json(gq_gpu_mask mask)
 	return list;
 }
 
-static json_t *allowed_json(const struct gq_rights *rights)
+json_t *status_allowed_gpus(const struct gq_rights *rights)
 {
 	return rights->gpus.all ? json_null() :
-				  mask_json(gq_gpu_set_resolve(&rights->gpus, gpus_inventory()));
+				  status_mask(gq_gpu_set_resolve(&rights->gpus, gpus_inventory()));
 }
 
 static void user_add(json_t *list, const struct view *view, const struct user *user)
@@ -205,10 +203,10 @@ static void user_add(json_t *list, const struct view *view, const struct user *u
 	account_put(row, &user->account);
 	put_or_null(row, "max", view_user_max(user));
 	put_text(row, "would_refuse_last", user->would_refuse);
-	put(row, "gpus", mask_json(gpu_access_in_use(user, false)));
+	put(row, "gpus", status_mask(gpu_access_in_use(user, false)));
 	put(row, "flags", json_pack(view_user_is_over(view, user) ? "[s]" : "[]", "over"));
 	put(row, "governed", json_boolean(user_is_governed(user)));
-	put(row, "allowed_gpus", allowed_json(rights));
+	put(row, "allowed_gpus", status_allowed_gpus(rights));
 	put_or_null(row, "gpu_count", rights->gpu_count);
 	put(row, "grant_until", rights->grant_until ? time_json(rights->grant_until) : json_null());
 	limits = list_put(row, "limits");
@@ -254,10 +252,10 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	put_text(row, "container", job->container.id);
 	put_or_null(row, "slurm_job", job_slurm_id(job) ?: UINT64_MAX);
 	put(row, "state", json_string(job_is_pending(job) ? "waiting" : state));
-	put(row, "gpus", mask_json(job_gpus(job)));
+	put(row, "gpus", status_mask(job_gpus(job)));
 	put(row, "candidates",
 	    job->state == JOB_WAITING && ~job->request.candidates ?
-		    mask_json(job->request.candidates) :
+		    status_mask(job->request.candidates) :
 		    json_null());
 	put_count(row, "gpu_count", job->request.count);
 	put_or_null(row, "mem_per_gpu", job->request.size);
@@ -458,72 +456,4 @@ json_t *verb_top(struct call *call)
 			json_array_append_new(json_object_get(status, "jobs"),
 					      status_job(job, user_person(call->user)));
 	return status;
-}
-
-/* Returns what a new program of the caller is shown. The caller may be about to start one. */
-static struct shown shown_to_caller(const struct call *call)
-{
-	struct launch_member member = { .user = user_person(call->user) };
-
-	if (json_is_true(json_object_get(call->request, "take")) &&
-	    gq_rights_spread(&member.user->rights) &&
-	    !launch_identify(&member, call->peer->cred.pid)) {
-		struct shown shown = shown_place(&member, 0);
-
-		if (shown.order.count)
-			return shown;
-	}
-	return shown_to_user(member.user);
-}
-
-/* Returns the fields that say what a new program of the caller, who is in @job, is shown. */
-static json_t *shown_json(const struct call *call, struct job *job)
-{
-	const struct job *placed = shown_job(job);
-	struct shown shown = placed ? (struct shown){ .order = gq_gpu_order_of(job_gpus(placed)) } :
-				      shown_to_caller(call);
-	gq_gpu_mask counted = shown_counted();
-	json_t *order = json_array();
-
-	for (unsigned int i = 0; i < shown.order.count; i++)
-		json_array_append_new(order, json_integer(shown.order.gpus[i]));
-	return json_pack("{so sb sb so}", "shown", order, "spread", shown.spread, "in_job",
-			 placed != NULL, "counted", ~counted ? mask_json(counted) : json_null());
-}
-
-json_t *verb_gpus(struct call *call)
-{
-	const struct gq_rights *rights = &user_person(call->user)->rights;
-	const struct gq_inventory *inventory = gpus_inventory();
-	const char *nvml = sampler_has_hung() ? "hung" : NULL;
-	char uuid[GQ_UUID_TEXT_SIZE];
-	struct job *job;
-	json_t *uuids, *shown, *reply;
-
-	if (call_waits_for(call, !call->user->lookup.ended || sampler_is_coming(SAMPLE_FIRST)))
-		return NULL;
-	if (sampler_is_starting())
-		nvml = "starting";
-	/* After a shortage the caller gets no reply and asks again, or it would hear of no GPUs. */
-	if (gq_is_shortage(owner_job_of_pid(call->peer->cred.pid, &job)))
-		return NULL;
-	uuids = json_array();
-	for (unsigned int i = 0; i < inventory->count; i++)
-		json_array_append_new(uuids,
-				      json_string(gq_uuid_format(&inventory->uuids[i], uuid)));
-	if (json_array_size(uuids) < inventory->count) {
-		json_decref(uuids);
-		return NULL;
-	}
-	shown = shown_json(call, job);
-	while (job && job->parent)
-		job = job->parent;
-	reply = json_pack(
-		"{so ss? so si s[] so so}", "uuids", uuids, "nvml", nvml, "policy", status_policy(),
-		"cover", gq_policy_cover(policy_current(), time(NULL)), "warnings", "pin",
-		gq_rights_are_pinned(rights) ? allowed_json(rights) : json_null(), "slurm_gpus",
-		job_slurm_id(job) && job_gpus(job) ? mask_json(job_gpus(job)) : json_null());
-	json_object_update_new(reply, shown);
-	put_text(reply, "none_open", gpu_access_none_open(&user_person(call->user)->identity).str);
-	return reply;
 }

@@ -8,6 +8,15 @@
 #include "ctl/daemon/api/call.h"
 #include "ctl/daemon/state/job.h"
 
+/* Returns @text as a string, or null if it is NULL or empty. */
+json_t *status_text(const char *text);
+
+/* Returns an array of the indices in @mask. */
+json_t *status_mask(gq_gpu_mask mask);
+
+/* Returns the indices of the GPUs that @rights allow, or null if they allow all. */
+json_t *status_allowed_gpus(const struct gq_rights *rights);
+
 /* Returns the path of the policy, or null. */
 json_t *status_policy(void);
 
@@ -29,10 +38,3 @@ json_t *verb_status(struct call *call);
  * makes do with the last sample from NVML.
  */
 json_t *verb_top(struct call *call);
-
-/*
- * Tells the tool which GPUs there are: their "uuids" by index, the indices of the caller's "pin",
- * and the "slurm_gpus" of the caller's Slurm job. The last two may be null. "nvml" is "starting"
- * or "hung" if the list may yet change for that reason, and otherwise null.
- */
-json_t *verb_gpus(struct call *call);
