@@ -27,6 +27,7 @@ struct gq_gpu_rules gq_gpu_rules_of(const struct gq_policy *policy, int index,
 		.lend = found[GQ_KEY_LEND] && found[GQ_KEY_LEND]->word,
 		.fair_share = found[GQ_KEY_FAIR_SHARE] && found[GQ_KEY_FAIR_SHARE]->word,
 		.terminate = found[GQ_KEY_RECLAIM] && found[GQ_KEY_RECLAIM]->word,
+		.reclaim_line = found[GQ_KEY_RECLAIM] ? found[GQ_KEY_RECLAIM]->line : 0,
 	};
 }
 

@@ -11,6 +11,7 @@ struct gq_gpu_rules {
 	const struct gq_setting *closed; /* NULL if the GPU is open; its text is the reason */
 	bool lend, fair_share;
 	bool terminate; /* reclaim = terminate */
+	unsigned int reclaim_line;
 };
 
 /* If two sections set one key, the section that names the GPU by UUID wins. */

@@ -195,10 +195,20 @@ static void process_sigterm(struct process *process, const char *reason)
 	process_record_termination(process);
 }
 
-void terminate_job(struct job *job, const char *reason)
+static void order_print(const struct end_order *order, struct gq_text *text)
 {
+	gq_text_add(text, "%s", order->reason);
+	if (order->key)
+		gq_text_add(text, " (%s = %s)", order->key, order->value);
+}
+
+void terminate_job(struct job *job, const struct end_order *order)
+{
+	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
+	const char *reason = text.buf;
 	char notice[GQ_NOTICE_SIZE];
 
+	order_print(order, &text);
 	gq_format(notice, sizeof(notice), "job %s is being ended: %s", job_name(job).str, reason);
 	job_tell(job, notice, true);
 	notify_send(NOTIFY_TERMINATING, job_person(job), NULL, -1, notice);
@@ -206,10 +216,13 @@ void terminate_job(struct job *job, const char *reason)
 	job_sigterm(job, reason);
 }
 
-void terminate_process(struct process *process, const char *reason)
+void terminate_process(struct process *process, const struct end_order *order)
 {
+	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
+	const char *reason = text.buf;
 	char notice[GQ_NOTICE_SIZE];
 
+	order_print(order, &text);
 	gq_format(notice, sizeof(notice), "this process is being ended: %s", reason);
 	process_tell(process, notice);
 	gq_format(notice, sizeof(notice), "pid %d is being ended: %s", process->task.pid, reason);

@@ -8,16 +8,26 @@
  */
 #pragma once
 
+#include "core/types/result.h"
 #include "ctl/daemon/state/process.h"
+
+/* Why something is to be ended. Everybody can read these texts, which are copied. */
+struct end_order {
+	enum gq_result cause;    /* see gq_result_is_cause() */
+	const char *by;          /* the person who ends it, or for whose sake it ends; or NULL */
+	const char *key, *value; /* the rule, such as "reclaim" and "terminate"; or NULL */
+	unsigned int line;       /* of the policy, where that rule is set; or 0 */
+	const char *reason;      /* a clause to follow "is being ended: ", without the rule */
+};
 
 /* Whether @process is dead, and no signal of ours can be expected to free its memory. */
 bool terminate_is_futile(const struct process *process);
 
-/* Starts to end the running @job, and tells its user the @reason. */
-void terminate_job(struct job *job, const char *reason);
+/* Starts to end the running @job, and tells its user why. */
+void terminate_job(struct job *job, const struct end_order *order);
 
-/* Starts to end @process alone, and tells its user the @reason. */
-void terminate_process(struct process *process, const char *reason);
+/* Starts to end @process alone, and tells its user why. */
+void terminate_process(struct process *process, const struct end_order *order);
 
 /* Starts to end the survivors of @process, which has just died, if it was being ended. */
 void terminate_survivors(struct process *process);

@@ -153,11 +153,20 @@ static struct process *victim_of(const struct violation *violation, struct proce
 static void violation_end(struct process *process)
 {
 	struct violation violation = violation_of(process, true);
+	const struct gq_section *global =
+		gq_policy_section(policy_current(), GQ_SECTION_GLOBAL, "");
+	struct violation_text text;
+	struct end_order order = { .cause = GQ_RESULT_UNTRACKED,
+				   .key = "untracked",
+				   .value = "terminate",
+				   .reason = text.str };
 
 	if (!violation.limit)
 		return;
 	process = victim_of(&violation, process);
-	terminate_process(process, violation_text(process, violation.limit).str);
+	text = violation_text(process, violation.limit);
+	order.line = gq_section_setting(global, GQ_KEY_UNTRACKED)->line;
+	terminate_process(process, &order);
 }
 
 void untracked_tick(void)

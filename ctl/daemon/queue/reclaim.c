@@ -131,19 +131,24 @@ static void victims_end(const struct victim_search *search, const struct gq_plan
 {
 	const struct job *claimant = plan_input_job(search->input, plan_job);
 	struct gq_text text = GQ_TEXT(256);
+	struct end_order order = { .cause = GQ_RESULT_RECLAIMED,
+				   .by = job_person(claimant)->name,
+				   .key = "reclaim",
+				   .value = "terminate",
+				   .line = gpu_access_rules(search->gpu).reclaim_line,
+				   .reason = text.buf };
 	struct process *process;
 	struct job *job;
 
 	gq_text_add(&text, "it borrows GPU ");
 	gq_gpu_mask_print(plan_job->memory.claim, true, &text);
-	gq_text_add(&text, ", which job %s of %s is due (reclaim = terminate)",
-		    job_name(claimant).str, job_person(claimant)->name);
+	gq_text_add(&text, ", which job %s of %s is due", job_name(claimant).str, order.by);
 	list_for_each(job, &jobs, node)
 		if (is_chosen(search, &job->termination))
-			terminate_job(job, text.buf);
+			terminate_job(job, &order);
 	list_for_each(process, &processes, node)
 		if (is_chosen(search, &process->termination))
-			terminate_process(process, text.buf);
+			terminate_process(process, &order);
 }
 
 void reclaim_run(const struct plan_input *input, const struct gq_plan_job *plan_job)
