@@ -3,6 +3,7 @@
 
 #include "core/ledger/peaks.h"
 #include "ctl/daemon/api/status.h"
+#include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/queue/queue.h"
@@ -194,6 +195,7 @@ json_t *verb_jobs(struct call *call)
 
 	if (call_waits_for(call, !call->user->lookup.ended || queue_is_starting()))
 		return NULL;
+	activity_update_all();
 	reply = status_header();
 	list = json_array();
 	list_for_each(job, &jobs, node)

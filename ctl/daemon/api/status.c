@@ -176,6 +176,13 @@ static json_t *time_json(int64_t when)
 	return json_string(gq_date_utc(when).text);
 }
 
+/* Puts how long something has done nothing, which is @ms, or negative if it cannot be idle. */
+static void idle_put(json_t *row, int64_t ms)
+{
+	put(row, "idle_ms", ms < 0 ? json_null() : json_integer(ms));
+	put(row, "idle_since", ms < 0 ? json_null() : time_json((gq_wall_ms() - ms) / 1000));
+}
+
 json_t *status_mask(gq_gpu_mask mask)
 {
 	json_t *list = json_array();
@@ -271,6 +278,7 @@ json_t *status_job(const struct job *job, const struct user *caller)
 		json_array_append_new(flags, json_string("idle"));
 	put(row, "works",
 	    booking_is_idle(job) ? json_boolean(booking_idle_job_works(job)) : json_null());
+	idle_put(row, booking_quiet_ms(job));
 	return row;
 }
 
@@ -322,6 +330,7 @@ static void usage_add(json_t *list, const struct view *view, const struct proces
 	    gq_plan_user_borrowed(plan_user, gpu->index))
 		json_array_append_new(flags, json_string("borrowed"));
 	activity_flags_add(flags, process, device);
+	idle_put(row, activity_quiet_ms(process));
 }
 
 json_t *status_policy(void)

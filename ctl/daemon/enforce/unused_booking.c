@@ -42,17 +42,27 @@ static bool command_has_ended(const struct job *job)
 	       !strcmp(keeper.command, GQ_KEEPER_AFTER_COMMAND);
 }
 
-/* Returns for how long @job has had a booking and nothing on a GPU, as far as we have seen. */
-static int64_t unused_ms(const struct job *job)
+int64_t booking_unused_ms(const struct job *job)
 {
 	if (!job->booking.bytes || job->booking.given_back || !job->use.held_at)
 		return 0;
 	return gq_now_ms() - job->use.held_at;
 }
 
+int64_t booking_quiet_ms(const struct job *job)
+{
+	int64_t active_at = (int64_t)max_u64(job->active_at, job->use.held_at);
+
+	if (!booking_unused_ms(job) || job->state != JOB_RUNNING || job_holds_gpu(job) ||
+	    job_person(job)->rights.mode == GQ_MODE_OFF)
+		return -1;
+	return job->looked_at > active_at ? gq_now_ms() - active_at : 0;
+}
+
 bool booking_is_idle(const struct job *job)
 {
-	return unused_ms(job) && unused_ms(job) >= gq_policy_idle_ms(policy_current());
+	return booking_unused_ms(job) &&
+	       booking_unused_ms(job) >= gq_policy_idle_ms(policy_current());
 }
 
 /* Only the time up to the last look counts as quiet, because we know nothing of the time since. */
@@ -85,8 +95,9 @@ bool unused_bookings_need_look(void)
 	const struct job *job;
 
 	list_for_each(job, &jobs, node) {
-		if (unused_ms(job) && (job->use.command_ended_at ||
-				       unused_ms(job) >= gq_policy_idle_ms(policy_current()) / 4))
+		if (booking_unused_ms(job) &&
+		    (job->use.command_ended_at ||
+		     booking_unused_ms(job) >= gq_policy_idle_ms(policy_current()) / 4))
 			return true;
 		if (gpus_are_unused(job) && gq_now_ms() - job->started_at >= QUIET_MS / 4)
 			return true;

@@ -17,6 +17,15 @@ bool unused_bookings_need_look(void);
 /* Gives bookings back, and announces those that have become idle. */
 void unused_bookings_tick(void);
 
+/* Returns for how long @job has had a booking and nothing on a GPU, as far as we have seen. */
+int64_t booking_unused_ms(const struct job *job);
+
+/*
+ * Returns how long @job is known to have neither used its booking nor worked on the processor, even
+ * if that is less than idle_after. Returns -1 unless it has a booking that could be idle.
+ */
+int64_t booking_quiet_ms(const struct job *job);
+
 bool booking_is_idle(const struct job *job);
 
 /* Whether @job, whose booking is idle, may be working on the processor meanwhile. */

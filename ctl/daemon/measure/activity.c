@@ -120,6 +120,9 @@ static void look(struct process *process, bool read_proc)
 		activity->abandoned_at =
 			launcher_is_dead(process, &stat) ? (activity->abandoned_at ?: now) : 0;
 		activity->detached = gq_task_is_detached(process->task.pid, &stat);
+		if (stat.reaped_cpu != activity->reaped_cpu)
+			activity->reaped_at = now;
+		activity->reaped_cpu = stat.reaped_cpu;
 		cpu_ns = cpu_ns ?: stat.cpu * tick_ns;
 	}
 
@@ -194,6 +197,16 @@ static bool can_be_idle(const struct process *process)
 	       (!process->dead || process->leftover.survivor_count);
 }
 
+static int64_t relatives_looked_at;
+
+static void relatives_look_every(int64_t period_ms)
+{
+	if (gq_now_ms() - relatives_looked_at < period_ms)
+		return;
+	relatives_looked_at = gq_now_ms();
+	relatives_look();
+}
+
 /*
  * Looks at the relatives of all processes, unless that was done in the last @period_ms. It reads
  * all of /proc, so we do it only while some process is a quarter of the way to being idle, or a
@@ -201,38 +214,37 @@ static bool can_be_idle(const struct process *process)
  */
 static void relatives_update(int64_t period_ms)
 {
-	static int64_t updated_at;
 	const struct process *process;
 	int64_t now = gq_now_ms();
 
-	if (now - updated_at < period_ms)
+	if (now - relatives_looked_at < period_ms)
 		return;
 	list_for_each(process, &processes, node)
 		if (now - process->activity.active_at >= idle_after_ms(process) / 4 &&
 		    can_be_idle(process))
 			break;
-	if (!process && !unused_bookings_need_look()) {
+	if (process || unused_bookings_need_look())
+		relatives_look_every(period_ms);
+	else if (list_empty(&processes) && list_empty(&jobs))
 		relatives_forget();
-		return;
-	}
-	updated_at = now;
-	relatives_look();
 }
 
 void activity_update_all(void)
 {
 	struct process *process;
-	bool any_idle = false;
+	bool any_quiet = false;
 	const struct job *job;
 
 	list_for_each(process, &processes, node) {
 		look(process, true);
-		any_idle = any_idle || activity_idle_ms(process);
+		if (gq_now_ms() - process->activity.active_at >= look_period_ms() &&
+		    can_be_idle(process))
+			any_quiet = true;
 	}
 	list_for_each(job, &jobs, node)
-		any_idle = any_idle || booking_is_idle(job);
-	if (any_idle)
-		relatives_update(RELATIVES_FRESH_MS);
+		any_quiet = any_quiet || booking_unused_ms(job) >= look_period_ms();
+	if (any_quiet)
+		relatives_look_every(RELATIVES_FRESH_MS);
 }
 
 void activity_tick(void)
@@ -268,14 +280,26 @@ void activity_tick(void)
 	}
 }
 
-int64_t activity_idle_ms(const struct process *process)
+/* As activity_quiet_ms(), but whether or not @process can be idle. */
+static int64_t quiet_ms(const struct process *process)
 {
 	const struct activity *activity = &process->activity;
 	int64_t active_at = (int64_t)max_u64(activity->active_at, activity->relative_at);
-	int64_t now = gq_now_ms(), ms = now - active_at;
 
-	if (ms < idle_after_ms(process) || activity->relatives_seen_at <= active_at ||
-	    !can_be_idle(process))
+	return activity->relatives_seen_at > active_at ? gq_now_ms() - active_at : 0;
+}
+
+int64_t activity_quiet_ms(const struct process *process)
+{
+	return can_be_idle(process) ? quiet_ms(process) : -1;
+}
+
+int64_t activity_idle_ms(const struct process *process)
+{
+	const struct activity *activity = &process->activity;
+	int64_t now = gq_now_ms(), ms = quiet_ms(process);
+
+	if (ms < idle_after_ms(process) || !can_be_idle(process))
 		return 0;
 	/* An orphan gets its minute to notice its launcher's death, and to leave by itself. */
 	if (ms < gq_policy_idle_ms(policy_current()) && now - activity->abandoned_at < ORPHAN_MS)

@@ -22,6 +22,12 @@ void activity_tick(void);
 /* Returns how many allocations the shim of @process has counted on @device, or 0 without a shim. */
 uint64_t activity_allocations(const struct process *process, unsigned int device);
 
+/*
+ * Returns how long @process and its relatives are known to have done nothing, even if that is less
+ * than idle_after. Returns -1 for a process that is never idle, such as a desktop.
+ */
+int64_t activity_quiet_ms(const struct process *process);
+
 /* Returns how long @process and its relatives have done nothing, or 0 if it is not idle. */
 int64_t activity_idle_ms(const struct process *process);
 

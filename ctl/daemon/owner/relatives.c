@@ -9,6 +9,12 @@
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/state/process.h"
 
+/*
+ * Readings may be far apart, and work that is recent would be lost in the average. So what was done
+ * since the last reading is taken to have been done within this time, and to go on.
+ */
+#define SPAN_MAX_MS 30000
+
 struct entry {
 	pid_t pid, parent;
 	uint64_t start, cpu, reaped_cpu; /* as in struct gq_task */
@@ -98,6 +104,7 @@ static void entry_judge(const struct reading *now, struct entry *entry)
 	const struct process *process = process_find(entry->pid, entry->start);
 	const struct entry *old = entry_find(&last, entry->pid);
 	uint64_t ticks = entry->reaped_cpu + (process ? 0 : entry->cpu);
+	int64_t at = now->at;
 
 	/* Of a process in the ledger we know more, and to the second. */
 	if (process) {
@@ -106,10 +113,13 @@ static void entry_judge(const struct reading *now, struct entry *entry)
 	}
 	if (old && old->start == entry->start)
 		ticks = sub_floor(ticks, old->reaped_cpu + (process ? 0 : old->cpu));
-	if (!gq_task_cpu_is_work(ticks, now->at - last.at))
+	if (!gq_task_cpu_is_work(ticks, (int64_t)min_u64(now->at - last.at, SPAN_MAX_MS)))
 		return;
-	ancestry_mark(now, entry, now->at);
-	origin_mark(entry->pid, now->at);
+	/* Of a process in the ledger, only what its dead children did is left to count. */
+	if (process && process->activity.reaped_cpu == entry->reaped_cpu)
+		at = process->activity.reaped_at;
+	ancestry_mark(now, entry, at);
+	origin_mark(entry->pid, at);
 }
 
 static int64_t task_active_at(const struct reading *reading, pid_t pid, uint64_t start)
@@ -163,8 +173,7 @@ void relatives_look(void)
 		return;
 	}
 	qsort(now.entries, now.count, sizeof(*now.entries), entry_compare);
-	if (last.at)
-		readings_compare(&now);
+	readings_compare(&now);
 	relatives_forget();
 	last = now;
 }

@@ -7,8 +7,8 @@
 #pragma once
 
 /*
- * Reads /proc. If there is an earlier reading, this sets @relative_at and @relatives_seen_at in the
- * activity of every process.
+ * Reads /proc, and sets @relative_at and @relatives_seen_at in the activity of every process. Work
+ * whose time is not known, as in a first reading, counts as done now.
  */
 void relatives_look(void);
 

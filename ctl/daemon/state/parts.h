@@ -25,7 +25,9 @@ struct activity {
 	int64_t relatives_seen_at;          /* when we last found out whether they do */
 	int64_t abandoned_at;               /* when whatever started it was first seen dead, or 0 */
 	int64_t stopped_at;                 /* when it was first seen stopped, or 0 if it runs */
+	int64_t reaped_at;                  /* when @reaped_cpu was last seen to grow */
 	uint64_t cpu_ns, allocations, held; /* its counters at the last look */
+	uint64_t reaped_cpu;                /* as in struct gq_task */
 	pid_t launcher;                     /* its parent at the first look */
 	bool working;       /* it has used the processor or allocated since the look before */
 	bool no_cpu;        /* it used no processor time at all between the last two looks */

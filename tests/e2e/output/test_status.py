@@ -41,6 +41,7 @@ def test_json(lab):
         "limits": [{"key": "user_mem", "max": G, "percent": None, "line": 2}],
     }]  # fmt: skip
     assert status["processes"][0].pop("start_ticks") > 0
+    assert status["processes"][0].pop("idle_ms") >= 0 and status["processes"][0].pop("idle_since")
     started = datetime.strptime(status["processes"][0].pop("started"), "%Y-%m-%dT%H:%M:%S%z")
     assert abs(started.timestamp() - time.time()) < 60
     assert status["processes"] == [{

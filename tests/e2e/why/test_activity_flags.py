@@ -262,3 +262,13 @@ def test_stray_context(lab, here, there, stray):
     actor.alloc(there)
     assert ("stray_context" in flags(lab, actor.pid, 0)) == stray
     assert "stray_context" not in flags(lab, actor.pid, 1)
+
+
+def test_the_time_since_the_last_work_is_given_before_the_flag(lab):
+    lab.write_policy("")
+    actor = sleeper(lab)
+    eventually(lambda: lab.row(actor.pid)["idle_ms"] > 2000)
+    assert not flags(lab, actor.pid)
+    began = time.monotonic()
+    actor.free(actor.alloc(M))
+    assert lab.row(actor.pid)["idle_ms"] <= (time.monotonic() - began) * 1000 + 1
