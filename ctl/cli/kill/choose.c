@@ -2,6 +2,7 @@
 #include "ctl/cli/kill/choose.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 
 #include "core/protocol/messages.h"
 #include "core/types/jobid.h"
@@ -10,6 +11,44 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/kill/target.h"
+
+/* Even a busy process has been seen at work only at the daemon's last look, a second or so ago. */
+#define QUIET_MIN_MS 3000
+
+/* Parses one item of --job, and cuts @item up. Slurm's ids have a hyphen too, and form no range. */
+static bool job_range_parse(char *item, struct job_range *range)
+{
+	char *hyphen = strchr(item, '-');
+
+	*range = (struct job_range){ gq_job_id_parse(item), 0 };
+	if (range->first || !hyphen)
+		return range->first;
+	*hyphen = '\0';
+	*range = (struct job_range){ gq_job_id_parse(item), gq_job_id_parse(hyphen + 1) };
+	return range->first && range->first <= range->last && !gq_job_slurm(range->last);
+}
+
+int choice_add_jobs(struct choice *choice, const char *list, struct gq_error *error)
+{
+	do {
+		struct job_range *jobs =
+			reallocarray(choice->jobs, choice->job_count + 1, sizeof(*jobs));
+		int len = (int)strcspn(list, ",");
+		char item[64];
+
+		if (!jobs)
+			return gq_fail(error, -ENOMEM, "out of memory");
+		choice->jobs = jobs;
+		if (!gq_format(item, sizeof(item), "%.*s", len, list) ||
+		    !job_range_parse(item, &jobs[choice->job_count++]))
+			return gq_fail(
+				error, -EINVAL,
+				"'%.*s' is neither an id nor a rising range; write as in 5,6,9-13",
+				len, list);
+		list += len;
+	} while (*list++);
+	return 0;
+}
 
 /* Returns the daemon's status, with all jobs in place of only the running ones. */
 static json_t *status_fetch(const struct gq_site *site, struct gq_error *error)
@@ -36,6 +75,25 @@ static const char *owner_find(const json_t *status, const struct choice *choice)
 static bool is_owned(const char *user, const char *owner)
 {
 	return !owner || !strcmp(user ?: "", owner);
+}
+
+/* Leaves in @status only the jobs whose names match @pattern, and their processes. */
+static void status_narrow(json_t *status, const char *pattern)
+{
+	json_t *jobs = json_array(), *processes = json_array();
+	json_auto_t *ids = json_object();
+
+	field_for_each(job, status, "jobs") {
+		if (fnmatch(pattern, field_text(job, "name") ?: "", 0) != 0)
+			continue;
+		json_array_append(jobs, job);
+		json_object_set_new(ids, field_text(job, "id"), json_true());
+	}
+	field_for_each(row, status, "processes")
+		if (json_object_get(ids, field_text(row, "job")))
+			json_array_append(processes, row);
+	json_object_set_new(status, "jobs", jobs);
+	json_object_set_new(status, "processes", processes);
 }
 
 /* Takes over @target, and adds it unless it is NULL or is in the list already. */
@@ -87,12 +145,12 @@ static struct target *target_of_pid(const json_t *status, pid_t pid)
 
 /*
  * Only Slurm can end one of its jobs, which may be on other nodes too. A bare number means our own
- * job if @owner has one with that id, and otherwise Slurm's.
+ * job if @owner has one with that id, and otherwise Slurm's. Returns -ENOENT, with no message, if
+ * there is neither.
  */
-static int job_add(struct list *targets, const json_t *status, const char *word, const char *owner,
+static int job_add(struct list *targets, const json_t *status, uint64_t id, const char *owner,
 		   struct gq_error *error)
 {
-	uint64_t id = gq_job_id_parse(word);
 	struct gq_job_name slurm_name = gq_job_name(gq_job_as_slurm(id));
 	struct target *target =
 		gq_job_slurm(id) ? NULL : target_of_job(status, gq_job_name(id).str);
@@ -105,9 +163,45 @@ static int job_add(struct list *targets, const json_t *status, const char *word,
 		return gq_fail(error, -EPERM, "job %s is Slurm's; end it with 'scancel %u'",
 			       slurm_name.str, (uint32_t)id);
 	}
-	if (!target)
-		return gq_fail(error, -ESRCH, "there is no job %s; see 'gpuquota jobs'", word);
-	return named_target_add(targets, target, owner, error);
+	return target ? named_target_add(targets, target, owner, error) : -ENOENT;
+}
+
+/* Adds @owner's jobs in @range. The ids between those of a sweep are other people's, or over. */
+static void range_add(struct list *targets, const json_t *status, struct job_range range,
+		      const char *owner)
+{
+	field_for_each(job, status, "jobs") {
+		const char *name = field_text(job, "id") ?: "";
+		uint64_t id = gq_job_id_parse(name);
+
+		if (id >= range.first && id <= range.last &&
+		    is_owned(field_text(job, "user"), owner))
+			target_add(targets, target_of_job(status, name));
+	}
+}
+
+/* A job that has just ended by itself must not save the rest of the list. */
+static int jobs_add(struct list *targets, const json_t *status, const struct choice *choice,
+		    const char *owner, struct gq_error *error)
+{
+	int missing = 0;
+
+	for (size_t i = 0; i < choice->job_count; i++) {
+		struct job_range range = choice->jobs[i];
+		int ret = 0;
+
+		if (range.last)
+			range_add(targets, status, range, owner);
+		else
+			ret = job_add(targets, status, range.first, owner, error);
+		if (ret == -ENOENT)
+			missing += print_error(1, "there is no job %s%s; see 'gpuquota jobs'",
+					       gq_job_name(range.first).str,
+					       choice->name ? " of such a name" : "");
+		else if (ret)
+			return ret;
+	}
+	return missing;
 }
 
 static int pids_add(struct list *targets, const json_t *status, char **pids, const char *owner,
@@ -143,15 +237,25 @@ static bool holds_memory_on(const json_t *row, gq_gpu_mask gpus)
 	return field_number(row, "current") && gpus & gq_gpu_bit((int)field_number(row, "gpu"));
 }
 
-/* Adds the processes and the booked jobs on @gpus that have @flag. */
-static void flagged_add(struct list *targets, const json_t *status, const char *flag,
-			gq_gpu_mask gpus, const char *owner)
+/* Whether the process or the job of @row is as idle as @choice asks. */
+static bool is_idle_enough(const json_t *row, const struct choice *choice)
+{
+	json_int_t ms = field_number(row, "idle_ms");
+
+	if (choice->idle_ms < 0)
+		return row_has_flag(row, choice->flag);
+	return ms >= choice->idle_ms && (ms >= QUIET_MIN_MS || row_has_flag(row, "idle"));
+}
+
+/* Adds the processes and the booked jobs on @gpus that are idle enough. */
+static void idle_add(struct list *targets, const json_t *status, const struct choice *choice,
+		     gq_gpu_mask gpus, const char *owner)
 {
 	struct list exempt = LIST_INIT(exempt);
 	const struct target *target;
 
 	field_for_each(row, status, "processes")
-		if (is_owned(field_text(row, "user"), owner) && row_has_flag(row, flag) &&
+		if (is_owned(field_text(row, "user"), owner) && is_idle_enough(row, choice) &&
 		    holds_memory_on(row, gpus))
 			target_add(is_exempt(status, row) ? &exempt : targets,
 				   target_of_row(status, row));
@@ -159,7 +263,7 @@ static void flagged_add(struct list *targets, const json_t *status, const char *
 	field_for_each(row, status, "jobs") {
 		const char *id = field_text(row, "id") ?: "";
 
-		if (!is_owned(field_text(row, "user"), owner) || !row_has_flag(row, flag) ||
+		if (!is_owned(field_text(row, "user"), owner) || !is_idle_enough(row, choice) ||
 		    !field_number(row, "keeper") || !(field_mask(row, "gpus") & gpus))
 			continue;
 		if (json_is_true(json_object_get(row, "works")))
@@ -274,15 +378,22 @@ int targets_choose(const struct gq_site *site, const struct choice *choice, stru
 	if (owner)
 		daemon_rename_namesakes(
 			status, owner, choice->user ? choice->uid : field_number(status, "caller"));
-	if (choice->job)
-		return job_add(targets, status, choice->job, owner, error);
+	if (choice->name)
+		status_narrow(status, choice->name);
+	if (choice->job_count)
+		return jobs_add(targets, status, choice, owner, error);
 	if (*choice->pids)
 		return pids_add(targets, status, choice->pids, owner, error);
 	if (choice->flag)
-		flagged_add(targets, status, choice->flag, gpus, owner);
+		idle_add(targets, status, choice, gpus, owner);
 	else if (choice->gpu_list)
 		on_gpus_add(targets, status, gpus, owner);
-	else
+	else if (choice->waiting)
 		waiting_add(targets, status, owner);
+	else
+		range_add(targets, status, (struct job_range){ 1, GQ_SLURM_JOB - 1 }, owner);
+	if (choice->name && !json_array_size(json_object_get(status, "jobs")))
+		print_error(0, "no job has a name that matches '%s'; see 'gpuquota jobs'",
+			    choice->name);
 	return 0;
 }

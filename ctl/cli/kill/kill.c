@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/util/units.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/daemon.h"
@@ -12,6 +13,8 @@
 #include "ctl/cli/kill/choose.h"
 #include "ctl/cli/kill/target.h"
 #include "ctl/cli/kill/terminate.h"
+
+#define ONE_CHOICE "give one of PID..., --job, --name, --waiting, --idle and --orphans, or --gpu"
 
 struct options {
 	struct choice choice;
@@ -80,9 +83,10 @@ static int confirm(const struct gq_site *site, const struct options *options, st
 	if (!fgets(answer, sizeof(answer), stdin) ||
 	    (strcasecmp(answer, "y\n") != 0 && strcasecmp(answer, "yes\n") != 0))
 		return print_error(EXIT_FAILURE, "nothing was ended");
-	return options->choice.job || *options->choice.pids ?
-		       0 :
-		       targets_recheck(site, options, targets);
+	/* An id, a pid or a name stays what it was. */
+	if (!options->choice.flag && !options->choice.gpu_list && !options->choice.waiting)
+		return 0;
+	return targets_recheck(site, options, targets);
 }
 
 /* Returns a new list of the targets' rows, each with its "outcome" so far. */
@@ -114,6 +118,33 @@ static void leftovers_note(const struct gq_site *site, struct list *targets)
 		target_note_leftover(target, status);
 }
 
+/*
+ * Ends the jobs in the queue before all else, and the last of them first. Otherwise each would
+ * start in the room that the one before it has left. Returns an exit status.
+ */
+static int targets_end(struct list *targets)
+{
+	struct list waiting = LIST_INIT(waiting), rest = LIST_INIT(rest);
+	int status;
+
+	while (!list_empty(targets)) {
+		struct target *target = container_of(targets->prev, struct target, node);
+
+		list_del(&target->node);
+		list_add(target->waiting ? &waiting : rest.next, &target->node);
+	}
+	status = terminate_targets(&waiting);
+	status |= terminate_targets(&rest);
+	list_splice(targets, &rest);
+	while (!list_empty(&waiting)) {
+		struct list *node = waiting.prev;
+
+		list_del(node);
+		list_add(targets, node);
+	}
+	return status;
+}
+
 static int targets_handle(const struct gq_site *site, const struct options *options,
 			  struct list *targets)
 {
@@ -131,7 +162,7 @@ static int targets_handle(const struct gq_site *site, const struct options *opti
 		/* If the reader of our output leaves, we must still get from SIGTERM to SIGKILL. */
 		signal(SIGPIPE, SIG_IGN);
 		fflush(stdout);
-		status = terminate_targets(targets);
+		status = targets_end(targets);
 		leftovers_note(site, targets);
 	}
 	if (options->json)
@@ -143,100 +174,147 @@ static int targets_handle(const struct gq_site *site, const struct options *opti
 	return status;
 }
 
-static int options_parse(struct options *options, int argc, char **argv)
+static int option_apply(struct options *options, int option, const char *value)
 {
-	static const struct option known[] = {
-		{ "job", required_argument, NULL, 'j' },
-		{ "waiting", no_argument, NULL, 'w' },
-		{ "idle", no_argument, NULL, 'i' },
-		{ "orphans", no_argument, NULL, 'o' },
-		{ "user", required_argument, NULL, 'u' },
-		{ "all-users", no_argument, NULL, 'A' },
-		{ "yes", no_argument, NULL, 'y' },
-		{ "dry-run", no_argument, NULL, 'n' },
-		{ "json", no_argument, NULL, 'J' },
-		{ "gpu", required_argument, NULL, 'g' },
-		OPTIONS_END,
-	};
 	struct choice *choice = &options->choice;
 	struct gq_error error;
-	int choices = 0; /* how many options choose targets, as --job and --idle do */
-	int option;
 
-	while ((option = option_next(&verb_kill, argc, argv, ":hu:g:ynJ", known)) > 0) {
-		choices += !!strchr("jwio", option);
-		if (option == 'j')
-			choice->job = optarg;
-		if (option == 'g' && choice->gpu_list)
+	switch (option) {
+	case 'j':
+		if (choice_add_jobs(choice, value, &error))
+			return print_usage_error(&verb_kill, "--job: %s", error.text);
+		return 0;
+	case 'N':
+		if (choice->name || !*value)
+			return print_usage_error(&verb_kill,
+						 "give --name once, with a pattern such as 'lr*'");
+		choice->name = value;
+		return 0;
+	case 'g':
+		if (choice->gpu_list)
 			return print_usage_error(&verb_kill,
 						 "give --gpu once, with a list such as 0,2");
-		if (option == 'g')
-			choice->gpu_list = optarg;
-		if (option == 'u')
-			choice->user = optarg;
-		if (option == 'i' || option == 'o')
-			choice->flag = option == 'i' ? "idle" : "orphan";
+		choice->gpu_list = value;
+		return 0;
+	case 'u':
+		choice->user = value;
+		return 0;
+	case 'i':
+	case 'o':
+		if (choice->flag)
+			return print_usage_error(&verb_kill, ONE_CHOICE);
+		choice->flag = option == 'i' ? "idle" : "orphan";
+		if (option == 'i' && value && gq_time_parse(value, &choice->idle_ms, &error))
+			return print_usage_error(&verb_kill, "--idle: %s", error.text);
+		return 0;
+	default:
 		choice->waiting |= option == 'w';
 		choice->all_users |= option == 'A';
 		options->yes |= option == 'y';
 		options->dry_run |= option == 'n';
 		options->json |= option == 'J';
+		return 0;
 	}
-	choice->pids = argv + optind;
+}
 
-	/* With --idle or --orphans, --gpu only narrows the choice. */
-	choices += choice->gpu_list && !choice->flag;
-	if (choices + !!*choice->pids != 1)
+/* Checks that the options make one choice, and fills in its GPUs. Returns an exit status. */
+static int choice_check(struct choice *choice)
+{
+	const char *word = *choice->pids;
+	/* With --idle or --orphans, --gpu only narrows the choice. So does --name, with any. */
+	int count =
+		!!word + !!choice->job_count + choice->waiting + (choice->flag || choice->gpu_list);
+	struct gq_error error;
+	int64_t ms;
+
+	if (word && choice->flag && !gq_time_parse(word, &ms, NULL))
+		return print_usage_error(&verb_kill, "write --idle=%s, with an equals sign", word);
+	if (word && choice->name)
 		return print_usage_error(
-			&verb_kill,
-			"give one of PID..., --job, --waiting, --idle and --orphans, or --gpu");
+			&verb_kill, "unexpected argument '%s'; --name takes one pattern, in quotes",
+			word);
+	if (count > 1 || (!count && !choice->name))
+		return print_usage_error(&verb_kill, ONE_CHOICE);
 	if (gq_gpu_set_parse(choice->gpu_list ?: "all", &choice->gpus, &error))
 		return print_usage_error(&verb_kill, "--gpu: %s", error.text);
 	if (choice->user && choice->all_users)
 		return print_usage_error(&verb_kill, "give --user or --all-users, not both");
-	for (char **word = choice->pids; *word; word++)
-		if (!args_parse_pid(*word))
-			return print_usage_error(&verb_kill, "'%s' is not a pid", *word);
+	for (char **pid = choice->pids; *pid; pid++)
+		if (!args_parse_pid(*pid))
+			return print_usage_error(&verb_kill, "'%s' is not a pid", *pid);
 	return 0;
+}
+
+static int options_parse(struct options *options, int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "job", required_argument, NULL, 'j' }, { "name", required_argument, NULL, 'N' },
+		{ "waiting", no_argument, NULL, 'w' },   { "idle", optional_argument, NULL, 'i' },
+		{ "orphans", no_argument, NULL, 'o' },   { "user", required_argument, NULL, 'u' },
+		{ "all-users", no_argument, NULL, 'A' }, { "yes", no_argument, NULL, 'y' },
+		{ "dry-run", no_argument, NULL, 'n' },   { "json", no_argument, NULL, 'J' },
+		{ "gpu", required_argument, NULL, 'g' }, OPTIONS_END,
+	};
+	int option;
+
+	while ((option = option_next(&verb_kill, argc, argv, ":hu:g:ynJ", known)) > 0)
+		if (option_apply(options, option, optarg))
+			return EXIT_USAGE;
+	options->choice.pids = argv + optind;
+	return choice_check(&options->choice);
+}
+
+static int kill_chosen(struct options *options)
+{
+	struct choice *choice = &options->choice;
+	struct list targets = LIST_INIT(targets);
+	int ret, status = EXIT_FAILURE;
+	struct gq_error error;
+	struct gq_site site;
+
+	if (choice->user && args_parse_user(choice->user, &choice->uid, choice->user_name))
+		return EXIT_FAILURE;
+	ret = site_find(&site, &error);
+	if (!ret)
+		ret = targets_choose(&site, choice, &targets, &error);
+	if (ret < 0)
+		print_error(0, "%s", error.text);
+	else if (!ret || !list_empty(&targets))
+		status = targets_handle(&site, options, &targets);
+	targets_free(&targets);
+	return ret ? EXIT_FAILURE : status;
 }
 
 static int kill_main(int argc, char **argv)
 {
-	struct options options = { 0 };
-	struct gq_error error;
-	struct gq_site site;
-	struct list targets = LIST_INIT(targets);
-	int status;
+	struct options options = { .choice.idle_ms = -1 };
+	int status = options_parse(&options, argc, argv);
 
-	if (options_parse(&options, argc, argv))
-		return EXIT_USAGE;
-	if (options.choice.user &&
-	    args_parse_user(options.choice.user, &options.choice.uid, options.choice.user_name))
-		return EXIT_FAILURE;
-	if (site_find(&site, &error) || targets_choose(&site, &options.choice, &targets, &error))
-		status = print_error(EXIT_FAILURE, "%s", error.text);
-	else
-		status = targets_handle(&site, &options, &targets);
-	targets_free(&targets);
+	if (!status)
+		status = kill_chosen(&options);
+	free(options.choice.jobs);
 	return status;
 }
 
 const struct verb verb_kill = {
 	.name = "kill",
 	.summary = "end processes or jobs, and free their GPU memory",
-	.help = "Usage: gpuquota kill [OPTION...] PID... | --job ID | --waiting | --idle\n"
-		"                                 | --orphans | --gpu LIST\n"
+	.help = "Usage: gpuquota kill [OPTION...] PID... | --job LIST | --name PATTERN\n"
+		"                     | --waiting | --idle[=TIME] | --orphans | --gpu LIST\n"
 		"\n"
 		"Lists them and asks. Then sends TERM and CONT, and KILL after 5 s, with your\n"
 		"own rights. Only your own are meant, unless you say otherwise.\n"
 		"\n"
 		"  PID...           these processes on a GPU, or the jobs with these pids\n"
-		"  --job ID         all processes of this job, or its place in the queue;\n"
-		"                   a Slurm job (slurm-ID) is for scancel to end\n"
+		"  --job LIST       these jobs, running or waiting, as in 5,6,9-13; a range\n"
+		"                   skips other people's; slurm-ID is for scancel to end\n"
+		"  --name PATTERN   the jobs whose --name matches, as in 'lr*'; with another\n"
+		"                   of these options, it narrows the choice\n"
 		"  --waiting        the jobs in the queue\n"
 		"  --idle           those that hold memory and have done nothing for idle_after,\n"
 		"                   nor have their children or their job; not with mode = off;\n"
 		"                   also jobs that have not used their booking for that long\n"
+		"  --idle=TIME      the same, for TIME in place of idle_after\n"
 		"  --orphans        those idle ones whose launcher is dead; a minute is enough,\n"
 		"                   unless nohup or setsid has detached them\n"
 		"  -g, --gpu LIST   the jobs and processes on these GPUs, except desktops; with\n"
@@ -249,7 +327,8 @@ const struct verb verb_kill = {
 		"\n"
 		"Examples:\n"
 		"  gpuquota kill --orphans\n"
-		"  sudo gpuquota kill --idle --all-users --dry-run\n"
+		"  gpuquota kill --name 'lr*'\n"
+		"  sudo gpuquota kill --idle=8h --all-users --dry-run\n"
 		"  sudo gpuquota kill --gpu 0 --all-users\n",
 	.main = kill_main,
 };
