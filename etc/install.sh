@@ -76,6 +76,8 @@ each_file() {
 	"$1" "$SYSUSERSDIR/gpuquota.conf" 644 cat systemd/gpuquota.sysusers
 	"$1" "$BASHDIR/gpuquota" 644 cat etc/completion/gpuquota.bash
 	"$1" "$ZSHDIR/_gpuquota" 644 cat etc/completion/_gpuquota
+	"$1" "$DATADIR/gpuquota/ipython-startup.py" 644 \
+		sed "s|@DATADIR@|$DATADIR|" etc/ipython-startup.py
 	for file in etc/policy.ini etc/ipython/*.py etc/prometheus/*.yml; do
 		"$1" "$DATADIR/gpuquota/${file#etc/}" 644 cat "$file"
 	done

@@ -25,6 +25,7 @@ PACKAGES = [
     # A machine has no network, so what gpuquota depends on must be there.
     "libinih1 libjansson4 libncursesw6 libsmartcols1 libsqlite3-0 libcap2",
     "podman crun uidmap slurmctld slurmd slurm-client munge",
+    "jupyterhub jupyter-server python3-ipykernel python3-websocket",
 ]
 LEFT_OUT = ("doc", "info", "locale", "man")
 OPTIONS = [
