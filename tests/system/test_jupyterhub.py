@@ -11,7 +11,9 @@ import pytest
 from lab import G, eventually
 
 HERE = Path(__file__).resolve().parent
-(ADMINS_STEP,) = re.findall(r"```sh\n(.*?)```", (HERE / "../../docs/notebooks.md").read_text(), re.S)
+(ADMINS_STEP,) = re.findall(
+    r"```sh\n(.*?)```", (HERE / "../../docs/notebooks.md").read_text(), re.S
+)
 URL, TOKEN = "http://127.0.0.1:8000", "only-for-this-test"
 PATIENCE = 120  # Seconds. The hub, its proxy, a server and a kernel all have to start.
 SETTINGS = f"""
