@@ -81,8 +81,9 @@ $(SHIM): $(SHIM_OBJECTS)
 $(BUILD)/gpuquotad: $(call objects,ctl/daemon/*.c ctl/daemon/*/*.c) $(CORE)
 	$(CC) -pie $(LINK_FLAGS) -o $@ $^ $(call libraries,inih libsystemd libcap jansson sqlite3)
 
+TOOL_MODULES := inih libsystemd smartcols jansson sqlite3 ncursesw
 $(BUILD)/gpuquota: $(call objects,ctl/cli/*.c ctl/cli/*/*.c) $(CORE)
-	$(CC) -pie $(LINK_FLAGS) -o $@ $^ $(call libraries,inih smartcols jansson sqlite3 ncursesw)
+	$(CC) -pie $(LINK_FLAGS) -o $@ $^ $(call libraries,$(TOOL_MODULES))
 
 MODULES := inih libsystemd libcap jansson smartcols sqlite3 ncursesw
 MODULE_CFLAGS := $(filter -I%,$(shell $(PKG_CONFIG) --cflags $(MODULES) 2>/dev/null))

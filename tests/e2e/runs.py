@@ -86,3 +86,10 @@ def worker(lab, *options, **more):
 
 def refusal(lab, *options, **more):
     return lab.tool("run", *options, "true", expect=125, **more).stderr
+
+
+def detach(lab, *options, script="true", **more):
+    """Submits a detached job, and returns its id."""
+    done = lab.tool("run", "--detach", *options, "sh", "-c", script, **more)
+    assert done.stderr == "" and done.stdout.count("\n") == 1
+    return done.stdout.strip()

@@ -177,6 +177,9 @@ static int shim_options_add(struct container *container, const struct gq_site *s
 	gq_format(token_mount, sizeof(token_mount), GQ_TOKEN_MOUNT "%s", container->token);
 	argv_add_all(argv, container->engine.argv, container->engine.after_run);
 	argv_add(argv, "--label=" WATCHER_LABEL "%s", container->token);
+	/* The value is that of our environment, where a detached "run" sets it. */
+	if (options->detach)
+		argv_add(argv, "--env=" ENV_UNBUFFERED);
 	ret = mount_add(argv, folder, token_mount, error);
 	if (ret || options->no_shim)
 		return ret;
@@ -281,8 +284,8 @@ static int container_main(int argc, char **argv)
 }
 
 /*
- * Whether @argument is -u, --user or --name, whose value may be "docker" too: "gpuquota --user
- * docker" shows the status of a user with that name.
+ * Whether @argument is -u, --user, --name or --log, whose value may be "docker" too: "gpuquota
+ * --user docker" shows the status of a user with that name.
  */
 static bool takes_a_name(const char *argument)
 {
@@ -290,7 +293,8 @@ static bool takes_a_name(const char *argument)
 
 	if (argument[0] == '-' && argument[1] != '-')
 		return argument[len - 1] == 'u';
-	return len > 2 && (!strncmp(argument, "--user", len) || !strncmp(argument, "--name", len));
+	return len > 2 && (!strncmp(argument, "--user", len) || !strncmp(argument, "--name", len) ||
+			   !strncmp(argument, "--log", len));
 }
 
 const struct verb *docker_verb_find(int argc, char **argv)

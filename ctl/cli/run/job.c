@@ -10,6 +10,7 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
+#include "ctl/cli/run/detach.h"
 
 #define RETRY_MS 100
 #define WAIT_STEP_MS 60000
@@ -91,7 +92,7 @@ bool job_asks_again(struct job *job, int *ret, struct gq_error *error)
 {
 	struct gq_error cause;
 
-	if (*ret != -EINPROGRESS && (*ret != -EHOSTDOWN || job->options->wait_ms < 0))
+	if (*ret != -EINPROGRESS && (*ret != -EHOSTDOWN || !job->options->has_wait))
 		return false;
 	cause = *error;
 	if (gq_now_ms() >= job->deadline) {
@@ -113,21 +114,31 @@ static void reason_print(struct job *job, const char *reason)
 	gq_format_clean(job->reason, sizeof(job->reason), "%s", reason);
 }
 
+/* With --detach, lets the caller go on. Returns 0, or -EIO and a message. */
+static int job_detach(const struct job *job, struct gq_error *error)
+{
+	return detach_finish(job->options, &job->site, job->id ?: "?", error) ? -EIO : 0;
+}
+
 /*
  * Waits while the job is queued. If the daemon goes down we wait for it too, because the next
- * daemon keeps the job's place in the queue.
+ * daemon keeps the job's place in the queue. Returns 0, or -errno and a message.
  */
-static int job_wait(struct job *job)
+static int job_wait(struct job *job, struct gq_error *error)
 {
 	bool daemon_up = true;
 
 	while (job_is(job, "waiting")) {
 		const char *news = job->news ?: "";
 
+		/* A new daemon has no news until it has judged the job, and may yet refuse it. */
+		if (*news && job_detach(job, error))
+			return -EIO;
 		if (job->options->wait_ms >= 0)
 			reason_print(job, daemon_up ? news : "the daemon, which is down");
 		if (gq_now_ms() >= job->deadline)
-			return -ETIMEDOUT;
+			return gq_fail(error, -ETIMEDOUT, "job %s gives up waiting for %s", job->id,
+				       *job->reason ? job->reason : "the daemon");
 		if (job->fd < 0)
 			job_subscribe(job);
 		if (job->fd >= 0 &&
@@ -168,9 +179,9 @@ int job_request_start(struct job *job, struct gq_error *error)
 	daemon_print_warnings(job->reply);
 
 	while (job_is(job, "waiting")) {
-		if (job_wait(job))
-			return gq_fail(error, -ETIMEDOUT, "job %s gives up waiting for %s", job->id,
-				       *job->reason ? job->reason : "the daemon");
+		ret = job_wait(job, error);
+		if (ret)
+			return ret;
 		/*
 		 * If we were stopped while we waited, the job may have been ended since. A refusal
 		 * is final, and a new daemon would take the request for a new job.
@@ -181,6 +192,8 @@ int job_request_start(struct job *job, struct gq_error *error)
 	if (!job_is(job, "running") || json_is_true(json_object_get(job->reply, "ended")))
 		return gq_fail(error, -ENOSPC, "%s%s", job->news ?: "the job was refused",
 			       job->options->narrowed_by);
+	if (job_detach(job, error))
+		return -EIO;
 	if (*job->reason)
 		print_error(0, "job %s starts", job->id);
 	news_print(job);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * On the channel, "gpuquota run" first sends a struct start, which starts the command, and then the
- * number of each signal to pass on. The keeper sends one struct outcome when the command ends.
+ * On the channel, "gpuquota run" first sends a struct start, which starts the command, and with it
+ * the log if it is detached. Then it sends a struct relay for each signal to pass on. The keeper
+ * sends one struct outcome when the command ends.
  */
 #include "ctl/cli/run/keeper.h"
 
@@ -15,22 +16,28 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/os/socket.h"
 #include "core/site/site.h"
 #include "core/types/jobid.h"
+#include "ctl/cli/common/args.h"
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/run/process.h"
 
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
+/* How long a service manager may take from signalling "run" to signalling the rest of its unit. */
+#define UNIT_SIGNAL_MS 250
 
 struct start {
 	uint64_t cap;
 	struct gq_job_name name;
 	char gpus[GQ_MASK_TEXT_SIZE];
+};
+
+struct relay {
+	int signal;
+	int from_manager; /* systemd has sent it, and may be sending it to the whole unit */
 };
 
 struct outcome {
@@ -42,6 +49,9 @@ struct outcome {
 /* The signal settings that we were started with. The command gets them back. */
 static sigset_t inherited_mask;
 static struct sigaction inherited_sigchld;
+
+/* The pid of systemd if "gpuquota run" is the main process of a service, or else -1. */
+static pid_t manager;
 
 /* How the keeper can reach its user once "gpuquota run" has ended. */
 static enum {
@@ -55,8 +65,7 @@ static _Noreturn void command_exec(char **argv)
 	sigaction(SIGCHLD, &inherited_sigchld, NULL);
 	sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
 	execvp(argv[0], argv);
-	_exit(print_error(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",
-			  argv[0], strerror(errno)));
+	_exit(command_fail(argv[0], errno));
 }
 
 /*
@@ -65,21 +74,17 @@ static _Noreturn void command_exec(char **argv)
  */
 static void descriptors_close(int keep, int keep_too)
 {
-	long limit = sysconf(_SC_OPEN_MAX);
 	struct stat info = { 0 };
-	int fd = 0;
 
 	fstat(STDERR_FILENO, &info);
 	if (S_ISREG(info.st_mode))
 		telling = TELL_FILE;
 	else if (S_ISFIFO(info.st_mode) || isatty(STDERR_FILENO))
 		telling = TELL_TERMINAL;
-	for (; fd <= keep || fd <= keep_too; fd++)
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		if (fd != keep && fd != keep_too && (fd != STDERR_FILENO || telling != TELL_FILE))
 			close(fd);
-	if (syscall(SYS_close_range, fd, ~0U, 0))
-		for (; fd < limit && fd < 65536; fd++)
-			close(fd);
+	descriptors_close_from(STDERR_FILENO + 1, keep, keep_too);
 }
 
 /* The file may have been written anew since, and the terminal may be stopped or gone. */
@@ -145,6 +150,23 @@ static bool descendants_reap(int channel, pid_t *command)
 }
 
 /*
+ * Whether the keeper has got @sig too, or gets it in a moment. Then so has the command, as under
+ * KillMode=control-group, and a second SIGTERM could interrupt it while it saves its work.
+ * @received has the signals that the keeper has read and not yet asked about.
+ */
+static bool unit_got_signal(sigset_t *received, int sig)
+{
+	struct timespec patience = { .tv_nsec = UNIT_SIGNAL_MS * 1000000L };
+	sigset_t one;
+
+	if (sigismember(received, sig))
+		return !sigdelset(received, sig);
+	sigemptyset(&one);
+	sigaddset(&one, sig);
+	return sigtimedwait(&one, NULL, &patience) == sig;
+}
+
+/*
  * Runs until the job's work has ended and the channel is closed. Signals for the command go through
  * the keeper, because only its parent can send them safely: until the command is reaped, its pid
  * cannot be reused.
@@ -154,23 +176,29 @@ static _Noreturn void keeper_serve(int channel, int signals, pid_t command,
 				   struct keeper_container *container)
 {
 	struct pollfd watched[] = { { channel, POLLIN, 0 }, { signals, POLLIN, 0 } };
+	sigset_t received;
 
+	sigemptyset(&received);
 	while ((container ? engine_reap(channel, &command, container) :
 			    descendants_reap(channel, &command)) ||
 	       watched[0].fd >= 0) {
 		struct signalfd_siginfo info;
-		int sig;
+		struct relay relay;
 
 		poll(watched, ARRAY_SIZE(watched), -1);
-		while (read(signals, &info, sizeof(info)) > 0)
+		while (read(signals, &info, sizeof(info)) > 0) {
+			if ((pid_t)info.ssi_pid == manager)
+				sigaddset(&received, (int)info.ssi_signo);
 			if ((int)info.ssi_signo == GQ_KEEPER_GIVEN_BACK && !command)
 				given_back_tell(name);
+		}
 		if (!watched[0].revents)
 			continue;
-		if (read(channel, &sig, sizeof(sig)) != sizeof(sig))
+		if (read(channel, &relay, sizeof(relay)) != sizeof(relay))
 			watched[0].fd = -1;
-		else if (command)
-			kill(command, sig);
+		else if (command &&
+			 !(relay.from_manager && unit_got_signal(&received, relay.signal)))
+			kill(command, relay.signal);
 	}
 	_exit(EXIT_SUCCESS);
 }
@@ -196,6 +224,26 @@ static const struct caller_gpus *gpus_ask_again(const struct job *job)
 											   &now;
 }
 
+/* Waits for the order to start. Returns false if "gpuquota run" has given the job up. */
+static bool start_receive(int channel, bool detached, struct start *start)
+{
+	int log = -1;
+
+	/* Whoever reads the caller's stderr must not have to wait for the job. */
+	if (detached)
+		dup2(STDOUT_FILENO, STDERR_FILENO);
+	while (poll(&(struct pollfd){ channel, POLLIN, 0 }, 1, -1) < 0 && errno == EINTR)
+		continue;
+	if (gq_socket_receive(channel, start, sizeof(*start), &log) != sizeof(*start))
+		return false;
+	if (log >= 0) {
+		dup2(log, STDOUT_FILENO);
+		dup2(log, STDERR_FILENO);
+		close(log);
+	}
+	return true;
+}
+
 static _Noreturn void keeper_main(int channel, int signals, const struct job *job,
 				  struct keeper_container *container)
 {
@@ -204,7 +252,7 @@ static _Noreturn void keeper_main(int channel, int signals, const struct job *jo
 	struct start start;
 	pid_t command = -1;
 
-	if (read(channel, &start, sizeof(start)) != sizeof(start))
+	if (!start_receive(channel, job->options->detach, &start))
 		_exit(EXIT_SUCCESS);
 	now = *start.gpus ? gpus_ask_again(job) : NULL;
 	if (!cap_export(start.cap) && (!*start.gpus || !visible_set(start.gpus)) &&
@@ -223,6 +271,19 @@ static _Noreturn void keeper_main(int channel, int signals, const struct job *jo
 	keeper_serve(channel, signals, command, &start.name, container);
 }
 
+/*
+ * Whether we are a unit's ExecStart. Every descendant of a service inherits the variables. Before
+ * systemd 248 there is only the second, and the main process is known by leading its session.
+ */
+static bool is_main_process(void)
+{
+	const char *pid = getenv("SYSTEMD_EXEC_PID");
+
+	if (pid)
+		return args_parse_pid(pid) == getpid();
+	return getenv("INVOCATION_ID") && getsid(0) == getpid();
+}
+
 int keeper_start(struct keeper *keeper, const struct job *job, struct keeper_container *container,
 		 struct gq_error *error)
 {
@@ -235,7 +296,9 @@ int keeper_start(struct keeper *keeper, const struct job *job, struct keeper_con
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &inherited_mask);
 
+	manager = is_main_process() ? getppid() : -1;
 	*keeper = (struct keeper){ 0 };
+	sigemptyset(&keeper->fatal);
 	keeper->signals = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (keeper->signals < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) ||
 	    (keeper->pid = fork()) < 0)
@@ -294,12 +357,17 @@ static void signals_pass_on(struct keeper *keeper, bool early)
 
 	while (read(keeper->signals, &info, sizeof(info)) == sizeof(info)) {
 		int sig = (int)info.ssi_signo;
+		struct relay relay = { sig, !early && (pid_t)info.ssi_pid == manager };
 
 		if (signal_is_for_command(&info) || (early && sig != SIGCHLD && sig != SIGPIPE))
-			gq_socket_send(keeper->channel, &sig, sizeof(sig), -1);
+			gq_socket_send(keeper->channel, &relay, sizeof(relay), -1);
 		if (sig == SIGTSTP || sig == SIGTTIN || sig == SIGTTOU)
 			signal_raise(sig);
-		keeper->interrupted |= sig == SIGINT && info.ssi_code == SI_KERNEL;
+		/* After Ctrl-C, a shell breaks out of a loop only if its child has died of SIGINT.
+		 */
+		if (info.ssi_code == SI_KERNEL ? sig == SIGINT && getsid(0) != getpid() :
+						 signal_is_for_command(&info))
+			sigaddset(&keeper->fatal, sig);
 	}
 }
 
@@ -319,7 +387,8 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job)
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	watched[2].fd = job_listen(job, false);
 	early = poll(&watched[1], 1, 0) > 0;
-	gq_socket_send(keeper->channel, &start, sizeof(start), -1);
+	gq_socket_send(keeper->channel, &start, sizeof(start),
+		       job->options->detach ? STDERR_FILENO : -1);
 	for (; !watched[0].revents; early = false) {
 		signals_pass_on(keeper, early);
 		if (!poll(watched, ARRAY_SIZE(watched), watched[2].fd < 0 ? 1000 : -1) ||
@@ -341,7 +410,10 @@ void keeper_release(struct keeper *keeper)
 	close(keeper->channel);
 	if (!keeper->work_continues)
 		waitpid(keeper->pid, NULL, 0);
-	/* After Ctrl-C, a shell breaks out of a loop only if its child has died of SIGINT. */
-	if (keeper->interrupted && keeper->signal == SIGINT && getsid(0) != getpid())
-		signal_raise(SIGINT);
+	if (!keeper->signal || (manager < 0 && !sigismember(&keeper->fatal, keeper->signal)))
+		return;
+	/* A core dump of ours would be of no use, and could replace the command's. */
+	prctl(PR_SET_DUMPABLE, false);
+	signal(keeper->signal, SIG_DFL);
+	signal_raise(keeper->signal);
 }

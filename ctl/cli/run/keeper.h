@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include <signal.h>
 #include <sys/types.h>
 
 #include "ctl/cli/container/watcher.h"
@@ -39,7 +40,7 @@ struct keeper {
 	int channel;         /* a socket to the keeper */
 	int signals;         /* a signalfd for all our signals */
 	int signal;          /* the one that ended the command, or 0 */
-	bool interrupted;    /* the terminal has sent us Ctrl-C */
+	sigset_t fatal;      /* those sent to us, of which we die if the command does */
 	bool work_continues; /* the command has left something running */
 };
 
@@ -59,6 +60,7 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job);
 
 /*
  * Lets the keeper exit once the job's work has ended. Until this call the keeper stays, and so does
- * the daemon's record of the job. If Ctrl-C ended the command, we die of SIGINT here.
+ * the daemon's record of the job. If a signal ended the command, we die of it here, provided that
+ * it was sent to us or that we are a service's main process. Other callers expect 128 + the signal.
  */
 void keeper_release(struct keeper *keeper);

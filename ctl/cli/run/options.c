@@ -59,6 +59,7 @@ static int option_apply(struct run_options *options, int option, const char *val
 			return print_usage_error(options->verb, "--on: %s", error.text);
 		return 0;
 	case 'w':
+		options->has_wait = true;
 		options->wait_ms = WAIT_FOREVER_MS;
 		if (value && gq_time_parse(value, &options->wait_ms, &error))
 			return print_usage_error(options->verb, "--wait: %s", error.text);
@@ -71,7 +72,13 @@ static int option_apply(struct run_options *options, int option, const char *val
 	case 'n':
 		options->name = value;
 		return 0;
+	case 'l':
+		options->log = value;
+		if (!*value || !strcmp(value, "-"))
+			return print_usage_error(options->verb, "--log needs the name of a file");
+		return 0;
 	default:
+		options->detach |= option == 'd';
 		options->borrow |= option == 'b';
 		options->quiet |= option == 'q';
 		return 0;
@@ -107,6 +114,8 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 		{ "borrow", no_argument, NULL, 'b' },
 		{ "no-shim", no_argument, NULL, 'S' },
 		{ "name", required_argument, NULL, 'n' },
+		{ "detach", no_argument, NULL, 'd' },
+		{ "log", required_argument, NULL, 'l' },
 		{ "quiet", no_argument, NULL, 'q' },
 		OPTIONS_END,
 	};
@@ -130,6 +139,12 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 					 "--mem is for one GPU; for several, give --mem-per-gpu");
 	if (options->has_on && !options->on.all && !gq_gpu_set_names_any(&options->on))
 		return print_usage_error(verb, "--on needs at least one GPU");
+	if (options->log && !options->detach)
+		return print_usage_error(
+			verb,
+			"--log needs --detach; without that, write '>FILE 2>&1' after the command");
+	if (options->detach && !options->has_wait)
+		options->wait_ms = WAIT_FOREVER_MS;
 	/* A job without a size always finds room, so to wait can only mean to wait for whole GPUs.
 	 */
 	if (options->wait_ms >= 0 && !run_options_book(options) &&

@@ -6,6 +6,8 @@
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/run/visible_devices.h"
 
+#define ENV_UNBUFFERED "PYTHONUNBUFFERED"
+
 struct run_options {
 	const struct verb *verb; /* for usage errors */
 	bool for_container;
@@ -17,8 +19,10 @@ struct run_options {
 	unsigned int count; /* of GPUs, from --gpus or run_options_resolve(); 0 to place none */
 	bool has_on;        /* --on is given, with the value @on */
 	struct gq_gpu_set on;
-	int64_t wait_ms; /* negative without --wait */
-	bool borrow, quiet, no_shim;
+	int64_t wait_ms; /* negative without --wait or --detach */
+	bool has_wait;   /* --wait is given, so a daemon that is down is waited for too */
+	bool borrow, quiet, no_shim, detach;
+	const char *log;  /* or NULL */
 	const char *name; /* or NULL */
 	char **argv;      /* the command */
 

@@ -13,6 +13,7 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/container/engine.h"
+#include "ctl/cli/run/detach.h"
 
 #define EXIT_TIMED_OUT 124
 
@@ -62,8 +63,11 @@ static int environment_export(const struct gq_site *site, const struct run_optio
 	return ret ? gq_fail_errno(error, "cannot set the environment") : preload_export(error);
 }
 
-/* Prints the closing line, with the job's peak and refusals. @sig ended the command, or is 0. */
-static void job_report(const struct gq_site *site, const char *id, int sig)
+/*
+ * Prints the closing line, with the job's peak and refusals. @sig ended the command, or is 0.
+ * @status is its exit status, or negative to leave that to the shell.
+ */
+static void job_report(const struct gq_site *site, const char *id, int sig, int status)
 {
 	json_t *request = json_pack("{ssss}", "verb", "job_show", "id", id);
 	struct gq_error error;
@@ -80,9 +84,11 @@ static void job_report(const struct gq_site *site, const char *id, int sig)
 	} else {
 		gq_text_add(&text, "peak and refusals are unknown: %s", error.text);
 	}
-	/* A shell would report the signal, but it sees only our exit status. */
+	/* A shell would report the signal, but it mostly sees only our exit status. */
 	if (sig)
 		gq_text_add(&text, "; ended by signal %d (%s)", sig, strsignal(sig));
+	else if (status >= 0)
+		gq_text_add(&text, "; exit status %d", status);
 	print_error(0, "job %s: %s", id, text.buf);
 }
 
@@ -197,6 +203,8 @@ int run_job(struct job *job, struct keeper_container *container, int no_room_sta
 	struct keeper keeper;
 	int status, ret;
 
+	if (options->detach && !detach_start(options, &status))
+		return status;
 	if (keeper_start(&keeper, job, container, &error))
 		return print_error(EXIT_RUN_FAILED, "%s", error.text);
 	job->keeper = keeper.pid;
@@ -215,7 +223,8 @@ int run_job(struct job *job, struct keeper_container *container, int no_room_sta
 		if (container && keeper.work_continues)
 			print_error(0, "job %s goes on with its container", job->id ?: "?");
 		else
-			job_report(&job->site, job->id ?: "?", keeper.signal);
+			job_report(&job->site, job->id ?: "?", keeper.signal,
+				   options->detach ? status : -1);
 	}
 	if (!ret && !container && keeper.work_continues)
 		booking_report(job);
@@ -268,7 +277,10 @@ const struct verb verb_run = {
 		"  --wait[=TIME]           queue until there is room, or for at most TIME;\n"
 		"                          with --gpus and no size, for whole GPUs\n"
 		"  --borrow                also consider GPUs that their owners lend\n"
-		"  --name TEXT             for 'gpuquota jobs'\n"
+		"  --name TEXT             for 'gpuquota jobs' and 'gpuquota kill --name'\n"
+		"  --detach                queue as --wait does, print the job's id, and return;\n"
+		"                          the job outlives the login, and writes NAME-ID.log\n"
+		"  --log FILE              with --detach: this new file instead, or /dev/null\n"
 		"  -q, --quiet             no closing line with the peak and the refusals\n"
 		"\n"
 		"Exit status: COMMAND's, or 128 + its signal; 124 if the wait ran out, 125 if\n"
@@ -277,6 +289,7 @@ const struct verb verb_run = {
 		"\n"
 		"Examples:\n"
 		"  gpuquota run --mem 8G --wait -- python train.py\n"
+		"  gpuquota run --mem 8G --detach --name lr3 -- python train.py --lr 3e-4\n"
 		"  gpuquota run --gpus 4 --wait -- torchrun --nproc-per-node 4 train.py\n"
 		"  gpuquota run --gpus 2 --mem-per-gpu 20G -- python serve.py\n",
 	.main = run_main,

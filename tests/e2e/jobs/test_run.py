@@ -2,6 +2,7 @@
 """`gpuquota run` caps a process tree, and otherwise behaves as the command itself would."""
 
 import os
+import resource
 import shutil
 import signal
 import sys
@@ -183,6 +184,32 @@ def test_signals_are_passed_on(lab):
         assert listener.receive() == [sig]
     listener.process.terminate()
     assert listener.process.wait(TIMEOUT) == 42
+
+
+@pytest.mark.parametrize("sig", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
+def test_it_dies_of_a_signal_that_it_was_sent_if_the_command_does(lab, sig):
+    def allow_cores():
+        resource.setrlimit(resource.RLIMIT_CORE, (resource.getrlimit(resource.RLIMIT_CORE)[1],) * 2)
+
+    run = job(lab, script="ulimit -c 0; echo 0; exec sleep 600", preexec_fn=allow_cores)
+    run.receive()
+    run.process.send_signal(sig)
+    end = os.waitid(os.P_PID, run.pid, os.WEXITED | os.WNOWAIT)
+    assert (end.si_code, end.si_status) == (os.CLD_KILLED, sig)
+    assert f"ended by signal {sig:d}" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        ("SYSTEMD_EXEC_PID=$$ exec", -signal.SIGKILL),
+        ("INVOCATION_ID=1 exec setsid", -signal.SIGKILL),
+        ("INVOCATION_ID=1 exec", 137),
+        ("INVOCATION_ID=1 SYSTEMD_EXEC_PID=1 exec setsid", 137),
+    ],
+)
+def test_only_a_services_main_process_dies_of_any_signal(lab, start, status):
+    lab.run("sh", "-c", f"{start} {lab.gpuquota} run sh -c 'kill -KILL $$'", expect=status)
 
 
 def test_the_terminal_interrupts_once_and_hangs_up(lab):

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * "gpuquota run --detach". A child in a session of its own becomes the job's "run". Until the job
+ * is queued, the child prints its errors on the caller's stderr, and the *foreground* process waits
+ * for it. Then the child turns to the job's log, and the foreground prints the job's id and
+ * returns.
+ */
+#pragma once
+
+#include "ctl/cli/run/options.h"
+
+/*
+ * Checks what the user would otherwise learn only from the log, and forks. Returns true in the
+ * child. In the foreground it returns false, once the tool's exit @status is known.
+ */
+bool detach_start(const struct run_options *options, int *status);
+
+/*
+ * Makes the log of the queued job @id our stdout and stderr, and lets the foreground return. Only
+ * the first call does anything. Returns 0, or -errno and a message.
+ */
+int detach_finish(const struct run_options *options, const struct gq_site *site, const char *id,
+		  struct gq_error *error);

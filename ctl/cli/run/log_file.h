@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The file that gets the output of a detached job. It is always a new file, or /dev/null.
+ *
+ * Its path is nobody else's business, so the daemon is not told. Instead the user's own state
+ * folder gets a link to it, named by the job's id, in a folder for each machine and daemon.
+ */
+#pragma once
+
+#include "ctl/cli/run/options.h"
+
+/* Checks that the log could be made now, and makes nothing. Returns 0, or -errno and a message. */
+int log_file_check(const struct run_options *options, struct gq_error *error);
+
+/* Makes the log of the job @id, and its link. Returns a descriptor, or -errno and a message. */
+int log_file_create(const struct run_options *options, const struct gq_site *site, const char *id,
+		    struct gq_error *error);
+
+/* Finds the log of the caller's job @id, which was submitted at @queued. Returns false if none. */
+bool log_file_find(const struct gq_site *site, const char *id, time_t queued, char path[PATH_MAX]);

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* What both the keeper and a detached "run" need to start a program. */
+#pragma once
+
+/* Says why @program cannot be run, given the errno @cause. Returns the status that a shell gives.
+ */
+int command_fail(const char *program, int cause);
+
+/* Returns 0 if execvp() would find @program and may run it, and else what command_fail() does. */
+int command_check(const char *program);
+
+/* Closes all descriptors from @first on, except two. */
+void descriptors_close_from(int first, int keep, int keep_too);
