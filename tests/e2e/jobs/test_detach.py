@@ -42,7 +42,8 @@ def test_a_loop_returns_at_once_and_its_jobs_start_in_order(lab):
 def test_the_log_has_both_streams_and_our_own_lines(lab):
     with_gpus(lab, 8 * G)
     holder = hold(lab, "--mem", "7G")
-    script = f'echo out; echo err >&2; cat; {lab.actor_path} "use 0" "cuMemAlloc_v2 \cuMemAlloc_v2 0 {3 {3 * G}"; exit 3'
+    calls = f'"use 0" "cuMemAlloc_v2 & {3 * G}"'
+    script = f"echo out; echo err >&2; cat; {lab.actor_path} {calls}; exit 3"
     assert detach(lab, "--mem", "2G", script=script, stdin="not for the job\n") == "2"
     eventually((lab.dir / "sh-2.log").read_text)
     holder.finish()
@@ -169,7 +170,9 @@ def test_a_named_log_must_be_new(lab):
     (lab.dir / "dangling").symlink_to("nowhere")
     os.mkfifo(lab.dir / "fifo")
     causes = dict.fromkeys(["old", "link", "dangling", "fifo", "/dev/stdout"], "exists already")
-    causes.update({"logs": "Is a directory", "no/log": "No such file", "old/log": "Not a directory"})
+    causes.update(
+        {"logs": "Is a directory", "no/log": "No such file", "old/log": "Not a directory"}
+    )
     for path, cause in causes.items():
         done = lab.tool("run", "--detach", "--log", path, "touch", "ran", expect=125)
         assert done.stdout == "" and path in done.stderr and cause in done.stderr
