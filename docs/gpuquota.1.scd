@@ -10,10 +10,10 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota run* [_OPTION_...] [*--*] _COMMAND_...++
 *gpuquota* [_OPTION_...] [*--no-shim*] *docker* *run* _ARGUMENT_...++
 *gpuquota* [_OPTION_...] [*--no-shim*] *podman* *run* _ARGUMENT_...++
-*gpuquota jobs* [*--json*]++
+*gpuquota jobs* [*--all*] [*--user* _USER_] [*--json*]++
 *gpuquota top* [*--delay* _TIME_] [*--sort* _KEY_] [*--user* _USER_]++
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
-*gpuquota kill* [_OPTION_...] _PID_... | *--job* _ID_ | *--waiting* | *--idle* | *--orphans* | *--gpu* _LIST_++
+*gpuquota kill* [_OPTION_...] _PID_... | *--job* _LIST_ | *--name* _PATTERN_ | *--waiting* | *--idle*[=_TIME_] | *--orphans* | *--gpu* _LIST_++
 *gpuquota report* [*--jobs*] [*--since* _TIME_|_DATE_] [*--csv* | *--json*] [*--state-dir* _DIR_]++
 *gpuquota metrics*++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
@@ -66,6 +66,9 @@ verb takes *--help*.
 	signal that another process sends to the whole process group arrives twice.
 	One closing line on stderr gives the peak and the refusals.
 
+	As a unit's *ExecStart*, *run* ends as _COMMAND_ does, and _COMMAND_ gets
+	systemd's signals once, whatever the *KillMode*. See *EXIT STATUS*.
+
 *docker*, *podman*
 	Runs a container as a job of the caller's, which lasts as long as the container
 	does. The *OPTIONS OF RUN* go before the engine's name, and only the engine's
@@ -73,8 +76,13 @@ verb takes *--help*.
 	the job is measured and never refused. See _docs/containers.md_.
 
 *jobs*
-	Lists running and waiting jobs, and what each waits for. The arguments of a
-	command are shown only to its user and to root.
+	Lists running and waiting jobs, how long each has waited and run, and what it
+	waits for. The arguments of a command are shown only to its user and to root,
+	and the log of a detached job only to its user. *--user* takes a name or a uid.
+
+	*--all* adds the jobs that ended in the last 7 days, with their results. Of
+	other users' the table has only the latest 20, unless *--user* is given. These
+	come from the history, so they are listed even while the daemon is down.
 
 *top*
 	The status, live, with a graph for each GPU that keeps brief peaks, the queue
@@ -96,6 +104,18 @@ verb takes *--help*.
 	*FLAGS*. Only the caller's own are meant, unless *--user* _USER_ or
 	*--all-users* is given. *--yes* does not ask, and *--dry-run* only lists.
 	*--json* needs one of the two. A Slurm job is for *scancel*(1) to end.
+
+	*--job* takes ids and ranges, as in *5,6,9-13*, and may be repeated. A range
+	skips jobs that are over or belong to others. A single id that is another
+	user's stops the whole command; one that is over makes the exit status 1, and
+	the rest are still ended. Waiting jobs go first, so none starts meanwhile.
+
+	*--name* means the jobs whose *--name* matches a shell pattern, such as 'lr\*'.
+	A job without a name matches only '\*'. With *--job*, *--waiting*, *--idle*,
+	*--orphans* or *--gpu*, it narrows their choice to those jobs.
+
+	*--idle*=_TIME_ means what has done nothing for _TIME_, whether that is more or
+	less than *idle_after*.
 
 	*--gpu* _LIST_ means the jobs that were put on those GPUs, whole, and the other
 	processes that hold memory there, except desktops. Of a Slurm job it means
@@ -205,7 +225,24 @@ verb takes *--help*.
 	Also considers cards that their owners lend. *--on* implies it.
 
 *--name* _TEXT_
-	For *jobs* and *status*.
+	For *jobs*, *status* and *kill --name*. Everybody can see it.
+
+*--detach*
+	Prints the job's id once the job is in the queue or has started, and returns.
+	The job queues as with *--wait*, and outlives the login. Its stdin is
+	_/dev/null_, and it inherits no other descriptor. Its stdout and stderr, and
+	gpuquota's own lines, go to _NAME_-_ID_.log in the current folder, where _NAME_
+	is the job's name or its program's. If that file exists, _NAME_-_ID_.2.log is
+	taken, and so on. PYTHONUNBUFFERED is set to 1, unless it is set already.
+
+	A job that can never fit, a command that is not found, a log that cannot be
+	made and a daemon that is down are errors of *run* itself, and leave no log.
+	If *--wait* is given too, *run* waits for that daemon before it returns.
+	_docs/sharing.md_ says what to do where systemd ends processes at logout.
+
+*--log* _FILE_
+	With *--detach*, the log's name. It may be _/dev/null_. Anything else that
+	exists, even a dangling link, is refused.
 
 *-q*, *--quiet*
 	No closing line.
@@ -405,7 +442,9 @@ index. Fields and values may be added, but are never removed or changed.
 - "booked" is what jobs have booked and not yet used. "held" is used or booked.
 - "jobs" has those that run, and "waiting" counts the others. *jobs --json* lists
   both under "jobs", with the "state" "running" or "waiting". A job's "id" is a
-  string, and its "pid" is that of *run*.
+  string, and its "pid" is that of *run*. There each job also has "log", a path
+  or null. *--all* adds jobs with the "state" "ended", which have the fields of
+  *report --jobs*, and "log", "wait_ms" and "run_ms".
 - A job that asks for a percentage has "mem_percent". Its "mem_per_gpu" is null
   until it starts, and then the most that it has on one GPU. "works" is null unless
   the job is _idle_, and then says whether it may be working on the processor.
@@ -543,7 +582,11 @@ if they name something else. A setuid program reads none.
 0 for success, 1 for a failure, 2 for wrong usage. *run* has its command's
 status, or 128 plus its signal; 124 if the wait ran out, 125 if there is no room
 or *run* itself fails, 126 if the command cannot be run and 127 if it is not
-found.
+found. With *--detach*, 0 means that the job is queued.
+
+In two cases *run* dies of the signal that ended its command, which a shell also
+shows as 128 plus the signal: if that signal was sent to *run*, and if *run* is the
+main process of a systemd service. It leaves no core dump of its own.
 
 # EXAMPLES
 

@@ -298,6 +298,15 @@ def test_the_list_of_a_rootfs_is_read_only_from_inside_it(docker, folder, is_rea
 
 
 @pytest.mark.sanitized
+def test_detach_puts_the_engines_output_in_the_log(lab, docker):
+    then = {"THEN": "echo $PYTHONUNBUFFERED; exit 3"}
+    assert lab.tool("--detach", "--log", "podman", "docker", "run", "img", env=then).stdout == "1\n"
+    eventually(lambda: not jobs(lab))
+    log = (lab.dir / "podman").read_text()
+    assert log.startswith("42\n1\n") and log.endswith("exit status 3\n")
+    assert "--env=PYTHONUNBUFFERED" in docker.calls("run")[-1]
+
+
 def test_a_detached_container_holds_its_booking_and_no_pipe(lab, docker):
     done = lab.tool("--mem=20G", "--name=db", "docker", "run", "img", env={"THEN": "touch lives"})
     assert "goes on with its container" in done.stderr
