@@ -53,10 +53,11 @@ LAYERS = {
     },
     "ctl/cli": {
         "common": "",
-        "status": "common",
+        "detach": "common",
+        "status": "common detach",
         "policy": "common",
         "container": "common",
-        "run": "common container",
+        "run": "common detach container",
         "kill": "common",
         "why": "common",
         "top": "common kill",

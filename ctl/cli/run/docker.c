@@ -13,6 +13,7 @@
 #include "ctl/cli/container/gpu_options.h"
 #include "ctl/cli/container/image.h"
 #include "ctl/cli/container/watcher.h"
+#include "ctl/cli/detach/detach.h"
 #include "ctl/cli/run/run.h"
 
 #define POLICY_FOLDER "/etc/gpuquota"

@@ -10,7 +10,7 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
-#include "ctl/cli/run/detach.h"
+#include "ctl/cli/detach/detach.h"
 
 #define RETRY_MS 100
 #define WAIT_STEP_MS 60000
@@ -117,7 +117,7 @@ static void reason_print(struct job *job, const char *reason)
 /* With --detach, lets the caller go on. Returns 0, or -EIO and a message. */
 static int job_detach(const struct job *job, struct gq_error *error)
 {
-	return detach_finish(job->options, &job->site, job->id ?: "?", error) ? -EIO : 0;
+	return detach_finish(&job->site, job->id ?: "?", error) ? -EIO : 0;
 }
 
 /*

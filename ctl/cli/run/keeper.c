@@ -24,7 +24,7 @@
 #include "core/types/jobid.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/verb.h"
-#include "ctl/cli/run/process.h"
+#include "ctl/cli/detach/process.h"
 
 /* How long a service manager may take from signalling "run" to signalling the rest of its unit. */
 #define UNIT_SIGNAL_MS 250

@@ -6,8 +6,6 @@
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/run/visible_devices.h"
 
-#define ENV_UNBUFFERED "PYTHONUNBUFFERED"
-
 struct run_options {
 	const struct verb *verb; /* for usage errors */
 	bool for_container;

@@ -13,7 +13,7 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/container/engine.h"
-#include "ctl/cli/run/detach.h"
+#include "ctl/cli/detach/detach.h"
 
 #define EXIT_TIMED_OUT 124
 
@@ -198,12 +198,13 @@ int run_prepare(struct job *job, struct run_options *options, struct caller_gpus
 int run_job(struct job *job, struct keeper_container *container, int no_room_status)
 {
 	const struct run_options *options = job->options;
+	struct log_request log = { options->log, options->name, options->argv[0] };
 	struct gq_text gpus = GQ_TEXT(GQ_MASK_TEXT_SIZE);
 	struct gq_error error;
 	struct keeper keeper;
 	int status, ret;
 
-	if (options->detach && !detach_start(options, &status))
+	if (options->detach && !detach_start(&log, &status))
 		return status;
 	if (keeper_start(&keeper, job, container, &error))
 		return print_error(EXIT_RUN_FAILED, "%s", error.text);

@@ -7,17 +7,19 @@
  */
 #pragma once
 
-#include "ctl/cli/run/options.h"
+#include "ctl/cli/detach/log_file.h"
+
+/* A detached job gets this variable, unless the user has set it. */
+#define ENV_UNBUFFERED "PYTHONUNBUFFERED"
 
 /*
  * Checks what the user would otherwise learn only from the log, and forks. Returns true in the
  * child. In the foreground it returns false, once the tool's exit @status is known.
  */
-bool detach_start(const struct run_options *options, int *status);
+bool detach_start(const struct log_request *request, int *status);
 
 /*
  * Makes the log of the queued job @id our stdout and stderr, and lets the foreground return. Only
  * the first call does anything. Returns 0, or -errno and a message.
  */
-int detach_finish(const struct run_options *options, const struct gq_site *site, const char *id,
-		  struct gq_error *error);
+int detach_finish(const struct gq_site *site, const char *id, struct gq_error *error);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/run/process.h"
+#include "ctl/cli/detach/process.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/run/detach.h"
+#include "ctl/cli/detach/detach.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,12 +12,14 @@
 #include "core/os/socket.h"
 #include "core/protocol/messages.h"
 #include "core/types/jobid.h"
-#include "ctl/cli/run/log_file.h"
-#include "ctl/cli/run/logout.h"
-#include "ctl/cli/run/process.h"
+#include "ctl/cli/common/verb.h"
+#include "ctl/cli/detach/logout.h"
+#include "ctl/cli/detach/process.h"
 
 /* The child's socket to the foreground, until the job's id has been sent. */
 static int foreground = -1;
+
+static struct log_request log_request;
 
 /* The last line of the log, if a signal takes the job out of the queue. */
 static char cancelled_line[96];
@@ -39,14 +41,13 @@ static void cancellation_watch(const char *id)
 	sigaction(SIGTERM, &action, NULL);
 }
 
-int detach_finish(const struct run_options *options, const struct gq_site *site, const char *id,
-		  struct gq_error *error)
+int detach_finish(const struct gq_site *site, const char *id, struct gq_error *error)
 {
 	AUTO_CLOSE int log = -1;
 
 	if (foreground < 0)
 		return 0;
-	log = log_file_create(options, site, id, error);
+	log = log_file_create(&log_request, site, id, error);
 	if (log < 0)
 		return log;
 	dup2(log, STDOUT_FILENO);
@@ -104,17 +105,18 @@ static void streams_fill(void)
 		close(fd);
 }
 
-bool detach_start(const struct run_options *options, int *status)
+bool detach_start(const struct log_request *request, int *status)
 {
 	pid_t parent = getpid(), child;
 	struct gq_error error;
 	int ends[2];
 
-	*status = command_check(options->argv[0]);
-	if (!*status && log_file_check(options, &error))
+	*status = command_check(request->program);
+	if (!*status && log_file_check(request, &error))
 		*status = print_error(EXIT_RUN_FAILED, "%s", error.text);
 	if (*status)
 		return false;
+	log_request = *request;
 	streams_fill();
 	signal(SIGCHLD, SIG_DFL);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) || (child = fork()) < 0) {

@@ -7,13 +7,22 @@
  */
 #pragma once
 
-#include "ctl/cli/run/options.h"
+#include <time.h>
+
+#include "core/site/site.h"
+
+/* What the log's name is made of. */
+struct log_request {
+	const char *path; /* from --log, or NULL */
+	const char *name; /* from --name, or NULL */
+	const char *program;
+};
 
 /* Checks that the log could be made now, and makes nothing. Returns 0, or -errno and a message. */
-int log_file_check(const struct run_options *options, struct gq_error *error);
+int log_file_check(const struct log_request *request, struct gq_error *error);
 
 /* Makes the log of the job @id, and its link. Returns a descriptor, or -errno and a message. */
-int log_file_create(const struct run_options *options, const struct gq_site *site, const char *id,
+int log_file_create(const struct log_request *request, const struct gq_site *site, const char *id,
 		    struct gq_error *error);
 
 /* Finds the log of the caller's job @id, which was submitted at @queued. Returns false if none. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/run/logout.h"
+#include "ctl/cli/detach/logout.h"
 
 #include <poll.h>
 #include <systemd/sd-bus.h>

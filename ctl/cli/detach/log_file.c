@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/run/log_file.h"
+#include "ctl/cli/detach/log_file.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -39,23 +39,23 @@ static int creation_fail(const char *path, struct gq_error *error)
 	return gq_fail_errno(error, "cannot make the log %s", path);
 }
 
-int log_file_check(const struct run_options *options, struct gq_error *error)
+int log_file_check(const struct log_request *request, struct gq_error *error)
 {
 	char folder[PATH_MAX];
 	struct stat info;
 
-	if (!options->log && access(".", W_OK | X_OK))
+	if (!request->path && access(".", W_OK | X_OK))
 		return gq_fail(
 			error, -errno,
 			"cannot make a log in the current folder: %s; name a file with --log",
 			strerror(errno));
-	if (!options->log || is_null_device(options->log))
+	if (!request->path || is_null_device(request->path))
 		return 0;
-	if (!lstat(options->log, &info))
+	if (!lstat(request->path, &info))
 		errno = S_ISDIR(info.st_mode) ? EISDIR : EEXIST;
-	gq_format(folder, sizeof(folder), "%s", options->log);
+	gq_format(folder, sizeof(folder), "%s", request->path);
 	if (errno != ENOENT || access(dirname(folder), W_OK | X_OK))
-		return creation_fail(options->log, error);
+		return creation_fail(request->path, error);
 	return 0;
 }
 
@@ -63,12 +63,12 @@ int log_file_check(const struct run_options *options, struct gq_error *error)
  * Makes the start of a file's name from the job's name, or else from its program's. The result
  * needs no quotes in a shell, and is neither hidden nor taken for an option.
  */
-static void stem_make(const struct run_options *options, char stem[STEM_SIZE])
+static void stem_make(const struct log_request *request, char stem[STEM_SIZE])
 {
-	const char *slash = strrchr(options->argv[0], '/');
-	const char *program = slash ? slash + 1 : options->argv[0];
+	const char *slash = strrchr(request->program, '/');
+	const char *program = slash ? slash + 1 : request->program;
 
-	gq_text_copy(stem, options->name && *options->name ? options->name : program, STEM_SIZE);
+	gq_text_copy(stem, request->name && *request->name ? request->name : program, STEM_SIZE);
 	for (unsigned char *c = (unsigned char *)stem; *c; c++)
 		if (*c < 0x80 && !isalnum(*c) &&
 		    (c == (unsigned char *)stem || !strchr(".-+=,", *c)))
@@ -76,12 +76,12 @@ static void stem_make(const struct run_options *options, char stem[STEM_SIZE])
 }
 
 /* Machines that share a home have the same ids, so the first choice of a name may be taken. */
-static int default_create(const struct run_options *options, const char *id, char name[NAME_MAX])
+static int default_create(const struct log_request *request, const char *id, char name[NAME_MAX])
 {
 	char stem[STEM_SIZE];
 	int fd;
 
-	stem_make(options, stem);
+	stem_make(request, stem);
 	gq_format(name, NAME_MAX, "%s-%s.log", stem, id);
 	for (int copy = 2; (fd = open(name, CREATE_FLAGS, 0666)) < 0 && errno == EEXIST; copy++)
 		gq_format(name, NAME_MAX, "%s-%s.%d.log", stem, id, copy);
@@ -130,15 +130,15 @@ static void link_make(const struct gq_site *site, const char *id, const char *lo
 		old_links_remove(dirname(path));
 }
 
-int log_file_create(const struct run_options *options, const struct gq_site *site, const char *id,
+int log_file_create(const struct log_request *request, const struct gq_site *site, const char *id,
 		    struct gq_error *error)
 {
 	char name[NAME_MAX];
-	const char *path = options->log ?: name;
+	const char *path = request->path ?: name;
 	int fd;
 
-	if (!options->log)
-		fd = default_create(options, id, name);
+	if (!request->path)
+		fd = default_create(request, id, name);
 	else
 		fd = open(path, is_null_device(path) ? O_WRONLY | O_CLOEXEC : CREATE_FLAGS, 0666);
 	if (fd < 0)
