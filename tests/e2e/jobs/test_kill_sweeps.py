@@ -4,7 +4,7 @@
 import json
 
 import pytest
-from lab import ALICE, BOB, TIMEOUT, G, M
+from lab import ALICE, BOB, TIMEOUT, G, M, eventually
 from runs import hold, jobs, queue, with_gpus, worker
 
 pytestmark = pytest.mark.sanitized
@@ -91,3 +91,32 @@ def test_no_waiting_job_starts_while_a_sweep_is_ended(lab):
     for run in waiting:
         assert run.process.wait(TIMEOUT) == -15 and "starts" not in run.stderr
     assert not (lab.dir / "started").exists()
+
+
+def idle_pids(lab, *args):
+    reply = json.loads(lab.tool("kill", "--dry-run", "--json", *args).stdout)
+    return {target["pid"] for target in reply["targets"]}
+
+
+def test_idle_by_an_age_below_idle_after(lab):
+    quiet, booking, busy = lab.holder(), hold(lab, "--mem", "100M"), lab.holder()
+
+    def chosen_while_one_works():
+        busy.free(busy.alloc(M))
+        pids = idle_pids(lab, "--idle=1ms")
+        assert busy.pid not in pids
+        return pids
+
+    eventually(lambda: chosen_while_one_works() == {quiet.pid, booking.pid})
+    assert idle_pids(lab, "--idle") == idle_pids(lab, "--idle=8h") == set()
+
+
+def test_idle_by_an_age_above_idle_after(lab):
+    lab.write_policy("[global]\nidle_after = 100ms\n")
+    quiet = lab.holder()
+    eventually(lambda: idle_pids(lab, "--idle") == {quiet.pid})
+    assert lab.tool("kill", "-y", "--idle=8h").stdout == "nothing to end\n"
+    assert "write --idle=8h" in lab.tool("kill", "-y", "--idle", "8h", expect=2).stderr
+    for wrong in (["--idle", quiet.pid], ["--idle=8"], ["--idle="], ["--idle=8h", "--idle"]):
+        lab.tool("kill", "-y", *wrong, expect=2)
+    assert f"ended pid {quiet.pid} " in lab.tool("kill", "-y", "--idle=100ms").stdout
