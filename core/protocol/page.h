@@ -29,6 +29,7 @@
 #define GQ_PAGE_SIZE 8192
 #define GQ_DEVICES_MAX 56 /* eight GPUs of seven MIG instances */
 #define GQ_NOTICE_SIZE 384
+#define GQ_PAGE_TITLE_SIZE 160
 #define GQ_STOCK_CLOSED (UINT64_C(1) << 63)
 
 /* This bit is set in a device's @barred if the line sets owner, and clear for allowed_gpus. */
@@ -96,7 +97,8 @@ struct gq_page {
 	struct gq_program program;   /* shim */
 	_Atomic uint64_t wait_flags; /* daemon: of enum gq_page_flags */
 	_Atomic uint64_t launch_keys[GQ_LAUNCH_KEYS], launch_flags; /* shim: a struct gq_launch */
-	uint64_t reserved[65];
+	_Atomic char title[GQ_PAGE_TITLE_SIZE];                     /* shim: see core/os/title.h */
+	uint64_t reserved[45];
 	struct gq_page_device devices[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 };
 

@@ -129,16 +129,17 @@ static void limit_print(const struct gq_refusal *refusal, struct gq_text *text)
  * On a full GPU the reader first wants to know whose memory it is, so @by_user puts the user first.
  * Under a limit, the process comes first.
  */
-static void holder_print(const struct gq_holder *holder, bool by_user, struct gq_text *text)
+static void holder_print(const struct gq_holder *holder, bool by_user, bool with_title,
+			 struct gq_text *text)
 {
+	const char *name = with_title && *holder->title ? holder->title : holder->command;
 	struct gq_unit_text size = gq_size_human(holder->bytes);
 
 	if (by_user)
-		gq_text_add(text, "; %s %s (pid %d, %s", holder->user, size.str, holder->pid,
-			    holder->command);
+		gq_text_add(text, "; %s %s (pid %d, %s", holder->user, size.str, holder->pid, name);
 	else
-		gq_text_add(text, "; pid %d (%s%s%s", holder->pid, holder->command,
-			    holder->user ? ", " : "", holder->user ?: "");
+		gq_text_add(text, "; pid %d (%s%s%s", holder->pid, name, holder->user ? ", " : "",
+			    holder->user ?: "");
 	if (holder->dead)
 		gq_text_add(text, ", dead");
 	else if (holder->stopped)
@@ -162,7 +163,7 @@ static void holders_print(const struct gq_refusal *refusal, struct gq_text *text
 	for (size_t i = 0; i < listed; i++)
 		holder_print(&refusal->holders[i],
 			     refusal->holders[i].user && refusal->limit.scope == GQ_SCOPE_GPU,
-			     text);
+			     refusal->with_titles, text);
 	if (refusal->holder_count > listed)
 		gq_text_add(text, "; and %zu more", refusal->holder_count - listed);
 }

@@ -20,6 +20,7 @@ struct gq_holder {
 	uint64_t bytes;
 	const char *user; /* NULL if the refused process has the same user */
 	char command[16];
+	char title[80];  /* "" unless the user of the refused process may see it */
 	int64_t idle_ms; /* 0 unless it is idle */
 	bool stopped;
 	bool dead; /* it has ended, and the driver keeps its memory */
@@ -59,6 +60,7 @@ struct gq_refusal {
 	uint64_t overhead; /* the part of @own that the process did not ask for */
 	struct gq_holder holders[GQ_REFUSAL_HOLDERS]; /* the largest first */
 	size_t holder_count;                          /* of all holders, listed or not */
+	bool with_titles; /* call the holders by their titles, which makes the message private */
 };
 
 /* Returns the number of the Slurm job whose shards are the limit, or 0. */

@@ -266,3 +266,22 @@ size_t gq_plan(struct gq_plan_input *input)
 	gq_claims_make(input);
 	return started;
 }
+
+uint64_t gq_plan_room_for(const struct gq_plan_input *input, const struct gq_plan_user *user,
+			  int gpu)
+{
+	const struct gq_plan_gpu *plan_gpu = &input->gpus[gpu];
+	gq_gpu_mask open = user->allowed & ~user->failing &
+			   ~(user->unenforced ? 0 : user->claimed) &
+			   gq_gpus_within_count(user->on, user->gpu_count);
+	uint64_t room = sub_floor(plan_gpu->room, plan_gpu->kept);
+
+	if (!(open & gq_gpu_bit(gpu)) || plan_gpu->out_of_service ||
+	    (plan_gpu->exclusive && plan_gpu->kept) ||
+	    (gq_plan_user_is_guest(user, plan_gpu, gpu) && !plan_gpu->lend))
+		return 0;
+	for (size_t i = 0; i < user->budget_count; i++)
+		room = min_u64(room,
+			       min_u64(user->budgets[i]->room, user->budgets[i]->room_on[gpu]));
+	return room;
+}

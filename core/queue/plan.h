@@ -22,3 +22,7 @@
 
 /* Runs one pass. Returns how many jobs start, and enters their bookings in @input. */
 size_t gq_plan(struct gq_plan_input *input);
+
+/* Returns the most that a new job of @user could book on @gpu at once, after a pass. */
+uint64_t gq_plan_room_for(const struct gq_plan_input *input, const struct gq_plan_user *user,
+			  int gpu);

@@ -20,6 +20,7 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/measure/untracked.h"
 #include "ctl/daemon/owner/slurm.h"
+#include "ctl/daemon/owner/titles.h"
 #include "ctl/daemon/place/launch.h"
 #include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
@@ -50,6 +51,7 @@ static void processes_tick(void)
 	failures_tick();
 	totals_advance();
 	untracked_tick();
+	titles_read();
 }
 
 void on_tick(void)
@@ -149,6 +151,7 @@ void on_sample(const struct sample *sample)
 	numbers_see(policy_current(), gpus_inventory());
 	limits_file_allow();
 	reconcile_end(sample);
+	titles_read();
 	gpu_health_update();
 }
 
@@ -174,6 +177,7 @@ void on_process_ending(struct process *process)
 	if (process->peer)
 		peer_close(process->peer);
 	launch_leave(process);
+	title_remember(process);
 	if (process->user)
 		failures_close(process);
 	if (process->ledger.page)

@@ -441,6 +441,8 @@ static void page_switch(struct gq_page *page, enum gq_stock_use use,
 	gq_poke(page->program.launch, gq_peek(old->program.launch));
 	gq_poke(page->program.forward_ms, gq_peek(old->program.forward_ms));
 	gq_page_launch_set(page, gq_page_launch_get(old));
+	for (size_t i = 0; i < GQ_PAGE_TITLE_SIZE; i++)
+		gq_poke(page->title[i], gq_peek(old->title[i]));
 	gq_poke(page->held, books.held_total);
 	gq_poke(page->recent_peak, books.held_total);
 

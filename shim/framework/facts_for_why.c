@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "core/os/title.h"
 #include "core/protocol/wire.h"
 #include "core/site/site.h"
 #include "core/util/units.h"
@@ -23,6 +24,8 @@
 
 /* So many sizes of large allocations are remembered. */
 #define SIZES 16
+
+static_assert(GQ_TITLE_SIZE == GQ_PAGE_TITLE_SIZE, "the page holds a whole title");
 
 /* The books' spin lock covers this. */
 static struct {
@@ -43,10 +46,15 @@ atomic_bool gq_program_is_watched;
 void gq_program_start(void)
 {
 	uint64_t launch = gq_launch_number();
+	struct gq_title title = gq_title_of_self();
+	struct gq_page *page;
 
 	memset(&self, 0, sizeof(self));
 	gq_program_is_watched = false;
-	gq_poke(gq_books_lock()->program.launch, launch);
+	page = gq_books_lock();
+	gq_poke(page->program.launch, launch);
+	for (size_t i = 0; i < sizeof(title.str); i++)
+		gq_poke(page->title[i], title.str[i]);
 	gq_books_unlock();
 }
 

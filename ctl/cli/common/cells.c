@@ -9,6 +9,7 @@
 #include "ctl/cli/common/json.h"
 
 #define BAR_WIDTH 10
+#define IDLE_SHOWN_MS 60000
 
 void cell_text(struct gq_text *cell, const json_t *row, const char *key)
 {
@@ -78,12 +79,10 @@ void cell_size_or_blank(struct gq_text *cell, const json_t *row, const char *key
 		cell_size(cell, row, key);
 }
 
-void cell_busy_bar(struct gq_text *cell, const json_t *row, const char *key)
+void cell_percent(struct gq_text *cell, const json_t *row, const char *key)
 {
-	if (!json_is_integer(json_object_get(row, key)))
-		return;
-	cell_add_bar(cell, field_number(row, key), 0, 100);
-	gq_text_add(cell, " %3" JSON_INTEGER_FORMAT "%%", field_number(row, key));
+	if (json_is_integer(json_object_get(row, key)))
+		gq_text_add(cell, "%" JSON_INTEGER_FORMAT "%%", field_number(row, key));
 }
 
 void cell_add_gpu_state(struct gq_text *text, const json_t *gpu)
@@ -171,6 +170,44 @@ void cell_state(struct gq_text *cell, const json_t *row, const char *key)
 void cell_name_or_command(struct gq_text *cell, const json_t *row, const char *key)
 {
 	cell_text(cell, row, field_text(row, key) ? key : "command");
+}
+
+void cell_title(struct gq_text *cell, const json_t *row, const char *key)
+{
+	cell_text(cell, row, field_text(row, "title") ? "title" : key);
+}
+
+void cell_name_or_title(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_text(row, key))
+		cell_text(cell, row, key);
+	else
+		cell_title(cell, row, "command");
+}
+
+void cell_login(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (!field_is(row, key, field_text(row, "user") ?: ""))
+		cell_text(cell, row, key);
+}
+
+void cell_duration(struct gq_text *cell, const json_t *row, const char *key)
+{
+	json_int_t ms = field_number(row, key);
+
+	if (json_is_integer(json_object_get(row, key)))
+		gq_text_add(cell, "%s", ms < 1000 ? "0 s" : gq_age_human(ms).str);
+}
+
+void cell_elapsed(struct gq_text *cell, const json_t *row, const char *key)
+{
+	cell_duration(cell, row, json_is_integer(json_object_get(row, key)) ? key : "wait_ms");
+}
+
+void cell_idle(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (row_has_flag(row, "idle") || field_number(row, key) >= IDLE_SHOWN_MS)
+		cell_duration(cell, row, key);
 }
 
 void cell_time(struct gq_text *cell, const json_t *row, const char *key)

@@ -27,8 +27,8 @@ void cell_size_or_blank(struct gq_text *cell, const json_t *row, const char *key
 /* Shows a GPU's used and booked memory as a bar, out of its capacity. */
 void cell_memory_bar(struct gq_text *cell, const json_t *row, const char *key);
 
-/* Shows a percentage as a bar and a number, or nothing if it is unknown. */
-void cell_busy_bar(struct gq_text *cell, const json_t *row, const char *key);
+/* Shows a percentage, or nothing if it is unknown. */
+void cell_percent(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Says of a @gpu that is closed or exclusive what that means. The warnings cover its faults. */
 void cell_add_gpu_state(struct gq_text *text, const json_t *gpu);
@@ -53,6 +53,24 @@ void cell_state(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Shows a job's name, or its command if it has no name. */
 void cell_name_or_command(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Shows the "title" of a process or a job, or the field @key to a user who may not see that. */
+void cell_title(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Shows a job's name, or else as cell_title() does. */
+void cell_name_or_title(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Shows the name of the uid that a process runs as, if that is an alias of its "user". */
+void cell_login(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Shows milliseconds as "45 s", "12 min" or "3 h", and null as nothing. */
+void cell_duration(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Shows how long something has run, or how long a job has waited if it has not started. */
+void cell_elapsed(struct gq_text *cell, const json_t *row, const char *key);
+
+/* Shows how long something has been idle, unless that is only a short pause. */
+void cell_idle(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Shows a time as "01-15 18:00", in the local zone. */
 void cell_time(struct gq_text *cell, const json_t *row, const char *key);

@@ -244,6 +244,28 @@ json_t *daemon_ask_gpus(const struct gq_site *site, struct gq_inventory *invento
 	return reply;
 }
 
+void daemon_add_titles(const struct gq_site *site, const json_t *rows)
+{
+	/* So many tasks fit in one request. */
+	const size_t batch = 200;
+
+	for (size_t first = 0; first < json_array_size(rows); first += batch) {
+		json_auto_t *reply = NULL;
+		json_t *tasks = json_array(), *row, *title;
+		size_t i;
+
+		for (i = 0; i < batch && (row = json_array_get(rows, first + i)); i++)
+			json_array_append_new(tasks, json_pack("[II]", field_number(row, "pid"),
+							       field_number(row, "start_ticks")));
+		reply = daemon_ask(site, json_pack("{ss so}", "verb", "titles", "tasks", tasks),
+				   false, NULL);
+		if (!reply)
+			return;
+		json_array_foreach(json_object_get(reply, "titles"), i, title)
+			json_object_set(json_array_get(rows, first + i), "title", title);
+	}
+}
+
 void daemon_print_warnings(const json_t *reply)
 {
 	field_for_each(warning, reply, "warnings")

@@ -62,6 +62,12 @@ void daemon_read_gpus(const json_t *reply, struct gq_inventory *inventory);
 json_t *daemon_ask_gpus(const struct gq_site *site, struct gq_inventory *inventory,
 			struct gq_error *error);
 
+/*
+ * Sets "title" in those of @rows whose "pid" and "start_ticks" name a process that the daemon
+ * remembers, and that the caller may see. It starts no daemon, and does nothing without one.
+ */
+void daemon_add_titles(const struct gq_site *site, const json_t *rows);
+
 /* Prints the "warnings" of @reply on stderr. */
 void daemon_print_warnings(const json_t *reply);
 

@@ -8,11 +8,13 @@
 #include <unistd.h>
 #include <wchar.h>
 
+#include "core/os/title.h"
 #include "core/site/site.h"
 #include "ctl/cli/common/json.h"
 
 #define GAP "  "
 #define SHRUNK_WIDTH_MIN 9
+#define TITLE_LEAD 12  /* how much wider than other shrunk columns a TITLE column stays */
 #define ESCAPE_WIDTH 4 /* of "\xNN" */
 
 bool table_has_colour(void)
@@ -57,29 +59,62 @@ static size_t text_width(const char *text)
 	return width;
 }
 
+static const char *ellipsis(void)
+{
+	return table_has_unicode() ? "…" : "~";
+}
+
+/* Replaces the middle of @whole, because long names tend to differ at one end or the other. */
+static void middle_cut(char cell[CELL_SIZE], const char *whole, size_t width)
+{
+	const char *head = whole, *tail = whole;
+
+	for (size_t used = character_take(&tail); used <= width / 2; used += character_take(&tail))
+		head = tail;
+	for (tail = head; text_width(tail) > (width - 1) / 2;)
+		character_take(&tail);
+	gq_format(cell, CELL_SIZE, "%.*s%s%s", (int)(head - whole), whole, ellipsis(), tail);
+}
+
 /*
- * Formats one cell. If it is wider than @width, its middle is replaced by an ellipsis, because long
- * names tend to differ at one end or the other.
+ * Leaves out words or folders from the beginning of @title, because its end has the script or the
+ * notebook. A notebook keeps its first word for as long as its own folder fits beside that.
  */
+static void title_cut(char cell[CELL_SIZE], const char *title, size_t width)
+{
+	bool notebook = gq_title_is_notebook(title);
+	const char *separator = notebook ? "/" : " ", *last = title, *at;
+
+	for (at = title; notebook && (at = strchr(at + 1, '/')) && strchr(at + 1, '/');) {
+		gq_format(cell, CELL_SIZE, GQ_TITLE_NOTEBOOK " %s%s", ellipsis(), at);
+		if (text_width(cell) <= width)
+			return;
+	}
+	for (at = title; (at = strpbrk(at + 1, separator)); last = at + 1) {
+		gq_format(cell, CELL_SIZE, "%s%s", ellipsis(), notebook ? at : at + 1);
+		if (text_width(cell) <= width)
+			return;
+	}
+	if (text_width(last) <= width)
+		gq_format(cell, CELL_SIZE, "%s", last);
+	else
+		middle_cut(cell, last, width);
+}
+
+/* Formats one cell, no wider than @width. */
 static void cell_fill(char cell[CELL_SIZE], const struct column *column, const json_t *row,
 		      size_t width)
 {
 	char whole[CELL_SIZE];
 	struct gq_text text = gq_text_on(whole, sizeof(whole) - 4);
-	const char *head = whole, *tail;
 
 	column->show(&text, row, column->key);
-	if (text_width(whole) <= width) {
+	if (text_width(whole) <= width)
 		memcpy(cell, whole, CELL_SIZE);
-		return;
-	}
-	tail = head;
-	for (size_t used = character_take(&tail); used <= width / 2; used += character_take(&tail))
-		head = tail;
-	for (tail = head; text_width(tail) > (width - 1) / 2;)
-		character_take(&tail);
-	gq_format(cell, CELL_SIZE, "%.*s%s%s", (int)(head - whole), whole,
-		  table_has_unicode() ? "…" : "~", tail);
+	else if (column->flags & TITLE && field_is(row, "title", whole))
+		title_cut(cell, whole, width);
+	else
+		middle_cut(cell, whole, width);
 }
 
 static void layout_measure(struct table_layout *layout, const json_t *rows)
@@ -97,25 +132,36 @@ static void layout_measure(struct table_layout *layout, const json_t *rows)
 	}
 }
 
-/*
- * If the table is wider than @room, drops the last DROPPABLE column, or else narrows the widest
- * SHRINK column by one. Returns whether it changed anything.
- */
-static bool layout_tighten(struct table_layout *layout, size_t room)
+static bool layout_fits(const struct table_layout *layout, size_t room)
 {
-	size_t total = 0, *spare = NULL, *widest = NULL;
+	size_t total = 0;
+
+	for (size_t i = 0; i < layout->count; i++)
+		total += layout->widths[i] ? layout->widths[i] + strlen(GAP) : 0;
+	return total <= room + strlen(GAP);
+}
+
+/*
+ * Drops the last DROPPABLE column, or else narrows the widest SHRINK column by one. Returns whether
+ * it changed anything.
+ */
+static bool layout_tighten(struct table_layout *layout)
+{
+	size_t most = 0, *spare = NULL, *widest = NULL;
 
 	for (size_t i = 0; i < layout->count; i++) {
 		size_t *width = &layout->widths[i];
+		size_t weight = *width + (layout->columns[i].flags & TITLE ? 0 : TITLE_LEAD);
 
-		total += *width ? *width + strlen(GAP) : 0;
 		if (*width && layout->columns[i].flags & DROPPABLE)
 			spare = width;
-		if (layout->columns[i].flags & SHRINK &&
-		    *width > (widest ? *widest : SHRUNK_WIDTH_MIN))
+		if (layout->columns[i].flags & SHRINK && *width > SHRUNK_WIDTH_MIN &&
+		    weight > most) {
+			most = weight;
 			widest = width;
+		}
 	}
-	if (total <= room + strlen(GAP) || (!spare && !widest))
+	if (!spare && !widest)
 		return false;
 	if (spare)
 		*spare = 0;
@@ -126,12 +172,20 @@ static bool layout_tighten(struct table_layout *layout, size_t room)
 
 struct table_layout table_lay_out(const struct column *columns, const json_t *rows, size_t room)
 {
-	struct table_layout layout = { .columns = columns };
+	struct table_layout measured = { .columns = columns }, layout;
+	size_t next = 0;
 
-	layout_measure(&layout, rows);
-	while (layout_tighten(&layout, room))
-		continue;
-	return layout;
+	layout_measure(&measured, rows);
+	for (;;) {
+		layout = measured;
+		while (!layout_fits(&layout, room) && layout_tighten(&layout))
+			continue;
+		while (next < layout.count && !(columns[next].flags & DROP_LAST))
+			next++;
+		if (layout_fits(&layout, room) || next == layout.count)
+			return layout;
+		measured.widths[next++] = 0;
+	}
 }
 
 static int row_add(struct libscols_table *out, const struct table_layout *layout, const json_t *row,

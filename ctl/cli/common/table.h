@@ -5,7 +5,8 @@
  *
  * A column whose cells are all empty is left out. A table that is too wide first loses its
  * DROPPABLE columns, from the right. After that, long cells in its SHRINK columns lose their
- * middle.
+ * middle, and titles their beginning. If that is not enough, it loses its DROP_LAST columns, from
+ * the left.
  */
 #pragma once
 
@@ -22,6 +23,8 @@ enum column_flags {
 	RIGHT = 1 << 0,     /* aligned to the right */
 	DROPPABLE = 1 << 1, /* is left out if the table is too wide */
 	SHRINK = 1 << 2,    /* may be made narrower */
+	TITLE = 1 << 3,     /* with SHRINK: it has titles, which need more room than other names */
+	DROP_LAST = 1 << 4, /* is left out if the table is too wide even after shrinking */
 };
 
 struct column {

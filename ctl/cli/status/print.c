@@ -11,7 +11,7 @@
 
 /* How to recognise the rows of the user who runs the tool. */
 struct caller {
-	const char *name; /* NULL if the status does not list them */
+	const char *name; /* "" if the status does not list them */
 	const char *key;  /* of the field that has the user's name, in the table at hand */
 };
 
@@ -77,7 +77,7 @@ static void caller_print(const json_t *user)
 
 static bool is_own(const json_t *row, const struct caller *caller)
 {
-	return caller->name && field_is(row, caller->key, caller->name);
+	return *caller->name && field_is(row, caller->key, caller->name);
 }
 
 static const char *row_colour(const json_t *row, const void *caller)
@@ -244,12 +244,28 @@ static int list_print(enum status_table_id id, json_t *rows, const char *caller_
 	return ret;
 }
 
-int print_status(json_t *status, bool whole)
+/* Removes the users who have no memory, no booking, no GPU and no waiting job. */
+static void users_keep_active(json_t *users)
 {
-	const char *caller_name = head_print(status);
-	size_t keep = whole ? SIZE_MAX : rows_per_long_list(status);
+	for (size_t i = json_array_size(users); i--;) {
+		const json_t *user = json_array_get(users, i);
+
+		if (!field_number(user, "current") && !field_number(user, "booked") &&
+		    !field_mask(user, "gpus") && !field_number(user, "waiting"))
+			json_array_remove(users, i);
+	}
+}
+
+int print_status(json_t *status, bool whole, bool all_users)
+{
+	char caller_name[GQ_NAME_SIZE];
+	size_t keep;
 	int ret = 0;
 
+	gq_format(caller_name, sizeof(caller_name), "%s", head_print(status) ?: "");
+	if (!all_users)
+		users_keep_active(json_object_get(status, "users"));
+	keep = whole ? SIZE_MAX : rows_per_long_list(status);
 	for (enum status_table_id id = 0; !ret && id < STATUS_TABLES; id++) {
 		json_t *rows = json_object_get(status, status_tables[id].key);
 

@@ -10,6 +10,7 @@
 
 /*
  * Sorts the lists of @status in place and prints them. Unless @whole is set, long lists are cut to
- * fit the screen. Returns 0 or -errno.
+ * fit the screen. Unless @all_users is set, users who hold nothing are left out. Returns 0 or
+ * -errno.
  */
-int print_status(json_t *status, bool whole);
+int print_status(json_t *status, bool whole, bool all_users);

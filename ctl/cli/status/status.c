@@ -119,8 +119,10 @@ static int status_main(int argc, char **argv)
 
 	if (json)
 		json_print_new(json_incref(status));
-	else if (print_status(status, all || user || gpu))
+	else if (print_status(status, all || user || gpu, all || user))
 		return print_error(EXIT_FAILURE, "cannot print the tables");
+	else if (user && !json_array_size(json_object_get(status, "users")))
+		puts("\nThat user holds nothing; 'gpuquota show USER' has their limits.");
 	return EXIT_SUCCESS;
 }
 
@@ -129,11 +131,14 @@ const struct verb verb_status = {
 	.summary = "show GPUs, users and processes (the default)",
 	.help = "Usage: gpuquota [status] [OPTION...]\n"
 		"\n"
-		"Shows who holds how much GPU memory, against which limit.\n"
+		"Shows who holds how much GPU memory, against which limit, and how much of each\n"
+		"GPU is free. FOR YOU is the part that your limits let you have now. You see the\n"
+		"scripts and notebooks of your own processes; others see only their program.\n"
 		"\n"
 		"  -u, --user USER  only this user, by name or uid\n"
 		"  -g, --gpu GPU    only this GPU, by nvidia-smi's index or by UUID\n"
-		"  -a, --all        every row, though that be more than the terminal holds\n"
+		"  -a, --all        every row, even of users who hold nothing, and though\n"
+		"                   that be more than the terminal holds\n"
 		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n"
 		"\n"
 		"Examples:\n"

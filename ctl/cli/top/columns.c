@@ -13,13 +13,7 @@
 #include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/json.h"
 
-#define NARROW_SCREEN 70
-
-static void cell_percent(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (json_is_integer(json_object_get(row, key)))
-		gq_text_add(cell, "%" JSON_INTEGER_FORMAT "%%", field_number(row, key));
-}
+#define NARROW_SCREEN 76
 
 /*
  * This cell has a fixed width. The graph gets the width that the table leaves, and the peak is read
@@ -54,7 +48,7 @@ static void cell_short_name(struct gq_text *cell, const json_t *row, const char 
 {
 	struct gq_text title = GQ_TEXT(256);
 
-	cell_name_or_command(&title, row, key);
+	cell_name_or_title(&title, row, key);
 	table_text_add(cell, title.buf, COLS / 4);
 }
 
@@ -79,9 +73,11 @@ static const struct column tables[PANE_COUNT][COLUMNS_MAX] = {
 		{ "NAME", "name", cell_model, DROPPABLE },
 		{ "BUSY", "utilization", cell_percent, RIGHT },
 		{ "CURRENT", "taken", cell_size, RIGHT },
-		{ "BOOKED", "booked", cell_size_or_blank, RIGHT },
+		{ "BOOKED", "booked", cell_size_or_blank, RIGHT | DROPPABLE },
 		{ "PEAK", "peak", cell_graph_peak, RIGHT },
 		{ "CAPACITY", "capacity", cell_size, RIGHT },
+		{ "FREE", "free", cell_size, RIGHT },
+		{ "FOR YOU", "free_for_you", cell_size, RIGHT },
 		{ "STATE", "health", cell_health, 0 },
 	},
 	[PANE_USERS] = {
@@ -98,12 +94,15 @@ static const struct column tables[PANE_COUNT][COLUMNS_MAX] = {
 	[PANE_PROCESSES] = {
 		{ "PID", "pid", cell_number, RIGHT },
 		{ "USER", "user", cell_text, SHRINK },
+		{ "RUNS AS", "login", cell_login, SHRINK | DROP_LAST },
 		{ "GPU", "gpu", cell_number, RIGHT },
 		{ "JOB", "job", cell_job, RIGHT | DROPPABLE },
 		{ "CONTAINER", "container", cell_container, 0 },
 		{ "CURRENT", "current", cell_size, RIGHT },
 		{ "PEAK", "peak", cell_size, RIGHT | DROPPABLE },
-		{ "COMMAND", "command", cell_text, SHRINK },
+		{ "TIME", "run_ms", cell_elapsed, RIGHT | DROP_LAST },
+		{ "IDLE", "idle_ms", cell_idle, RIGHT | DROP_LAST },
+		{ "COMMAND", "command", cell_title, SHRINK | TITLE },
 		{ "STATE", "flags", cell_state, 0 },
 	},
 	[PANE_QUEUE] = {
@@ -111,6 +110,7 @@ static const struct column tables[PANE_COUNT][COLUMNS_MAX] = {
 		{ "USER", "user", cell_text, 0 },
 		{ "NAME", "name", cell_short_name, 0 },
 		{ "MEMORY", "mem_per_gpu", cell_requested_memory, RIGHT },
+		{ "WAITED", "wait_ms", cell_duration, RIGHT },
 		{ "WAITS FOR", "waiting_for", cell_text, 0 },
 	},
 	[PANE_REFUSALS] = {
@@ -129,7 +129,8 @@ const struct column *columns_of(enum pane_id id)
 	static const struct column narrow[] = {
 		{ "GPU", "index", cell_number, RIGHT },
 		{ "CURRENT", "taken", cell_size, RIGHT },
-		{ "CAPACITY", "capacity", cell_size, RIGHT },
+		{ "FOR YOU", "free_for_you", cell_size, RIGHT },
+		{ "CAPACITY", "capacity", cell_size, RIGHT | DROPPABLE },
 		{ "STATE", "health", cell_health, 0 },
 		{ 0 },
 	};

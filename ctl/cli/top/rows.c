@@ -16,7 +16,7 @@ static const char *const lists[PANE_COUNT] = { "gpus", "users", "processes", "jo
 
 static bool text_matches(const json_t *row, const char *wanted)
 {
-	static const char *const keys[] = { "user", "name", "command", "cause" };
+	static const char *const keys[] = { "user", "name", "command", "title", "login", "cause" };
 	struct gq_text text = GQ_TEXT(1024);
 
 	cell_state(&text, row, "flags");
@@ -44,10 +44,16 @@ static bool row_is_shown(const struct top *top, enum pane_id id, const json_t *r
 	return text_matches(row, top->filter);
 }
 
+/* Commands are sorted as they are shown. */
+static const char *sort_text(const json_t *row, const char *key)
+{
+	return (strcmp(key, "command") ? NULL : field_text(row, "title")) ?: field_text(row, key);
+}
+
 static int field_compare(const json_t *a, const json_t *b, const char *key)
 {
 	if (field_text(a, key) && field_text(b, key))
-		return strcasecmp(field_text(a, key), field_text(b, key));
+		return strcasecmp(sort_text(a, key), sort_text(b, key));
 	return (field_number(a, key) > field_number(b, key)) -
 	       (field_number(a, key) < field_number(b, key));
 }

@@ -151,7 +151,7 @@ static const struct verb {
 	{ "job_watch", verb_job_watch }, { "job_show", verb_job_show },
 	{ "jobs", verb_jobs },           { "why", verb_why },
 	{ "metrics", verb_metrics },     { "slurm_sync", verb_slurm_sync },
-	{ "numbers", verb_numbers },
+	{ "numbers", verb_numbers },     { "titles", verb_titles },
 };
 
 static json_t *call_dispatch(struct call *call)

@@ -208,7 +208,7 @@ static int metrics_print(FILE *out, const struct view *view)
 }
 
 /* Returns the whole text, for the caller to free, or NULL if memory is short. */
-static char *metrics_build(const struct user *caller)
+static char *metrics_build(struct user *caller)
 {
 	char *text = NULL;
 	struct view view;
@@ -242,7 +242,7 @@ json_t *verb_metrics(struct call *call)
 
 void metrics_tick(void)
 {
-	const struct user *self;
+	struct user *self;
 
 	if (!metrics_file_is_due() || sampler_is_coming(SAMPLE_FIRST))
 		return;

@@ -15,6 +15,7 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/measure/untracked.h"
 #include "ctl/daemon/owner/slurm.h"
+#include "ctl/daemon/owner/titles.h"
 #include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/names.h"
@@ -143,7 +144,7 @@ static const char *closed_list(const struct gq_setting *closed)
 	return NULL;
 }
 
-static void gpu_add(json_t *list, const struct gpu *gpu, const struct user *caller)
+static void gpu_add(json_t *list, const struct view *view, const struct gpu *gpu)
 {
 	uint64_t current = gq_account_current(&machine, &gpu->ledger);
 	struct gq_gpu_rules rules = gpu_access_rules(gpu);
@@ -157,6 +158,8 @@ static void gpu_add(json_t *list, const struct gpu *gpu, const struct user *call
 	put_count(row, "current", current);
 	put_count(row, "taken", max_u64(current, gpu_shown_used(gpu)));
 	put_count(row, "booked", gq_account_unused(&machine, &gpu->ledger, gq_account_current));
+	put_count(row, "free", view_gpu_free(gpu));
+	put_count(row, "free_for_you", view_gpu_free_for_caller(view, gpu));
 	put_or_null(row, "used", gpu->used);
 	put_or_null(row, "utilization", gpu->utilization);
 	owners = list_put(row, "owners");
@@ -165,7 +168,7 @@ static void gpu_add(json_t *list, const struct gpu *gpu, const struct user *call
 	put(row, "lend", json_boolean(rules.lend));
 	put(row, "fair_share", json_boolean(rules.fair_share));
 	put_text(row, "claimed_by", gpu_claimant(gpu).str);
-	put(row, "health", json_string(gpu_health_name(gpu_health_for(gpu, caller))));
+	put(row, "health", json_string(gpu_health_name(gpu_health_for(gpu, view->caller))));
 	put_text(row, "closed", rules.closed ? rules.closed->text : NULL);
 	put_text(row, "closed_list", closed_list(rules.closed));
 	put(row, "exclusive", json_boolean(gpu_is_exclusive(gpu)));
@@ -199,6 +202,16 @@ json_t *status_allowed_gpus(const struct gq_rights *rights)
 				  status_mask(gq_gpu_set_resolve(&rights->gpus, gpus_inventory()));
 }
 
+static size_t user_waiting_jobs(const struct user *user)
+{
+	const struct job *job;
+	size_t count = 0;
+
+	list_for_each(job, &jobs, node)
+		count += job_is_pending(job) && job_person(job) == user;
+	return count;
+}
+
 static void user_add(json_t *list, const struct view *view, const struct user *user)
 {
 	const struct gq_rights *rights = &user->rights;
@@ -211,6 +224,7 @@ static void user_add(json_t *list, const struct view *view, const struct user *u
 	put_or_null(row, "max", view_user_max(user));
 	put_text(row, "would_refuse_last", user->would_refuse);
 	put(row, "gpus", status_mask(gpu_access_in_use(user, false)));
+	put_count(row, "waiting", user_waiting_jobs(user));
 	put(row, "flags", json_pack(view_user_is_over(view, user) ? "[s]" : "[]", "over"));
 	put(row, "governed", json_boolean(user_is_governed(user)));
 	put(row, "allowed_gpus", status_allowed_gpus(rights));
@@ -240,11 +254,37 @@ static void groups_add(json_t *list)
 	}
 }
 
+static uint64_t ms_between(int64_t from, int64_t to)
+{
+	return to > from ? to - from : 0;
+}
+
+/* A job has waited since its keeper began. A Slurm job has no keeper, and waits elsewhere. */
+static void job_times_put(json_t *row, const struct job *job)
+{
+	bool started = job_has_started(job);
+	uint64_t run_ms = started ? ms_between(job->started_at, gq_now_ms()) : UINT64_MAX;
+
+	put(row, "started",
+	    started ? time_json((gq_wall_ms() - (int64_t)run_ms) / 1000) : json_null());
+	put_or_null(row, "run_ms", run_ms);
+	put_or_null(row, "wait_ms",
+		    job->keeper.pid ? ms_between(gq_task_start_ms(job->keeper.start),
+						 started ? job->started_at : gq_now_ms()) :
+				      UINT64_MAX);
+}
+
+static const char *job_reason(const struct job *job, const struct user *caller)
+{
+	if (caller != job_person(job) && *job->message.for_others)
+		return job->message.for_others;
+	return *job->message.text ? job->message.text : "its turn";
+}
+
 json_t *status_job(const struct job *job, const struct user *caller)
 {
 	const char *state = job_has_started(job) ? "running" : "refused";
-	const char *reason = *job->message.text ? job->message.text : "its turn";
-	bool may_see_arguments = caller == job_person(job) || !caller->identity.user.id;
+	bool is_open = titles_are_open(caller, job_person(job));
 	json_t *row = json_object(), *flags;
 
 	put(row, "id", json_string(job_name(job).str));
@@ -254,8 +294,10 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	put_or_null(row, "pid", (uint64_t)job->runner ?: UINT64_MAX);
 	put_or_null(row, "keeper", (uint64_t)job->keeper.pid ?: UINT64_MAX);
 	put_count(row, "keeper_start_ticks", job->keeper.start);
-	put(row, "command",
-	    json_stringn(job->command, strcspn(job->command, may_see_arguments ? "" : " ")));
+	put(row, "command", json_string(is_open ? job->command : job_program(job).str));
+	put_text(row, "title", is_open ? gq_title_of_line(job->command).str : NULL);
+	put(row, "login", json_string(job->user->name));
+	job_times_put(row, job);
 	put_text(row, "container", job->container.id);
 	put_or_null(row, "slurm_job", job_slurm_id(job) ?: UINT64_MAX);
 	put(row, "state", json_string(job_is_pending(job) ? "waiting" : state));
@@ -267,7 +309,7 @@ json_t *status_job(const struct job *job, const struct user *caller)
 	put_count(row, "gpu_count", job->request.count);
 	put_or_null(row, "mem_per_gpu", job->request.size);
 	put(row, "mem_percent", job->request.ppm ? json_real(job->request.ppm / 1e4) : json_null());
-	put_text(row, "waiting_for", job_is_pending(job) ? reason : NULL);
+	put_text(row, "waiting_for", job_is_pending(job) ? job_reason(job, caller) : NULL);
 	account_put(row, &job->account);
 	put_count(row, "booked", gq_booking_unused(&job->booking, GQ_ALL_GPUS, gq_account_current));
 
@@ -307,8 +349,14 @@ static void usage_add(json_t *list, const struct view *view, const struct proces
 	put_count(row, "uid", process->user->identity.user.id);
 	put_count(row, "gpu", gpu->index);
 	put(row, "command", json_string(process->command));
+	put_text(row, "title", title_for(view->caller, process));
+	put(row, "login", json_string(process->login->name));
 	put(row, "started", time_json(gq_task_start_time(process->task.start)));
 	put_count(row, "start_ticks", process->task.start);
+	put_or_null(row, "run_ms",
+		    process->task.start && !process->dead ?
+			    ms_between(gq_task_start_ms(process->task.start), gq_now_ms()) :
+			    UINT64_MAX);
 	put_text(row, "job", job_name(process->job).str);
 	put_text(row, "container", process->container);
 	put_or_null(row, "slurm_job", job_slurm_id(process->job) ?: UINT64_MAX);
@@ -391,7 +439,7 @@ static json_t *status_json(const struct view *view)
 	put_count(status, "caller", view->caller->identity.user.id);
 	list = list_put(status, "gpus");
 	for (unsigned int i = 0; i < view->gpu_count; i++)
-		gpu_add(list, view->gpus[i], view->caller);
+		gpu_add(list, view, view->gpus[i]);
 
 	list = list_put(status, "users");
 	list_for_each(user, &users, node)
@@ -418,7 +466,7 @@ static json_t *status_json(const struct view *view)
 }
 
 /* Returns NULL if memory is short. */
-static json_t *status_build(const struct user *caller)
+static json_t *status_build(struct user *caller)
 {
 	struct view view;
 	json_t *status = view_take(&view, caller) ? NULL : status_json(&view);
@@ -434,6 +482,7 @@ json_t *verb_status(struct call *call)
 	if (call_waits_for(call, stale || !call->user->lookup.ended ||
 					 user_lookups_are_running(true, CALL_BRIEF_WAIT_MS) ||
 					 names_are_pending(CALL_BRIEF_WAIT_MS) ||
+					 titles_are_pending(CALL_BRIEF_WAIT_MS) ||
 					 policy_is_settling(CALL_BRIEF_WAIT_MS)))
 		return NULL;
 	return status_build(user_person(call->user));

@@ -5,6 +5,7 @@
 #include <search.h>
 
 #include "ctl/daemon/enforce/gpu_access.h"
+#include "ctl/daemon/enforce/limits.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/leftover.h"
 #include "ctl/daemon/policy/current.h"
@@ -72,14 +73,14 @@ static bool over_find(struct view *view)
 	return true;
 }
 
-int view_take(struct view *view, const struct user *caller)
+int view_take(struct view *view, struct user *caller)
 {
 	measurements_refresh();
 	*view = (struct view){ .caller = caller };
 	view->gpu_count = gpus_list(view->gpus);
-	if (plan_input_build(&view->input) || !over_find(view))
+	if (plan_input_build(&view->input, caller) || !over_find(view))
 		return -ENOMEM;
-	/* The planner works on copies. It is run here only for the users' entitlements. */
+	/* The planner works on copies. It is run here for the entitlements and the kept room. */
 	gq_plan(&view->input.plan);
 	return 0;
 }
@@ -92,6 +93,39 @@ void view_release(struct view *view)
 {
 	plan_input_release(&view->input);
 	tdestroy(view->over, free_nothing);
+}
+
+uint64_t view_gpu_free(const struct gpu *gpu)
+{
+	const struct gq_gpu *ledger = &gpu->ledger;
+	uint64_t taken = gq_account_current(&machine, ledger) + ledger->unowned;
+
+	taken = max_u64(taken, gpu_shown_used(gpu));
+	return sub_floor(ledger->capacity,
+			 taken + gq_account_unused(&machine, ledger, gq_account_current));
+}
+
+uint64_t view_gpu_free_for_caller(const struct view *view, const struct gpu *gpu)
+{
+	const struct plan_input *input = &view->input;
+	struct user *caller = view->caller;
+	uint64_t room = view_gpu_free(gpu);
+
+	if (policy_is_unusable() && user_is_governed(caller))
+		return 0;
+	/* The planner does not know a MIG instance, or a GPU that NVML has not listed. */
+	if (gpu->index < 0 || gpu->index >= GQ_GPUS_MAX || input->gpus[gpu->index] != gpu) {
+		uint64_t max, left = 0;
+
+		limits_preview(caller, NULL, gpu, &max, &left);
+		return min_u64(room, left);
+	}
+	if (caller->rights.mode == GQ_MODE_ENFORCE)
+		room = min_u64(room,
+			       min_u64(caller->rights.process.total.max,
+				       gq_quota_on(&caller->rights.process, &gpu->ledger).max));
+	return min_u64(room,
+		       gq_plan_room_for(&input->plan, plan_input_user(input, caller), gpu->index));
 }
 
 bool view_lists_user(const struct view *view, const struct user *user)

@@ -12,7 +12,7 @@
 #include "ctl/daemon/state/process.h"
 
 struct view {
-	const struct user *caller;
+	struct user *caller;
 	struct gpu *gpus[GQ_GPUS_MAX]; /* sorted by index */
 	unsigned int gpu_count;
 	struct plan_input input; /* after a pass of the planner that nobody acts on */
@@ -20,9 +20,18 @@ struct view {
 };
 
 /* Returns 0 or -ENOMEM. Release @view either way. */
-int view_take(struct view *view, const struct user *caller);
+int view_take(struct view *view, struct user *caller);
 
 void view_release(struct view *view);
+
+/* Returns how much of @gpu is neither used nor booked. */
+uint64_t view_gpu_free(const struct gpu *gpu);
+
+/*
+ * Returns how much a new program of the caller can have on @gpu now, whether it just allocates or
+ * books first. Room that is kept for a waiting job is left out, though only a booking respects it.
+ */
+uint64_t view_gpu_free_for_caller(const struct view *view, const struct gpu *gpu);
 
 /* Whether @user gets a row. The caller always does, so that they see their limits. */
 bool view_lists_user(const struct view *view, const struct user *user);

@@ -103,7 +103,8 @@ static bool job_row_add(struct list *rows, const struct job *job, enum row_kind 
 {
 	const struct user *user = job_person(job);
 	uint64_t booked = job->placement.bytes;
-	struct gq_text gpus = GQ_TEXT(GQ_MASK_TEXT_SIZE), program = GQ_TEXT(JOB_COMMAND_SIZE);
+	struct gq_text gpus = GQ_TEXT(GQ_MASK_TEXT_SIZE);
+	struct job_program program = job_program(job);
 	struct gq_job_name id = job_name(job);
 	int64_t now = gq_wall_ms();
 	char key[64];
@@ -115,7 +116,7 @@ static bool job_row_add(struct list *rows, const struct job *job, enum row_kind 
 		.started_ms = now - (gq_now_ms() - job->started_at),
 		.id = id.str,
 		.name = *job->label ? job->label : NULL,
-		.program = program.buf,
+		.program = program.str,
 		.mem_per_gpu = (int64_t)job->request.size,
 		.peak = (int64_t)job->account.peak,
 		.refusals = (int64_t)job->account.refusals,
@@ -124,7 +125,6 @@ static bool job_row_add(struct list *rows, const struct job *job, enum row_kind 
 		.booked = (int64_t)min_u64(booked, INT64_MAX),
 	};
 
-	gq_text_add(&program, "%.*s", (int)strcspn(job->command, " "), job->command);
 	gq_gpu_mask_print(job->placement.gpus, false, &gpus);
 	/* A Slurm job can begin several times, so the id alone is no key. */
 	gq_format(key, sizeof(key), "%s@%lld", id.str, (long long)job->started_at);

@@ -366,7 +366,7 @@ static bool user_takes_part(const struct plan_input *input, const struct user *u
 	       !list_empty(&user->account.booking_links);
 }
 
-int plan_input_build(struct plan_input *input)
+int plan_input_build(struct plan_input *input, struct user *asker)
 {
 	/* Each array has a spare entry, so that none has the size 0. */
 	size_t job_count = 1 + list_length(&jobs), user_count = 1, former_count = 1;
@@ -378,6 +378,8 @@ int plan_input_build(struct plan_input *input)
 				      .waiters = calloc(job_count, sizeof(void *)) };
 	if (!input->waiters)
 		return -ENOMEM;
+	if (asker)
+		input->waiters[input->waiter_count++] = asker;
 	list_for_each(job, &jobs, node) {
 		if (job_is_queued(job) && !user_waits(input, job_person(job)))
 			input->waiters[input->waiter_count++] = job_person(job);

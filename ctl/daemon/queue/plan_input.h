@@ -30,8 +30,11 @@ struct plan_input {
 /* Whether @job waits to start, or waits for a booking that it has given back. */
 bool job_waits(const struct job *job);
 
-/* Fills @input, with stock counted as room. Returns 0 or -ENOMEM; release @input either way. */
-int plan_input_build(struct plan_input *input);
+/*
+ * Fills @input, with stock counted as room. @asker, unless NULL, gets budgets as if they had a job
+ * in the queue. Returns 0 or -ENOMEM; release @input either way.
+ */
+int plan_input_build(struct plan_input *input, struct user *asker);
 void plan_input_release(struct plan_input *input);
 
 /* Stores the planner's "in and out" fields, which the next pass needs. */

@@ -21,7 +21,7 @@
 #define GATHER_MS 1500  /* how long a new daemon waits for requests and look-ups */
 #define STOPPED_MS 1000 /* between two looks at whether a waiting "run" is stopped */
 
-#define DIRECTORY "the user directory (such as LDAP), to say which groups you are in"
+#define DIRECTORY "the user directory (such as LDAP), to say which groups "
 
 static sd_event_source *timer;
 static bool any_claim; /* the last pass left a claim, which another must lift */
@@ -31,6 +31,27 @@ static void job_refuse(struct job *job, const char *why)
 	job->state = JOB_REFUSED;
 	job_record_remove(job);
 	job_tell(job, why, true);
+}
+
+/* Says what a job waits for, once to its own user and once for everybody else. */
+static void wait_tell(const struct plan_input *input, const struct gq_plan_job *plan_job)
+{
+	struct job *job = plan_input_job(input, plan_job);
+	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
+
+	reasons_print_wait(input, plan_job, NULL, &text);
+	job_tell(job, text.buf, false);
+	if (*job->message.for_others)
+		return;
+	text = gq_text_on(job->message.for_others, sizeof(job->message.for_others));
+	reasons_print_wait(input, plan_job, job_person(job)->name, &text);
+}
+
+static void directory_tell(struct job *job)
+{
+	job_tell(job, DIRECTORY "you are in", false);
+	gq_format(job->message.for_others, sizeof(job->message.for_others), DIRECTORY "%s is in",
+		  job_person(job)->name);
 }
 
 /* Starts @job on @gpus. @sizes has what to book on each of them, or is NULL to book nothing. */
@@ -57,7 +78,6 @@ static void former_booking_decide(const struct plan_input *input,
 				  const struct gq_plan_job *plan_job)
 {
 	struct job *job = plan_input_job(input, plan_job);
-	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
 
 	if (plan_job->outcome == GQ_START) {
 		booking_resume(job);
@@ -65,8 +85,7 @@ static void former_booking_decide(const struct plan_input *input,
 		job_release_booking(job);
 		on_figures_changed();
 	} else {
-		reasons_print_wait(input, plan_job, &text);
-		job_tell(job, text.buf, false);
+		wait_tell(input, plan_job);
 	}
 }
 
@@ -85,14 +104,13 @@ static void job_decide(const struct plan_input *input, const struct gq_plan_job 
 		   job_person(job)->doubt.state == DOUBT_OVERDUE) {
 		/* The job may well fit the user's true limits. */
 		job->state = JOB_WAITING;
-		job_tell(job, DIRECTORY, false);
+		directory_tell(job);
 	} else if (gq_outcome_is_never(plan_job->outcome) || !plan_job->waits) {
 		reasons_print_refusal(input, plan_job, &text);
 		job_refuse(job, text.buf);
 	} else {
 		job->state = JOB_WAITING;
-		reasons_print_wait(input, plan_job, &text);
-		job_tell(job, text.buf, false);
+		wait_tell(input, plan_job);
 	}
 }
 
@@ -141,7 +159,7 @@ static void jobs_in_doubt_tell(void)
 
 	list_for_each(job, &jobs, node)
 		if (job_is_pending(job) && doubt_waits(job_person(job)))
-			job_tell(job, DIRECTORY, false);
+			directory_tell(job);
 }
 
 static bool runner_is_stopped(struct job *job)
@@ -177,7 +195,7 @@ static bool stopped_jobs_update(const struct plan_input *input)
 /* Fills @input and runs the planner on it. Returns how many jobs start, or -ENOMEM. */
 static ssize_t plan_make(struct plan_input *input)
 {
-	int ret = plan_input_build(input);
+	int ret = plan_input_build(input, NULL);
 
 	return ret ? ret : (ssize_t)gq_plan(&input->plan);
 }

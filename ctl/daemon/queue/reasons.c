@@ -75,8 +75,14 @@ static struct gq_limit limit_of(const struct plan_input *input, const struct gq_
 				   account->quota.total;
 }
 
+/* Prints "your", or for other readers the name of the job's @user. */
+static void whose_print(const char *user, struct gq_text *text)
+{
+	gq_text_add(text, "%s%s", user ?: "your", user ? "'s" : "");
+}
+
 static void limit_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			enum gq_precision precision, struct gq_text *text)
+			enum gq_precision precision, const char *user, struct gq_text *text)
 {
 	const struct gq_account *account =
 		plan_input_account(plan_job->user->budgets[plan_job->budget]);
@@ -85,7 +91,7 @@ static void limit_print(const struct plan_input *input, const struct gq_plan_job
 	if (plan_job->budget)
 		gq_text_add(text, "group %s's", container_of(account, struct group, account)->name);
 	else
-		gq_text_add(text, "your");
+		whose_print(user, text);
 	gq_text_add(text, " quota of %s ", gq_size_at(limit.max, precision).str);
 	source_print(gq_limit_name(&limit), limit.line, text);
 }
@@ -108,17 +114,18 @@ void reasons_print_cut(const struct plan_input *input, const struct gq_plan_job 
 		job_print(input, "", plan_job, text);
 		gq_text_add(text, " has booked %s of %s GPU and not all of it, because of ",
 			    gq_size_human(size).str, cut.count > 1 ? "each" : "its");
-		limit_print(input, &cut, GQ_ROUNDED, text);
+		limit_print(input, &cut, GQ_ROUNDED, NULL, text);
 		return;
 	}
 }
 
 static void gpu_count_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			    struct gq_text *text)
+			    const char *user, struct gq_text *text)
 {
 	const struct gq_rights *rights = &job_person(plan_input_job(input, plan_job))->rights;
 
-	gq_text_add(text, "you may be on %u at once ", (unsigned int)rights->gpu_count);
+	gq_text_add(text, "%s may be on %u at once ", user ?: "you",
+		    (unsigned int)rights->gpu_count);
 	source_print(gq_key_name(GQ_KEY_USER_GPU_COUNT), rights->gpu_count_line, text);
 }
 
@@ -146,11 +153,12 @@ static void bad_gpus_print(const struct plan_input *input, const struct gq_plan_
 }
 
 static void wait_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
-		       enum gq_precision precision, struct gq_text *text)
+		       enum gq_precision precision, const char *user, struct gq_text *text)
 {
 	switch (plan_job->outcome) {
 	case GQ_WAIT_BEHIND:
-		gq_text_add(text, "your earlier jobs; job %s is just ahead",
+		whose_print(user, text);
+		gq_text_add(text, " earlier jobs; job %s is just ahead",
 			    job_name(plan_input_job(input, plan_job->ahead)).str);
 		return;
 	case GQ_WAIT_STOPPED:
@@ -161,12 +169,13 @@ static void wait_print(const struct plan_input *input, const struct gq_plan_job 
 		break;
 	case GQ_WAIT_QUOTA:
 		gq_text_add(text, "room in ");
-		limit_print(input, plan_job, precision, text);
+		limit_print(input, plan_job, precision, user, text);
 		job_print(input, ", behind ", plan_job->ahead, text);
 		return;
 	case GQ_WAIT_GPU_COUNT:
-		gq_text_add(text, "room on the GPUs that you are on; ");
-		gpu_count_print(input, plan_job, text);
+		gq_text_add(text, "room on the GPUs that %s %s on; ", user ?: "you",
+			    user ? "is" : "are");
+		gpu_count_print(input, plan_job, user, text);
 		return;
 	case GQ_WAIT_CLAIMED:
 		gq_text_add(text, "a GPU that is claimed by somebody who is due it");
@@ -209,9 +218,9 @@ static bool waits_for_unbooked(const struct plan_input *input, const struct gq_p
 
 /* This gives no figure of what is free, or the job would get a new message at every change. */
 void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			struct gq_text *text)
+			const char *user, struct gq_text *text)
 {
-	wait_print(input, plan_job, GQ_ROUNDED, text);
+	wait_print(input, plan_job, GQ_ROUNDED, user, text);
 	/* A notebook does not end by itself, so the job could wait for ever. */
 	if (plan_job->outcome == GQ_WAIT_QUOTA && waits_for_unbooked(input, plan_job))
 		gq_text_add(text, "; programs without a booking must first free some of it");
@@ -338,11 +347,11 @@ static void never_fits_print(const struct plan_input *input, const struct gq_pla
 		gpu_size_print(input, plan_job, precision, text);
 		break;
 	case GQ_NEVER_GPU_COUNT:
-		gpu_count_print(input, plan_job, text);
+		gpu_count_print(input, plan_job, NULL, text);
 		break;
 	default:
 		gq_text_add(text, "that is more than ");
-		limit_print(input, plan_job, precision, text);
+		limit_print(input, plan_job, precision, NULL, text);
 		if (plan_job->user->budgets[plan_job->budget]->display)
 			gq_text_add(text, ", less %s that display servers hold",
 				    gq_size_at(plan_job->user->budgets[plan_job->budget]->display,
@@ -363,7 +372,7 @@ void reasons_print_refusal(const struct plan_input *input, const struct gq_plan_
 	}
 	gq_text_add(text, "%s now: the job would have to wait for ",
 		    plan_job->outcome == GQ_WAIT_SERVICE ? "no GPU" : "no room");
-	wait_print(input, plan_job, precision, text);
+	wait_print(input, plan_job, precision, NULL, text);
 	if (plan_job->outcome == GQ_WAIT_ROOM && best >= 0 && !gq_plan_job_is_whole(plan_job))
 		gq_text_add(text, " (GPU %d has the most, %s)", best,
 			    gq_size_at(input->plan.gpus[best].room, precision).str);

@@ -11,6 +11,7 @@
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/owner/titles.h"
 #include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/context_cost.h"
@@ -155,6 +156,8 @@ static void refusal_explain(struct gq_refusal *refusal, const struct process *pr
 		holder->bytes = largest.listed[i].bytes;
 		holder->user = other->user == process->user ? NULL : other->user->name;
 		memcpy(holder->command, other->command, sizeof(holder->command));
+		gq_format(holder->title, sizeof(holder->title), "%s",
+			  gq_title_brief(title_for(process->user, other) ?: "").str);
 		holder->idle_ms = activity_idle_ms(other);
 		holder->stopped = other->activity.stopped_at;
 		holder->dead = other->dead;
@@ -196,6 +199,17 @@ static struct gq_text failure_init(struct failure *failure, const struct gq_refu
 		.shards = gq_refusal_slurm_job(refusal),
 	};
 	return gq_text_on(failure->text, sizeof(failure->text));
+}
+
+/*
+ * Prepares to print @refusal once more, for its own user, into @text. Returns false if it names no
+ * other process, and so would read the same.
+ */
+static bool titles_begin(struct gq_refusal *refusal, struct failure *failure, struct gq_text *text)
+{
+	refusal->with_titles = true;
+	*text = gq_text_on(failure->text_with_titles, sizeof(failure->text_with_titles));
+	return refusal->holder_count;
 }
 
 /* Adds to a refusal by @room that an ended grant has let @process go beyond that limit so far. */
@@ -273,6 +287,10 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 	}
 	gq_refusal_print(&refusal, &text);
 	ended_grant_explain(process, room, &text);
+	if (titles_begin(&refusal, failure, &text)) {
+		gq_refusal_print(&refusal, &text);
+		ended_grant_explain(process, room, &text);
+	}
 	ended_grant_note(process, room, bytes, failure);
 	if (room->limit.scope != GQ_SCOPE_CLAIM)
 		failure->room = *room;
@@ -404,6 +422,8 @@ void refuse_by_full_gpu(struct process *process, const struct gq_request *reques
 	refusal_explain(&refusal, process, &failure->room);
 	other = roomiest_other(process, gpu, refusal.requested - refusal.taken, &room);
 	gq_refusal_print_full(&refusal, other, room, &text);
+	if (titles_begin(&refusal, failure, &text))
+		gq_refusal_print_full(&refusal, other, room, &text);
 }
 
 /* Returns what is free on @gpu, by the ledger or by NVML, whichever is less. */

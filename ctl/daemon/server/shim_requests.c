@@ -22,6 +22,7 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/owner/slurm.h"
+#include "ctl/daemon/owner/titles.h"
 #include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/last_good.h"
@@ -189,6 +190,7 @@ static int handle_join(struct peer *peer, const struct gq_join *join, size_t len
 	peer->process = process;
 	peer->page = NULL;
 	launch_join(process);
+	title_take_from_page(process);
 	slurm_resize();
 	sampler_request(sampler_period_ms() / 4);
 	gq_account_observe_after_charge(&process->user->account, &process->ledger);
@@ -204,7 +206,7 @@ static int reply_refusal(struct peer *peer, const struct gq_request *request,
 	if (peer_awaits_round(peer))
 		return PEER_PARK;
 	refuse_note(peer->process, failure);
-	return peer_reply(peer, GQ_REPLY_REFUSED, 0, failure->text);
+	return peer_reply(peer, GQ_REPLY_REFUSED, 0, failure_message(failure));
 }
 
 /* Reports a @failure that no rule has caused. A user who is only watched gets no message from us.
@@ -214,7 +216,7 @@ static int reply_failure(struct peer *peer, const struct failure *failure)
 	bool watched = peer->process->user->rights.mode == GQ_MODE_WATCH;
 
 	refuse_note(peer->process, failure);
-	return peer_reply(peer, GQ_REPLY_REFUSED, 0, watched ? "" : failure->text);
+	return peer_reply(peer, GQ_REPLY_REFUSED, 0, watched ? "" : failure_message(failure));
 }
 
 /* Refuses because the GPU is full. */

@@ -165,11 +165,23 @@ void job_start(struct job *job)
 	job_tell(job, "", true);
 }
 
+struct job_program job_program(const struct job *job)
+{
+	size_t len = strcspn(job->command, " ");
+	const char *slash = memrchr(job->command, '/', len),
+		   *name = slash ? slash + 1 : job->command;
+	struct job_program program;
+
+	gq_text_copy(program.str, name, job->command + len - name + 1);
+	return program;
+}
+
 void job_tell(struct job *job, const char *text, bool always)
 {
 	if (!always && !strcmp(job->message.text, text))
 		return;
 	gq_format(job->message.text, sizeof(job->message.text), "%s", text);
+	job->message.for_others[0] = '\0';
 	job->message.count++;
 	on_job_message(job);
 }

@@ -121,7 +121,8 @@ struct job {
 	/* For its "run": what the job waits for, why it was refused, or the latest notice. */
 	struct {
 		char text[GQ_NOTICE_SIZE];
-		unsigned int count;    /* of the messages so far */
+		char for_others[GQ_NOTICE_SIZE]; /* @text with the user's name for "you", or "" */
+		unsigned int count;              /* of the messages so far */
 		struct peer *listener; /* the connection that waits for the next message, or NULL */
 	} message;
 
@@ -174,6 +175,13 @@ static inline struct gq_job_name job_name(const struct job *job)
 {
 	return job ? gq_job_name(job->id) : (struct gq_job_name){ "" };
 }
+
+struct job_program {
+	char str[JOB_COMMAND_SIZE];
+};
+
+/* Returns all that other users may see of the command of @job: its program, without the folder. */
+struct job_program job_program(const struct job *job);
 
 struct job *job_by_id(uint64_t id);
 struct job *job_by_token(uint64_t token);

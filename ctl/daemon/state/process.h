@@ -15,6 +15,7 @@
  */
 #pragma once
 
+#include "core/os/title.h"
 #include "ctl/daemon/state/job.h"
 
 /* A live shim that has lost its connection is back well within this time. */
@@ -28,6 +29,12 @@ struct process {
 	struct job *job;                   /* its innermost job, or NULL */
 	char container[GQ_CONTAINER_SIZE]; /* the id of its container, or "" */
 	char command[16];                  /* as last seen, for when the process has gone */
+
+	/* This is private to its user; see owner/titles.h. */
+	struct {
+		struct gq_title text;
+		char command[16]; /* what @command was when @text was last read */
+	} title;
 
 	bool tracked, dead;
 	struct peer *peer;       /* NULL while it is disconnected */

@@ -56,6 +56,7 @@ struct user {
 	int64_t observed_at;     /* when why/failures.c last updated the account's peaks */
 	uint64_t observed_round; /* the round of the request for which it did so */
 	struct totals totals;
+	struct ended_titles *ended_titles; /* or NULL; see owner/titles.c */
 
 	/* See gpu_access_in_use_for(). */
 	gq_gpu_mask in_use;

@@ -46,8 +46,16 @@ struct failure {
 	struct gq_room room;         /* has no account if the rule is not about a size */
 	struct grant_end_text grant; /* the ended grant that had eased the rule, or "" */
 	bool fits_grant;             /* that grant would have allowed the request */
-	char text[sizeof((struct gq_reply){ 0 }.text)]; /* the message for the user */
+	char text[sizeof((struct gq_reply){ 0 }.text)]; /* the message, as anybody may read it */
+	char text_with_titles[sizeof(
+		(struct gq_reply){ 0 }.text)]; /* or "", if it has no holders */
 };
+
+/* Returns the message for the process that has failed. Nobody else may see it. */
+static inline const char *failure_message(const struct failure *failure)
+{
+	return *failure->text_with_titles ? failure->text_with_titles : failure->text;
+}
 
 static inline bool failure_is_refusal(const struct failure *failure)
 {

@@ -78,7 +78,7 @@ def test_jobs_and_changes(lab):
     eventually(lambda: not lab.status()["jobs"])
     lab.kill_daemon(signal.SIGTERM)
     assert set(sql(lab, "SELECT name, peak, program FROM jobs")) == {
-        ("'); DROP TABLE jobs; --", 300 * M, str(lab.actor_path)),
+        ("'); DROP TABLE jobs; --", 300 * M, "actor"),
         (None, 0, "echo"),
     }
     assert "user_mem" in sql(lab, "SELECT change FROM changes WHERE name = ?", USER)[0][0]

@@ -32,21 +32,23 @@ def test_json(lab):
         "current": 100 * M, "taken": 100 * M, "booked": 0, "used": 100 * M, "utilization": 40,
         "owners": [], "lend": False, "fair_share": False, "claimed_by": None,
         "health": "fine", "closed": None, "closed_list": None, "exclusive": False,
+        "free": 8 * G - 100 * M, "free_for_you": G - 100 * M,
     }  # fmt: skip
     assert status["users"] == [{
         "name": USER, "uid": os.getuid(), "mode": "enforce", "current": 100 * M, "peak": 300 * M,
         "max": G, "booked": 0, "refusals": 1, "retries": 0, "would_refuse": 0,
-        "would_refuse_last": None, "gpus": [1],
+        "would_refuse_last": None, "gpus": [1], "waiting": 0,
         "flags": [], "governed": True, "allowed_gpus": None, "gpu_count": None, "grant_until": None,
         "limits": [{"key": "user_mem", "max": G, "percent": None, "line": 2}],
     }]  # fmt: skip
     assert status["processes"][0].pop("start_ticks") > 0
     assert status["processes"][0].pop("idle_ms") >= 0 and status["processes"][0].pop("idle_since")
+    assert 0 <= status["processes"][0].pop("run_ms") < 60000
     started = datetime.strptime(status["processes"][0].pop("started"), "%Y-%m-%dT%H:%M:%S%z")
     assert abs(started.timestamp() - time.time()) < 60
     assert status["processes"] == [{
         "pid": actor.pid, "user": USER, "uid": os.getuid(), "gpu": 1, "command": "actor",
-        "job": None, "container": None,
+        "title": "actor", "login": USER, "job": None, "container": None,
         "slurm_job": None, "current": 100 * M, "peak": 300 * M, "overhead": 0, "tracked": True,
         "desktop": False, "survivors": [], "flags": [],
     }]  # fmt: skip
@@ -74,9 +76,10 @@ def test_tables(lab):
     actor.alloc(7 * G)
     text = lab.tool().stdout
     rows = [re.split(r"\s\s+", line.strip()) for line in text.splitlines()]
-    assert ["2", lab.sim.name(2), "###.......", "7.0 GiB", "24.0 GiB", "#########.", "98%"] in rows
+    gpu = ["2", lab.sim.name(2), "###.......", "7.0 GiB", "24.0 GiB", "17.0 GiB", "5.0 GiB", "98%"]
+    assert gpu in rows
     assert [USER, "7.0 GiB", "50%/GPU", "7.0 GiB", "2", "0"] in rows
-    assert [str(actor.pid), USER, "2", "7.0 GiB", "7.0 GiB", "actor"] in rows
+    assert re.search(rf"^ *{actor.pid} +{USER} +2 +7.0 GiB +7.0 GiB +\d+ s +actor$", text, re.M)
     assert f"you: {USER} holds 7.0 GiB; allowed GPUs 0-2; user_mem_per_gpu 50%;" in text
     assert "\033" not in text + "".join(screen(lab, env={"NO_COLOR": 1}))
     assert "\033[1m" in "".join(screen(lab))
