@@ -70,7 +70,7 @@ def test_a_failure_is_the_commands(machine):
         assert machine.read("/tmp/result") == result
 
 
-def submit_and_log_out(machine, settings):
+def submit_and_log_out(machine, settings, then="true"):
     """Submits one job that runs and one that waits, beside a nohup. Returns what was said."""
     machine.put(
         "/etc/systemd/logind.conf.d/test.conf", f"[Login]\nUserStopDelaySec=0\n{settings}\n"
@@ -78,7 +78,7 @@ def submit_and_log_out(machine, settings):
     machine.run("systemctl", "restart", "systemd-logind")
     machine.start_sshd()
     submit = f"gpuquota run -q --detach --mem 600M sh -c '{JOB}'"
-    script = f"nohup sleep 600 >/dev/null 2>&1 & {submit}; {submit}"
+    script = f"nohup sleep 600 >/dev/null 2>&1 & {submit}; {submit}; {then}"
     done = machine.run(*over_ssh("alice", "sh", "-c", script))
     assert done.stdout == "1\n2\n"
     return done.stderr
@@ -106,6 +106,26 @@ def test_detached_jobs_outlive_ssh_and_the_daemon(machine, settings):
 def test_they_outlive_a_session_that_is_killed_if_the_user_lingers(machine, settings):
     machine.run("loginctl", "enable-linger", "alice")
     assert submit_and_log_out(machine, settings) == ""
+    eventually(lambda: not nohup_lives(machine))
+    assert both_finish(machine)
+
+
+def test_they_outlive_a_unit_of_the_users(machine):
+    machine.run("loginctl", "enable-linger", "alice")
+    in_unit = ["systemd-run", "--user", "--same-dir", "--quiet"]
+    machine.start_sshd()
+    submit = f"gpuquota run -q --detach --mem 600M sh -c '{JOB}'"
+    script = f"nohup sleep 600 & {submit}; {submit}"
+    machine.run(*over_ssh("alice", *in_unit, "sh", "-c", script))
+    eventually(lambda: len(jobs(machine)) == 2 and not nohup_lives(machine))
+    assert both_finish(machine)
+
+
+def test_the_warnings_advice_saves_the_jobs_that_are_queued(machine):
+    # Without polkit only root may turn lingering on.
+    machine.put("/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n", mode="440")
+    advice = "sudo loginctl enable-linger alice"
+    assert "enable-linger" in submit_and_log_out(machine, "KillUserProcesses=yes", then=advice)
     eventually(lambda: not nohup_lives(machine))
     assert both_finish(machine)
 

@@ -212,6 +212,24 @@ def test_only_a_services_main_process_dies_of_any_signal(lab, start, status):
     lab.run("sh", "-c", f"{start} {lab.gpuquota} run sh -c 'kill -KILL $$'", expect=status)
 
 
+def test_a_signal_to_all_of_a_unit_arrives_once(lab):
+    """The test stands in for systemd, as the parent of the main process."""
+    main = ["sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh", lab.gpuquota, "run"]
+    run = lab.drive(*main, sys.executable, "-c", LISTENER)
+    (command,) = run.receive()
+    # With run stopped, a second copy could not be merged with the first.
+    stop(run.pid)
+    for pid in (run.pid, lab.status()["jobs"][0]["keeper"], command):
+        os.kill(pid, signal.SIGUSR1)
+    assert run.receive() == [signal.SIGUSR1]
+    run.process.send_signal(signal.SIGCONT)
+    for sig in (signal.SIGRTMIN + 3, signal.SIGUSR1):
+        run.process.send_signal(sig)
+        assert run.receive() == [sig]
+    run.process.terminate()
+    assert run.process.wait(TIMEOUT) == 42
+
+
 def test_the_terminal_interrupts_once_and_hangs_up(lab):
     terminal = Terminal(lab, lab.gpuquota, "run", sys.executable, "-c", LISTENER)
     command = int(terminal.until("\n"))
