@@ -14,6 +14,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota top* [*--delay* _TIME_] [*--sort* _KEY_] [*--user* _USER_]++
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
 *gpuquota kill* [_OPTION_...] _PID_... | *--job* _LIST_ | *--name* _PATTERN_ | *--waiting* | *--idle*[=_TIME_] | *--orphans* | *--gpu* _LIST_++
+*gpuquota log* [*--user* _USER_ | *--all-users*] [*--since* _TIME_|_DATE_] [*--until* _TIME_|_DATE_ | *--follow*] [*--lines* _COUNT_] [*--json*] [*--state-dir* _DIR_]++
 *gpuquota report* [*--jobs*] [*--since* _TIME_|_DATE_] [*--csv* | *--json*] [*--state-dir* _DIR_]++
 *gpuquota metrics*++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
@@ -125,6 +126,16 @@ verb takes *--help*.
 	process, the children that keep its memory are ended; the pid of any of them
 	stands for all. If a living process that is ended leaves such children, they
 	are named, and what they keep does not count as freed.
+
+*log*
+	Lists the events in the history, the oldest first: refusals, jobs that did
+	not start, warnings, ends, and changes of limits. They are the caller's own,
+	and for root everybody's, unless *--user* or *--all-users* is given. It needs
+	no daemon. *--since* and *--until* take how long ago, or a date; a bare date
+	includes its day. Only the last 1000 are shown, with a warning if there are
+	more, unless *--lines* gives another count or _all_. *--follow* goes on to
+	print new events, until it is interrupted or its output is closed.
+	*--state-dir* is as for *report*. *gpuquotad*(8) lists the events.
 
 *report*
 	Each user's GiB-hours, peak, idle share, refusals and unused bookings. It reads
@@ -513,6 +524,18 @@ They are about the user's latest program if that came after the failure.
  "slurm_job", "container", "framework", "allocator", "retries", "notes": [],
  "holders":  [{"pid", "user", "command", "current", "flags": []}],
  "findings": [{"kind", "text", "advice", "command"}]}
+```
+
+*log* gives this. With *--follow* it gives one such object on each line: first
+the past events, and then each batch of new ones. A field that does not apply is
+null. "cause" is the key that refused, the rule, or a job's result. "by" is who
+did it. "count" is above 1 where the event sums up a flood. "echo" marks an event
+that only repeats another, and is left out of the plain list.
+
+```
+{"version": 1, "warnings": [],
+ "events": [{"time", "event", "user", "pid", "job", "gpu", "text", "cause",
+             "by", "count", "echo"}]}
 ```
 
 *report* gives the first of these, or with *--jobs* the second.

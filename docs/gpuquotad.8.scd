@@ -36,21 +36,24 @@ It sees no home folder and can write only its own two folders and
 _/var/lib/prometheus/node-exporter_. For a *metrics_file* elsewhere, add
 *ReadWritePaths=* by *systemctl edit gpuquotad*.
 
-The journal has fields for each signal sent, and for each process's first
-refusal. One that does not apply is left out.
+The journal has fields for each of the *EVENTS*, for each signal sent, and for the
+first refusal that a watched process is spared. One that does not apply is left out.
 
 ```
 journalctl GPUQUOTA_EVENT=refused GPUQUOTA_USER=alice
 ```
 
 *GPUQUOTA_EVENT*
-	_refused_, _would_refuse_, _signal_ or _signal_failed_.
+	The name of the event, _would_refuse_, _signal_ or _signal_failed_.
 
 *GPUQUOTA_USER*, *GPUQUOTA_UID*, *GPUQUOTA_PID*, *GPUQUOTA_JOB*
 	Whom it concerns.
 
 *GPUQUOTA_GPU*, *GPUQUOTA_BYTES*, *GPUQUOTA_CAUSE*; *GPUQUOTA_SIGNAL*
 	What was asked for, and the key that said no; _SIGTERM_ or _SIGKILL_.
+
+*GPUQUOTA_BY*
+	Who ended the work or changed the limits.
 
 Without systemd, have the machine's own init run *gpuquotad* as root.
 
@@ -128,7 +131,33 @@ gpuquota reload
 
 # EVENTS
 
-The policy's *notify* program runs once for each event, as the daemon's user,
+Each event goes to the daemon's log, to the history for *gpuquota log*, and to
+the policy's *notify* program. A flood is summed up in one event with a count.
+
+_refused_, _gpu_full_
+	A limit refused memory, or the card had no room.
+
+_not_started_, _job_ended_, _given_back_
+	A job was turned away or left the queue; it has run and ended; its booking
+	was given back.
+
+_idle_, _untracked_, _claimed_
+	Memory lies idle, passes a limit without the shim, or is wanted back by a
+	GPU's owner. An _idle_ event with no "pid" is about a job's booking.
+
+_warned_, _spared_, _terminating_
+	Work will be ended at a stated time; it will not be; it is being ended.
+
+_reclaimed_, _idle_ended_, _untracked_ended_, _killed_
+	Work was ended for an owner, for being idle, for its untracked memory, or
+	by a person.
+
+_limit_changed_, _grant_expiring_, _grant_ended_
+	A user's limits differ. A grant will end; this comes a day before, or halfway
+	through a short grant. A grant has run out or was revoked. With a "group" and
+	no "user", the event is for the members who get none of their own.
+
+The *notify* program runs once for each event, as the daemon's user,
 with no shell and no arguments. It must belong to root or the daemon's user, and
 others may not be able to write it; for the system daemon, nor any folder above
 it. It gets one line on stdin; a field that does not apply is null.
@@ -138,12 +167,18 @@ it. It gets one line on stdin; a field that does not apply is null.
  "job", "gpu", "text", "repeats"}
 ```
 
-"event" is _refused_, _gpu_full_, _idle_, _untracked_, _claimed_, _terminating_,
-_given_back_ or _grant_expiring_. The last comes once, a day before the end or halfway through a
-short grant. For each user, one each of the first two is sent in a minute, and eight
-of each of the next five; "repeats" counts those held back since the last. An
-_idle_ event with no "pid" is about a job's booking. An
-_untracked_ event is put off instead, and with it the start of *grace*.
+Four more fields are there only where they apply: a job's "result"; "by", for who
+did it; "ends", for when the work or the grant will end; and "echo", which is true
+if another event tells the same. A program should ignore events that it does not
+know.
+
+The program may send mail, so it is spared two routine events: a job that has
+ended well, and a change of *[default]* for users who are running nothing. For
+each user it gets one _refused_ and one _gpu_full_ in a minute, and eight each of
+_idle_, _untracked_, _claimed_, _terminating_ and _given_back_. The last of those
+that were held back follows when the minute is over. "repeats" counts the earlier
+events that one stands for. An _untracked_ event is put off instead, and with it
+the start of *grace*.
 
 One runs at a time, and is ended after 10 s. A failure shows in the status.
 A child of the system daemon gains nothing from setuid or setgid, so it cannot use

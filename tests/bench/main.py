@@ -9,6 +9,7 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path += [str(TESTS / name) for name in ("e2e", "sim", "gpu")]
 
 import daemon  # noqa: E402
+import log  # noqa: E402
 import machines  # noqa: E402
 import personal  # noqa: E402
 import report  # noqa: E402
@@ -35,6 +36,7 @@ ROWS = {
     **{name: program(name) for name in ("policy", "queue", "day")},
     "wait": start.main,
     "report": report.main,
+    "log": log.main,
 }
 
 

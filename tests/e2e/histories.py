@@ -53,3 +53,9 @@ def add_usage(lab, uid, start, span, gib):
 
 def now_ms():
     return int(time.time() * 1000)
+
+
+def log(lab, *args, name=None, **options):
+    """The events that `gpuquota log` gives, or those of them that have this `name`."""
+    events = json.loads(lab.tool("log", "--json", *args, **options).stdout)["events"]
+    return [event for event in events if name in (None, event["event"])]

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Parsing the arguments that several verbs take: users and pids. */
+/* Parsing the arguments that several verbs take: users, pids and moments. */
 #pragma once
 
 #include <string.h>
@@ -15,6 +15,12 @@ int args_parse_user(const char *word, uint32_t *uid, char name[GQ_NAME_SIZE]);
 
 /* Returns the pid that @word spells, or 0 if it is not a positive number that a pid can be. */
 pid_t args_parse_pid(const char *word);
+
+/*
+ * Parses the @start or the end of a period, which is a date or says how long ago it was. Sets *@ms,
+ * which counts from 1970. Returns 0, or -EINVAL with a message.
+ */
+int args_parse_moment(const char *text, bool start, int64_t *ms, struct gq_error *error);
 
 /*
  * Puts in @error why gq_principal_lookup() returned @ret for @name, and returns @ret. If a user was

@@ -94,6 +94,16 @@ json_t *daemon_receive(int fd)
 	return reply;
 }
 
+void daemon_tell(const struct gq_site *site, json_t *request, int64_t timeout_ms)
+{
+	int fd = daemon_send(site, request);
+
+	if (fd >= 0 && !gq_wait_readable(fd, gq_now_ms() + timeout_ms))
+		json_decref(daemon_receive(fd));
+	else if (fd >= 0)
+		close(fd);
+}
+
 static bool is_absent(int ret)
 {
 	return ret == -ENOENT || ret == -ECONNREFUSED;

@@ -52,6 +52,12 @@ int daemon_send(const struct gq_site *site, json_t *request);
 /* Reads the reply from @fd, which must be readable, and closes @fd. Returns NULL on failure. */
 json_t *daemon_receive(int fd);
 
+/*
+ * Sends @request to a daemon that is running already, and waits at most @timeout_ms for it to be
+ * handled. Drops the caller's reference to @request.
+ */
+void daemon_tell(const struct gq_site *site, json_t *request, int64_t timeout_ms);
+
 /* Fills @site and asks its daemon for @verb. Returns the reply, or prints an error and NULL. */
 json_t *daemon_query(struct gq_site *site, const char *verb);
 

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sqlite3.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "core/os/clock.h"
 #include "core/policy/policy.h"
 #include "core/site/history_count.h"
+#include "ctl/cli/common/history_query.h"
 
 /* A failed query is tried again, because the daemon may be creating or replacing the file. */
 #define TRIES 10
@@ -18,14 +18,6 @@
 
 /* An error beside SQLite's own, which are positive: a later gpuquota wrote the file. */
 #define LATER_VERSION (-1)
-
-struct query {
-	const char *sql;
-	int64_t numbers[4];                      /* ?1 to ?4; ?6 is history_future_ms() */
-	const char *text;                        /* ?5 */
-	json_t *(*row)(sqlite3_stmt *statement); /* converts one row of the result */
-	bool optional; /* a file of release 0.1.0 lacks its table, and gives no rows */
-};
 
 /*
  * Reads the link to the history that the daemon leaves beside its socket. Any socket but the
@@ -122,8 +114,8 @@ static int query_once(const char *path, const struct query *query, json_t *rows)
 	return ret;
 }
 
-static json_t *query_run(const struct gq_site *site, const char *state_dir,
-			 const struct query *query, struct gq_error *error)
+json_t *query_run(const struct gq_site *site, const char *state_dir, const struct query *query,
+		  struct gq_error *error)
 {
 	json_t *rows = json_array();
 	char path[PATH_MAX];

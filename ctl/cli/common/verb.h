@@ -29,9 +29,9 @@ struct verb {
  */
 /* clang-format off */
 #define VERBS(X) \
-	X(status) X(run) X(docker) X(podman) X(jobs) X(why) X(top) X(kill) X(report) X(metrics) \
-	X(show) X(env) X(set) X(unset) X(grant) X(revoke) X(pin) X(unpin) X(check) X(reload) \
-	X(preload) X(doctor) X(slurm)
+	X(status) X(run) X(docker) X(podman) X(jobs) X(why) X(log) X(top) X(kill) X(report) \
+	X(metrics) X(show) X(env) X(set) X(unset) X(grant) X(revoke) X(pin) X(unpin) X(check) \
+	X(reload) X(preload) X(doctor) X(slurm)
 /* clang-format on */
 
 #define VERB_DECLARE(name) extern const struct verb verb_##name;

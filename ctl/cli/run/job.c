@@ -13,6 +13,7 @@
 #include "ctl/cli/detach/detach.h"
 
 #define RETRY_MS 100
+#define GIVE_UP_MS 1000
 #define WAIT_STEP_MS 60000
 
 /* Thousands of runs may be asking a daemon that is too slow already. */
@@ -88,6 +89,18 @@ static int job_request(struct job *job, struct gq_error *error)
 	return ret;
 }
 
+void job_give_up(const struct job *job, const char *why)
+{
+	char name[64];
+
+	gq_text_copy(name, job->options->name ?: basename(job->options->argv[0]), sizeof(name));
+	if (!job->trial)
+		daemon_tell(&job->site,
+			    json_pack("{ss ss? ss ss}", "verb", "not_started", "id", job->id,
+				      "name", name, "why", why),
+			    GIVE_UP_MS);
+}
+
 bool job_asks_again(struct job *job, int *ret, struct gq_error *error)
 {
 	struct gq_error cause;
@@ -120,6 +133,16 @@ static int job_detach(const struct job *job, struct gq_error *error)
 	return detach_finish(&job->site, job->id ?: "?", error) ? -EIO : 0;
 }
 
+static int job_time_out(const struct job *job, struct gq_error *error)
+{
+	const char *reason = *job->reason ? job->reason : "the daemon";
+	struct gq_error why;
+
+	gq_error_set(&why, "its time ran out while it waited for %s", reason);
+	job_give_up(job, why.text);
+	return gq_fail(error, -ETIMEDOUT, "job %s gives up waiting for %s", job->id, reason);
+}
+
 /*
  * Waits while the job is queued. If the daemon goes down we wait for it too, because the next
  * daemon keeps the job's place in the queue. Returns 0, or -errno and a message.
@@ -137,8 +160,7 @@ static int job_wait(struct job *job, struct gq_error *error)
 		if (job->options->wait_ms >= 0)
 			reason_print(job, daemon_up ? news : "the daemon, which is down");
 		if (gq_now_ms() >= job->deadline)
-			return gq_fail(error, -ETIMEDOUT, "job %s gives up waiting for %s", job->id,
-				       *job->reason ? job->reason : "the daemon");
+			return job_time_out(job, error);
 		if (job->fd < 0)
 			job_subscribe(job);
 		if (job->fd >= 0 &&

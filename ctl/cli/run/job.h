@@ -45,6 +45,9 @@ bool job_asks_again(struct job *job, int *ret, struct gq_error *error);
  */
 int job_request_start(struct job *job, struct gq_error *error);
 
+/* Tells the daemon, if one runs, @why the job will not start. Everybody can read that. */
+void job_give_up(const struct job *job, const char *why);
+
 /* Returns the cap that the daemon has given the job, over all its GPUs, or GQ_UNLIMITED. */
 uint64_t job_cap(const struct job *job);
 

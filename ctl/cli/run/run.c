@@ -186,13 +186,17 @@ int run_prepare(struct job *job, struct run_options *options, struct caller_gpus
 	do
 		ret = gpus_ask(job, caller, error);
 	while (job_asks_again(job, &ret, error));
+	if (ret && ret != -ETIMEDOUT)
+		return ret;
 	if (!ret)
 		ret = run_options_resolve(options, caller, error);
+	if (!ret)
+		ret = visible_apply_pin(caller, error);
 	if (ret)
-		return ret;
+		job_give_up(job, error->text);
 	job->candidates = options->candidates;
 	job->gpu_count = options->count;
-	return visible_apply_pin(caller, error);
+	return ret;
 }
 
 int run_job(struct job *job, struct keeper_container *container, int no_room_status)

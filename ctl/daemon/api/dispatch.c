@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/os/clock.h"
 #include "ctl/daemon/api/call.h"
 #include "ctl/daemon/api/failing.h"
 #include "ctl/daemon/api/gpus.h"
@@ -23,6 +24,7 @@
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/reload.h"
+#include "ctl/daemon/publish/limit_events.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/publish/people.h"
 
@@ -67,6 +69,7 @@ static json_t *reload_finish(struct call *call)
 					 policy_is_settling(CALL_WAIT_MS) ||
 					 people_are_pending(CALL_WAIT_MS)))
 		return NULL;
+	limit_events_tell();
 	pins_flush();
 	limits_file_flush();
 	if (call_waits_for(call, limits_file_is_pending()))
@@ -104,6 +107,18 @@ static json_t *verb_reload(struct call *call)
 	return reply;
 }
 
+/* Anybody can send the request, so only somebody who may write the policy is believed. */
+static void author_credit(const struct call *call, const char *sudoer)
+{
+	struct gq_text by = GQ_TEXT(128);
+
+	gq_text_add(&by, "%s", user_person(call->user)->name);
+	if (sudoer)
+		gq_text_add(&by, " (sudo from %s)", sudoer);
+	if (may_confirm(call))
+		limit_events_credit(by.buf);
+}
+
 /*
  * The caller says that they have edited the policy. We cannot check that, but the line in the log
  * bears their own name. The request has "change", the words for the log; "uid", whom the change is
@@ -129,6 +144,7 @@ static json_t *verb_changed(struct call *call)
 		 call->peer->cred.uid, sudoer ? ", by sudo from " : "", sudoer ?: "", change);
 	history_policy_changed(user_person(call->user), change);
 	reload_policy(may_confirm(call));
+	author_credit(call, sudoer);
 	users_look_up();
 	/* That uid may be new to us. Its look-up has a thread that no other user's can hold up. */
 	if (json_is_integer(uid) && (!call->peer->cred.uid || call->peer->cred.uid == geteuid()))
@@ -141,17 +157,42 @@ static json_t *verb_numbers(struct call *call)
 	return json_pack("{so}", "numbers", numbers_json());
 }
 
+/* Answers once the events so far are in the history, where "gpuquota log" is about to look. */
+static json_t *verb_sync(struct call *call)
+{
+	int64_t waited = peer_waited_ms(call->peer), now = gq_now_ms();
+
+	/* Events that keep coming must not hold the caller up, but those of a change must. */
+	if (limit_events_are_pending())
+		call->peer->acted = true;
+	if (call_waits_for(
+		    call,
+		    limit_events_are_pending() ||
+			    !history_sync(waited < 0 || call->peer->acted ? now : now - waited)))
+		return NULL;
+	return json_object();
+}
+
 static const struct verb {
 	const char *name;
 	json_t *(*handle)(struct call *call);
 } verbs[] = {
-	{ "status", verb_status },       { "top", verb_top },
-	{ "gpus", verb_gpus },           { "reload", verb_reload },
-	{ "changed", verb_changed },     { "job_start", verb_job_start },
-	{ "job_watch", verb_job_watch }, { "job_show", verb_job_show },
-	{ "jobs", verb_jobs },           { "why", verb_why },
-	{ "metrics", verb_metrics },     { "slurm_sync", verb_slurm_sync },
-	{ "numbers", verb_numbers },     { "titles", verb_titles },
+	{ "status", verb_status },
+	{ "top", verb_top },
+	{ "gpus", verb_gpus },
+	{ "reload", verb_reload },
+	{ "changed", verb_changed },
+	{ "job_start", verb_job_start },
+	{ "job_watch", verb_job_watch },
+	{ "job_show", verb_job_show },
+	{ "jobs", verb_jobs },
+	{ "why", verb_why },
+	{ "metrics", verb_metrics },
+	{ "slurm_sync", verb_slurm_sync },
+	{ "numbers", verb_numbers },
+	{ "sync", verb_sync },
+	{ "not_started", verb_not_started },
+	{ "titles", verb_titles },
 };
 
 static json_t *call_dispatch(struct call *call)

@@ -6,6 +6,7 @@
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
+#include "ctl/daemon/queue/not_started.h"
 #include "ctl/daemon/queue/queue.h"
 #include "ctl/daemon/state/gpu_health.h"
 
@@ -148,8 +149,12 @@ json_t *verb_job_start(struct call *call)
 	if (job_by_token(gq_token_parse(text_of(call, "container"))))
 		return call_failure("another job has that container");
 	reply = too_many_jobs(user_person(call->user), wanted.waits);
-	if (reply)
+	if (reply) {
+		not_started_request(user_person(call->user),
+				    *text_of(call, "name") ? text_of(call, "name") : "unnamed",
+				    json_string_value(json_object_get(reply, "error")) ?: "");
 		return reply;
+	}
 
 	/* The next id can be in use only if the roster was damaged. */
 	do
@@ -159,6 +164,22 @@ json_t *verb_job_start(struct call *call)
 	reply = job ? job_submit(job, call, wanted) : NULL;
 	job_put(job);
 	return reply;
+}
+
+json_t *verb_not_started(struct call *call)
+{
+	struct job *job = job_by_id(gq_job_id_parse(text_of(call, "id")));
+	char why[GQ_NOTICE_SIZE];
+
+	if (call_waits_for(call, !call->user->lookup.ended &&
+					 peer_waited_ms(call->peer) < CALL_BRIEF_WAIT_MS))
+		return NULL;
+	gq_text_copy(why, text_of(call, "why"), sizeof(why));
+	if (!*text_of(call, "id"))
+		not_started_request(user_person(call->user), text_of(call, "name"), why);
+	else if (job && job->runner == call->peer->cred.pid && job_is_pending(job))
+		queue_refuse(job, why);
+	return json_object();
 }
 
 json_t *verb_job_watch(struct call *call)

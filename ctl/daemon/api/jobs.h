@@ -31,3 +31,9 @@ json_t *verb_jobs(struct call *call);
 
 /* Replies to the "job_watch" that waits for @job, if there is one, and closes its connection. */
 void jobs_answer_listener(struct job *job);
+
+/*
+ * A "run" has given up for the reason "why". The request has the "id" of its waiting job, or if it
+ * has none, the "name" that the job would have had, or else its program.
+ */
+json_t *verb_not_started(struct call *call);

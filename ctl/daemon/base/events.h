@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct event_entry;
 struct job;
 struct peer;
 struct process;
@@ -66,6 +67,9 @@ void on_job_message(struct job *job);
 
 /* @job is about to be freed. */
 void on_job_ending(struct job *job);
+
+/* @entry has been recorded, and is no part of a flood or sums one up; see publish/event.h. */
+void on_event(const struct event_entry *entry);
 
 /* There may be room for a waiting job now. */
 void on_room_changed(void);

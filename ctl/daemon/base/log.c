@@ -66,6 +66,7 @@ static bool journal_send(const struct log_fields *fields, const char *line)
 	field_add(&entry, "BYTES", fields->bytes);
 	field_add(&entry, "CAUSE", fields->cause);
 	field_add(&entry, "SIGNAL", fields->signal);
+	field_add(&entry, "BY", fields->by);
 	return sendto(journal, entry.buf, entry.len, 0, (const struct sockaddr *)&address,
 		      sizeof(address)) > 0;
 }

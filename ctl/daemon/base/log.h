@@ -9,7 +9,7 @@
 
 /* The journal's fields GPUQUOTA_EVENT, GPUQUOTA_USER and so on. A NULL field is left out. */
 struct log_fields {
-	const char *event, *user, *uid, *pid, *job, *gpu, *bytes, *cause, *signal;
+	const char *event, *user, *uid, *pid, *job, *gpu, *bytes, *cause, *signal, *by;
 };
 
 /* A number as text, for a field of struct log_fields. */

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
@@ -25,6 +26,7 @@
 #define WRITE_MS (1000 - TICK_MS / 2) /* falls on every fourth tick */
 #define TIDY_MS 60000
 #define STUCK_MS 10000
+#define SYNC_MS 5
 #define START_MS 500
 #define STOP_MS 2000
 #define RECORD_SIZE_MAX (256 * GQ_KIB)
@@ -46,7 +48,10 @@ static struct {
 	pthread_t thread;
 	bool writing;
 	int64_t started_at, tidied_at;
-	int64_t jobs_listed_at; /* when a batch last had all running jobs, or 0 */
+	int64_t jobs_listed_at;   /* when a batch last had all running jobs, or 0 */
+	int64_t event_queued_at;  /* when the first event in @queue came, or 0 */
+	int64_t event_batched_at; /* the same for the batch */
+	sd_event_source *sync_timer;
 	struct gq_error error, loss;
 } history = { .queue = LIST_INIT(history.queue) };
 
@@ -85,6 +90,8 @@ static void writer_finish(void)
 	roster_skip_job_ids(writer.database.last_job_id);
 	if (*writer.database.error.text)
 		gq_error_set(&error, "cannot keep the history: %s", writer.database.error.text);
+	else
+		history.event_batched_at = 0;
 	warning_update(&history.error, &error);
 	warning_update(&history.loss, &writer.database.loss);
 }
@@ -175,6 +182,8 @@ static void writer_start(void)
 		totals_take(&batch->rows, batch->now_ms);
 		running_jobs_take(batch, now);
 		list_splice(&batch->rows, &history.queue);
+		history.event_batched_at = history.event_queued_at;
+		history.event_queued_at = 0;
 	}
 	history.started_at = now;
 	if (list_empty(&batch->rows) && !batch->tidy && !batch->all_running &&
@@ -311,3 +320,62 @@ void history_policy_changed(const struct user *by, const char *what)
 	gq_text_copy(change, what, sizeof(change));
 	rows_add(&history.queue, &row);
 }
+
+void history_add_event(const struct event_entry *entry)
+{
+	struct gq_job_name job = gq_job_name(entry->job);
+	const struct user *user = entry->uid < 0 ? NULL : user_find((uid_t)entry->uid);
+	struct row row = {
+		.kind = ROW_EVENT,
+		.uid = entry->uid,
+		.gid = entry->gid,
+		.left_out = entry->except,
+		.time_ms = entry->time_ms,
+		.event = event_name(entry->kind),
+		.name = *entry->user ? entry->user : NULL,
+		.pid = entry->pid,
+		.job = entry->job ? job.str : NULL,
+		.gpu = entry->gpu,
+		.record = entry->sentence,
+		.cause = *entry->cause ? entry->cause : NULL,
+		.author = *entry->by ? entry->by : NULL,
+		.count = (int64_t)entry->repeats + 1,
+		.echo = entry->echo,
+		.sort = entry->sort,
+	};
+
+	if (user)
+		totals_add_name(&history.queue, user);
+	rows_add(&history.queue, &row);
+	history.event_queued_at = history.event_queued_at ?: gq_now_ms();
+}
+
+static int sync_timer_expired(sd_event_source *source, uint64_t usec, void *arg)
+{
+	history_tick();
+	on_figures_changed();
+	return 0;
+}
+
+bool history_sync(int64_t at)
+{
+	int64_t oldest = history.event_batched_at ?: history.event_queued_at;
+
+	if (!oldest || oldest > at || *history.error.text ||
+	    (!history.sync_timer && loop_add_timer(&history.sync_timer, sync_timer_expired)))
+		return true;
+	history_tick();
+	loop_set_timer_by(history.sync_timer, gq_now_ms() + SYNC_MS);
+	return false;
+}
+
+/* TEMP-BEGIN */
+#include "ctl/daemon/publish/notify.h"
+
+void on_event(const struct event_entry *entry)
+{
+	event_log(entry);
+	notify_event(entry);
+	history_add_event(entry);
+}
+/* TEMP-END */

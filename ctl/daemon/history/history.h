@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The *history* is what outlasts the daemon: records for "why", ended jobs, changes of the policy,
- * and usage over time. No call here fails, and only the start and the stop wait for the disk, for
- * a short time.
+ * The *history* is what outlasts the daemon: events, records for "why", ended jobs, changes of the
+ * policy, and usage over time. No call here fails, and only the start and the stop wait for the
+ * disk, for a short time.
  */
 #pragma once
 
 #include <jansson.h>
 
-#include "ctl/daemon/state/process.h"
+#include "ctl/daemon/publish/event_entry.h"
 
 void history_init(void);
 void history_tick(void);
@@ -34,3 +34,11 @@ void history_job_ended(const struct job *job);
 
 /* Stores the change @what. @by is NULL if we know only that the file has changed. */
 void history_policy_changed(const struct user *by, const char *what);
+
+void history_add_event(const struct event_entry *entry);
+
+/*
+ * Whether the events that were added up to @at, by gq_now_ms(), have been written or cannot be. If
+ * not, they are written at once, and on_figures_changed() follows.
+ */
+bool history_sync(int64_t at);

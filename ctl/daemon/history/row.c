@@ -30,7 +30,8 @@ static struct row *row_displaced(struct list *rows, const struct row *new)
 		if (row->uid == new->uid &&new->key && row->key && !strcmp(row->key, new->key))
 			return row;
 		all++;
-		if (row->uid == new->uid && row->kind == new->kind && !alike++)
+		if (row->uid == new->uid && row->kind == new->kind && row->sort == new->sort &&
+		    !alike++)
 			oldest = row;
 	}
 	return alike >= (all < FULL_LENGTH ? ALIKE_MAX : FULL_ALIKE_MAX) ? oldest : NULL;

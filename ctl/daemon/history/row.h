@@ -3,7 +3,7 @@
  * Lists of rows that wait to be written to the history.
  *
  * A list holds a bounded number of rows of each kind for each user, as the file does. So a flood of
- * rows pushes out only older rows of the same user and kind.
+ * rows pushes out only older rows of the same user and kind. Events must also be of one sort.
  */
 #pragma once
 
@@ -24,16 +24,20 @@ enum row_kind {
 	ROW_RUNNING, /* a job as it was last seen running */
 	ROW_LOSS,    /* rows have been lost; the record says which */
 	ROW_BOOKED,  /* what a user has had booked and unused over a short time */
+	ROW_EVENT,   /* an entry for "gpuquota log" */
 	ROW_KINDS,
 };
 
 /* The columns of all tables, by type. Each is a member of struct row, and an SQL parameter. */
 /* clang-format off */
 #define ROW_INTEGERS(X) \
+	X(gid) X(gpu) X(count) X(echo) X(sort) \
 	X(uid) X(time_ms) X(started_ms) X(first_ms) X(last_ms) X(pid) X(slurm_job) \
 	X(mem_per_gpu) X(booked) X(peak) X(refusals) X(would_refuse)
 #define ROW_REALS(X) X(byte_seconds) X(idle_byte_seconds)
-#define ROW_TEXTS(X) X(key) X(job) X(record) X(id) X(name) X(program) X(gpus) X(change)
+#define ROW_TEXTS(X) \
+	X(event) X(cause) X(author) X(left_out) \
+	X(key) X(job) X(record) X(id) X(name) X(program) X(gpus) X(change)
 /* clang-format on */
 
 #define ROW_INTEGER(column) int64_t column;

@@ -14,6 +14,7 @@
 
 #include "core/site/site.h"
 #include "core/types/jobid.h"
+#include "ctl/daemon/history/event_rows.h"
 
 #define SECOND_MS INT64_C(1000)
 #define MINUTE_MS (60 * SECOND_MS)
@@ -32,7 +33,8 @@
 	" byte_seconds REAL, idle_byte_seconds REAL, peak INTEGER, refusals INTEGER,"         \
 	" would_refuse INTEGER, PRIMARY KEY (span_ms, start_ms, uid)) WITHOUT ROWID;"
 
-/* Release 0.1.0 lacks the last four tables. They do not upset it, so the version is the same. */
+/* Release 0.1.0 lacks the tables from "booked" on. They do not upset it, so the version is the
+ * same. */
 /* clang-format off */
 static const char tables[] =
 	TABLE "users (uid INTEGER PRIMARY KEY, name TEXT NOT NULL);"
@@ -54,6 +56,7 @@ static const char tables[] =
 	TABLE "losses (time_ms INTEGER, last_ms INTEGER, message TEXT UNIQUE);"
 	TABLE "progress (writes INTEGER, written_ms INTEGER, believed_ms INTEGER, read_ms INTEGER,"
 	" since_ms INTEGER);"
+	EVENT_TABLES
 	/* In a file of that release, the newest row is the best witness of the time. */
 	"INSERT INTO progress SELECT 0, 0, at, at, at FROM (SELECT max(at) AS at FROM"
 	" (SELECT max(last_ms) AS at FROM usage UNION SELECT max(time_ms) FROM jobs"
@@ -90,8 +93,8 @@ static const char tables[] =
 
 /*
  * Each parameter of an insert is a member of struct row. A job without a size has GQ_UNLIMITED,
- * which reads as -1. In a trim, ?1 is the uid and ?2 the kind. @replaced deletes the row's earlier
- * form from another table, and has parameters like an insert.
+ * which reads as -1. In a trim, ?1 is the uid, ?2 the kind and ?3 the sort. @replaced deletes the
+ * row's earlier form from another table, and has parameters like an insert.
  */
 static const struct {
 	const char *insert, *trim, *replaced;
@@ -108,6 +111,8 @@ static const struct {
 			       "INSERT OR IGNORE INTO losses VALUES (:time_ms, :last_ms, :record)" },
 	[ROW_CHANGE] = { .insert = "INSERT INTO changes VALUES (:uid, :time_ms, :name, :change)",
 			 .trim = TRIM("changes", "uid = ?1", 2000) },
+	[ROW_EVENT] = { .insert = EVENT_INSERT,
+			.trim = TRIM("events", "uid = ?1 AND sort = ?3", 2000) },
 	[ROW_USAGE] = { .insert = USAGE_INSERT("usage") },
 	[ROW_BOOKED] = { .insert = USAGE_INSERT("booked") },
 	[ROW_NAME] = { .insert = "INSERT INTO users VALUES (:uid, :name) ON CONFLICT (uid)"
@@ -292,7 +297,7 @@ int schema_insert(sqlite3 *db, const struct list *rows)
 	list_for_each(row, rows, node) {
 		ret = row_run(db, statements[row->kind].insert, &inserts[row->kind], row);
 		if (!ret && statements[row->kind].trim)
-			ret = run(db, statements[row->kind].trim, row->uid, row->kind, 0);
+			ret = run(db, statements[row->kind].trim, row->uid, row->kind, row->sort);
 		if (!ret && statements[row->kind].replaced)
 			ret = row_run_once(db, statements[row->kind].replaced, row);
 		if (ret)
@@ -315,6 +320,8 @@ int schema_insert_all_running(sqlite3 *db, const struct list *rows)
 
 	if (!ret)
 		ret = schema_insert(db, rows);
+	if (!ret)
+		ret = execute(db, EVENTS_OF_UNSEEN_JOBS);
 	return ret ?: execute(db, end_unseen);
 }
 
@@ -337,8 +344,8 @@ int schema_insert_all_running(sqlite3 *db, const struct list *rows)
 	" AND start_ms = o.start_ms - o.start_ms % span"                         \
 	" AND first_ms <= o.first_ms AND last_ms >= o.last_ms)" USAGE_MERGE
 
-/* Runs @sql if the file that is attached as "old" has @table. */
-static int merge_if_there(sqlite3 *db, const char *table, const char *sql)
+/* Runs @sql if the file that is attached as "old" has @table, and otherwise @instead. */
+static int merge_either(sqlite3 *db, const char *table, const char *sql, const char *instead)
 {
 	char query[96];
 	int64_t found;
@@ -346,7 +353,12 @@ static int merge_if_there(sqlite3 *db, const char *table, const char *sql)
 
 	gq_format(query, sizeof(query), "SELECT 1 FROM old.sqlite_master WHERE name = '%s'", table);
 	ret = schema_query(db, query, &found, 1);
-	return ret || !found ? ret : execute(db, sql);
+	return ret ?: execute(db, found ? sql : instead);
+}
+
+static int merge_if_there(sqlite3 *db, const char *table, const char *sql)
+{
+	return merge_either(db, table, sql, "");
 }
 
 /*
@@ -375,6 +387,8 @@ int schema_merge(sqlite3 *db, const struct row *loss)
 		ret = merge_if_there(db, "losses", merge_added);
 	if (!ret)
 		ret = merge_if_there(db, "booked", MERGE_USAGE("booked"));
+	if (!ret)
+		ret = merge_either(db, "events", EVENTS_MERGE, EVENTS_MERGE_NONE);
 	return ret ?: row_run_once(db, "DELETE FROM main.losses WHERE message = :record", loss);
 }
 
@@ -419,10 +433,9 @@ static int tier_tidy(sqlite3 *db, const char *table, const struct tier *tier,
 int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
 {
 	static const char *const expiries[] = {
-		"DELETE FROM cases WHERE time_ms < ?1",
-		"DELETE FROM jobs WHERE time_ms < ?1",
-		"DELETE FROM changes WHERE time_ms < ?1",
-		"DELETE FROM losses WHERE time_ms < ?1",
+		"DELETE FROM cases WHERE time_ms < ?1",   "DELETE FROM jobs WHERE time_ms < ?1",
+		"DELETE FROM changes WHERE time_ms < ?1", "DELETE FROM losses WHERE time_ms < ?1",
+		"DELETE FROM events WHERE time_ms < ?1",
 	};
 	int64_t expiry = (int64_t)sub_floor(time->now_ms, keep_ms);
 	int ret = SQLITE_OK;

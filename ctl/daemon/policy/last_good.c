@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <utime.h>
 
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
@@ -89,6 +91,35 @@ void last_good_keep(struct gq_file file)
 	saver.next = file;
 	saver.retry_at = 0;
 	worker_request(&saver_worker);
+}
+
+int64_t last_good_time(void)
+{
+	char path[PATH_MAX];
+	struct stat st;
+
+	return state_file_find(GQ_STATE_POLICY, path) && !stat(path, &st) ? st.st_mtime : 0;
+}
+
+/* The time is given, because a file server may have another. */
+static void toucher_run(struct worker *worker)
+{
+	time_t now = gq_wall_ms() / 1000;
+	char path[PATH_MAX];
+
+	if (state_file_find(GQ_STATE_POLICY, path))
+		utime(path, &(struct utimbuf){ now, now });
+}
+
+static void toucher_done(struct worker *worker, bool ran)
+{
+}
+
+void last_good_touch(void)
+{
+	static struct worker toucher = { .run = toucher_run, .done = toucher_done };
+
+	worker_request(&toucher);
 }
 
 bool last_good_is_pending(void)

@@ -16,6 +16,15 @@ bool last_good_set_aside(char out[PATH_MAX]);
 /* Saves @file, which is taken over. A worker writes it, because the folder may be on NFS. */
 void last_good_keep(struct gq_file file);
 
+/*
+ * Returns the copy's time of modification in seconds since 1970, or 0. The end of each grant up to
+ * that time has been recorded as an event.
+ */
+int64_t last_good_time(void);
+
+/* Sets that time to now. */
+void last_good_touch(void);
+
 /* Whether a copy is being written. */
 bool last_good_is_pending(void);
 

@@ -30,7 +30,16 @@ enum event_kind {
 	EVENT_KINDS,
 };
 
-/* Give @kind, and one of @process, @job and @user. What is left out is 0 or NULL. */
+/*
+ * Whom an event is about, where there is no struct user: a user who has not been seen, the members
+ * of a group, or everybody if both are NULL.
+ */
+struct event_audience {
+	const struct gq_principal *user, *group;
+	const char *except; /* those left out, as JSON such as ["u1000", "g100"]; or NULL */
+};
+
+/* Give @kind, and one of @process, @job, @user and @audience. What is left out is 0 or NULL. */
 struct event {
 	enum event_kind kind;
 	const struct process *process;
@@ -44,6 +53,12 @@ struct event {
 
 	/* Another event says the same in words, so only scripts need to see this one. */
 	bool echo;
+
+	/* It comes for many users or jobs, and asks nothing of them, so no program is notified. */
+	bool routine;
+
+	int64_t at; /* when it happened, in seconds since 1970, if that was not just now */
+	const struct event_audience *audience;
 };
 
 /*

@@ -17,7 +17,7 @@
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/loop/worker.h"
 
-#define WAITING_MAX 256
+#define WAITING_MAX 1024
 #define TIMEOUT_MS 10000
 
 struct run {

@@ -146,6 +146,11 @@ bool people_have(uint32_t uid)
 	return is_looked_up(user_find(uid)) || gq_members_have(&people.found, uid);
 }
 
+const struct gq_identity *people_identity(uint32_t uid)
+{
+	return gq_members_identity(&people.found, uid);
+}
+
 void people_tick(void)
 {
 	int64_t age = gq_now_ms() - searcher.started_at;

@@ -28,4 +28,7 @@ void people_each(void (*visit)(void *arg, uint32_t uid, const struct gq_identity
 /* Whether people_each() visits @uid. */
 bool people_have(uint32_t uid);
 
+/* Returns the identity that the search has found for @uid, or NULL. */
+const struct gq_identity *people_identity(uint32_t uid);
+
 void people_tick(void);

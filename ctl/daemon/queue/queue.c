@@ -26,7 +26,7 @@
 static sd_event_source *timer;
 static bool any_claim; /* the last pass left a claim, which another must lift */
 
-static void job_refuse(struct job *job, const char *why)
+void queue_refuse(struct job *job, const char *why)
 {
 	job->state = JOB_REFUSED;
 	job_record_remove(job);
@@ -64,7 +64,7 @@ static void job_launch(struct job *job, gq_gpu_mask gpus, const uint64_t *sizes)
 		job->request.size = job->booking.bytes;
 	if (job_link_booking(job)) {
 		job_release_booking(job);
-		job_refuse(job, "the daemon is out of memory");
+		queue_refuse(job, "the daemon is out of memory");
 		return;
 	}
 	job_start(job);
@@ -107,7 +107,7 @@ static void job_decide(const struct plan_input *input, const struct gq_plan_job 
 		directory_tell(job);
 	} else if (gq_outcome_is_never(plan_job->outcome) || !plan_job->waits) {
 		reasons_print_refusal(input, plan_job, &text);
-		job_refuse(job, text.buf);
+		queue_refuse(job, text.buf);
 	} else {
 		job->state = JOB_WAITING;
 		wait_tell(input, plan_job);
@@ -143,7 +143,8 @@ static void job_decide_without_gpus(struct job *job)
 		return;
 	}
 	if (job->request.waits) {
-		job_refuse(job, "there is no queue here: NVML lists no whole GPU of a known size");
+		queue_refuse(job,
+			     "there is no queue here: NVML lists no whole GPU of a known size");
 		return;
 	}
 	if (job->request.size != GQ_UNLIMITED)
@@ -285,7 +286,7 @@ static void nested_launch(struct job *job, const struct job *outer)
 	if (gq_gpu_mask_count(among) < job->request.count) {
 		gq_format(why, sizeof(why), "it runs inside job %s, which has not booked such GPUs",
 			  job_name(outer).str);
-		job_refuse(job, why);
+		queue_refuse(job, why);
 		return;
 	}
 	/* Inside @outer, its booking is the size of the card. */

@@ -15,6 +15,9 @@ int queue_init(void);
 /* Decides on @job, whose request has just been set: starts it, refuses it, or lets it wait. */
 void queue_submit(struct job *job);
 
+/* Turns away @job, which has not started, and tells its "run" @why. */
+void queue_refuse(struct job *job, const char *why);
+
 /* Whether a new daemon still lacks its GPUs, its users or the requests of its restored jobs. */
 bool queue_is_starting(void);
 

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* The SQL of the history's table "events". schema.c runs it with that of the other tables. */
+#pragma once
+
+/*
+ * An event's id rises even when the file is begun anew, because it is at least the time in
+ * microseconds. So a reader can go on from an id, and a merge can tell an event that it has.
+ */
+#define EVENT_NEXT_ID                                         \
+	"max(coalesce((SELECT max(id) FROM events), 0) + 1, " \
+	"CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER) * 1000)"
+
+/* clang-format off */
+#define EVENT_TABLES \
+	"CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, uid INTEGER, time_ms INTEGER," \
+	" event TEXT, user TEXT, pid INTEGER, job TEXT, gpu INTEGER, text TEXT, cause TEXT," \
+	" author TEXT, count INTEGER, echo INTEGER, sort INTEGER, gid INTEGER, left_out TEXT);" \
+	"CREATE INDEX IF NOT EXISTS events_by_sort ON events (uid, sort);" \
+	"CREATE INDEX IF NOT EXISTS events_by_user ON events (uid, time_ms);" \
+	"CREATE INDEX IF NOT EXISTS events_by_time ON events (time_ms);" \
+	"CREATE TABLE IF NOT EXISTS events_began (time_ms INTEGER);" \
+	"INSERT INTO events_began SELECT " EVENTS_BEGIN("main") \
+	" WHERE NOT EXISTS (SELECT 1 FROM events_began);"
+
+/*
+ * The time of the last row from before the file had events, or 0. Up to there, "gpuquota log" makes
+ * its events from the other tables.
+ */
+#define EVENTS_BEGIN(file) \
+	"(SELECT min(coalesce(max(at), 0), strftime('%s', 'now') * 1000 + 999) FROM" \
+	" (SELECT max(time_ms) AS at FROM " file ".cases" \
+	"  UNION SELECT max(time_ms) FROM " file ".jobs" \
+	"  UNION SELECT max(time_ms) FROM " file ".changes))"
+
+#define EVENT_INSERT \
+	"INSERT INTO events VALUES (" EVENT_NEXT_ID ", :uid, :time_ms, :event, :name," \
+	" nullif(:pid, 0), :job, nullif(:gpu, -1), :record, :cause, :author, :count, :echo, :sort," \
+	" nullif(:gid, -1), :left_out)"
+
+/* The jobs that are still in "running" and were not seen have ended with the machine. */
+#define EVENTS_OF_UNSEEN_JOBS \
+	"INSERT INTO events (id, uid, time_ms, event, user, job, text, cause, count, echo, sort)" \
+	" SELECT " EVENT_NEXT_ID " + r.rowid, uid, time_ms, 'job_ended'," \
+	" coalesce((SELECT name FROM users WHERE uid = r.uid), uid), r.id," \
+	" 'job ' || r.id || ' (' || coalesce(name, program, '') || ') was last seen now. It ended" \
+	" with the machine, or while the daemon was down', 'unknown', 1, 0, 0" \
+	" FROM running AS r WHERE NOT seen;"
+
+#define EVENTS_MERGE \
+	"INSERT OR IGNORE INTO main.events SELECT * FROM old.events;" \
+	"UPDATE main.events_began SET time_ms = max(time_ms," \
+	" coalesce((SELECT time_ms FROM old.events_began), 0))"
+
+#define EVENTS_MERGE_NONE \
+	"UPDATE main.events_began SET time_ms = max(time_ms, " EVENTS_BEGIN("old") ")"
+/* clang-format on */

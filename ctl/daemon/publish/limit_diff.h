@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* How the limits of one user differ between two policies, or between two times. */
+#pragma once
+
+#include "core/policy/rights.h"
+
+/* A set of keys, with the bit 1 << key for each. */
+typedef uint64_t key_set;
+
+/* A policy, and a time that says which of its grants are in force. */
+struct policy_at {
+	struct gq_policy *policy;
+	int64_t now;
+};
+
+/* Returns the section with the header of @like if it is in force in @at, and otherwise NULL. */
+const struct gq_section *section_at(const struct policy_at *at, const struct gq_section *like);
+
+/* Returns the keys of limits in which two sections differ. Either may be NULL. */
+key_set sections_differ(const struct gq_section *old, const struct gq_section *new);
+
+/*
+ * Returns those of @keys whose value for @identity differs between @old and @new. Unless @text is
+ * NULL, it gets words such as "user_mem from 8G to 4G" for each.
+ */
+key_set limits_differ(const struct policy_at *old, const struct policy_at *new,
+		      const struct gq_identity *identity, key_set keys, struct gq_text *text);

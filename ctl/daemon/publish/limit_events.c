@@ -1,0 +1,401 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/publish/limit_events.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/os/clock.h"
+#include "core/policy/names.h"
+#include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/policy/current.h"
+#include "ctl/daemon/policy/last_good.h"
+#include "ctl/daemon/policy/names.h"
+#include "ctl/daemon/publish/limit_diff.h"
+#include "ctl/daemon/publish/people.h"
+
+/* The tool saves the file before it says who it is. A change waits this long for that. */
+#define AUTHOR_MS 500
+
+/* A change waits at most this long for the directory to say whom it is about. */
+#define LOOKUP_MS 3000
+
+/*
+ * To find who is not affected by a section takes a pass over the policy. An edit that changes more
+ * sections than this does without, so some users are shown a change of their group that is void.
+ */
+#define SEARCHES_MAX 32
+
+/* One step from the policy that was told to a later one. */
+struct step {
+	struct policy_at old, new;
+	const char *by;                    /* or NULL */
+	bool timed;                        /* only time has passed */
+	const struct gq_section **changed; /* each from @new, or from @old if it is gone */
+	size_t count;
+	key_set keys; /* that differ in any of them */
+};
+
+static struct policy_at told;
+
+/* The change of the policy that has not been told yet. */
+static struct edit {
+	int64_t at; /* by gq_now_ms(); 0 if there is no such change */
+	char by[64];
+} edit;
+
+bool section_audience(const struct gq_policy *policy, const struct gq_section *section,
+		      struct gq_principal *who, struct event_audience *audience)
+{
+	bool group = gq_kind_is_group(section->kind);
+	const struct gq_name *name = gq_names_find(policy, group, section->name);
+	struct user *self = settings.serves_all ? NULL : user_find(geteuid());
+	const struct gq_identity *own = self ? &user_person(self)->identity : NULL;
+
+	*audience = (struct event_audience){ 0 };
+	if (section->kind == GQ_SECTION_CONTAINERS)
+		*who = (struct gq_principal){ GQ_CONTAINERS_ID, (char *)GQ_CONTAINERS_NAME };
+	else if (!gq_kind_is_named(section->kind))
+		return true;
+	else if (name && name->id != GQ_NO_ID)
+		*who = (struct gq_principal){ name->id, *name->canonical ? (char *)name->canonical :
+									   section->name };
+	else
+		return false;
+	*(group ? &audience->group : &audience->user) = who;
+	return settings.serves_all || group || (own && own->user.id == who->id);
+}
+
+/* Whether @grant, which is a section of the old policy or the new, ends with @step. */
+static bool grant_ends(const struct step *step, const struct gq_section *grant)
+{
+	return gq_kind_is_grant(grant->kind) && !section_at(&step->new, grant);
+}
+
+static bool grant_is_for(const struct step *step, const struct gq_section *grant,
+			 const struct gq_identity *identity)
+{
+	bool group = gq_kind_is_group(grant->kind);
+	const struct gq_name *name = gq_names_find(step->old.policy, group, grant->name);
+
+	for (size_t i = 0; name && group && i < identity->group_count; i++)
+		if (identity->groups[i].id == name->id)
+			return true;
+	return name && !group && identity->user.id == name->id;
+}
+
+/*
+ * Records what @step means for @identity. @event says who that is, and @whose does so in words. If
+ * @only is set, the end of any other grant is not told.
+ */
+static void identity_tell(const struct step *step, const struct gq_identity *identity,
+			  struct event event, const struct gq_section *only, const char *whose)
+{
+	struct gq_subject subject = { step->new.policy, identity, step->new.now };
+	struct gq_text changes = GQ_TEXT(600), by = GQ_TEXT(160);
+	struct gq_rights rights;
+	bool ended = false;
+
+	limits_differ(&step->old, &step->new, identity, step->keys, &changes);
+	gq_text_add(&by, "%s%s", step->by ? " by " : "", step->by ?: "");
+	event.by = step->by;
+	event.at = step->timed ? step->new.now : 0;
+	event.kind = EVENT_GRANT_ENDED;
+	for (size_t i = 0; i < step->count; i++) {
+		const struct gq_section *grant = step->changed[i];
+
+		if ((only && grant != only) || !grant_ends(step, grant) ||
+		    !grant_is_for(step, grant, identity))
+			continue;
+		ended = true;
+		event_record(&event, "the grant to %s%s %s%s%s%s",
+			     gq_kind_is_group(grant->kind) ? "@" : "", grant->name,
+			     step->timed ? "ran out" : "was revoked", by.buf,
+			     changes.len ? ", which changes " : ", which changes no limit",
+			     changes.buf);
+	}
+	if (!changes.len)
+		return;
+
+	gq_rights_of(&subject, &rights);
+	event.kind = EVENT_LIMIT_CHANGED;
+	event.echo = ended;
+	event_record(&event, "%s were changed%s: %s%s%s", whose,
+		     step->timed ? " by the end of a grant" :
+		     step->by    ? by.buf :
+				   " in the policy",
+		     changes.buf, rights.grant_until ? "; a grant applies until " : "",
+		     rights.grant_until ? gq_date_at(rights.grant_until).text : "");
+}
+
+static bool is_told_alone(const struct user *user)
+{
+	return user && !user->person && user_is_identified(user) && user_is_governed(user);
+}
+
+/* Whether @step changes only what is meant for everybody. */
+static bool step_is_general(const struct step *step)
+{
+	for (size_t i = 0; i < step->count; i++)
+		if (gq_kind_is_named(step->changed[i]->kind))
+			return false;
+	return true;
+}
+
+static bool has_work(const struct user *user)
+{
+	const struct job *job;
+
+	list_for_each(job, &jobs, node)
+		if (job_person(job) == user)
+			break;
+	return job || !list_empty(&user->account.members);
+}
+
+static void seen_users_tell(const struct step *step, json_t *alone)
+{
+	bool general = step_is_general(step);
+	struct user *user;
+
+	list_for_each(user, &users, node) {
+		struct event event = { .user = user };
+
+		if (!is_told_alone(user))
+			continue;
+		event.routine = general && !has_work(user);
+		json_array_append_new(alone, json_sprintf("u%u", user->identity.user.id));
+		identity_tell(step, &user->identity, event, NULL, "the limits");
+	}
+}
+
+/* Returns the policy of @step that has the names of @section. */
+static const struct gq_policy *policy_of(const struct step *step, const struct gq_section *section)
+{
+	return section_at(&step->new, section) ? step->new.policy : step->old.policy;
+}
+
+/* A user can have changed both in a grant and in a section, and @done keeps them from two events.
+ */
+static void named_users_tell(const struct step *step, json_t *alone)
+{
+	json_auto_t *done = json_object();
+
+	for (size_t i = 0; i < step->count; i++) {
+		const struct gq_section *section = step->changed[i];
+		struct event_audience audience;
+		struct gq_identity bare = { 0 };
+		char key[16];
+
+		if (!section_audience(policy_of(step, section), section, &bare.user, &audience) ||
+		    !audience.user || is_told_alone(user_find(bare.user.id)))
+			continue;
+		gq_format(key, sizeof(key), "u%u", bare.user.id);
+		if (json_object_get(done, key))
+			continue;
+		json_object_set_new(done, key, json_true());
+		json_array_append_new(alone, json_string(key));
+		identity_tell(step, people_identity(bare.user.id) ?: &bare,
+			      (struct event){ .audience = &audience }, NULL, "the limits");
+	}
+}
+
+/* Adds to @except those whose own section voids what @step means for @member of a group or none. */
+static void unaffected_add(const struct step *step, const struct gq_identity *member, key_set keys,
+			   json_t *except)
+{
+	const struct gq_policy *policy = step->new.policy;
+
+	for (size_t i = 0; i < policy->count; i++) {
+		struct gq_principal who, both[2];
+		struct gq_identity identity = { member->user, both, member->group_count };
+		struct event_audience audience;
+
+		if (!(sections_differ(NULL, policy->sections[i]) &
+		      (keys | (key_set)1 << GQ_KEY_MODE)) ||
+		    !section_audience(policy, policy->sections[i], &who, &audience) ||
+		    !(audience.user || audience.group))
+			continue;
+		both[0] = member->groups[0];
+		if (audience.user)
+			identity.user = who;
+		else
+			both[identity.group_count++] = who;
+		if (!limits_differ(&step->old, &step->new, &identity, keys, NULL))
+			json_array_append_new(
+				except, json_sprintf("%c%u", audience.user ? 'u' : 'g', who.id));
+	}
+}
+
+/* Tells everybody else whom the changed @section is about, as somebody who is in no other group. */
+static void section_tell(const struct step *step, const struct gq_section *section,
+			 const json_t *alone, size_t *searches)
+{
+	struct gq_principal group = { 0 };
+	struct gq_identity member = { .user.id = GQ_NO_ID, .groups = &group };
+	struct step own = *step;
+	struct event_audience audience;
+	json_auto_t *except = NULL;
+	AUTO_FREE char *text = NULL;
+	char whose[GQ_NAME_SIZE + 32] = "the default limits";
+
+	if (!section_audience(policy_of(step, section), section, &group, &audience) ||
+	    audience.user)
+		return;
+	member.group_count = audience.group != NULL;
+	if (audience.group)
+		gq_format(whose, sizeof(whose), "the limits of @%s", section->name);
+	own.keys =
+		sections_differ(section_at(&step->old, section), section_at(&step->new, section));
+	except = json_copy((json_t *)alone);
+	if ((*searches)++ < SEARCHES_MAX)
+		unaffected_add(step, &member, own.keys, except);
+	audience.except = text = json_dumps(except, JSON_COMPACT);
+	identity_tell(&own, &member,
+		      (struct event){ .audience = &audience, .routine = !audience.group }, section,
+		      whose);
+}
+
+/* Lists the sections of @at that @step changes. Those of the old policy count only if they go. */
+static void changed_add(struct step *step, const struct policy_at *at)
+{
+	for (size_t i = 0; i < at->policy->count; i++) {
+		const struct gq_section *section = at->policy->sections[i];
+		const struct gq_section *new = section_at(&step->new, section);
+		key_set keys = sections_differ(section_at(&step->old, section), new);
+
+		if (!keys || (at == &step->new) != (new != NULL))
+			continue;
+		step->changed[step->count++] = section;
+		step->keys |= keys;
+	}
+}
+
+static void step_tell(struct step step)
+{
+	json_auto_t *alone = json_array();
+	size_t searches = 0;
+
+	step.changed = calloc(step.old.policy->count + step.new.policy->count + 1, sizeof(void *));
+	if (!step.changed)
+		return;
+	changed_add(&step, &step.new);
+	changed_add(&step, &step.old);
+	if (step.count) {
+		seen_users_tell(&step, alone);
+		named_users_tell(&step, alone);
+	}
+	for (size_t i = 0; settings.serves_all && i < step.count; i++)
+		section_tell(&step, step.changed[i], alone, &searches);
+	free(step.changed);
+}
+
+/* Returns when the next grant of the policy that was told runs out, or INT64_MAX. */
+static int64_t next_grant_end(void)
+{
+	int64_t next = INT64_MAX;
+
+	for (size_t i = 0; i < told.policy->count; i++) {
+		const struct gq_setting *until =
+			gq_section_setting(told.policy->sections[i], GQ_KEY_UNTIL);
+
+		if (until && until->date->at > told.now && until->date->at < next)
+			next = until->date->at;
+	}
+	return next;
+}
+
+static void told_replace(struct gq_policy *policy)
+{
+	gq_policy_get(policy);
+	gq_policy_put(told.policy);
+	told.policy = policy;
+}
+
+/* Records all events up to @policy, which is in force or has just been replaced. */
+static void tell_up_to(struct gq_policy *policy)
+{
+	struct policy_at latest = { policy, policy_subject(NULL).now };
+
+	/* The sections are the same, and the answers about their names may be newer. */
+	if (!edit.at)
+		told_replace(policy);
+	for (int64_t end; (end = next_grant_end()) <= latest.now; told.now = end) {
+		step_tell((struct step){ told, { told.policy, end }, .timed = true });
+		last_good_touch();
+	}
+	told.now = latest.now;
+	if (edit.at)
+		step_tell((struct step){ told, latest, .by = *edit.by ? edit.by : NULL });
+	told_replace(policy);
+	edit = (struct edit){ 0 };
+}
+
+static bool has_other_sections(struct gq_policy *policy, struct gq_policy *other)
+{
+	const struct policy_at at = { policy, told.now }, other_at = { other, told.now };
+
+	for (size_t i = 0; i < policy->count; i++)
+		if (sections_differ(section_at(&at, policy->sections[i]),
+				    section_at(&other_at, policy->sections[i])))
+			return true;
+	return false;
+}
+
+/* No search finds a user whom the policy no longer names, and their groups now decide. */
+static void dropped_users_look_up(const struct gq_policy *old, const struct gq_policy *new)
+{
+	size_t count = 0;
+
+	gq_for_each_policy_name(name, old)
+		if (settings.serves_all && !name->group && name->id != GQ_NO_ID &&
+		    !gq_names_find(new, false, name->text) && count++ < SEARCHES_MAX)
+			user_get(name->id);
+}
+
+void limit_events_see_policy(void)
+{
+	struct gq_policy *old = (struct gq_policy *)policy_previous(), *new = policy_current();
+	int64_t now = policy_subject(NULL).now;
+
+	if (!old) {
+		told_replace(new);
+		told.now = (int64_t)min_u64(last_good_time() ?: now, now);
+		return;
+	}
+	if (!has_other_sections(old, new) && !has_other_sections(new, old))
+		return;
+	if (edit.at)
+		tell_up_to(old);
+	told_replace(old);
+	edit.at = gq_now_ms();
+	dropped_users_look_up(old, new);
+}
+
+void limit_events_credit(const char *by)
+{
+	if (edit.at && !*edit.by)
+		gq_text_copy(edit.by, by, sizeof(edit.by));
+}
+
+bool limit_events_are_pending(void)
+{
+	return told.policy && (edit.at || told.now != policy_subject(NULL).now);
+}
+
+void limit_events_tell(void)
+{
+	if (limit_events_are_pending())
+		tell_up_to(policy_current());
+}
+
+void limit_events_tick(void)
+{
+	int64_t waited = gq_now_ms() - (edit.at ?: settings.started_at);
+
+	if (!limit_events_are_pending() || (edit.at && waited < AUTHOR_MS))
+		return;
+	if (waited >= LOOKUP_MS ||
+	    !(names_are_pending(LOOKUP_MS) || people_are_pending(LOOKUP_MS) ||
+	      user_lookups_are_running(true, LOOKUP_MS)))
+		limit_events_tell();
+}
