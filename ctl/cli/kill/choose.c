@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 
+#include "core/os/title.h"
 #include "core/protocol/messages.h"
 #include "core/types/jobid.h"
 #include "ctl/cli/common/args.h"
@@ -331,7 +332,10 @@ static void on_gpus_add(struct list *targets, const json_t *status, gq_gpu_mask 
 		else if (spared)
 			print_error(0, "leaving pid %d (%s) on GPU %d, %s",
 				    (int)field_number(row, "pid"),
-				    field_text(row, "command") ?: "?",
+				    gq_title_brief(field_text(row, "title")           ?:
+							   field_text(row, "command") ?:
+											"?")
+					    .str,
 				    (int)field_number(row, "gpu"), spared);
 		else
 			target_add(targets, target_of_row(status, row));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/os/task.h"
+#include "core/os/title.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
@@ -23,27 +24,40 @@ static void row_add_once(json_t *row, const char *key, json_t *value)
  */
 static struct target *target_new(const json_t *source, bool is_job, size_t member_max)
 {
+	static const char *const copied[] = { "title", "login", "run_ms", "wait_ms", "idle_ms" };
 	struct target *target = calloc(1, sizeof(*target) + member_max * sizeof(*target->members));
 	const char *command = field_text(source, "name") ?: field_text(source, "command");
+	const char *title = field_text(source, "name") ? NULL : field_text(source, "title");
 	const char *job = field_text(source, is_job ? "id" : "job");
+	struct gq_brief_title shown;
 
 	if (!target)
 		return NULL;
 	list_init(&target->node);
 	target->is_job = is_job;
 	command = command ?: "?";
+	shown = gq_title_brief(title ?: command);
+	if (!field_is(source, "login", field_text(source, "user") ?: ""))
+		gq_format(target->login, sizeof(target->login), "%s",
+			  field_text(source, "login") ?: "");
 	gq_format(target->user, sizeof(target->user), "%s", field_text(source, "user") ?: "?");
 	gq_format(target->job, sizeof(target->job), "%s", job ?: "");
 	if (is_job)
-		gq_format_clean(target->name, sizeof(target->name), "job %s (%.24s) of %s",
-				target->job, command, target->user);
+		gq_format_clean(target->name, sizeof(target->name), "job %s (%s) of %s",
+				target->job, shown.str, target->user);
 	else
-		gq_format_clean(target->name, sizeof(target->name), "pid %d (%.24s) of %s",
-				(int)field_number(source, "pid"), command, target->user);
+		gq_format_clean(target->name, sizeof(target->name), "pid %d (%s) of %s",
+				(int)field_number(source, "pid"), shown.str, target->user);
 	target->row =
 		json_pack("{ss sO? ss? ss ss s[] si s[] s[]}", "kind", is_job ? "job" : "process",
 			  "pid", json_object_get(source, "pid"), "job", job, "user", target->user,
 			  "command", command, "gpus", "current", 0, "flags", "survivors");
+	for (size_t i = 0; i < ARRAY_SIZE(copied); i++)
+		if (json_object_get(source, copied[i]))
+			json_object_set(target->row, copied[i], json_object_get(source, copied[i]));
+	/* A job's name, which stands in "command", goes before its title. */
+	if (field_text(source, "name"))
+		json_object_set_new(target->row, "title", json_null());
 	return target;
 }
 

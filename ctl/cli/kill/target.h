@@ -24,11 +24,12 @@ enum target_outcome {
 
 struct target {
 	struct list node;
-	json_t *row;                  /* what the table and --json show of it */
-	char name[GQ_NAME_SIZE + 96]; /* for messages: "pid 4172 (python) of alice" */
+	json_t *row;                   /* what the table and --json show of it */
+	char name[GQ_NAME_SIZE + 160]; /* for messages: "pid 4172 (python) of alice" */
 	char user[GQ_NAME_SIZE];
-	char job[24];     /* the id of the job that it is or is in, or "" */
-	uint64_t current; /* the GPU memory that it holds */
+	char login[GQ_NAME_SIZE]; /* the alias of @user that it runs as, or "" */
+	char job[24];             /* the id of the job that it is or is in, or "" */
+	uint64_t current;         /* the GPU memory that it holds */
 
 	struct gq_task_id id; /* of the process, which may be dead; or of a job's keeper */
 	bool is_job, dead;

@@ -94,7 +94,10 @@ def test_it_outlives_run_and_the_daemon(lab):
     for _ in range(2):
         lab.kill_daemon()
         assert lab.actor(1).has_room(2 * G)
-    assert jobs(lab) == before
+    after = jobs(lab)
+    assert after[0]["run_ms"] >= before[0]["run_ms"]
+    clocks = dict.fromkeys(("started", "run_ms", "wait_ms", "idle_ms", "idle_since"))
+    assert [{**job, **clocks} for job in after] == [{**job, **clocks} for job in before]
     assert (before[0]["name"], before[0]["gpus"], before[0]["booked"]) == (name, [0, 1], 12 * G)
     job.process.stdin.close()
     eventually(lambda: not jobs(lab))

@@ -54,6 +54,49 @@ static void test_spare_columns_go_from_the_right_before_any_shrinks(void **state
 	assert_table(ROW, 23, "  PID  COMMAND         ", "41725  abcdefghijklmnop");
 }
 
+static void assert_title_cut(const char *title, size_t width, const char *expected)
+{
+	static const struct column only[] = { { "C", "command", cell_title, SHRINK | TITLE },
+					      { 0 } };
+	json_t *rows = json_pack("[{ss}]", "title", title);
+	struct table_layout layout = table_lay_out(only, rows, width);
+	char buf[TABLE_LINE_SIZE];
+
+	table_line(&layout, json_array_get(rows, 0), buf);
+	assert_int_equal(strlen(buf), width);
+	while (*buf && buf[strlen(buf) - 1] == ' ')
+		buf[strlen(buf) - 1] = '\0';
+	assert_string_equal(buf, expected);
+	json_decref(rows);
+}
+
+static void test_a_title_keeps_its_script_or_its_notebook(void **state)
+{
+	static const char notebook[] = "notebook /home/alice/thesis/a.ipynb";
+
+	assert_title_cut("python3 finetune.py", 19, "python3 finetune.py");
+	assert_title_cut("python3 finetune.py", 18, "~finetune.py");
+	assert_title_cut("python3 finetune.py", 11, "finetune.py");
+	assert_title_cut("python3 finetune.py", 9, "fine~e.py");
+	assert_title_cut(notebook, 34, "notebook ~/alice/thesis/a.ipynb");
+	assert_title_cut(notebook, 25, "notebook ~/thesis/a.ipynb");
+	assert_title_cut(notebook, 18, "~/thesis/a.ipynb");
+	assert_title_cut(notebook, 15, "~/a.ipynb");
+}
+
+static void test_a_column_that_goes_last_gives_its_room_back(void **state)
+{
+	static const struct column last[] = { { "PID", "pid", cell_number, RIGHT | DROP_LAST },
+					      { "COMMAND", "command", cell_text, SHRINK },
+					      { 0 } };
+	json_t *rows = json_pack("[o]", json_loads(ROW, 0, NULL));
+
+	assert_int_equal(table_lay_out(last, rows, 16).widths[0], 5);
+	assert_int_equal(table_lay_out(last, rows, 15).widths[0], 0);
+	assert_int_equal(table_lay_out(last, rows, 15).widths[1], 15);
+	json_decref(rows);
+}
+
 static void test_a_long_cell_loses_its_middle_down_to_nine(void **state)
 {
 	assert_table(ROW, 19, "  PID  COMMAND     ", "41725  abcdef~lmnop");
@@ -104,7 +147,9 @@ static void test_cells_that_read_other_fields(void **state)
 	assert_cell(cell_job, "{\"x\": \"slurm-123\", \"slurm_job\": 123}", "slurm-123");
 }
 
-UNIT_MAIN(cmocka_unit_test(test_an_empty_column_is_left_out),
+UNIT_MAIN(cmocka_unit_test(test_a_title_keeps_its_script_or_its_notebook),
+	  cmocka_unit_test(test_a_column_that_goes_last_gives_its_room_back),
+	  cmocka_unit_test(test_an_empty_column_is_left_out),
 	  cmocka_unit_test(test_spare_columns_go_from_the_right_before_any_shrinks),
 	  cmocka_unit_test(test_a_long_cell_loses_its_middle_down_to_nine),
 	  cmocka_unit_test(test_text_is_cut_by_width_and_escaped),
