@@ -46,7 +46,18 @@ verb takes *--help*.
 	then the largest. Long lists are cut to fit a terminal, unless *--all*,
 	*--user* or *--gpu* is given. *--user* takes a name or a uid. *--gpu* takes
 	nvidia-smi's index or a UUID, and leaves the totals of users, groups and jobs
-	as they are.
+	as they are. Users who have no memory, booking or waiting job are left out,
+	except with *--all*, *--user* or *--json*.
+
+	A GPU's FREE is neither used nor booked. FOR YOU is how much of that a new
+	program of the caller can allocate, or *run --on* can book, at once. It goes by
+	the caller's limits and pools, their pin and *user_gpu_count*, owners, claims
+	and the GPU's health, and leaves out room that is kept for a waiting job. Each
+	GPU's figure assumes that the caller takes nothing on the others.
+
+	TIME is how long a job or a process has run. IDLE is how long it has done
+	nothing, once that is a minute or it has the flag _idle_. RUNS AS is the login
+	of a process that runs under an alias. COMMAND is explained under *TITLES*.
 
 	_over_ means that a limit is passed, as after lowering one. An _untracked_
 	process does not run under the shim, and is known from NVML alone. Refusals
@@ -295,6 +306,32 @@ and the file's owner also wait for a program that is still writing it.
 Each change is logged with its maker: by the system daemon, or else to syslog.
 For a personal daemon it goes to _changes.log_ in the state folder.
 
+# TITLES
+
+The kernel calls every Python program "python3". So *status*, *top*, *why*, *kill*
+and refusals show a _title_ to a process's user, under any of their aliases, and
+to root. Everybody else sees the kernel's name.
+
+```
+python3 -u a/b/finetune.py --lr 3    python3 finetune.py
+./finetune.py, or a rank of it       python3 finetune.py
+a worker of its multiprocessing      python3 finetune.py
+python3 -m pkg.mod --lr 3            python3 -m pkg.mod
+python3 -c CODE                      python3 -c
+julia --project=. fit.jl             julia fit.jl
+a process that has named itself      ray::Trainer.step
+a notebook in Jupyter                notebook /home/alice/thesis/plots.ipynb
+a notebook in VS Code                notebook /home/alice/thesis
+```
+
+A title has no other arguments, since those may be secrets. A notebook has its
+file's name if it runs under the shim and JPY_SESSION_NAME gives that, as it was
+when the notebook started. Otherwise it has its working folder. A table that is
+too narrow leaves out a title's beginning; *--json* has up to 159 bytes of it.
+
+Titles are stored nowhere. The daemon remembers those of each login's last 256
+ended processes until it stops, and after that *why* has the kernel's name.
+
 # FLAGS
 
 _over_, _borrowed_
@@ -425,11 +462,11 @@ index. Fields and values may be added, but are never removed or changed.
  "gpus":      [{"index", "uuid", "name", "capacity", "current", "booked",
                 "taken", "used", "utilization", "owners": [], "lend",
                 "fair_share", "claimed_by", "health", "closed", "closed_list",
-                "exclusive"}],
+                "exclusive", "free", "free_for_you"}],
  "users":     [{"name", "uid", "mode", "governed", "current", "booked",
                 "peak", "max", "refusals", "retries", "would_refuse",
                 "would_refuse_last", "gpus": [], "allowed_gpus", "gpu_count",
-                "grant_until", "limits": [], "flags": []}],
+                "grant_until", "limits": [], "flags": [], "waiting"}],
  "groups":    [{"name", "gid", "current", "booked", "max", "refusals",
                 "retries", "would_refuse", "limits"}],
  "failures":  [{"time", "pid", "user", "uid", "gpu", "requested", "cause",
@@ -439,10 +476,12 @@ index. Fields and values may be added, but are never removed or changed.
                 "gpus": [], "gpu_count", "mem_per_gpu", "waiting_for", "current",
                 "booked", "peak", "max", "refusals", "retries", "would_refuse",
                 "keeper", "keeper_start_ticks", "container", "slurm_job",
-                "mem_percent", "flags": [], "works", "candidates"}],
+                "mem_percent", "flags": [], "works", "candidates", "title",
+                "login", "started", "run_ms", "wait_ms"}],
  "processes": [{"pid", "user", "uid", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
                 "start_ticks", "slurm_job", "desktop", "flags": [],
+                "title", "login", "run_ms",
                 "survivors": [{"pid", "start_ticks"}]}]}
 ```
 
@@ -450,6 +489,14 @@ index. Fields and values may be added, but are never removed or changed.
 - "processes" has a row for each process and GPU. For its "flags" see *FLAGS*.
   "start_ticks" tells it from a later process with the same pid. A job's "keeper"
   is the ancestor of all its processes.
+- "title" is null unless the caller is its user or root; see *TITLES*. A process's
+  "command" is the kernel's name for it. A job's is its command line, of which
+  others get only the program, without its folder. "login" is the name of the uid
+  that it runs as, which differs from "user" for an alias.
+- "run_ms" is how long it has run, and is null for a dead process. A job's
+  "started" and "run_ms" are null while it waits. "wait_ms" is how long it has
+  waited, or did wait, and is null for Slurm's jobs. A user's "waiting" counts
+  their jobs in the queue.
 - "booked" is what jobs have booked and not yet used. "held" is used or booked.
 - "jobs" has those that run, and "waiting" counts the others. *jobs --json* lists
   both under "jobs", with the "state" "running" or "waiting". A job's "id" is a
@@ -522,7 +569,8 @@ They are about the user's latest program if that came after the failure.
 {"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",
  "cause", "message", "failures", "outcome", "current", "peak", "max",
  "slurm_job", "container", "framework", "allocator", "retries", "notes": [],
- "holders":  [{"pid", "user", "command", "current", "flags": []}],
+ "title",
+ "holders":  [{"pid", "user", "command", "title", "current", "flags": []}],
  "findings": [{"kind", "text", "advice", "command"}]}
 ```
 
@@ -555,7 +603,8 @@ that only repeats another, and is left out of the plain list.
 ```
 {"version": 1, "freed",
  "targets": [{"kind", "pid", "job", "user", "command", "gpus": [], "current",
-              "flags": [], "survivors": [], "outcome"}]}
+              "title", "login", "run_ms", "wait_ms", "idle_ms", "flags": [],
+              "survivors": [], "outcome"}]}
 ```
 
 *doctor* gives this. A check's "name" is "driver", "nvml", "policy", "daemon",

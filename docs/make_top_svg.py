@@ -16,11 +16,11 @@ sys.path[:0] = [str(DOCS.parent / folder) for folder in ("tests", "tests/e2e", "
 from lab import ALICE, BOB, CAROL, G, M, stop  # noqa: E402
 from paths import BUILD  # noqa: E402
 from private_server import private_server  # noqa: E402
-from runs import queue, worker  # noqa: E402
+from runs import queue  # noqa: E402
 from simulator import Simulator  # noqa: E402
 from terminal import Terminal  # noqa: E402
 
-COLUMNS, ROWS = 100, 32
+COLUMNS, ROWS = 110, 32
 WIDTH, HEIGHT = 8, 16  # of one character
 INKS = {31: "#f47067", 32: "#57ab5a", 33: "#daaa3f", 36: "#56b6c2", 39: "#cdd9e5"}
 PAPER = "#1c2128"
@@ -75,8 +75,12 @@ def capture_top(server):
     """Runs a few users' programs for a while, and returns top's screen with its colours."""
 
     def start(uid, gpu, name, size, *options):
-        actor = worker(server, *options, uid=uid) if options else server.actor(gpu, uid=uid)
-        actor.ok("name", *name.encode())
+        """The actor gets the command line `name`, so that it has the title of a real program."""
+        command = ["bash", "-c", 'exec -a "$0" "$1"', name, server.actor_path]
+        run = [server.gpuquota, "run", "-q", *options] if options else []
+        variables = {"LD_PRELOAD": server.shim, "JPY_SESSION_NAME": "/home/carol/plots.ipynb"}
+        actor = server.drive(*run, *command, env=variables, uid=uid)
+        actor.ok("use", 0 if options else gpu)
         actor.alloc(size)
         return actor
 
@@ -85,11 +89,11 @@ def capture_top(server):
     server.sim.set(context_cost=300 * M)
     server.write_policy(POLICY)
     server.start_daemon()
-    spiky = start(ALICE, 0, "train.py", 7 * G)
-    leaky = start(CAROL, 1, "finetune.py", 2 * G)
-    steady = start(BOB, 2, "pretrain.py", 17 * G, "--on", 2, "--mem", "20G")
-    start(CAROL, 3, "ipykernel", 11 * G)
-    paused = start(BOB, 3, "eval.py", 4 * G)
+    spiky = start(ALICE, 0, "python3 train.py", 7 * G)
+    leaky = start(CAROL, 1, "python3 finetune.py", 2 * G)
+    steady = start(BOB, 2, "python3 pretrain.py", 17 * G, "--on", 2, "--mem", "20G")
+    start(CAROL, 3, "python3 -m ipykernel_launcher", 11 * G)
+    paused = start(BOB, 3, "python3 eval.py", 4 * G)
     stop(paused.pid)
     queue(server, "--mem", "22G", "--on", 2, "--name", "sweep-lr", uid=ALICE)
     for second in range(42):

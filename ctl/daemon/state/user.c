@@ -65,7 +65,8 @@ static void user_apply_policy(struct user *user)
 
 	if (!user_is_governed(user))
 		subject.policy = NULL;
-	gq_user_name(&user->identity.user, user->name, sizeof(user->name));
+	if (!user->person)
+		gq_user_name(&user->identity.user, user->name, sizeof(user->name));
 	gq_rights_of(&subject, &user->rights);
 	if (!user_is_governed(user))
 		user->rights.mode = GQ_MODE_OFF;
@@ -135,6 +136,20 @@ static bool lookup_prepare(struct worker *worker)
 
 static void lookup_done(struct worker *worker, bool ran);
 
+/* The identity of an alias is its person's, but tables also show as whom a process runs. */
+static void alias_name_look_up(struct user_lookup *lookup)
+{
+	struct gq_principal login;
+	char uid[16];
+
+	gq_format(uid, sizeof(uid), "%u", lookup->uid);
+	if (gq_principal_lookup(uid, false, &login))
+		return;
+	if (login.name && login.id == lookup->uid)
+		gq_user_name(&login, lookup->alias_name, sizeof(lookup->alias_name));
+	free(login.name);
+}
+
 static void lookup_run(struct worker *worker)
 {
 	struct user_lookup *lookup = container_of(worker, struct user_lookup, worker);
@@ -142,6 +157,8 @@ static void lookup_run(struct worker *worker)
 	lookup->ret = gq_identity_lookup(lookup->policy, lookup->uid, &lookup->identity);
 	if (!lookup->ret)
 		lookup->ret = gq_identity_keep_groups(&lookup->identity, &lookup->old);
+	if (!lookup->ret && lookup->identity.user.id != lookup->uid)
+		alias_name_look_up(lookup);
 }
 
 struct user *user_find(uid_t uid)
@@ -248,6 +265,8 @@ static void lookup_done(struct worker *worker, bool ran)
 		lookup_give_up(user);
 	else if (lookup_judge(user))
 		lookup->pause_ms = 0;
+	if (user->person && *lookup->alias_name)
+		gq_text_copy(user->name, lookup->alias_name, sizeof(user->name));
 	lookup->pause_ms = (int64_t)min_u64(2 * lookup->pause_ms ?: PAUSE_MIN_MS,
 					    lookup->lacking ? PAUSE_LACKING_MS : PAUSE_MAX_MS);
 	lookup->fresh_until = gq_now_ms() + lookup->pause_ms;

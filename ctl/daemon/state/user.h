@@ -30,6 +30,7 @@ struct user_lookup {
 	struct gq_policy *policy;
 	uid_t uid;
 	struct gq_identity old, identity; /* the one in force, and the result */
+	char alias_name[64];              /* the uid's own name if it is an alias, or "" */
 	int ret;
 };
 
