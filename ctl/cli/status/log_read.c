@@ -133,10 +133,11 @@ static json_t *events_query(const struct log_filter *filter, const char *sql, in
 	const struct gq_identity *who = filter->who;
 	size_t size = GQ_NAME_SIZE + 16 * (2 + (who ? who->group_count : 0));
 	AUTO_FREE char *buf = malloc(size);
+	int64_t last_ms = filter->since_ms ? history_future_ms() : INT64_MAX;
 	char name[GQ_NAME_SIZE] = "";
 	struct query query = {
 		sql,
-		{ who ? who->user.id : 0, filter->since_ms, filter->until_ms, limit },
+		{ who ? who->user.id : 0, filter->since_ms, filter->until_ms < last_ms ? filter->until_ms : last_ms, limit },
 		buf,
 		.row = event_row,
 	};

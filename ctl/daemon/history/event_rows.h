@@ -42,9 +42,11 @@
 	"INSERT INTO events (id, uid, time_ms, event, user, job, text, cause, count, echo, sort)" \
 	" SELECT " EVENT_NEXT_ID " + r.rowid, uid, time_ms, 'job_ended'," \
 	" coalesce((SELECT name FROM users WHERE uid = r.uid), uid), r.id," \
-	" 'job ' || r.id || ' (' || coalesce(name, program, '') || ') was last seen now. It ended" \
-	" with the machine, or while the daemon was down', 'unknown', 1, 0, 0" \
-	" FROM running AS r WHERE NOT seen;"
+	" 'job ' || r.id || ' (' || coalesce(name, program, '') || ') was last seen at this" \
+	" time; it ended with the machine, or while the daemon was down', 'unknown', 1, 0, 0" \
+	" FROM running AS r WHERE NOT seen" \
+	" AND NOT EXISTS (SELECT 1 FROM jobs WHERE uid = r.uid AND id = r.id" \
+	"  AND started_ms BETWEEN r.started_ms - 1000 AND r.started_ms + 1000);"
 
 #define EVENTS_MERGE \
 	"INSERT OR IGNORE INTO main.events SELECT * FROM old.events;" \
