@@ -132,12 +132,13 @@ static json_t *events_query(const struct log_filter *filter, const char *sql, in
 {
 	const struct gq_identity *who = filter->who;
 	size_t size = GQ_NAME_SIZE + 16 * (2 + (who ? who->group_count : 0));
-	AUTO_FREE char *buf = malloc(size);
+	char *buf = malloc(size);
 	int64_t last_ms = filter->since_ms ? history_future_ms() : INT64_MAX;
 	char name[GQ_NAME_SIZE] = "";
 	struct query query = {
 		sql,
-		{ who ? who->user.id : 0, filter->since_ms, filter->until_ms < last_ms ? filter->until_ms : last_ms, limit },
+		{ who ? who->user.id : 0, filter->since_ms,
+		  filter->until_ms < last_ms ? filter->until_ms : last_ms, limit },
 		buf,
 		.row = event_row,
 	};
@@ -155,6 +156,7 @@ static json_t *events_query(const struct log_filter *filter, const char *sql, in
 		query.text = NULL;
 	}
 	rows = query_run(filter->site, filter->state_dir, &query, error);
+	free(buf);
 	rows_for_each(row, rows)
 		if (who && !field_text(row, "user"))
 			json_object_set_new(row, "user", json_string(name));

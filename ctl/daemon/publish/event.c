@@ -74,8 +74,11 @@ static bool subject_take(struct event_entry *entry, const struct event *event,
 			 const struct job *job)
 {
 	const struct process *process = event->process;
-	const struct user *user = event->user ?: process ? process->user : job_person(job);
+	const struct user *user = event->user ?: process ? process->user : NULL;
 
+	if (!user && !job)
+		return false;
+	user = user ?: job_person(job);
 	entry->uid = user->identity.user.id;
 	entry->login = process ? process->login->identity.user.id : entry->uid;
 	gq_text_copy(entry->user, user->name, sizeof(entry->user));

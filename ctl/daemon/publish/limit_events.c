@@ -249,7 +249,8 @@ static void section_tell(const struct step *step, const struct gq_section *secti
 	except = json_copy((json_t *)alone);
 	if ((*searches)++ < SEARCHES_MAX)
 		unaffected_add(step, &member, own.keys, except);
-	audience.except = text = json_dumps(except, JSON_COMPACT);
+	text = json_dumps(except, JSON_COMPACT);
+	audience.except = text;
 	identity_tell(&own, &member,
 		      (struct event){ .audience = &audience, .routine = !audience.group }, section,
 		      whose);
