@@ -73,7 +73,7 @@ static const struct column tables[PANE_COUNT][COLUMNS_MAX] = {
 		{ "NAME", "name", cell_model, DROPPABLE },
 		{ "BUSY", "utilization", cell_percent, RIGHT },
 		{ "CURRENT", "taken", cell_size, RIGHT },
-		{ "BOOKED", "booked", cell_size_or_blank, RIGHT | DROPPABLE },
+		{ "BOOKED", "booked", cell_size_or_blank, RIGHT | DROP_LAST },
 		{ "PEAK", "peak", cell_graph_peak, RIGHT },
 		{ "CAPACITY", "capacity", cell_size, RIGHT },
 		{ "FREE", "free", cell_size, RIGHT },

@@ -155,7 +155,7 @@ static void pane_draw(struct top *top, enum pane_id id, int y)
 {
 	struct pane *pane = &top->panes[id];
 	size_t count = json_array_size(pane->rows), shown = min_u64(count, pane->height - 1);
-	size_t room = id == PANE_GPUS ? COLS * 2 / 3 : COLS;
+	size_t room = id == PANE_GPUS ? COLS * 3 / 4 : COLS;
 	int graph_width = id == PANE_GPUS ? graphs_fit(pane->rows, room) : 0;
 	int row_height = id == PANE_GPUS && shown ? (pane->height - 1) / (int)shown : 1;
 	struct table_layout layout = table_lay_out(columns_of(id), pane->rows, room);
