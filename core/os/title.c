@@ -84,7 +84,8 @@ static bool is_script(const char *word)
 static void script_add(struct gq_text *text, struct words *words)
 {
 	for (const char *word; (word = word_take(words));) {
-		if (is_script(word)) {
+		/* With a space, it may be a whole command, as after "sh -c". */
+		if (is_script(word) && !strpbrk(word, " \t\n")) {
 			gq_text_add(text, " %s", last_part(word));
 			return;
 		}
@@ -129,6 +130,16 @@ static bool is_kernel(const char *name)
 {
 	return starts_with(name, "ipykernel_launcher") || !strcmp(name, "ipykernel") ||
 	       !strcmp(name, "xpython_launcher");
+}
+
+/* Whatever its language, a kernel is given a connection file such as kernel-1f2e.json. */
+static bool has_connection_file(struct words words)
+{
+	for (const char *word; (word = word_take(&words));)
+		if (starts_with(last_part(word), "kernel-") &&
+		    !strcmp(strrchr(word, '.') ?: "", ".json"))
+			return true;
+	return false;
 }
 
 /*
@@ -181,7 +192,9 @@ static struct gq_title title_of_words(struct words words, const struct gq_title_
 	struct gq_text text = GQ_TEXT(2 * GQ_TITLE_SIZE);
 	struct gq_title title = { "" };
 
-	if (is_python(program)) {
+	if (has_connection_file(words)) {
+		notebook_print(source, &text);
+	} else if (is_python(program)) {
 		python_print(program, &words, source, &text);
 	} else {
 		gq_text_add(&text, "%s", program);

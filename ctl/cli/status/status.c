@@ -122,7 +122,7 @@ static int status_main(int argc, char **argv)
 	else if (print_status(status, all || user || gpu, all || user))
 		return print_error(EXIT_FAILURE, "cannot print the tables");
 	else if (user && !json_array_size(json_object_get(status, "users")))
-		puts("\nThat user holds nothing; 'gpuquota show USER' has their limits.");
+		printf("\n%s holds nothing; 'gpuquota show %s' has their limits.\n", user, user);
 	return EXIT_SUCCESS;
 }
 

@@ -10,6 +10,7 @@
 #include "ctl/daemon/measure/leftover.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/desktop.h"
+#include "ctl/daemon/state/gpu_health.h"
 
 #define SURVIVORS_FRESH_MS 1000
 
@@ -100,6 +101,8 @@ uint64_t view_gpu_free(const struct gpu *gpu)
 	const struct gq_gpu *ledger = &gpu->ledger;
 	uint64_t taken = gq_account_current(&machine, ledger) + ledger->unowned;
 
+	if (gpu->lost)
+		return 0;
 	taken = max_u64(taken, gpu_shown_used(gpu));
 	return sub_floor(ledger->capacity,
 			 taken + gq_account_unused(&machine, ledger, gq_account_current));
@@ -111,13 +114,17 @@ uint64_t view_gpu_free_for_caller(const struct view *view, const struct gpu *gpu
 	struct user *caller = view->caller;
 	uint64_t room = view_gpu_free(gpu);
 
-	if (policy_is_unusable() && user_is_governed(caller))
+	if ((policy_is_unusable() && user_is_governed(caller)) ||
+	    gpu_health_for(gpu, caller) != GPU_FINE)
 		return 0;
 	/* The planner does not know a MIG instance, or a GPU that NVML has not listed. */
 	if (gpu->index < 0 || gpu->index >= GQ_GPUS_MAX || input->gpus[gpu->index] != gpu) {
 		uint64_t max, left = 0;
 
-		limits_preview(caller, NULL, gpu, &max, &left);
+		if (caller->rights.mode != GQ_MODE_ENFORCE ||
+		    gpu_access_of(caller, gpu, gpu_access_in_use(caller, false)).rule ==
+			    GQ_ACCESS_OPEN)
+			limits_preview(caller, NULL, gpu, &max, &left);
 		return min_u64(room, left);
 	}
 	if (caller->rights.mode == GQ_MODE_ENFORCE)

@@ -111,3 +111,13 @@ def test_tables_say_how_long_each_has_run_waited_and_been_idle(lab):
     first.finish()
     started = eventually(lambda: next((job for job in jobs(lab)[-1:] if job["started"]), None))
     assert started["wait_ms"] > waiting["wait_ms"] - 20
+
+
+def test_a_taken_or_lost_card_has_nothing_for_anybody(lab):
+    lab.write_policy("")
+    lab.sim.set(exclusive_gpus=1)
+    lab.holder(G)
+    eventually(lambda: figures(lab, "free_for_you") == [0, 8 * G, 24 * G])
+    lab.sim.set(lost_gpus=2)
+    eventually(lambda: figures(lab, "free_for_you") == [0, 0, 24 * G])
+    assert figures(lab, "free") == [15 * G, 0, 24 * G]

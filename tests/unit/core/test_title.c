@@ -42,6 +42,8 @@ static void test_it_has_the_script_and_no_other_argument(void **state)
 		{ "python3|tool|--x=SECRET.py|key=SECRET.py|https://SECRET/a.py", "python3 tool" },
 		{ "julia|--project=.|fit.jl|SECRET", "julia fit.jl" },
 		{ "./llama-server|--api-key|SECRET", "llama-server" },
+		{ "sh|-c|tool --key SECRET t.py", "sh" },
+		{ "julia|-i|kernel.jl|/run/kernel-1f2e.json", "notebook /a.ipynb" },
 		{ "python-helper|SECRET", "python-helper" },
 		{ "/home/a b/solver|SECRET", "solver" },
 		{ "", "" },
