@@ -223,6 +223,7 @@ const struct verb verb_log = {
 	.summary = "list what has happened to your work and your limits",
 	.help = "Usage: gpuquota log [--user USER | --all-users] [--since TIME|DATE]\n"
 		"                    [--until TIME|DATE | --follow] [--lines COUNT] [--json]\n"
+		"                    [--state-dir DIR]\n"
 		"\n"
 		"Lists refusals, warnings, the ends of jobs and changes of limits, the oldest\n"
 		"first: your own, and for root everybody's. It reads the history, and needs no\n"

@@ -1,14 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* gpuquota report sums up the history by user or by job, as a table, CSV or JSON. */
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "core/os/clock.h"
 #include "core/protocol/messages.h"
 #include "core/types/jobid.h"
 #include "core/util/units.h"
+#include "ctl/cli/common/args.h"
 #include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/history.h"
 #include "ctl/cli/common/json.h"
@@ -131,36 +130,6 @@ static int report_print(const struct options *options, json_t *rows, json_t *los
 	return EXIT_SUCCESS;
 }
 
-/* Elsewhere a bare date means the end of its day, but "since Monday" includes Monday. */
-static int date_parse(const char *text, int64_t *since_ms, struct gq_error *error)
-{
-	struct gq_date date;
-	char midnight[64];
-	int ret = gq_date_parse(text, &date, error);
-
-	if (!ret && !strchr(date.text, ':')) {
-		gq_format(midnight, sizeof(midnight), "%.10s 00:00%s", date.text, date.text + 10);
-		/* A day on which the clocks skip midnight began 23 hours before its end. */
-		if (gq_date_parse(midnight, &date, error))
-			date.at -= INT64_C(23) * 3600;
-	}
-	*since_ms = ret ? 0 : date.at * 1000;
-	return ret;
-}
-
-static int since_parse(const char *text, int64_t *since_ms, struct gq_error *error)
-{
-	int64_t ms;
-
-	if (isdigit((unsigned char)*text) && strchr(text, '-'))
-		return date_parse(text, since_ms, error);
-	if (gq_time_parse(text, &ms, error))
-		return -EINVAL;
-
-	*since_ms = (int64_t)sub_floor(gq_wall_ms(), ms);
-	return 0;
-}
-
 static int options_parse(int argc, char **argv, struct options *options)
 {
 	static const struct option known[] = { { "since", required_argument, NULL, 's' },
@@ -173,7 +142,7 @@ static int options_parse(int argc, char **argv, struct options *options)
 	int option;
 
 	while ((option = option_next(&verb_report, argc, argv, ":hJ", known)) > 0) {
-		if (option == 's' && since_parse(optarg, &options->since_ms, &error))
+		if (option == 's' && args_parse_moment(optarg, true, &options->since_ms, &error))
 			return print_usage_error(&verb_report, "--since: %s", error.text);
 		if (option == 'd')
 			options->state_dir = optarg;

@@ -331,7 +331,7 @@ void history_add_event(const struct event_entry *entry)
 		.gid = entry->gid,
 		.left_out = entry->except,
 		.time_ms = entry->time_ms,
-		.event = event_name(entry->kind),
+		.event = entry->name,
 		.name = *entry->user ? entry->user : NULL,
 		.pid = entry->pid,
 		.job = entry->job ? job.str : NULL,

@@ -31,18 +31,13 @@ static const char *const names[EVENT_KINDS] = {
 	[EVENT_GRANT_ENDED] = "grant_ended",
 };
 
-const char *event_name(enum event_kind kind)
-{
-	return names[kind];
-}
-
 void event_log(const struct event_entry *entry)
 {
 	struct log_number uid = log_number(entry->login), pid = log_number(entry->pid),
 			  gpu = log_number(entry->gpu), bytes = log_number(entry->bytes);
 	struct gq_job_name job = gq_job_name(entry->job);
 	struct log_fields fields = {
-		.event = names[entry->kind],
+		.event = entry->name,
 		.user = *entry->user ? entry->user : NULL,
 		.uid = entry->login < 0 ? NULL : uid.str,
 		.pid = entry->pid ? pid.str : NULL,
@@ -125,6 +120,7 @@ void event_record(const struct event *event, const char *fmt, ...)
 	gq_gpu_mask gpus = event->gpus ?: event->job ? job->placement.gpus : 0;
 	struct event_entry entry = {
 		.kind = event->kind,
+		.name = names[event->kind],
 		.time_ms = event->at ? event->at * 1000 : gq_wall_ms(),
 		.uid = -1,
 		.gid = -1,

@@ -7,6 +7,7 @@
 /* A text that does not apply is empty. */
 struct event_entry {
 	enum event_kind kind;
+	const char *name; /* of @kind */
 	int64_t time_ms;
 	int64_t uid, gid; /* whom it is about; -1 if that is no user, or no group */
 	int64_t login;    /* the uid that the process runs as, or else @uid */
@@ -27,8 +28,6 @@ struct event_entry {
 	char text[1024];    /* the whole text on one line, for the notify program */
 	char sentence[768]; /* for the log and the history */
 };
-
-const char *event_name(enum event_kind kind);
 
 static inline bool event_is_failure(enum event_kind kind)
 {

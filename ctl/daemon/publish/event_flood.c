@@ -166,7 +166,7 @@ static bool job_has_failed_lately(const struct event_entry *entry)
 
 static int64_t sort_of(const struct event_entry *entry)
 {
-	uint64_t hash = gq_hash_add(GQ_HASH_START, event_name(entry->kind));
+	uint64_t hash = gq_hash_add(GQ_HASH_START, entry->name);
 
 	return (int64_t)(uint32_t)gq_hash_add(gq_hash_add(hash, entry->cause), entry->group) * 4;
 }

@@ -52,7 +52,7 @@ static void entry_send(const struct event_entry *entry, uint64_t repeats)
 {
 	/* clang-format off */
 	json_t *json = json_pack("{si ss ss ss? so ss? so ss? ss? so ss sI ss* ss* ss* so*}",
-		"version", 1, "event", event_name(entry->kind),
+		"version", 1, "event", entry->name,
 		"time", gq_date_utc(entry->time_ms / 1000).text,
 		"user", text_or_null(entry->user), "uid", number_or_null(entry->uid),
 		"group", text_or_null(entry->group), "pid", number_or_null(entry->pid ?: -1),

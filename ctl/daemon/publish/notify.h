@@ -20,8 +20,6 @@ const char *notify_warning(void);
 void notify_tick(void);
 
 /* OLD-BEGIN */
-#define NOTIFY_REFUSED EVENT_REFUSED
-#define NOTIFY_GPU_FULL EVENT_GPU_FULL
 #define NOTIFY_IDLE EVENT_IDLE
 #define NOTIFY_UNTRACKED EVENT_UNTRACKED
 #define NOTIFY_CLAIMED EVENT_CLAIMED

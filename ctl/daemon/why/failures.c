@@ -6,7 +6,7 @@
 
 #include "core/ledger/peaks.h"
 #include "core/os/clock.h"
-#include "ctl/daemon/publish/notify.h"
+#include "ctl/daemon/publish/event.h"
 #include "ctl/daemon/why/record.h"
 
 #define RECENT_MAX 32
@@ -128,6 +128,19 @@ void failures_note(struct process *process, const struct failure *failure)
 	record_note(process, failure);
 }
 
+static void failure_event_record(const struct process *process, const struct failure *failure)
+{
+	struct event event = {
+		.kind = failure_is_refusal(failure) ? EVENT_REFUSED : EVENT_GPU_FULL,
+		.process = process,
+		.gpus = gq_gpu_bit(failure->index),
+		.cause = failure->cause,
+		.bytes = failure->requested,
+	};
+
+	event_record(&event, "%s", failure->text);
+}
+
 const struct failure *failures_confirm(struct process *process, unsigned int device)
 {
 	const struct failure *failure = record_confirm(process, device);
@@ -136,8 +149,7 @@ const struct failure *failures_confirm(struct process *process, unsigned int dev
 		return NULL;
 	recent_add(process, failure, false);
 	if (failure_is_refusal(failure) || !strcmp(failure->cause, CAUSE_FULL))
-		notify_send(failure_is_refusal(failure) ? NOTIFY_REFUSED : NOTIFY_GPU_FULL,
-			    process->user, process, failure->index, failure->text);
+		failure_event_record(process, failure);
 	history_update(process);
 	return failure;
 }
