@@ -212,8 +212,9 @@ void cell_idle(struct gq_text *cell, const json_t *row, const char *key)
 
 void cell_time(struct gq_text *cell, const json_t *row, const char *key)
 {
-	gq_text_add(cell, "%.11s",
-		    date_for_people(field_text(row, key) ?: "").text + strlen("2000-"));
+	if (field_text(row, key))
+		gq_text_add(cell, "%.11s",
+			    date_for_people(field_text(row, key)).text + strlen("2000-"));
 }
 
 void cell_number_or_blank(struct gq_text *cell, const json_t *row, const char *key)

@@ -72,7 +72,7 @@ void cell_elapsed(struct gq_text *cell, const json_t *row, const char *key);
 /* Shows how long something has been idle, unless that is only a short pause. */
 void cell_idle(struct gq_text *cell, const json_t *row, const char *key);
 
-/* Shows a time as "01-15 18:00", in the local zone. */
+/* Shows a time as "01-15 18:00", in the local zone, and null as nothing. */
 void cell_time(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Shows a job's id as "5", "slurm-123" or "5 in slurm-123". */

@@ -323,6 +323,7 @@ static void on_gpus_add(struct list *targets, const json_t *status, gq_gpu_mask 
 			others++;
 	}
 	field_for_each(row, status, "processes") {
+		const char *title = field_text(row, "title") ?: field_text(row, "command");
 		const char *spared = reason_to_spare(row);
 
 		if (!holds_memory_on(row, gpus) || is_in_chosen_job(targets, row))
@@ -331,11 +332,7 @@ static void on_gpus_add(struct list *targets, const json_t *status, gq_gpu_mask 
 			others += !spared;
 		else if (spared)
 			print_error(0, "leaving pid %d (%s) on GPU %d, %s",
-				    (int)field_number(row, "pid"),
-				    gq_title_brief(field_text(row, "title")           ?:
-							   field_text(row, "command") ?:
-											"?")
-					    .str,
+				    (int)field_number(row, "pid"), gq_title_brief(title ?: "?").str,
 				    (int)field_number(row, "gpu"), spared);
 		else
 			target_add(targets, target_of_row(status, row));
