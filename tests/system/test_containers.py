@@ -330,3 +330,14 @@ def test_the_guide(host):
     assert "ended job" in host.run("sh", "-ec", detached, user="alice").stdout
     eventually(lambda: not running(host, "alice") and not jobs(host))
     assert host.run("sh", "-ec", direct).stdout.split()[-1] == str(6 * G)
+
+
+def test_detached_containers_queue_and_write_their_logs(host):
+    load(host, user="alice")
+    run = "gpuquota --detach --mem 600M podman run --rm trainer sh -c 'train; env; exit 3'"
+    assert host.run("sh", "-ec", f"cd; {run}; {run}", user="alice").stdout == "1\n2\n"
+    eventually(lambda: not jobs(host))
+    for job in (1, 2):
+        log = host.read(f"/home/alice/podman-{job}.log")
+        assert f"0 {600 * M} {600 * M}\n" in log and "PYTHONUNBUFFERED=1\n" in log
+        assert log.endswith("exit status 3")
