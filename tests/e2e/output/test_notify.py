@@ -4,15 +4,17 @@
 import json
 import os
 import re
+import runpy
 import signal
 import socket
 import subprocess
 import time
 
 import pytest
+from histories import log
 from lab import ALICE, ALL_GPUS, BOB, CAROL, ONE_GIB, TIMEOUT, USER, G, M, eventually, wait_gone
 from paths import ROOT
-from runs import hold, queue
+from runs import hold, queue, refusal
 
 pytestmark = pytest.mark.sanitized
 EXAMPLES = ROOT / "etc/notify"
@@ -253,3 +255,39 @@ def test_the_examples(server):
     assert b"gpuquota: pid 7 is idle" in os.read(ours, 99)
     os.close(ours)
     os.close(theirs)
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize(
+    ("more", "is_told"),
+    [
+        ({"event": "killed", "by": "root"}, True),
+        ({"event": "killed", "by": "alice"}, False),
+        ({"event": "terminating", "echo": True}, False),
+        ({"event": "job_ended", "result": "ok"}, False),
+    ],
+)
+def test_the_examples_tell_only_news(more, is_told):
+    for name in ("mail", "terminal"):
+        is_news = runpy.run_path(str(EXAMPLES / name))["is_news"]
+        assert is_news({"user": "alice", **more}) == is_told
+
+
+def test_the_program_and_the_daemons_log_get_what_the_history_gets(lab):
+    listen(lab)
+    lab.start_daemon()
+    lab.tool("set", USER, "user_mem=2G")
+    refusal(lab, "--mem", "3G")
+    for name in ("limit_changed", "not_started"):
+        (kept,), (sent,) = log(lab, name=name), eventually(lambda n=name: events(lab, n))
+        assert all(kept[key] == sent[key] for key in ("time", "user", "pid", "job", "gpu", "text"))
+        assert f"{USER}: {kept['text']}\n" in lab.daemon_log()
+
+
+@pytest.mark.slow
+@pytest.mark.plain
+def test_the_tail_of_a_flood_is_sent_when_its_minute_is_over(lab):
+    listen(lab)
+    assert lab.actor()("churn", 1, 500, 2 * G) == [0, 500, 0]
+    eventually(lambda: len(events(lab, "refused")) == 2, 90)
+    assert [event["repeats"] for event in events(lab, "refused")] == [0, 498]
