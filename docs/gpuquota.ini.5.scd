@@ -122,6 +122,21 @@ a repeated header continues its section.
 *weight*
 	From 1 to 10000, and 100 by default: a user's part of a shared card.
 
+*idle_after*
+	After how long a process that does nothing, or a booking that is not used, is
+	_idle_; *2h* by default. It may also stand in *[global]*, which comes after
+	*[default]*. An _orphan_ needs at most a minute; see *gpuquota*(1).
+
+*idle_kill*
+	After how long without work an idle process or booking is ended, such as
+	*12h*; or *never*, the default. Its owner is warned once it is idle, and any
+	work cancels the end. See *IDLE WORK*.
+
+*idle_kill_when*
+	*always* (the default), or *needed* to end idle work only for somebody who
+	waits for its memory or has just been refused it. Among groups, *needed* and
+	the longest times are the most generous.
+
 *owner*, *lend*
 	In *[gpu]*: users and @groups, parted by commas. Others are refused there
 	unless *lend* is *yes*.
@@ -169,10 +184,6 @@ a repeated header continues its section.
 *poll*
 	In *[global]*: how often NVML is asked; *1s* by default, and *100ms* or more.
 	A time is a number with *ms*, *s*, *min*, *h* or *d*.
-
-*idle_after*
-	In *[global]*: after how long a process that does nothing, or a booking that is
-	not used, is _idle_; *2h* by default. An _orphan_ needs at most a minute; see *gpuquota*(1).
 
 *untracked*
 	In *[global]*: for a process that avoids the shim and takes its user over a

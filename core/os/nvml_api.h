@@ -11,6 +11,7 @@ typedef enum {
 	NVML_SUCCESS = 0,
 	NVML_ERROR_NOT_SUPPORTED = 3,
 	NVML_ERROR_NO_PERMISSION = 4,
+	NVML_ERROR_NOT_FOUND = 6,
 	NVML_ERROR_INSUFFICIENT_SIZE = 7,
 	NVML_ERROR_LIBRARY_NOT_FOUND = 12,
 	NVML_ERROR_GPU_IS_LOST = 15,
@@ -50,6 +51,15 @@ typedef struct {
 	unsigned int memory;
 } nvmlUtilization_t;
 
+typedef struct {
+	unsigned int pid;
+	unsigned long long timeStamp;
+	unsigned int smUtil;
+	unsigned int memUtil;
+	unsigned int encUtil;
+	unsigned int decUtil;
+} nvmlProcessUtilizationSample_t;
+
 #define NVML_DEVICE_MIG_ENABLE 1
 #define GQ_NVML_MEMORY_V2 (sizeof(nvmlMemory_v2_t) | 2 << 24)
 
@@ -65,6 +75,8 @@ typedef struct {
 	X(nvmlDeviceGetMemoryInfo, nvmlDevice_t dev, nvmlMemory_t *memory) \
 	X(nvmlDeviceGetMemoryInfo_v2, nvmlDevice_t dev, nvmlMemory_v2_t *memory) \
 	X(nvmlDeviceGetUtilizationRates, nvmlDevice_t dev, nvmlUtilization_t *rates) \
+	X(nvmlDeviceGetProcessUtilization, nvmlDevice_t dev, nvmlProcessUtilizationSample_t *list, \
+	  unsigned int *count, unsigned long long after) \
 	X(nvmlDeviceGetComputeMode, nvmlDevice_t dev, nvmlComputeMode_t *mode) \
 	X(nvmlDeviceGetMigMode, nvmlDevice_t dev, unsigned int *current, unsigned int *pending) \
 	X(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDevice_t dev, unsigned int *count, \

@@ -98,6 +98,13 @@ int gq_task_stat(pid_t pid, struct gq_task *stat)
 	return ret ?: stat_parse(text, stat);
 }
 
+uint64_t gq_task_main_cpu_ns(pid_t pid)
+{
+	AUTO_FREE char *text = NULL;
+
+	return gq_task_read(pid, "schedstat", &text) ? 0 : strtoull(text, NULL, 10);
+}
+
 /* Every client maps a /dev/nvidia* or a library of the driver. A dying process maps nothing. */
 bool gq_task_lacks_driver(pid_t pid)
 {

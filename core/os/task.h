@@ -53,6 +53,9 @@ int gq_task_read(pid_t pid, const char *name, char **text);
 /* On failure @stat is zeroed, and has the command "?". */
 int gq_task_stat(pid_t pid, struct gq_task *stat);
 
+/* Returns the processor time of the main thread of @pid in nanoseconds, or 0 if it is not known. */
+uint64_t gq_task_main_cpu_ns(pid_t pid);
+
 /* On failure @uid is left as it is. */
 int gq_task_real_uid(pid_t pid, uid_t *uid);
 

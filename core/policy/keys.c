@@ -21,6 +21,7 @@
 /* A setting stores the index of its word, so each list is in the order of the key's enum. */
 static const char *const down_words[] = { "local", "deny", "wait", NULL };
 static const char *const unified_words[] = { "deny", "charge", "ignore", NULL };
+static const char *const idle_when_words[] = { "always", "needed", NULL };
 static const char *const mode_words[] = { "enforce", "watch", "off", NULL };
 static const char *const placement_words[] = { "spread", "off", NULL };
 static const char *const reclaim_words[] = { "wait", "terminate", NULL };
@@ -40,6 +41,9 @@ const struct gq_key_info gq_key_table[GQ_KEYS] = {
 	[GQ_KEY_UNIFIED_MEMORY] = { "unified_memory", VALUE_WORD, IN_PERSONAL, unified_words },
 	[GQ_KEY_WEIGHT] = { "weight", VALUE_WEIGHT, IN_PERSONAL, NULL },
 	[GQ_KEY_MODE] = { "mode", VALUE_WORD, IN_PERSONAL, mode_words },
+	[GQ_KEY_IDLE_AFTER] = { "idle_after", VALUE_INTERVAL, IN_PERSONAL | IN_GLOBAL, NULL },
+	[GQ_KEY_IDLE_KILL] = { "idle_kill", VALUE_INTERVAL_OR_NEVER, IN_PERSONAL, NULL },
+	[GQ_KEY_IDLE_KILL_WHEN] = { "idle_kill_when", VALUE_WORD, IN_PERSONAL, idle_when_words },
 	[GQ_KEY_GROUP_MEM] = { "group_mem", VALUE_BYTES, IN_GROUP, NULL },
 	[GQ_KEY_GROUP_MEM_PER_GPU] = { "group_mem_per_gpu", VALUE_BYTES_OR_SHARE, IN_GROUP, NULL },
 	[GQ_KEY_ALIASES] = { "aliases", VALUE_NAMES, IN_USER, NULL },
@@ -50,7 +54,6 @@ const struct gq_key_info gq_key_table[GQ_KEYS] = {
 	[GQ_KEY_ON_DAEMON_DOWN] = { "on_daemon_down", VALUE_WORD, IN_GLOBAL, down_words },
 	[GQ_KEY_POLL] = { "poll", VALUE_INTERVAL, IN_GLOBAL, NULL },
 	[GQ_KEY_GRACE] = { "grace", VALUE_TIME, IN_GLOBAL, NULL },
-	[GQ_KEY_IDLE_AFTER] = { "idle_after", VALUE_INTERVAL, IN_GLOBAL, NULL },
 	[GQ_KEY_UNTRACKED] = { "untracked", VALUE_WORD, IN_GLOBAL, untracked_words },
 	[GQ_KEY_NOTIFY] = { "notify", VALUE_PATH, IN_GLOBAL, NULL },
 	[GQ_KEY_METRICS_FILE] = { "metrics_file", VALUE_PATH, IN_GLOBAL, NULL },

@@ -16,6 +16,7 @@
 
 #include "core/util/text.h"
 
+#define GQ_NEVER INT64_MAX /* the length of time that is written "never" */
 #define GQ_NAME_SIZE 256
 #define GQ_HEADER_SIZE 768 /* sixteen UUIDs fit */
 
@@ -42,6 +43,9 @@ enum gq_key {
 	GQ_KEY_UNIFIED_MEMORY,
 	GQ_KEY_WEIGHT,
 	GQ_KEY_MODE,
+	GQ_KEY_IDLE_AFTER,
+	GQ_KEY_IDLE_KILL,
+	GQ_KEY_IDLE_KILL_WHEN,
 	GQ_PERSONAL_KEYS, /* the keys above this line are personal */
 
 	GQ_KEY_GROUP_MEM = GQ_PERSONAL_KEYS,
@@ -54,7 +58,6 @@ enum gq_key {
 	GQ_KEY_ON_DAEMON_DOWN,
 	GQ_KEY_POLL,
 	GQ_KEY_GRACE,
-	GQ_KEY_IDLE_AFTER,
 	GQ_KEY_UNTRACKED,
 	GQ_KEY_NOTIFY,
 	GQ_KEY_METRICS_FILE,
@@ -79,6 +82,12 @@ enum gq_placement {
 	GQ_PLACEMENT_SPREAD,
 	GQ_PLACEMENT_OFF,
 	GQ_PLACEMENT_UNSET, /* no word: user_gpu_count then decides */
+};
+
+/* The values of idle_kill_when, from the strictest up. */
+enum gq_idle_when {
+	GQ_IDLE_ALWAYS,
+	GQ_IDLE_NEEDED,
 };
 
 /* The values of untracked. */
@@ -107,19 +116,20 @@ enum gq_unified {
  * first, and from VALUE_TEXT on a setting points to allocated memory.
  */
 enum value_type {
-	VALUE_BYTES,           /* 8G, or max */
-	VALUE_BYTES_OR_SHARE,  /* 8G, max, or a percentage of the GPU */
-	VALUE_WORD,            /* one of the key's words */
-	VALUE_COUNT,           /* a whole number, or max */
-	VALUE_WEIGHT,          /* a number from 1 to 10000 */
-	VALUE_INTERVAL,        /* a time of at least 100ms */
-	VALUE_TIME,            /* any length of time */
-	VALUE_TEXT,            /* free text */
-	VALUE_PATH,            /* an absolute path */
-	VALUE_NAMES,           /* a list of users */
-	VALUE_NAMES_OR_GROUPS, /* a list of users and @groups */
-	VALUE_GPUS,            /* see core/types/gpuset.h */
-	VALUE_DATE,            /* see core/util/date.h */
+	VALUE_BYTES,             /* 8G, or max */
+	VALUE_BYTES_OR_SHARE,    /* 8G, max, or a percentage of the GPU */
+	VALUE_WORD,              /* one of the key's words */
+	VALUE_COUNT,             /* a whole number, or max */
+	VALUE_WEIGHT,            /* a number from 1 to 10000 */
+	VALUE_INTERVAL,          /* a time of at least 100ms */
+	VALUE_INTERVAL_OR_NEVER, /* such a time, or never */
+	VALUE_TIME,              /* any length of time */
+	VALUE_TEXT,              /* free text */
+	VALUE_PATH,              /* an absolute path */
+	VALUE_NAMES,             /* a list of users */
+	VALUE_NAMES_OR_GROUPS,   /* a list of users and @groups */
+	VALUE_GPUS,              /* see core/types/gpuset.h */
+	VALUE_DATE,              /* see core/util/date.h */
 };
 
 struct gq_key_info {

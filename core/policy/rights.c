@@ -3,6 +3,10 @@
 
 #include "core/policy/names.h"
 
+/* The notice of an idle end is a quarter of idle_kill, within these bounds. */
+#define IDLE_NOTICE_MIN_MS 2000
+#define IDLE_NOTICE_MAX_MS 3600000
+
 /* The levels above [default], in the order of their precedence. */
 static const enum gq_section_kind levels[] = { GQ_SECTION_USER_GRANT, GQ_SECTION_GROUP_GRANT,
 					       GQ_SECTION_USER, GQ_SECTION_GROUP };
@@ -163,6 +167,16 @@ static void rights_set(struct gq_rights *rights, enum gq_key key, const struct g
 	case GQ_KEY_MODE:
 		rights->mode = setting->word;
 		break;
+	case GQ_KEY_IDLE_AFTER:
+		rights->idle.after_ms = setting->ms;
+		break;
+	case GQ_KEY_IDLE_KILL:
+		rights->idle.kill_ms = setting->ms;
+		rights->idle.kill_line = setting->line;
+		break;
+	case GQ_KEY_IDLE_KILL_WHEN:
+		rights->idle.when = setting->word;
+		break;
 	default:
 		break;
 	}
@@ -174,6 +188,7 @@ static void rights_set_unlimited(struct gq_rights *rights)
 	rights->process = gq_quota_unlimited(GQ_SCOPE_PROCESS);
 	rights->gpu_count = GQ_UNLIMITED;
 	rights->placement = GQ_PLACEMENT_UNSET;
+	rights->idle.kill_ms = GQ_NEVER;
 	rights->gpus_line = rights->gpu_count_line = 0;
 	if (rights->unified != GQ_UNIFIED_IGNORE)
 		rights->unified = GQ_UNIFIED_CHARGE;
@@ -183,6 +198,7 @@ static void rights_set_unlimited(struct gq_rights *rights)
 static void rights_collect(const struct gq_subject *subject, struct gq_rights *rights)
 {
 	*rights = (struct gq_rights){ .mode = GQ_MODE_ENFORCE, .weight = 100 };
+	rights->idle.after_ms = gq_policy_idle_ms(subject->policy);
 	rights_set_unlimited(rights);
 
 	for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {
@@ -361,6 +377,18 @@ void gq_rights_strictest(const struct gq_subject *subject, const struct gq_doubt
 		rights_tighten_by_sharing(subject, name, doubt, rights);
 	}
 	rights_apply_mode(subject, rights);
+}
+
+int64_t gq_idle_notice_ms(const struct gq_idle_rule *rule)
+{
+	return (int64_t)max_u64(min_u64(rule->kill_ms / 4, IDLE_NOTICE_MAX_MS), IDLE_NOTICE_MIN_MS);
+}
+
+int64_t gq_idle_after_ms(const struct gq_idle_rule *rule)
+{
+	uint64_t latest = sub_floor(rule->kill_ms, gq_idle_notice_ms(rule));
+
+	return (int64_t)min_u64(rule->after_ms, max_u64(latest, rule->kill_ms / 2));
 }
 
 const struct gq_section *gq_source_of_group(const struct gq_subject *subject,

@@ -9,10 +9,11 @@
  * 2. the grants of the user's groups;
  * 3. the user's section;
  * 4. the sections of the user's groups;
- * 5. [default].
+ * 5. [default];
+ * 6. [global], which can set only idle_after.
  *
  * Within a level the most generous value wins, and lists of GPUs are united. The pseudo user
- * "containers" has only two levels: [containers] and [default].
+ * "containers" has [containers] in place of the first four.
  */
 #pragma once
 
@@ -39,10 +40,19 @@ struct gq_sources {
 	size_t count;
 };
 
+/* What becomes of a user's work that does nothing. Both times count from its last work. */
+struct gq_idle_rule {
+	int64_t after_ms; /* until it is idle; see gq_idle_after_ms() */
+	int64_t kill_ms;  /* until it is ended, or GQ_NEVER */
+	enum gq_idle_when when;
+	unsigned int kill_line;
+};
+
 /* A line is 0 if its key is not set. A user whose mode is "off" has no limits. */
 struct gq_rights {
 	struct gq_gpu_set gpus;
 	struct gq_quota user, process;
+	struct gq_idle_rule idle;
 	uint64_t gpu_count;
 	int64_t grant_until; /* when the first grant that decides a key runs out, or 0 */
 	uint32_t weight;
@@ -76,6 +86,18 @@ struct gq_doubt {
  */
 void gq_rights_strictest(const struct gq_subject *subject, const struct gq_doubt *doubt,
 			 struct gq_rights *rights);
+
+/* Returns the least time between the warning that idle work will be ended by @rule, and its end. */
+int64_t gq_idle_notice_ms(const struct gq_idle_rule *rule);
+
+/* Returns idle_after, or less if that would leave too little time between warning and end. */
+int64_t gq_idle_after_ms(const struct gq_idle_rule *rule);
+
+/* Whether the user's idle work is ever ended. */
+static inline bool gq_rights_end_idle(const struct gq_rights *rights)
+{
+	return rights->mode == GQ_MODE_ENFORCE && rights->idle.kill_ms != GQ_NEVER;
+}
 
 /* Whether the user is *pinned*, which means that their programs are shown only @rights->gpus. */
 static inline bool gq_rights_are_pinned(const struct gq_rights *rights)

@@ -33,6 +33,18 @@ static int interval_parse(const char *value, int64_t *ms, struct gq_error *error
 	return 0;
 }
 
+/* Elsewhere 0 often means "off", and here it would end work at once. */
+static int interval_or_never_parse(const char *value, int64_t *ms, struct gq_error *error)
+{
+	struct gq_error cause;
+
+	if (!strcasecmp(value, "never"))
+		*ms = GQ_NEVER;
+	else if (interval_parse(value, ms, &cause))
+		return gq_fail(error, -EINVAL, "%s; 'never' turns it off", cause.text);
+	return 0;
+}
+
 static int count_parse(const char *value, uint64_t *count, struct gq_error *error)
 {
 	if (!strcasecmp(value, "max") || !strcasecmp(value, "unlimited"))
@@ -121,6 +133,8 @@ static int value_parse(const struct gq_key_info *key, char *value, struct gq_set
 		return weight_parse(value, &setting->count, error);
 	case VALUE_INTERVAL:
 		return interval_parse(value, &setting->ms, error);
+	case VALUE_INTERVAL_OR_NEVER:
+		return interval_or_never_parse(value, &setting->ms, error);
 	case VALUE_TIME:
 		return gq_time_parse(value, &setting->ms, error);
 	case VALUE_PATH:
@@ -198,8 +212,10 @@ void gq_setting_print(enum gq_key key, const struct gq_setting *setting, struct 
 			gq_text_add(text, "%u", (unsigned int)setting->count);
 		break;
 	case VALUE_INTERVAL:
+	case VALUE_INTERVAL_OR_NEVER:
 	case VALUE_TIME:
-		gq_text_add(text, "%s", gq_time_exact(setting->ms).str);
+		gq_text_add(text, "%s",
+			    setting->ms == GQ_NEVER ? "never" : gq_time_exact(setting->ms).str);
 		break;
 	case VALUE_TEXT:
 	case VALUE_PATH:

@@ -11,6 +11,10 @@
 #include "ctl/daemon/history/history.h"
 #include "ctl/daemon/history/last_hour.h"
 #include "ctl/daemon/history/totals.h"
+#include "ctl/daemon/idle/announce.h"
+#include "ctl/daemon/idle/clock.h"
+#include "ctl/daemon/idle/end.h"
+#include "ctl/daemon/idle/need.h"
 #include "ctl/daemon/loop/pidwatch.h"
 #include "ctl/daemon/loop/throttle.h"
 #include "ctl/daemon/measure/activity.h"
@@ -44,7 +48,11 @@ static void processes_tick(void)
 {
 	static unsigned int ticks;
 
-	activity_tick();
+	if (activity_tick()) {
+		idle_end_tick();
+		idle_announce_tick();
+		idle_clocks_save();
+	}
 	if (processes_are_many() && ++ticks % MANY_PROCESSES_TICKS)
 		return;
 	last_hour_update();
@@ -115,6 +123,7 @@ void on_policy_text_changed(void)
 void on_user_added(struct user *user)
 {
 	doubt_apply(user);
+	activity_apply_policy();
 	pins_outdate();
 }
 
@@ -130,6 +139,7 @@ void on_rights_changed(struct user *user)
 {
 	doubt_apply(user);
 	limits_apply_policy(user);
+	activity_apply_policy();
 	pins_outdate();
 	limits_file_outdate();
 }
@@ -151,8 +161,10 @@ void on_sample(const struct sample *sample)
 	numbers_see(policy_current(), gpus_inventory());
 	limits_file_allow();
 	reconcile_end(sample);
+	activity_take_sample(sample);
 	titles_read();
 	gpu_health_update();
+	idle_end_due();
 }
 
 void on_gpu_health_changed(void)
@@ -177,6 +189,7 @@ void on_process_ending(struct process *process)
 	if (process->peer)
 		peer_close(process->peer);
 	launch_leave(process);
+	roster_remove(&process->activity.cell);
 	title_remember(process);
 	if (process->user)
 		failures_close(process);
@@ -192,6 +205,9 @@ void on_job_message(struct job *job)
 
 void on_job_ending(struct job *job)
 {
+	if (job->state == JOB_REFUSED)
+		idle_need_note_job(job);
+	roster_remove(&job->use.cell);
 	history_job_ended(job);
 	if (job_gpus(job))
 		limits_outdate();

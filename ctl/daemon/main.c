@@ -17,6 +17,7 @@
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/limits.h"
 #include "ctl/daemon/history/history.h"
+#include "ctl/daemon/idle/clock.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/loop/pidwatch.h"
 #include "ctl/daemon/loop/throttle.h"
@@ -142,6 +143,12 @@ static bool jobs_are_running(void)
 	return count;
 }
 
+static void restore(const union roster_record *records, size_t count)
+{
+	restore_from_roster(records, count);
+	idle_clocks_restore(records, count);
+}
+
 static bool is_idle(void)
 {
 	if (peers_were_seen() || any_process_is_tracked() || jobs_are_running())
@@ -212,7 +219,7 @@ static int start(const struct options *options, struct gq_error *error)
 	sampler_restart();
 	reload_init();
 	history_init();
-	ret = roster_open(restore_from_roster, error);
+	ret = roster_open(restore, error);
 	if (ret)
 		return ret;
 	limits_file_init();

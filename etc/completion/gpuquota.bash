@@ -28,7 +28,8 @@ _gpuquota_who() {
 # VERB WHO SUFFIX
 _gpuquota_keys() {
 	local -a keys=(process_mem process_mem_per_gpu user_mem user_mem_per_gpu allowed_gpus
-		user_gpu_count placement unified_memory weight mode)
+		user_gpu_count placement unified_memory weight mode idle_after idle_kill
+		idle_kill_when)
 	case $1:$2 in
 	*:global) keys=(contact enforce on_daemon_down poll grace idle_after untracked notify
 		metrics_file history) ;;
@@ -41,6 +42,8 @@ _gpuquota_keys() {
 	mode=*) _gpuquota_offer mode={enforce,watch,off} ;;
 	enforce=* | lend=* | fair_share=*) _gpuquota_offer "${cur%%=*}"={yes,no} ;;
 	placement=*) _gpuquota_offer placement={spread,off} ;;
+	idle_kill=*) _gpuquota_offer idle_kill=never ;;
+	idle_kill_when=*) _gpuquota_offer idle_kill_when={always,needed} ;;
 	untracked=*) _gpuquota_offer untracked={count,warn,terminate} ;;
 	reclaim=*) _gpuquota_offer reclaim={wait,terminate} ;;
 	unified_memory=*) _gpuquota_offer unified_memory={charge,ignore,deny} ;;

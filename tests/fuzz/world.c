@@ -369,7 +369,7 @@ static void sample_deliver(void)
 			if (bytes)
 				sample.uses[sample.use_count++] =
 					(struct sample_use){ WORLD_PID + task, gpu, bytes,
-							     SAMPLE_COMPUTE };
+							     SAMPLE_COMPUTE, 0 };
 		}
 	}
 	sample_done = NULL;

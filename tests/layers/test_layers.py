@@ -47,9 +47,10 @@ LAYERS = {
         "history": "base loop policy state measure",
         "why": "base loop policy state publish enforce measure history",
         "queue": "base loop policy state publish enforce measure",
-        "server": "base loop policy state publish enforce owner measure place why",
+        "idle": "base loop policy state publish enforce owner measure queue",
+        "server": "base loop policy state publish enforce owner measure place why idle",
         "api": "base loop policy state publish enforce owner measure place history why queue "
-        "server",
+        "idle server",
     },
     "ctl/cli": {
         "common": "",

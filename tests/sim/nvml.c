@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "state.h"
@@ -17,6 +18,8 @@
 #define PROHIBITED 2        /* compute modes */
 #define EXCLUSIVE_PROCESS 3
 #define GROWTHS 3
+#define WORK_ENTRIES 100      /* the room that NVML asks for, however few processes work */
+#define WORK_PERIOD_US 166667 /* between the driver's looks at who works */
 #define MEMORY_V2 0x02000028
 
 #define EXPORT(name, ...)                                                     \
@@ -53,6 +56,12 @@ struct memory_v2 {
 
 struct utilization {
 	unsigned int gpu, memory;
+};
+
+struct process_work {
+	unsigned int pid;
+	unsigned long long time_us;
+	unsigned int kernels, memory, encoder, decoder;
 };
 
 struct process_info {
@@ -289,15 +298,31 @@ EXPORT(nvmlDeviceGetMemoryInfo_v2, const struct sim_gpu *gpu, struct memory_v2 *
 	return SUCCESS;
 }
 
+/* Fills @found with the processes that have a kernel running on @gpu, and returns their number. */
+static unsigned int workers_find(const struct sim_gpu *gpu, struct sim_process *found)
+{
+	unsigned int kept = 0, count;
+
+	if (!sim->settings.working_pid && !sim->settings.working_pid_2)
+		return 0;
+	count = state_processes(gpu - sim->gpus, found);
+	for (unsigned int i = 0; i < count; i++)
+		if (found[i].pid == sim->settings.working_pid ||
+		    found[i].pid == sim->settings.working_pid_2)
+			found[kept++] = found[i];
+	return kept;
+}
+
 EXPORT(nvmlDeviceGetUtilizationRates, const struct sim_gpu *gpu, struct utilization *rates)
 {
+	struct sim_process found[SIM_PROCESSES];
 	enum result res = enter_gpu(gpu, rates);
 
 	if (res)
 		return res;
 	if (is_in(sim->settings.mig_gpus, gpu))
 		return NOT_SUPPORTED;
-	rates->gpu = rates->memory = sim->settings.utilization;
+	rates->gpu = rates->memory = workers_find(gpu, found) ? 100 : sim->settings.utilization;
 	return SUCCESS;
 }
 
@@ -438,6 +463,36 @@ EXPORT(nvmlDeviceGetComputeRunningProcesses, const struct sim_gpu *gpu, unsigned
 	for (unsigned int i = 0; !res && list && i < *count; i++)
 		list[i] = (struct process_info_v1){ rows[i].pid, rows[i].used };
 	return res;
+}
+
+/* Only the processes that have worked since @after_us have an entry. MPS gives its server's pid. */
+EXPORT(nvmlDeviceGetProcessUtilization, const struct sim_gpu *gpu, struct process_work *list,
+       unsigned int *count, unsigned long long after_us)
+{
+	struct sim_process found[SIM_PROCESSES];
+	enum result res = enter_gpu(gpu, count);
+	unsigned long long time_us;
+	struct timespec now;
+
+	if (res)
+		return res;
+	if (is_in(sim->settings.mig_gpus, gpu) || !sim->settings.nvml_by_process)
+		return NOT_SUPPORTED;
+	if (!list || *count < WORK_ENTRIES) {
+		*count = WORK_ENTRIES;
+		return INSUFFICIENT_SIZE;
+	}
+	clock_gettime(CLOCK_REALTIME, &now);
+	time_us = (now.tv_sec * 1000000ULL + now.tv_nsec / 1000) / WORK_PERIOD_US * WORK_PERIOD_US;
+	*count = time_us > after_us ? workers_find(gpu, found) : 0;
+	for (unsigned int i = 0; i < *count; i++) {
+		list[i] = (struct process_work){
+			process_describe(&found[i]).pid, time_us, 100 / *count, 0, 0, 0
+		};
+		if (sim->settings.nvml == SIM_NVML_MPS)
+			list[i].pid = PID_SHIFT;
+	}
+	return *count ? SUCCESS : NOT_FOUND;
 }
 
 /* The rest of what monitors such as gpustat ask, and what PyTorch insists on finding. */

@@ -74,6 +74,9 @@ SETTINGS = {
     "prohibited_gpus": 0,  # a bit for each GPU whose compute mode allows no context
     "failing_gpus": 0,  # a bit for each GPU on which every context fails, though NVML sees no fault
     "failing_code": 2,  # what those contexts return
+    "nvml_by_process": True,  # NVML can tell which processes work, as from Maxwell on
+    "working_pid": 0,  # this process has a kernel running on each of its GPUs
+    "working_pid_2": 0,  # and so has this one
 }
 DIVISORS = ("_alignment", "_rounding", "_step")
 FLOCK = struct.Struct("hhqqi4x")

@@ -9,6 +9,7 @@
 #include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/history/history.h"
 #include "ctl/daemon/history/last_hour.h"
+#include "ctl/daemon/idle/unit.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/leftover.h"
 #include "ctl/daemon/measure/nvml_warnings.h"
@@ -179,9 +180,15 @@ static json_t *time_json(int64_t when)
 	return json_string(gq_date_utc(when).text);
 }
 
-/* Puts how long something has done nothing, which is @ms, or negative if it cannot be idle. */
-static void idle_put(json_t *row, int64_t ms)
+/*
+ * Puts how long something has done nothing, which is @ms, or negative if it cannot be idle; and
+ * when it is to be ended by its @warning.
+ */
+static void idle_put(json_t *row, int64_t ms, const struct idle_warning *warning)
 {
+	int64_t ends_at = (gq_wall_ms() + warning->ends_at - gq_now_ms()) / 1000;
+
+	put(row, "idle_ends", warning->at ? time_json(ends_at) : json_null());
 	put(row, "idle_ms", ms < 0 ? json_null() : json_integer(ms));
 	put(row, "idle_since", ms < 0 ? json_null() : time_json((gq_wall_ms() - ms) / 1000));
 }
@@ -320,7 +327,7 @@ json_t *status_job(const struct job *job, const struct user *caller)
 		json_array_append_new(flags, json_string("idle"));
 	put(row, "works",
 	    booking_is_idle(job) ? json_boolean(booking_idle_job_works(job)) : json_null());
-	idle_put(row, booking_quiet_ms(job));
+	idle_put(row, booking_quiet_ms(job), &job->termination.idle);
 	return row;
 }
 
@@ -378,7 +385,7 @@ static void usage_add(json_t *list, const struct view *view, const struct proces
 	    gq_plan_user_borrowed(plan_user, gpu->index))
 		json_array_append_new(flags, json_string("borrowed"));
 	activity_flags_add(flags, process, device);
-	idle_put(row, activity_quiet_ms(process));
+	idle_put(row, activity_quiet_ms(process), idle_warning_of(process));
 }
 
 json_t *status_policy(void)

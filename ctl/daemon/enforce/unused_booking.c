@@ -6,10 +6,8 @@
 #include "core/os/clock.h"
 #include "core/site/site.h"
 #include "ctl/daemon/base/events.h"
-#include "ctl/daemon/base/log.h"
 #include "ctl/daemon/enforce/limits.h"
-#include "ctl/daemon/policy/current.h"
-#include "ctl/daemon/publish/notify.h"
+#include "ctl/daemon/publish/event.h"
 #include "ctl/daemon/state/job_record.h"
 
 /* A job that has neither held a GPU nor worked for this long is not about to need one. */
@@ -61,15 +59,15 @@ int64_t booking_quiet_ms(const struct job *job)
 
 bool booking_is_idle(const struct job *job)
 {
-	return booking_unused_ms(job) &&
-	       booking_unused_ms(job) >= gq_policy_idle_ms(policy_current());
+	return job_person(job)->rights.mode != GQ_MODE_OFF && booking_unused_ms(job) &&
+	       booking_unused_ms(job) >= booking_idle_after_ms(job);
 }
 
 /* Only the time up to the last look counts as quiet, because we know nothing of the time since. */
 bool booking_idle_job_works(const struct job *job)
 {
 	return job->looked_at - (int64_t)max_u64(job->active_at, job->use.held_at) <
-	       gq_policy_idle_ms(policy_current()) / 2;
+	       booking_idle_after_ms(job) / 2;
 }
 
 bool booking_is_wanted(const struct job *job)
@@ -97,7 +95,7 @@ bool unused_bookings_need_look(void)
 	list_for_each(job, &jobs, node) {
 		if (booking_unused_ms(job) &&
 		    (job->use.command_ended_at ||
-		     booking_unused_ms(job) >= gq_policy_idle_ms(policy_current()) / 4))
+		     booking_unused_ms(job) >= booking_idle_after_ms(job) / 4))
 			return true;
 		if (gpus_are_unused(job) && gq_now_ms() - job->started_at >= QUIET_MS / 4)
 			return true;
@@ -112,15 +110,11 @@ static uint64_t booked_total(const struct job *job)
 
 static void booking_give_back(struct job *job)
 {
-	char text[256];
-
-	gq_format(
-		text, sizeof(text),
+	event_record(
+		&(struct event){ .kind = EVENT_GIVEN_BACK, .job = job },
 		"job %s has given back its booking of %s: its command has ended, and what it left "
 		"running has done nothing for a minute",
 		job_name(job).str, gq_size_human(booked_total(job)).str);
-	log_line("told %s: %s", job_person(job)->name, text);
-	notify_send_job(NOTIFY_GIVEN_BACK, job, text);
 	/* The job's "run" has ended with the command, so only the keeper can reach the user. */
 	gq_task_signal(job->keeper.pid, job->keeper.start, GQ_KEEPER_GIVEN_BACK);
 
@@ -177,24 +171,10 @@ bool booking_holds_growth(const struct process *process, struct gq_text *text)
 	return true;
 }
 
-static void idle_announce(struct job *job)
-{
-	char text[192];
-
-	gq_format(text, sizeof(text),
-		  "job %s has booked %s of GPU memory, and has used none for %s", job_name(job).str,
-		  gq_size_human(booked_total(job)).str,
-		  gq_time_exact(gq_policy_idle_ms(policy_current())).str);
-	if (job_person(job)->rights.mode == GQ_MODE_OFF)
-		return;
-	notify_send_job(NOTIFY_IDLE, job, text);
-	job_tell(job, text, true);
-}
-
 static void job_tick(struct job *job)
 {
 	struct booking_use *use = &job->use;
-	bool holds = job_holds_gpu(job), idle;
+	bool holds = job_holds_gpu(job);
 	int64_t now = gq_now_ms(), quiet_since;
 
 	if (holds || !use->held_at)
@@ -202,10 +182,6 @@ static void job_tick(struct job *job)
 	/* A process without the shim takes memory without asking. */
 	if (holds && job->booking.given_back)
 		booking_want(job);
-	idle = booking_is_idle(job);
-	if (idle && !use->idle_notified)
-		idle_announce(job);
-	use->idle_notified = idle;
 	if (holds || job->booking.given_back)
 		return;
 

@@ -14,7 +14,7 @@
 /* Whether we need to know if the processes of some job work; see owner/relatives.h. */
 bool unused_bookings_need_look(void);
 
-/* Gives bookings back, and announces those that have become idle. */
+/* Notes which bookings are in use, and gives back those that are due. */
 void unused_bookings_tick(void);
 
 /* Returns for how long @job has had a booking and nothing on a GPU, as far as we have seen. */
@@ -25,6 +25,12 @@ int64_t booking_unused_ms(const struct job *job);
  * if that is less than idle_after. Returns -1 unless it has a booking that could be idle.
  */
 int64_t booking_quiet_ms(const struct job *job);
+
+/* Returns for how long the booking of @job must have been unused to be idle. */
+static inline int64_t booking_idle_after_ms(const struct job *job)
+{
+	return gq_idle_after_ms(&job_person(job)->rights.idle);
+}
 
 bool booking_is_idle(const struct job *job);
 

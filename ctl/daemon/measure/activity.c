@@ -5,11 +5,10 @@
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/relatives.h"
-#include "ctl/daemon/policy/current.h"
-#include "ctl/daemon/publish/notify.h"
 #include "ctl/daemon/state/desktop.h"
 
 #define LOOK_MS 1000
@@ -19,6 +18,21 @@
  * that may have stopped.
  */
 #define MANY_PROCESSES_READS 32
+
+/* Work that was done unseen, as while no daemon ran, is not averaged over more than this. */
+#define SPAN_MAX_MS 30000
+
+/*
+ * A short cell of a notebook takes a few milliseconds, which is far below the share that counts as
+ * work. But it runs in the main thread, which otherwise sleeps or polls at a steady rate. So that
+ * thread works if it uses BURST_US more than BURST_RATIO times what it usually does.
+ */
+#define BURST_US 1000
+#define BURST_RATIO 3
+#define USUAL_LOOKS 8 /* what is usual follows about so many looks */
+
+/* NVML may be away for this long, as while it opens. Nothing is warned or ended meanwhile. */
+#define OUTAGE_MS 60000
 
 /* A process that has lost its launcher by accident is idle after this long, at the latest. */
 #define ORPHAN_MS 60000
@@ -33,9 +47,11 @@
 #define STRAY_BYTES (256 * GQ_MIB)
 #define STRAY_RATIO 8
 
+static int64_t least_idle_after_ms = GQ_NEVER; /* among all users */
+
 static int64_t look_period_ms(void)
 {
-	return (int64_t)min_u64(gq_policy_idle_ms(policy_current()) / 2, LOOK_MS);
+	return (int64_t)min_u64(least_idle_after_ms / 2, LOOK_MS);
 }
 
 uint64_t activity_allocations(const struct process *process, unsigned int device)
@@ -85,13 +101,50 @@ static uint64_t cpu_ns_of(const struct process *process)
 }
 
 /*
+ * Whether the main thread of @process has had a burst of work in the @passed milliseconds since
+ * the last look. This reads /proc, so we ask only where idleness can cost a process its life.
+ */
+static bool main_thread_has_burst(struct process *process, int64_t passed, uint32_t *main_us)
+{
+	struct activity *activity = &process->activity;
+	uint64_t usual_us = activity->main_usual_us * max_u64(passed, LOOK_MS) / 1000;
+
+	if (!gq_rights_end_idle(&process->user->rights))
+		return false;
+	*main_us = (uint32_t)(gq_task_main_cpu_ns(process->task.pid) / 1000);
+	return *main_us && activity->main_us &&
+	       *main_us - activity->main_us > BURST_US + BURST_RATIO * usual_us;
+}
+
+/* Takes @main_us, which may be 0, as the main thread's new figure, @passed ms after the last. */
+static void main_thread_note(struct activity *activity, uint32_t main_us, int64_t passed)
+{
+	uint64_t rate = (uint64_t)(main_us - activity->main_us) * 1000 / max_u64(passed, LOOK_MS);
+
+	if (main_us && activity->main_us)
+		activity->main_usual_us =
+			(uint32_t)(((USUAL_LOOKS - 1) * (uint64_t)activity->main_usual_us + rate) /
+				   USUAL_LOOKS);
+	activity->main_us = main_us;
+}
+
+/* Whether @process may be kept waiting by us: for its job's booking, or for its user's limits. */
+static bool waits_for_us(const struct process *process)
+{
+	const struct job *booked = job_with_booking(process->job);
+
+	return (booked && booking_is_wanted(booked)) || doubt_waits(process->user);
+}
+
+/*
  * Updates the activity of @process. Without @read_proc, we read /proc only if the processor time is
  * unknown, or suggests that the process has stopped or continued.
  */
 static void look(struct process *process, bool read_proc)
 {
 	uint64_t tick_ns = 1000000000 / sysconf(_SC_CLK_TCK), cpu_ns = cpu_ns_of(process);
-	uint64_t held = gq_process_current(&process->ledger, GQ_ALL_GPUS), allocations = 0;
+	uint64_t held = gq_process_current(&process->ledger, GQ_ALL_GPUS);
+	uint32_t allocations = 0, main_us = 0;
 	struct activity *activity = &process->activity;
 	int64_t now = gq_now_ms(), passed = now - activity->looked_at;
 	struct gq_task stat;
@@ -106,7 +159,12 @@ static void look(struct process *process, bool read_proc)
 		return;
 	}
 	for (unsigned int i = 0; i < process->ledger.device_count; i++)
-		allocations += activity_allocations(process, i);
+		allocations += (uint32_t)activity_allocations(process, i);
+	/* A process from the roster has no figures of its own until it rejoins. */
+	if (process->tracked && !process->ledger.page) {
+		allocations = activity->allocations;
+		held = activity->held ?: held;
+	}
 	/* Both stopping and continuing take a little processor time. */
 	if (read_proc || !cpu_ns || activity->no_cpu != (cpu_ns == activity->cpu_ns) ||
 	    (activity->stopped_at && !activity->no_cpu)) {
@@ -126,18 +184,21 @@ static void look(struct process *process, bool read_proc)
 		cpu_ns = cpu_ns ?: stat.cpu * tick_ns;
 	}
 
-	activity->working =
-		!activity->looked_at || allocations != activity->allocations ||
-		held != activity->held ||
-		gq_task_cpu_is_work(sub_floor(cpu_ns, activity->cpu_ns) / tick_ns, passed);
+	activity->working = !activity->looked_at || allocations != activity->allocations ||
+			    held != activity->held ||
+			    gq_task_cpu_is_work(sub_floor(cpu_ns, activity->cpu_ns) / tick_ns,
+						(int64_t)min_u64(passed, SPAN_MAX_MS)) ||
+			    main_thread_has_burst(process, passed, &main_us);
 	if (activity->working)
 		activity->worked_at = now;
-	if (activity->working || (activity->gpu_busy && !activity->stopped_at))
+	if (activity->working || (activity->gpu_busy && !activity->stopped_at) ||
+	    waits_for_us(process))
 		activity->active_at = now;
 	/* Keep the old figures for a whole period, so that small amounts of work can add up. */
 	if (!activity->working && passed < look_period_ms())
 		return;
 	activity->looked_at = now;
+	main_thread_note(activity, main_us, passed);
 	activity->no_cpu = cpu_ns == activity->cpu_ns;
 	activity->cpu_ns = cpu_ns;
 	activity->allocations = allocations;
@@ -154,82 +215,166 @@ static gq_gpu_mask gpus_of(const struct process *process)
 	gq_gpu_mask mask = 0;
 
 	for (unsigned int i = 0; i < process->ledger.device_count; i++)
-		if (gq_usage_current(&process->ledger, i))
+		if (gq_usage_current(&process->ledger, i) || process->overhead.on[i].contexts)
 			mask |= gq_gpu_bit(gpu_of(&process->ledger.usages[i])->index);
 	return mask;
 }
 
-/*
- * Returns the GPUs that are busy although no process on them seems to work. A long kernel needs no
- * processor time, so any process on such a GPU may be active.
- */
-static gq_gpu_mask gpus_busy_unexplained(void)
+/* The last look may span only a moment, and a GPU's figures are one sample old. */
+static bool is_recent(int64_t at)
 {
-	/* The last look may span only a moment, and the GPU's figure is one sample old. */
-	int64_t recently = gq_now_ms() - sampler_period_ms() - 2 * (int64_t)LOOK_MS;
-	struct gpu *gpus[GQ_GPUS_MAX];
-	const struct process *process;
-	gq_gpu_mask mask = 0;
-
-	for (unsigned int i = gpus_list(gpus); i--;)
-		if (gpus[i]->utilization && gpus[i]->utilization != SAMPLE_NO_FIGURE)
-			mask |= gq_gpu_bit(gpus[i]->index);
-	list_for_each(process, &processes, node)
-		if (mask && !process->dead && process->activity.worked_at > recently)
-			mask &= ~gpus_of(process);
-	return mask;
+	return at && gq_now_ms() - at < sampler_period_ms() + 2 * (int64_t)LOOK_MS;
 }
 
-/* Returns for how long @process must have done nothing to be idle. */
-static int64_t idle_after_ms(const struct process *process)
+static bool gpu_is_busy(const struct gpu *gpu)
+{
+	return gpu->utilization && gpu->utilization != SAMPLE_NO_FIGURE;
+}
+
+void activity_take_sample(const struct sample *sample)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+	struct process *process;
+
+	list_for_each(process, &processes, node) {
+		unsigned int count;
+		const struct sample_use *use = sample_find(sample, process->task.pid, &count);
+
+		for (; !process->dead && count--; use++) {
+			struct gpu *gpu = use->worked_at ? gpu_by_index((int)use->gpu) : NULL;
+
+			if (!gpu)
+				continue;
+			process->activity.active_at =
+				(int64_t)max_u64(process->activity.active_at, use->worked_at);
+			gpu->work.explained_at =
+				(int64_t)max_u64(gpu->work.explained_at, use->worked_at);
+		}
+	}
+	for (unsigned int i = gpus_list(gpus); i--;) {
+		struct gpu *gpu = gpus[i];
+		bool by_process =
+			gpu->listed && sample->gpus[gpu->index].by_process && !gpu->has_mps_server;
+
+		/* The figures for each process may lag behind the GPU's, so they get some time. */
+		if (!gpu_is_busy(gpu))
+			gpu->work.explained_at = by_process ? gq_now_ms() : 0;
+		gpu->work.unexplained =
+			gpu_is_busy(gpu) && (!by_process || !is_recent(gpu->work.explained_at));
+	}
+}
+
+/*
+ * Notes whether @process may have a kernel running although NVML has not named it. A long kernel
+ * needs no processor time. If others have lately worked on the processor, which they have on the
+ * GPUs @driven, the work there is most likely theirs; but that is too little to end anything by.
+ */
+static void gpus_judge(struct process *process, gq_gpu_mask driven, bool excused)
+{
+	struct activity *activity = &process->activity;
+	gq_gpu_mask on = gpus_of(process);
+
+	activity->gpu_busy = false;
+	for (unsigned int i = 0; i < process->ledger.device_count; i++) {
+		const struct gpu *gpu = gpu_of(&process->ledger.usages[i]);
+		bool unexplained = gpu_is_busy(gpu) &&
+				   (gpu->work.unexplained || !process->overhead.on[i].lists);
+
+		if (process->dead || activity->stopped_at ||
+		    !(on & gq_gpu_bit(gpu->index) || gq_usage_current(&process->ledger, i)))
+			continue;
+		if (unexplained || (gpu->utilization == SAMPLE_NO_FIGURE && !excused))
+			activity->unsure_at = gq_now_ms();
+		if (unexplained &&
+		    (is_recent(activity->worked_at) || !(driven & gq_gpu_bit(gpu->index))))
+			activity->gpu_busy = true;
+	}
+	if (activity->gpu_busy)
+		activity->active_at = gq_now_ms();
+}
+
+/* Whether NVML is down or starting, but not for long enough to start the clocks anew. */
+static bool outage_is_excused(void)
+{
+	static int64_t since;
+
+	since = sampler_warning() || sampler_is_starting() ? (since ?: gq_now_ms()) : 0;
+	return since && gq_now_ms() - since < OUTAGE_MS;
+}
+
+/*
+ * Judges the GPU work of all processes, and has NVML asked about those that may be idle. With
+ * @excused, a GPU that has no figures casts no doubt.
+ */
+static void gpus_judge_all(bool excused)
+{
+	gq_gpu_mask driven = 0, wanted = 0;
+	struct gpu *gpus[GQ_GPUS_MAX];
+	struct process *process;
+
+	list_for_each(process, &processes, node) {
+		if (process->dead)
+			continue;
+		if (is_recent(process->activity.worked_at))
+			driven |= gpus_of(process);
+		if (!process->activity.working && !process_is_spared(process))
+			wanted |= gpus_of(process);
+	}
+	for (unsigned int i = gpus_list(gpus); i--;)
+		gpus[i]->work.wanted = wanted & gq_gpu_bit(gpus[i]->index);
+	list_for_each(process, &processes, node)
+		gpus_judge(process, driven, excused);
+}
+
+int64_t activity_idle_after_ms(const struct process *process)
 {
 	const struct activity *activity = &process->activity;
-	int64_t usual = gq_policy_idle_ms(policy_current());
+	int64_t usual = gq_idle_after_ms(&process->user->rights.idle);
 
 	return activity->abandoned_at && !activity->detached ? (int64_t)min_u64(usual, ORPHAN_MS) :
 							       usual;
 }
 
-/* A dead process with no survivor in sight is not idle either: there is nothing to end. */
+/*
+ * An exempt service is meant to wait for requests. A dead process with no survivor in sight is not
+ * idle either: there is nothing to end.
+ */
 static bool can_be_idle(const struct process *process)
 {
-	return process->activity.looked_at && !process_is_spared(process) &&
-	       (!process->dead || process->leftover.survivor_count);
+	return process->activity.looked_at && process->user->rights.mode != GQ_MODE_OFF &&
+	       !process_is_spared(process) && (!process->dead || process->leftover.survivor_count);
 }
-
-static int64_t relatives_looked_at;
 
 static void relatives_look_every(int64_t period_ms)
 {
-	if (gq_now_ms() - relatives_looked_at < period_ms)
+	static int64_t looked_at;
+
+	if (gq_now_ms() - looked_at < period_ms)
 		return;
-	relatives_looked_at = gq_now_ms();
+	looked_at = gq_now_ms();
 	relatives_look();
 }
 
 /*
- * Looks at the relatives of all processes, unless that was done in the last @period_ms. It reads
- * all of /proc, so we do it only while some process is a quarter of the way to being idle, or a
- * booking is unused.
+ * Looks at the relatives of all processes now and then. That reads all of /proc, so we do it only
+ * while some process is a quarter of the way to being idle, or a booking is unused.
  */
-static void relatives_update(int64_t period_ms)
+static void relatives_update(void)
 {
 	const struct process *process;
-	int64_t now = gq_now_ms();
 
-	if (now - relatives_looked_at < period_ms)
-		return;
 	list_for_each(process, &processes, node)
-		if (now - process->activity.active_at >= idle_after_ms(process) / 4 &&
+		if (gq_now_ms() - process->activity.active_at >=
+			    activity_idle_after_ms(process) / 4 &&
 		    can_be_idle(process))
 			break;
 	if (process || unused_bookings_need_look())
-		relatives_look_every(period_ms);
+		relatives_look_every((int64_t)min_u64(least_idle_after_ms, ORPHAN_MS) / 4);
 	else if (list_empty(&processes) && list_empty(&jobs))
 		relatives_forget();
 }
 
-void activity_update_all(void)
+static void look_at_all(int64_t relatives_period_ms)
 {
 	struct process *process;
 	bool any_quiet = false;
@@ -244,40 +389,49 @@ void activity_update_all(void)
 	list_for_each(job, &jobs, node)
 		any_quiet = any_quiet || booking_unused_ms(job) >= look_period_ms();
 	if (any_quiet)
-		relatives_look_every(RELATIVES_FRESH_MS);
+		relatives_look_every(relatives_period_ms);
 }
 
-void activity_tick(void)
+void activity_update_all(void)
+{
+	look_at_all(RELATIVES_FRESH_MS);
+}
+
+void activity_update_exactly(void)
+{
+	look_at_all(0);
+	gpus_judge_all(false);
+}
+
+bool activity_tick(void)
 {
 	size_t turns = processes_are_many() ? machine.member_count / MANY_PROCESSES_READS : 1, turn;
 	static int64_t ticked_at;
 	static size_t looks;
 	struct process *process;
-	gq_gpu_mask busy;
 
 	if (gq_now_ms() - ticked_at < look_period_ms())
-		return;
+		return false;
 	ticked_at = gq_now_ms();
 	turn = looks++;
 	list_for_each(process, &processes, node)
 		look(process, !(turn++ % turns));
 
-	relatives_update((int64_t)min_u64(gq_policy_idle_ms(policy_current()), ORPHAN_MS) / 4);
+	gpus_judge_all(outage_is_excused());
+	relatives_update();
 	unused_bookings_tick();
+	return true;
+}
 
-	busy = gpus_busy_unexplained();
-	list_for_each(process, &processes, node) {
-		struct activity *activity = &process->activity;
-		bool idle;
+void activity_apply_policy(void)
+{
+	const struct user *user;
 
-		activity->gpu_busy = busy && !process->dead && gpus_of(process) & busy;
-		if (activity->gpu_busy && !activity->stopped_at)
-			activity->active_at = ticked_at;
-		idle = activity_idle_ms(process) && activity->held;
-		if (idle && !activity->idle_notified)
-			notify_idle(process, idle_after_ms(process));
-		activity->idle_notified = idle;
-	}
+	least_idle_after_ms = GQ_NEVER;
+	list_for_each(user, &users, node)
+		if (!user->person)
+			least_idle_after_ms = (int64_t)min_u64(
+				least_idle_after_ms, gq_idle_after_ms(&user->rights.idle));
 }
 
 /* As activity_quiet_ms(), but whether or not @process can be idle. */
@@ -294,15 +448,23 @@ int64_t activity_quiet_ms(const struct process *process)
 	return can_be_idle(process) ? quiet_ms(process) : -1;
 }
 
+int64_t activity_surely_quiet_ms(const struct process *process)
+{
+	if (!can_be_idle(process))
+		return -1;
+	return (int64_t)min_u64(quiet_ms(process), gq_now_ms() - process->activity.unsure_at);
+}
+
 int64_t activity_idle_ms(const struct process *process)
 {
 	const struct activity *activity = &process->activity;
 	int64_t now = gq_now_ms(), ms = quiet_ms(process);
 
-	if (ms < idle_after_ms(process) || !can_be_idle(process))
+	if (ms < activity_idle_after_ms(process) || !can_be_idle(process))
 		return 0;
 	/* An orphan gets its minute to notice its launcher's death, and to leave by itself. */
-	if (ms < gq_policy_idle_ms(policy_current()) && now - activity->abandoned_at < ORPHAN_MS)
+	if (ms < gq_idle_after_ms(&process->user->rights.idle) &&
+	    now - activity->abandoned_at < ORPHAN_MS)
 		return 0;
 	return ms;
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Whether a process is using the memory that it holds. We *look* at each process about once a
- * second, at its processor time, its allocations and /proc. From that we tell whether it is idle,
- * stopped or an orphan, and whether its context on a GPU is a stray.
+ * second, at its processor time, its allocations and /proc, and NVML's samples say who runs
+ * kernels. From that we tell whether it is idle, stopped or an orphan, and whether its context on a
+ * GPU is a stray.
  */
 #pragma once
 
@@ -16,8 +17,17 @@ void activity_update(struct process *process);
 /* Looks at all processes now, and reads /proc for each. */
 void activity_update_all(void);
 
-/* Looks at all processes if a look is due, and announces those that have become idle. */
-void activity_tick(void);
+/* As activity_update_all(), and the relatives are seen afresh however lately that was done. */
+void activity_update_exactly(void);
+
+/* Looks at all processes if a look is due, and returns whether it was. */
+bool activity_tick(void);
+
+/* Notes whose work @sample shows on each GPU. The ledger must have taken @sample already. */
+void activity_take_sample(const struct sample *sample);
+
+/* Call this when a user is new, or has new rights. */
+void activity_apply_policy(void);
 
 /* Returns how many allocations the shim of @process has counted on @device, or 0 without a shim. */
 uint64_t activity_allocations(const struct process *process, unsigned int device);
@@ -27,6 +37,12 @@ uint64_t activity_allocations(const struct process *process, unsigned int device
  * than idle_after. Returns -1 for a process that is never idle, such as a desktop.
  */
 int64_t activity_quiet_ms(const struct process *process);
+
+/* As activity_quiet_ms(), but only since NVML was last unable to rule out a long kernel. */
+int64_t activity_surely_quiet_ms(const struct process *process);
+
+/* Returns for how long @process must have done nothing to be idle. */
+int64_t activity_idle_after_ms(const struct process *process);
 
 /* Returns how long @process and its relatives have done nothing, or 0 if it is not idle. */
 int64_t activity_idle_ms(const struct process *process);

@@ -12,6 +12,7 @@
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/nvml_reader.h"
+#include "ctl/daemon/state/gpu.h"
 
 /*
  * A child that is stuck in the driver survives SIGKILL. Once this many are stuck, we start no more.
@@ -115,9 +116,15 @@ static int child_start(void)
 int nvml_child_ask(void (*done)(const struct sample *sample))
 {
 	int ret = nvml.current ? 0 : child_start();
+	struct gpu *gpus[GQ_GPUS_MAX];
+	gq_gpu_mask by_process = 0;
 
+	for (unsigned int i = gpus_list(gpus); i--;)
+		if (gpus[i]->work.wanted)
+			by_process |= gq_gpu_bit(gpus[i]->index);
 	if (nvml.current)
-		ret = gq_socket_send(sd_event_source_get_io_fd(nvml.current->source), "?", 1, -1);
+		ret = gq_socket_send(sd_event_source_get_io_fd(nvml.current->source), &by_process,
+				     sizeof(by_process), -1);
 	if (ret)
 		return ret;
 	nvml.received = 0;

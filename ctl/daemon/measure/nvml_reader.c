@@ -8,14 +8,19 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "core/os/clock.h"
 #include "core/os/nvml.h"
 #include "core/site/site.h"
 #include "core/types/driver_code.h"
+#include "core/types/gpuset.h"
 #include "ctl/daemon/base/privilege.h"
 #include "ctl/daemon/state/sample.h"
 
 #define LIST_ROOM 1024 /* the kernel module lists at most 950 */
 #define LIST_TRIES 16
+
+/* A timestamp of NVML's that is further from now than this is not by the wall clock. */
+#define WORK_AGE_MAX_MS (INT64_C(400) * 86400000)
 
 static struct gq_nvml nvml;
 
@@ -56,8 +61,8 @@ static int list_read(list_fn *call, enum sample_list kind, nvmlDevice_t dev, uns
 		ret = NVML_ERROR_INSUFFICIENT_SIZE;
 	for (unsigned int i = 0; !ret && i < count; i++)
 		sample->uses[sample->use_count++] =
-			(struct sample_use){ (pid_t)list[i].pid, index, list[i].usedGpuMemory,
-					     kind };
+			(struct sample_use){ (pid_t)list[i].pid, index, list[i].usedGpuMemory, kind,
+					     0 };
 	return ret;
 }
 
@@ -71,10 +76,49 @@ static enum sample_compute_mode compute_mode_read(nvmlDevice_t dev)
 	return mode == NVML_COMPUTEMODE_PROHIBITED ? SAMPLE_PROHIBITED : SAMPLE_EXCLUSIVE;
 }
 
-static int gpu_read(unsigned int index, struct sample *sample)
+/* Returns when the work in @entry was done. A @first answer can reach far into the past. */
+static int64_t work_time(const nvmlProcessUtilizationSample_t *entry, bool first)
+{
+	uint64_t age_ms = sub_floor(gq_wall_ms(), entry->timeStamp / 1000);
+
+	return (int64_t)sub_floor(gq_now_ms(), first && age_ms < WORK_AGE_MAX_MS ? age_ms : 0);
+}
+
+/*
+ * Notes which of the @use_count @uses of one GPU have run anything since we last asked. Returns
+ * whether NVML can tell. Some drivers pad their answer with rubbish, or give the pids of another
+ * namespace, so only the entries of listed processes count.
+ */
+static bool work_read(nvmlDevice_t dev, unsigned int index, struct sample_use *uses,
+		      unsigned int use_count)
+{
+	static nvmlProcessUtilizationSample_t list[SAMPLE_USES_MAX];
+	static uint64_t newest[GQ_GPUS_MAX];
+	/* A timestamp in the future, as after the clock was set back, would hide all work. */
+	uint64_t after = min_u64(newest[index], gq_wall_ms() * 1000);
+	unsigned int count = SAMPLE_USES_MAX;
+	int ret = GQ_NVML(&nvml, nvmlDeviceGetProcessUtilization, dev, list, &count, after);
+
+	for (unsigned int i = 0; !ret && i < min_u64(count, SAMPLE_USES_MAX); i++) {
+		const nvmlProcessUtilizationSample_t *entry = &list[i];
+
+		if (entry->timeStamp <= after ||
+		    !(entry->smUtil || entry->memUtil || entry->encUtil || entry->decUtil))
+			continue;
+		for (struct sample_use *use = uses; use < uses + use_count; use++) {
+			if (use->pid != (pid_t)entry->pid)
+				continue;
+			use->worked_at = (int64_t)max_u64(use->worked_at, work_time(entry, !after));
+			newest[index] = max_u64(newest[index], entry->timeStamp);
+		}
+	}
+	return !ret || ret == NVML_ERROR_NOT_FOUND;
+}
+
+static int gpu_read(unsigned int index, bool by_process, struct sample *sample)
 {
 	struct sample_gpu *gpu = &sample->gpus[index];
-	unsigned int mode, pending, earlier_uses = sample->use_count;
+	unsigned int mode, pending, earlier_uses = sample->use_count, own_uses;
 	nvmlUtilization_t rates;
 	nvmlMemory_v2_t parts = { .version = GQ_NVML_MEMORY_V2 };
 	nvmlMemory_t memory;
@@ -113,7 +157,12 @@ static int gpu_read(unsigned int index, struct sample *sample)
 	gpu->computes = sample->use_count > earlier_uses;
 	/* Not every driver or GPU has the graphics list and the MPS list. */
 	list_read(LIST_CALL(Graphics), SAMPLE_GRAPHICS, dev, index, sample);
+	own_uses = sample->use_count;
 	list_read(LIST_CALL(MPSCompute), SAMPLE_COMPUTE, dev, index, sample);
+	/* What the clients of an MPS server run may be put down to the server. */
+	if (by_process && sample->use_count == own_uses)
+		gpu->by_process =
+			work_read(dev, index, &sample->uses[earlier_uses], own_uses - earlier_uses);
 	return 0;
 }
 
@@ -144,7 +193,8 @@ static void uses_merge(struct sample *sample)
 	sample->use_count = kept;
 }
 
-static void sample_take(struct sample *sample)
+/* Takes a sample, and asks which processes have worked on the GPUs @by_process. */
+static void sample_take(gq_gpu_mask by_process, struct sample *sample)
 {
 	unsigned int count = 0;
 	int ret = GQ_NVML(&nvml, nvmlDeviceGetCount_v2, &count);
@@ -155,7 +205,7 @@ static void sample_take(struct sample *sample)
 	sample->gpu_count = ret ? 0 : min_u64(count, GQ_GPUS_MAX);
 	sample->use_count = 0;
 	for (unsigned int i = 0; i < sample->gpu_count; i++)
-		sample->gpus[i].fault = gpu_read(i, sample);
+		sample->gpus[i].fault = gpu_read(i, by_process & gq_gpu_bit((int)i), sample);
 	uses_merge(sample);
 }
 
@@ -164,7 +214,7 @@ void nvml_reader_main(void)
 	static struct sample sample;
 	FILE *out = fdopen(STDIN_FILENO, "w");
 	bool opened;
-	char request;
+	gq_gpu_mask request;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, "gpuquotad-nvml");
@@ -183,9 +233,9 @@ void nvml_reader_main(void)
 	opened = !nvml_open(&sample.error);
 	if (privilege_shed(false))
 		_exit(EXIT_FAILURE);
-	while (out && read(STDIN_FILENO, &request, 1) == 1) {
+	while (out && read(STDIN_FILENO, &request, sizeof(request)) == sizeof(request)) {
 		if (opened)
-			sample_take(&sample);
+			sample_take(request, &sample);
 		if (fwrite(&sample, sample_size(&sample), 1, out) != 1 || fflush(out))
 			break;
 	}

@@ -90,7 +90,7 @@ static void process_disown(struct process *process)
 		const struct gq_gpu_usage *usage = &process->ledger.usages[i];
 
 		ownerless_add(&(struct sample_use){ process->task.pid, gpu_of(usage)->index,
-						    usage->overhead, 0 });
+						    usage->overhead, 0, 0 });
 	}
 	process_end(process);
 }

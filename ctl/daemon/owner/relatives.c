@@ -19,6 +19,9 @@ struct entry {
 	pid_t pid, parent;
 	uint64_t start, cpu, reaped_cpu; /* as in struct gq_task */
 	int64_t active_at;               /* when it or a descendant last worked, or 0 */
+	bool forked;                     /* as in struct gq_task */
+	bool watched;                    /* it is a process in the ledger, or a job's keeper */
+	uint32_t cell;                   /* of its record in the roster, or 0 */
 };
 
 struct reading {
@@ -39,8 +42,26 @@ static int entry_compare(const void *left, const void *right)
 
 static struct entry *entry_find(const struct reading *reading, pid_t pid)
 {
+	if (!reading->count)
+		return NULL;
 	return bsearch(&(struct entry){ .pid = pid }, reading->entries, reading->count,
 		       sizeof(struct entry), entry_compare);
+}
+
+/* Returns 0 or -ENOMEM. */
+static int entry_append(struct reading *reading, struct entry entry)
+{
+	if (reading->count == reading->room) {
+		size_t room = 2 * reading->room + 256;
+		struct entry *grown = reallocarray(reading->entries, room, sizeof(*grown));
+
+		if (!grown)
+			return -ENOMEM;
+		reading->entries = grown;
+		reading->room = room;
+	}
+	reading->entries[reading->count++] = entry;
+	return 0;
 }
 
 static void entry_add(void *arg, pid_t pid)
@@ -49,22 +70,15 @@ static void entry_add(void *arg, pid_t pid)
 	struct gq_task stat;
 	int ret = gq_task_stat(pid, &stat);
 
-	if (!ret && reading->count == reading->room) {
-		size_t room = 2 * reading->room + 256;
-		struct entry *grown = reallocarray(reading->entries, room, sizeof(*grown));
-
-		ret = grown ? 0 : -ENOMEM;
-		if (grown) {
-			reading->entries = grown;
-			reading->room = room;
-		}
-	}
+	if (!ret)
+		ret = entry_append(reading, (struct entry){ .pid = pid,
+							    .parent = stat.parent,
+							    .start = stat.start,
+							    .cpu = stat.cpu,
+							    .reaped_cpu = stat.reaped_cpu,
+							    .forked = stat.forked });
 	if (gq_is_shortage(ret))
 		reading->error = ret;
-	if (!ret)
-		reading->entries[reading->count++] = (struct entry){
-			pid, stat.parent, stat.start, stat.cpu, stat.reaped_cpu, 0
-		};
 }
 
 /* Work in a job is work in the jobs around it too. */
@@ -108,6 +122,7 @@ static void entry_judge(const struct reading *now, struct entry *entry)
 
 	/* Of a process in the ledger we know more, and to the second. */
 	if (process) {
+		entry->watched = true;
 		ancestry_mark(now, entry, process->activity.active_at);
 		job_mark(process->job, process->activity.active_at);
 	}
@@ -129,13 +144,34 @@ static int64_t task_active_at(const struct reading *reading, pid_t pid, uint64_t
 	return entry && entry->start == start ? entry->active_at : 0;
 }
 
+/* Returns the parent of @process if that has started it as a rank or a worker, or else NULL. */
+static struct entry *leader_of(const struct reading *now, const struct process *process)
+{
+	const struct entry *own = entry_find(now, process->task.pid);
+	struct entry *parent = own && !process->dead ? entry_find(now, own->parent) : NULL;
+	struct gq_page *page = process->ledger.page;
+
+	if (!parent || parent->pid == 1 || process->activity.abandoned_at)
+		return NULL;
+	if ((page && gq_peek(page->program.launch)) ||
+	    (own->forked && !process->activity.detached) ||
+	    process_find(parent->pid, parent->start))
+		return parent;
+	return NULL;
+}
+
 static void process_judge(const struct reading *now, struct process *process)
 {
 	const struct leftover *leftover = &process->leftover;
 	struct activity *activity = &process->activity;
+	struct entry *leader = leader_of(now, process);
 	uint64_t at = max_u64(activity->relative_at,
 			      task_active_at(now, process->task.pid, process->task.start));
 
+	if (leader) {
+		leader->watched = true;
+		at = max_u64(at, leader->active_at);
+	}
 	for (size_t i = 0; i < leftover->survivor_count; i++)
 		at = max_u64(at, task_active_at(now, leftover->survivors[i].pid,
 						leftover->survivors[i].start));
@@ -151,6 +187,15 @@ static void readings_compare(const struct reading *now)
 	for (size_t i = 0; i < now->count; i++)
 		entry_judge(now, &now->entries[i]);
 	list_for_each(job, &jobs, node) {
+		struct entry *keeper = entry_find(now, job->keeper.pid);
+
+		if (keeper)
+			keeper->watched = true;
+		/* Whoever has started a job that we keep waiting has something left to do. */
+		if (job_is_pending(job))
+			ancestry_mark(now, keeper, now->at);
+	}
+	list_for_each(job, &jobs, node) {
 		job_mark(job, task_active_at(now, job->keeper.pid, job->keeper.start));
 		job->looked_at = now->at;
 	}
@@ -158,8 +203,50 @@ static void readings_compare(const struct reading *now)
 		process_judge(now, process);
 }
 
+static bool is_relative(const struct reading *reading, const struct entry *entry)
+{
+	for (int depth = 0; entry && !entry->watched && depth < GQ_ANCESTORS_MAX; depth++)
+		entry = entry_find(reading, entry->parent);
+	return entry && entry->watched;
+}
+
+/* Without its record, all that a relative has ever done would be new work to the next daemon. */
+static void reading_save(const struct reading *reading)
+{
+	for (struct entry *entry = reading->entries; entry < reading->entries + reading->count;
+	     entry++)
+		if (entry->cpu + entry->reaped_cpu && is_relative(reading, entry))
+			entry->cell = roster_add(&(union roster_record){
+				.relative = { .type = ROSTER_RELATIVE,
+					      .pid = entry->pid,
+					      .start = entry->start,
+					      .at = reading->at,
+					      .cpu = entry->cpu,
+					      .reaped_cpu = entry->reaped_cpu } });
+}
+
+void relatives_restore(const union roster_record *records, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		const struct roster_relative *record = &records[i].relative;
+		struct entry entry = { .pid = record->pid,
+				       .start = record->start,
+				       .cpu = record->cpu,
+				       .reaped_cpu = record->reaped_cpu };
+
+		if (record->type == ROSTER_RELATIVE && !entry_append(&last, entry)) {
+			last.entries[last.count - 1].cell = roster_add(&records[i]);
+			last.at = (int64_t)min_u64(record->at, gq_now_ms());
+		}
+	}
+	if (last.count)
+		qsort(last.entries, last.count, sizeof(*last.entries), entry_compare);
+}
+
 void relatives_forget(void)
 {
+	for (size_t i = 0; i < last.count; i++)
+		roster_remove(&last.entries[i].cell);
 	free(last.entries);
 	last = (struct reading){ 0 };
 }
@@ -175,5 +262,6 @@ void relatives_look(void)
 	qsort(now.entries, now.count, sizeof(*now.entries), entry_compare);
 	readings_compare(&now);
 	relatives_forget();
+	reading_save(&now);
 	last = now;
 }

@@ -31,9 +31,33 @@ struct tenants {
 
 static uint64_t turn; /* see struct gq_plan_input */
 
+static bool supposing; /* plan_input_suppose() is running */
+
+static bool booking_is_gone(const struct gq_booking *booking)
+{
+	return container_of(booking, struct job, booking)->termination.supposed_gone;
+}
+
+uint64_t plan_input_held_without_gone(const struct gq_account *account, const struct gq_gpu *gpu)
+{
+	const struct gq_booking_link *link;
+	const struct gq_member *member;
+	uint64_t held = 0;
+
+	list_for_each(member, &account->members, node)
+		if (!process_of_member(member)->termination.supposed_gone)
+			held += gq_process_current(member->process, gpu);
+	list_for_each(link, &account->booking_links, node)
+		if (!booking_is_gone(link->booking))
+			held += gq_booking_unused(link->booking, gpu, gq_account_current);
+	return held;
+}
+
 /* Returns what @account uses or has booked on @gpu. */
 static uint64_t account_held(const struct gq_account *account, const struct gq_gpu *gpu)
 {
+	if (supposing)
+		return plan_input_held_without_gone(account, gpu);
 	return gq_account_current(account, gpu) +
 	       gq_account_unused(account, gpu, gq_account_current);
 }
@@ -46,6 +70,8 @@ static void tenants_count(const struct gq_account *account, struct tenants *tena
 	list_for_each(member, &account->members, node) {
 		const struct process *process = process_of_member(member);
 
+		if (process->termination.supposed_gone)
+			continue;
 		for (unsigned int i = 0; i < process->ledger.device_count; i++) {
 			const struct gq_gpu_usage *usage = &process->ledger.usages[i];
 			unsigned int id = usage->gpu->id;
@@ -63,6 +89,27 @@ static void tenants_count(const struct gq_account *account, struct tenants *tena
 	}
 }
 
+static bool gpu_is_booked(const struct gpu *gpu)
+{
+	const struct gq_booking_link *link;
+
+	list_for_each(link, &machine.booking_links, node)
+		for (unsigned int i = 0; i < link->booking->gpu_count; i++)
+			if (link->booking->gpus[i] == &gpu->ledger &&
+			    !booking_is_gone(link->booking))
+				return true;
+	return false;
+}
+
+/* Whether nobody but desktops would be left on @gpu, where somebody is supposed gone. */
+static bool gpu_is_vacated(const struct gpu *gpu, const struct tenants *tenants)
+{
+	return supposing && !tenants->work[gpu->ledger.id] && !gpu_is_booked(gpu) &&
+	       account_held(&machine, &gpu->ledger) <
+		       gq_account_current(&machine, &gpu->ledger) +
+			       gq_account_unused(&machine, &gpu->ledger, gq_account_current);
+}
+
 /* Fills in how much of @gpu a job can get, and whether anybody works there. */
 static void gpu_measure(const struct gpu *gpu, const struct tenants *tenants,
 			struct gq_plan_gpu *plan_gpu)
@@ -77,14 +124,15 @@ static void gpu_measure(const struct gpu *gpu, const struct tenants *tenants,
 	if (!plan_gpu->taken)
 		plan_gpu->room = sub_floor(ledger->capacity,
 					   ledger->unowned + account_held(&machine, ledger));
-	plan_gpu->busy = hidden_work || tenants->work[ledger->id] || plan_gpu->taken ||
-			 gq_account_is_booked(&machine, ledger, NULL);
+	plan_gpu->busy =
+		hidden_work || tenants->work[ledger->id] || plan_gpu->taken || gpu_is_booked(gpu);
 }
 
 /* Whether @job has GPUs and no size, and can be expected to take memory on them soon. */
 static bool job_is_fresh(const struct job *job)
 {
 	return job->request.size == GQ_UNLIMITED && job->booking.gpu_count &&
+	       !job->termination.supposed_gone &&
 	       (gq_now_ms() - job->started_at < FRESH_MS || !job->account.peak);
 }
 
@@ -107,7 +155,7 @@ static void gpus_fill(struct plan_input *input)
 			.usable = true,
 			.out_of_service = gpu_health_is_out_of_service(gpu_health_for(gpu, NULL)),
 			.exclusive = gpu_is_exclusive(gpu),
-			.taken = gpu_is_taken(gpu),
+			.taken = gpu_is_taken(gpu) && !gpu_is_vacated(gpu, &tenants),
 			.owned = rules.owner,
 			.lend = rules.lend,
 			.fair_share = rules.fair_share,
@@ -368,8 +416,8 @@ static bool user_takes_part(const struct plan_input *input, const struct user *u
 
 int plan_input_build(struct plan_input *input, struct user *asker)
 {
-	/* Each array has a spare entry, so that none has the size 0. */
-	size_t job_count = 1 + list_length(&jobs), user_count = 1, former_count = 1;
+	/* Each array has a spare entry, so that none has the size 0, and @asker may add a job. */
+	size_t job_count = 2 + list_length(&jobs), user_count = 1, former_count = 1;
 	struct user *user;
 	struct job *job;
 
@@ -408,6 +456,18 @@ int plan_input_build(struct plan_input *input, struct user *asker)
 		if (job_is_queued(job))
 			plan_job_add(input, job);
 	return holdings_fill(input);
+}
+
+int plan_input_suppose(struct plan_input *input, struct job *extra)
+{
+	int ret;
+
+	supposing = true;
+	ret = plan_input_build(input, extra ? job_person(extra) : NULL);
+	supposing = false;
+	if (!ret && extra)
+		plan_job_add(input, extra);
+	return ret;
 }
 
 void plan_input_keep(const struct plan_input *input)

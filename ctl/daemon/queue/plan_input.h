@@ -37,6 +37,15 @@ bool job_waits(const struct job *job);
 int plan_input_build(struct plan_input *input, struct user *asker);
 void plan_input_release(struct plan_input *input);
 
+/*
+ * As plan_input_build(), but as if the processes and jobs that are marked @supposed_gone had ended,
+ * and @extra, unless it is NULL, had just been submitted.
+ */
+int plan_input_suppose(struct plan_input *input, struct job *extra);
+
+/* Returns what @account uses or has booked on @gpu, less what is marked @supposed_gone. */
+uint64_t plan_input_held_without_gone(const struct gq_account *account, const struct gq_gpu *gpu);
+
 /* Stores the planner's "in and out" fields, which the next pass needs. */
 void plan_input_keep(const struct plan_input *input);
 

@@ -8,6 +8,7 @@
 #include "core/types/driver_code.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/idle/need.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
@@ -510,6 +511,9 @@ static void failure_publish(struct process *process, unsigned int device)
 	const struct failure *failure = failures_confirm(process, device);
 	struct gq_process *ledger = &process->ledger;
 
+	if (failure && failure->room.account)
+		idle_need_note_memory(process, device,
+				      sub_floor(failure->requested, failure->taken));
 	if (!failure || !failure_is_refusal(failure))
 		return;
 	/* Programs probe by failing, so we log the first refusal and only count the rest. */

@@ -46,6 +46,13 @@ struct gpu {
 
 	unsigned int context_misses; /* see measure/first_context.c */
 
+	/* Whose work keeps it busy. measure/activity.c writes this. */
+	struct {
+		bool wanted;          /* samples are to ask, as a process here may be idle */
+		bool unexplained;     /* it is busy, and NVML does not say with whose work */
+		int64_t explained_at; /* when NVML last named a process that worked here */
+	} work;
+
 	/* From the last sample: */
 	enum sample_compute_mode compute_mode;
 	bool from_nvml;             /* NVML has described it */

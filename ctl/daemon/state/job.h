@@ -61,7 +61,8 @@ struct booking_use {
 	int64_t held_at; /* when it last had or wanted anything on a GPU, or was first seen */
 	int64_t command_ended_at; /* when its command was first seen to have ended, or 0 */
 	int64_t wanted_at;        /* when it last wanted a booking that it has given back, or 0 */
-	bool idle_notified;
+	bool idle_notified;       /* idle/announce.c writes it */
+	uint32_t cell;            /* of its record in the roster; idle/clock.c writes it */
 };
 
 struct job {

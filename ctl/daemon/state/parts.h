@@ -21,19 +21,24 @@ struct activity {
 	int64_t looked_at;   /* 0 before the first look */
 	int64_t worked_at;   /* when it last used the processor or allocated */
 	int64_t active_at;   /* when it last worked, or may have had a kernel running on a GPU */
+	int64_t unsure_at;   /* when it last may have had one, for all that NVML could tell */
 	int64_t relative_at; /* when one of its relatives last worked */
-	int64_t relatives_seen_at;          /* when we last found out whether they do */
-	int64_t abandoned_at;               /* when whatever started it was first seen dead, or 0 */
-	int64_t stopped_at;                 /* when it was first seen stopped, or 0 if it runs */
-	int64_t reaped_at;                  /* when @reaped_cpu was last seen to grow */
-	uint64_t cpu_ns, allocations, held; /* its counters at the last look */
-	uint64_t reaped_cpu;                /* as in struct gq_task */
-	pid_t launcher;                     /* its parent at the first look */
-	bool working;       /* it has used the processor or allocated since the look before */
-	bool no_cpu;        /* it used no processor time at all between the last two looks */
-	bool gpu_busy;      /* one of its GPUs is busy, and no process there is seen to work */
-	bool detached;      /* it was made to outlive whatever started it */
-	bool idle_notified; /* the "idle" event has been sent for this idle period */
+	int64_t relatives_seen_at; /* when we last found out whether they do */
+	int64_t abandoned_at;      /* when whatever started it was first seen dead, or 0 */
+	int64_t stopped_at;        /* when it was first seen stopped, or 0 if it runs */
+	int64_t reaped_at;         /* when @reaped_cpu was last seen to grow */
+	uint64_t cpu_ns, held;     /* its counters at the last look */
+	uint32_t allocations;      /* and another one, which may wrap */
+	uint32_t main_us; /* the processor time of its main thread, which may wrap; 0 if not read */
+	uint32_t main_usual_us; /* what that thread uses in a second while it merely waits */
+	uint32_t cell;          /* of its record in the roster; idle/clock.c writes it */
+	uint64_t reaped_cpu;    /* as in struct gq_task */
+	pid_t launcher;         /* its parent at the first look */
+	bool working;           /* it has used the processor or allocated since the look before */
+	bool no_cpu;            /* it used no processor time at all between the last two looks */
+	bool gpu_busy;          /* one of its GPUs is busy, most likely with its work */
+	bool detached;          /* it was made to outlive whatever started it */
+	bool idle_notified;     /* the "idle" event has been sent for this idle period */
 };
 
 /* What is known of a process's overhead on one GPU. */
@@ -98,9 +103,19 @@ struct claim_warning {
 	int64_t grace_ms;        /* the time of grace that it was promised */
 };
 
+/* What the owner of idle work has been told, with times by gq_now_ms(). idle/end.c writes it. */
+struct idle_warning {
+	int64_t at;             /* when they were told, or 0 if no warning stands */
+	int64_t ends_at;        /* when the work may be ended */
+	int64_t kill_ms;        /* the value of idle_kill that they were told of */
+	enum gq_idle_when when; /* and that of idle_kill_when */
+};
+
 /* How far the ending of a job or a process has got. enforce/terminate.c writes it. */
 struct termination {
 	struct claim_warning warning;
+	struct idle_warning idle;
+	bool supposed_gone;   /* while idle/need.c finds out what its end would achieve */
 	int64_t since;        /* when it was last signalled, or 0 if it is not being ended */
 	bool sigterm_pending; /* the SIGTERM is held up, as by a shortage */
 	bool killed;          /* a process has been sent SIGKILL; a job has JOB_KILLED instead */

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The *roster* holds what a daemon must know after the one before it was killed: the jobs, the
- * tracked processes, the memory issued to them, and the costs of contexts. It is a mapped file, so
- * keeping it current costs only a store. It lies beside the socket, because it concerns that
- * socket's clients in this boot, whereas a state folder may be on NFS and shared between machines.
+ * tracked processes, the memory issued to them, the costs of contexts, and what is idle. It is a
+ * mapped file, so keeping it current costs only a store. It lies beside the socket, because it
+ * concerns that socket's clients in this boot, whereas a state folder may be on NFS and shared
+ * between machines.
  *
  * The file is an array of 64-byte *cells*. The first cell is the header, and each of the others is
  * free or holds one record. A record's type is written last and cleared first, and later changes
@@ -32,6 +33,8 @@ enum roster_type {
 	ROSTER_TOKEN = 7,
 	ROSTER_CONTEXT = 8,
 	ROSTER_PROGRAM = 9,
+	ROSTER_IDLE = 10,
+	ROSTER_RELATIVE = 11,
 	ROSTER_TYPES, /* a type from here on counts as damage */
 };
 
@@ -118,6 +121,29 @@ struct roster_context {
 	uint64_t unused2;
 };
 
+/*
+ * A process that has been doing nothing; see struct activity. Its times are in seconds by
+ * gq_now_ms(). For an unused booking, @pid is the job's keeper, @unsure_at is when the job last had
+ * anything on a GPU, and the counters are 0.
+ */
+struct roster_idle {
+	uint32_t type;
+	int32_t pid;
+	uint64_t start; /* in clock ticks */
+	uint32_t active_at, unsure_at;
+	uint64_t no_job, cpu_ns, held;
+	uint32_t looked_at, allocations, main_us, main_usual_us;
+};
+
+/* The processor time, as in struct gq_task, that a relative had used at the time @at. */
+struct roster_relative {
+	uint32_t type;
+	int32_t pid;
+	uint64_t start; /* in clock ticks */
+	uint64_t at;    /* by gq_now_ms() */
+	uint64_t no_job, cpu, reaped_cpu, unused[2];
+};
+
 union roster_record {
 	/* Every record has its type and its job in the same places. */
 	struct {
@@ -132,6 +158,8 @@ union roster_record {
 	struct roster_label label;
 	struct roster_token token;
 	struct roster_context context;
+	struct roster_idle idle;
+	struct roster_relative relative;
 };
 
 /**

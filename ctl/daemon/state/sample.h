@@ -23,9 +23,10 @@ enum sample_compute_mode {
 
 struct sample_gpu {
 	struct gq_wire_device device;
-	bool described; /* if not, @device has only its index */
-	bool mig;       /* its processes are on instances, which we do not ask about */
-	bool computes;  /* its list of computing processes is not empty */
+	bool described;  /* if not, @device has only its index */
+	bool mig;        /* its processes are on instances, which we do not ask about */
+	bool computes;   /* its list of computing processes is not empty */
+	bool by_process; /* NVML was asked which processes have worked on it, and can tell */
 	enum sample_compute_mode compute_mode;
 	int fault;            /* NVML's code for why we have no description, or no processes */
 	uint64_t used;        /* or SAMPLE_NO_FIGURE */
@@ -45,6 +46,7 @@ struct sample_use {
 	unsigned int gpu;   /* its index */
 	uint64_t bytes;     /* or SAMPLE_NO_FIGURE */
 	unsigned int lists; /* those of enum sample_list that have it */
+	int64_t worked_at; /* when it ran something there, if NVML has not told of that yet; or 0 */
 };
 
 struct sample {

@@ -4,10 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/os/clock.h"
 #include "tests/gpu/conformance/probe.h"
+#include "tests/gpu/kernel.h"
 
 #define MEMORY_V2 (2U << 24 | sizeof(nvmlMemory_v2_t))
 #define ENTRIES 256
+#define KERNEL_MS 3000
 #define UNWRITTEN 0xa5
 
 static void say_listed(const char *kind, const char *list)
@@ -50,6 +53,42 @@ static void entry_size(void)
 	while (written && bytes[written - 1] == UNWRITTEN)
 		written--;
 	say("%zu bytes", (written + count - 1) / count);
+}
+
+/* Says whether NVML names us as having worked since @after_us, and by which clock. */
+static void say_worked(const char *when, unsigned long long after_us)
+{
+	static nvmlProcessUtilizationSample_t entries[ENTRIES];
+	unsigned int count = ENTRIES;
+	int ret = NVML(nvmlDeviceGetProcessUtilization, nvml_card(), entries, &count, after_us);
+	bool named = false, wall_clock = true;
+
+	if (ret && ret != NVML_ERROR_NOT_FOUND)
+		skip("NVML", "it has no figures for each process");
+	for (unsigned int i = 0; !ret && i < count; i++) {
+		if (entries[i].pid != (unsigned int)getpid() || !entries[i].smUtil)
+			continue;
+		named = true;
+		wall_clock = entries[i].timeStamp / 1000 <= (unsigned long long)gq_wall_ms();
+	}
+	say("%s: named %s%s", when, yes_no(named), wall_clock ? "" : ", with a time in the future");
+}
+
+static void work_by_process(void)
+{
+	unsigned long long since_us;
+
+	gpu_open();
+	must("the kernel", kernel_load());
+	since_us = gq_wall_ms() * 1000;
+	must("the kernel", kernel_launch(NULL, KERNEL_MS));
+	usleep(KERNEL_MS * 1000 * 2 / 3);
+	say_worked("in a long kernel", since_us);
+	MUST(cuCtxSynchronize);
+	sleep(1);
+	since_us = gq_wall_ms() * 1000;
+	sleep(1);
+	say_worked("at rest", since_us);
 }
 
 static int devices_open(void)
@@ -99,6 +138,7 @@ const struct probe nvml_probes[] = {
 	{ "NVML's lists that hold a CUDA process", lists },
 	{ "what the driver keeps for itself", reservation },
 	{ "size of an entry in the list of processes", entry_size },
+	{ "NVML's figures for the work of each process", work_by_process },
 	{ "device files that NVML holds open", letting_go },
 	{ "this GPU against CUDA's view of it", machine },
 	{ "what else the driver offers", extras },

@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/idle/end.h"
+
+#include <stdlib.h>
+
+#include "core/os/clock.h"
+#include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/enforce/terminate.h"
+#include "ctl/daemon/idle/need.h"
+#include "ctl/daemon/measure/activity.h"
+#include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/publish/event.h"
+
+static bool any_warning, any_due; /* by the last review */
+
+struct unit_name {
+	char str[64];
+};
+
+static struct unit_name unit_name(const struct idle_unit *unit)
+{
+	struct unit_name name;
+
+	if (unit->job)
+		gq_format(name.str, sizeof(name.str), "job %s", job_name(unit->job).str);
+	else
+		gq_format(name.str, sizeof(name.str), "pid %d (%s)", unit->process->task.pid,
+			  unit->process->command);
+	return name;
+}
+
+/* Tells the owner of @unit the @text of an event, on stderr too. */
+static void unit_announce(const struct idle_unit *unit, enum event_kind kind, int64_t ends_at,
+			  const char *text)
+{
+	idle_unit_tell(unit, text);
+	event_record(&(struct event){ .kind = kind,
+				      .process = unit->process,
+				      .job = unit->job,
+				      .cause = "idle",
+				      .ends_at = ends_at },
+		     "%s", text);
+}
+
+static void unit_warn(const struct idle_unit *unit)
+{
+	const struct gq_idle_rule *rule = &unit->user->rights.idle;
+	int64_t left_ms =
+		(int64_t)max_u64(sub_floor(rule->kill_ms, unit->quiet_ms), gq_idle_notice_ms(rule));
+	int64_t ends_at = (gq_wall_ms() + left_ms) / 1000;
+	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
+
+	unit->termination->idle = (struct idle_warning){ gq_now_ms(), gq_now_ms() + left_ms,
+							 rule->kill_ms, rule->when };
+	gq_text_add(&text, "%s is idle, and will be ended at %s%s (idle_kill = %s, %.40s:%u)\n",
+		    unit_name(unit).str, gq_date_at(ends_at).text,
+		    rule->when == GQ_IDLE_NEEDED ? " or later, if somebody needs its memory" : "",
+		    gq_time_exact(rule->kill_ms).str, basename(settings.site.policy),
+		    rule->kill_line);
+	gq_text_add(&text, "  it has %s of GPU memory, and has done nothing for %s\n",
+		    gq_size_human(idle_unit_bytes(unit)).str, gq_age_human(unit->quiet_ms).str);
+	gq_text_add(&text, "  any work on the GPU or the processor keeps it alive");
+	unit_announce(unit, EVENT_WARNED, ends_at, text.buf);
+}
+
+static void unit_spare(const struct idle_unit *unit, const char *cause)
+{
+	char text[192];
+
+	unit->termination->idle.at = 0;
+	gq_format(text, sizeof(text), "%s will not be ended after all: %s", unit_name(unit).str,
+		  cause);
+	unit_announce(unit, EVENT_SPARED, 0, text);
+}
+
+static bool nvml_answers(void)
+{
+	return !sampler_is_starting() && !sampler_warning();
+}
+
+/* Gives, renews or cancels the warning of @unit. */
+static void unit_review(const struct idle_unit *unit)
+{
+	const struct idle_warning *warning = &unit->termination->idle;
+	const struct gq_idle_rule *rule = &unit->user->rights.idle;
+	bool idle = unit->quiet_ms >= gq_idle_after_ms(rule);
+	bool same_rule = warning->kill_ms == rule->kill_ms && warning->when == rule->when;
+
+	if (warning->at && (!gq_rights_end_idle(&unit->user->rights) || (!same_rule && !idle)))
+		unit_spare(unit, "the rule for idle work has changed");
+	else if (warning->at && (!idle || unit->quiet_ms < gq_now_ms() - warning->at))
+		unit_spare(unit, "it no longer counts as idle");
+	else if (!same_rule)
+		unit->termination->idle.at = 0;
+
+	/* The notice begins only once the event can be sent, as the owner may hear nothing else. */
+	if (idle && !warning->at && idle_unit_is_in_reach(unit) && nvml_answers() &&
+	    event_would_be_told(EVENT_WARNED, unit->user))
+		unit_warn(unit);
+	any_warning = any_warning || warning->at;
+}
+
+static bool unit_is_due(const struct idle_unit *unit)
+{
+	const struct idle_warning *warning = &unit->termination->idle;
+
+	return warning->at && gq_now_ms() >= warning->ends_at && idle_unit_is_in_reach(unit);
+}
+
+static void unit_end(const struct idle_unit *unit, const struct user *needy)
+{
+	const struct gq_idle_rule *rule = &unit->user->rights.idle;
+	struct gq_unit_text value = gq_time_exact(rule->kill_ms);
+	struct gq_text reason = GQ_TEXT(192);
+	struct end_order order = { .cause = GQ_RESULT_IDLE,
+				   .by = needy ? needy->name : NULL,
+				   .key = "idle_kill",
+				   .value = value.str,
+				   .line = rule->kill_line,
+				   .reason = reason.buf };
+
+	gq_text_add(&reason, "it has been idle for %s", gq_age_human(unit->quiet_ms).str);
+	if (needy)
+		gq_text_add(&reason, ", and %s needs its memory", needy->name);
+	unit->termination->idle.at = 0;
+	if (unit->job)
+		terminate_job(unit->job, &order);
+	else
+		terminate_process(unit->process, &order);
+}
+
+/*
+ * Reviews all units, and returns whether any is to be ended. Only with @act are they ended. Those
+ * that go in any case go first, since their memory may be all that anybody needs.
+ */
+static bool units_review(bool act)
+{
+	const struct user *needy = NULL;
+	size_t count, always = 0, needed = 0;
+	struct idle_unit *units = idle_units_list(&count);
+
+	any_warning = !units;
+	for (size_t i = 0; i < count; i++) {
+		unit_review(&units[i]);
+		if (!unit_is_due(&units[i]))
+			continue;
+		if (units[i].termination->idle.when == GQ_IDLE_NEEDED) {
+			units[needed++] = units[i];
+			continue;
+		}
+		always++;
+		if (act)
+			unit_end(&units[i], NULL);
+	}
+	needed = idle_need_choose(units, always ? 0 : needed, &needy);
+	for (size_t i = 0; act && i < needed; i++)
+		unit_end(&units[i], needy);
+	if (act && always + needed)
+		idle_need_pause();
+	free(units);
+	return always + needed;
+}
+
+static bool any_user_has_rule(void)
+{
+	const struct user *user;
+
+	list_for_each(user, &users, node)
+		if (!user->person && gq_rights_end_idle(&user->rights))
+			return true;
+	return false;
+}
+
+void idle_end_tick(void)
+{
+	any_due = (any_warning || any_user_has_rule()) && units_review(false);
+	if (any_due)
+		sampler_request(0);
+}
+
+void idle_end_due(void)
+{
+	if (!any_due)
+		return;
+	any_due = false;
+	activity_update_exactly();
+	units_review(true);
+}

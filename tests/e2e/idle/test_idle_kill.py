@@ -1,0 +1,428 @@
+# SPDX-License-Identifier: MIT
+"""idle_kill: who is warned and ended, and above all who is not.
+
+The daemon's clock is put forward, so the rule can be one of hours. To show that something is left
+alone, a test lets a *control* beside it be ended, or lets more than a day pass.
+"""
+
+import json
+import os
+import re
+import signal
+import time
+from datetime import datetime
+
+import pytest
+from clock import Clock, with_events
+from lab import ALICE, TIMEOUT, G, M, eventually, state_of, stop
+from runs import display_server, hold, jobs, queue, refusal, submit, with_gpus, worker
+
+pytestmark = pytest.mark.sanitized
+
+HOUR = 3600
+BOB, CAROL = 61002, 61003
+GLOBAL = "poll = 100ms\n"
+RULE = "[default]\nidle_after = 2h\nidle_kill = 8h\n"
+NEEDED = RULE + "idle_kill_when = needed\n"
+WARNING = "is idle, and will be ended at"
+SPIN = "setsid sh -c 'echo $$; while :; do :; done'"
+
+
+class Scene:
+    def __init__(self, lab, cc, rule=RULE, gpus=(8 * G, 8 * G)):
+        self.lab = with_gpus(lab, *gpus)
+        self.all_events = with_events(lab, GLOBAL + rule)
+        self.head = lab.policy.read_text().removesuffix(rule)
+        self.clock = Clock(lab, cc)
+
+    def set_rule(self, rule):
+        self.lab.set_policy(self.head + rule)
+
+    def events(self, name):
+        return [event for event in self.all_events() if event["event"] == name]
+
+    def settle(self):
+        """Lets the daemon see that all which is idle has been so for some seconds."""
+        for _ in range(3):
+            self.clock.skip(4)
+
+    def hours(self, count):
+        self.settle()
+        self.clock.skip(int(count * HOUR))
+        self.settle()
+
+    def a_day_passes(self):
+        for _ in range(2):
+            self.hours(13)
+
+
+def lives(actor):
+    return actor.process.poll() is None
+
+
+def is_ended(actor):
+    return actor.process.wait(TIMEOUT) in (-signal.SIGTERM, 128 + signal.SIGTERM)
+
+
+def warnings(actor):
+    """The hours from now to each time that the actor has been told of."""
+    times = re.findall(WARNING + r" (\S+ [\d:]+ ?\S+)", actor.stderr)
+    return [(datetime.fromisoformat(at).timestamp() - time.time()) / HOUR for at in times]
+
+
+def about(hours):
+    return pytest.approx(hours, abs=0.1)
+
+
+def works_for(pid, seconds=0.7):
+    def ticks():
+        with open(f"/proc/{pid}/stat") as stat:
+            return sum(map(int, stat.read().split()[13:15]))
+
+    before = ticks()
+    eventually(lambda: ticks() - before > 100 * seconds)
+
+
+def test_a_sleeper_is_warned_and_then_ended(lab, cc):
+    scene = Scene(lab, cc)
+    sleeper = lab.holder(G)
+    scene.hours(1.9)
+    assert not sleeper.stderr and lab.row(sleeper.pid)["idle_ends"] is None
+    scene.hours(0.1)
+    assert eventually(lambda: warnings(sleeper)) == [about(6)]
+    assert re.search(r"\(idle_kill = 8h, \S+:6\)", sleeper.stderr)
+    assert "any work on the GPU or the processor keeps it alive" in sleeper.stderr
+    (event,) = eventually(lambda: scene.events("warned"))
+    assert event["pid"] == sleeper.pid and WARNING in event["text"]
+    assert lab.row(sleeper.pid)["idle_ends"]
+    scene.hours(5.9)
+    assert lives(sleeper)
+    scene.hours(0.1)
+    assert is_ended(sleeper) and len(warnings(sleeper)) == 1
+    assert eventually(lambda: scene.events("idle_ended"))[0]["pid"] == sleeper.pid
+
+
+def test_by_the_real_clock_a_short_rule_needs_no_idle_after(lab):
+    lab.write_policy("[default]\nidle_kill = 3s\n")
+    began = time.monotonic()
+    sleeper = lab.holder()
+    assert is_ended(sleeper) and WARNING in sleeper.stderr
+    assert time.monotonic() - began > 3
+
+
+@pytest.mark.parametrize("work", ["allocation", "kernel"])
+def test_work_cancels_the_end_and_a_later_spell_warns_again(lab, cc, work):
+    scene = Scene(lab, cc)
+    sleeper = lab.holder()
+    scene.hours(7)
+    eventually(lambda: warnings(sleeper))
+    if work == "allocation":
+        sleeper.free(sleeper.alloc(M))
+    else:
+        lab.sim.set(working_pid=sleeper.pid)
+    eventually(lambda: "will not be ended after all" in sleeper.stderr and scene.events("spared"))
+    lab.sim.set(working_pid=0)
+    scene.hours(3)
+    eventually(lambda: len(warnings(sleeper)) == 2)
+    assert lives(sleeper) and warnings(sleeper)[1] == about(5)
+
+
+def test_a_new_rule_gives_an_hours_notice_and_never_takes_it_back(lab, cc):
+    scene = Scene(lab, cc, "")
+    sleeper = lab.holder()
+    scene.a_day_passes()
+    assert lives(sleeper) and not sleeper.stderr
+    scene.set_rule(RULE)
+    assert eventually(lambda: warnings(sleeper)) == [about(1)]
+    scene.hours(0.9)
+    scene.set_rule("[default]\nidle_kill = never\n")
+    eventually(lambda: "the rule for idle work has changed" in sleeper.stderr)
+    scene.hours(1)
+    scene.set_rule(RULE)
+    eventually(lambda: len(warnings(sleeper)) == 2)
+    scene.hours(0.9)
+    assert lives(sleeper)
+    scene.hours(0.1)
+    assert is_ended(sleeper)
+
+
+def test_each_user_has_their_own_rule_and_a_grant_ends_with_notice(server, cc):
+    until = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + HOUR))
+    others = "[user bob]\nidle_after = 30h\nidle_kill = 40h\n"
+    grant = "[grant carol]\nidle_kill = never\nuntil = {}\n"
+    scene = Scene(server, cc, RULE + others + grant.format(until))
+    alice, bob, carol = (server.holder(uid=uid) for uid in (ALICE, BOB, CAROL))
+    scene.a_day_passes()
+    assert is_ended(alice) and lives(bob) and lives(carol)
+    assert (server.row(bob.pid)["flags"], server.row(carol.pid)["flags"]) == ([], ["idle"])
+    soon = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + 2))
+    scene.set_rule(RULE + others + grant.format(soon))
+    assert eventually(lambda: warnings(carol)) == [about(1)] and lives(carol)
+
+
+@pytest.mark.parametrize("lenient", ["mode = watch", "mode = off", "[global]\nenforce = no"])
+def test_only_an_enforced_user_loses_work(lab, cc, lenient):
+    scene = Scene(lab, cc, f"{RULE}{lenient}\n")
+    sleeper, booking = lab.holder(), hold(lab, "--mem", "1G")
+    scene.a_day_passes()
+    assert lives(sleeper) and lives(booking) and not scene.events("warned")
+    flags = [] if "off" in lenient else ["idle"]
+    assert (lab.row(sleeper.pid)["flags"], jobs(lab)[0]["flags"]) == (flags, flags)
+
+
+def test_a_long_kernel_works_and_its_neighbour_does_not(lab, cc):
+    scene = Scene(lab, cc)
+    busy, sleeper = lab.holder(), lab.holder()
+    lab.sim.set(working_pid=busy.pid)
+    scene.clock.skip_until(lambda: lab.row(sleeper.pid)["idle_ms"] > 60000)
+    assert lab.row(busy.pid)["idle_ms"] < 60000
+
+
+def test_a_sleeper_beside_a_long_kernel_is_ended(lab):
+    lab.write_policy("[default]\nidle_kill = 4s\n")
+    busy = lab.holder()
+    lab.sim.set(working_pid=busy.pid)
+    assert is_ended(lab.holder())
+    assert lives(busy) and not busy.stderr
+
+
+@pytest.mark.parametrize(
+    "blindness",
+    [{"nvml_by_process": False}, {"nvml": "mps"}, {"nvml": "foreign_pids"}, {"nvml": "absent"},
+     {"nvml": "hang"}, {"mig_gpus": 1}, {"working_pid": 0, "utilization": 90}],
+    ids=str,
+)  # fmt: skip
+def test_nothing_is_ended_where_nvml_cannot_tell_who_works(lab, cc, blindness):
+    scene = Scene(lab, cc)
+    kernel, neighbour = lab.holder(), lab.holder()
+    lab.sim.set(**{"working_pid": kernel.pid, **blindness})
+    for _ in range(3):
+        scene.settle()
+        neighbour.free(neighbour.alloc(M))
+        scene.clock.skip(9 * HOUR)
+    assert lives(kernel) and not scene.events("warned")
+    lab.sim.set(working_pid=0, utilization=0, nvml="ok", mig_gpus=0)
+    eventually(lambda: scene.hours(9) or not lives(kernel), 60)
+
+
+def test_a_desktop_and_an_untracked_process_are_left(lab, cc):
+    scene = Scene(lab, cc)
+    display_server(lab, G)
+    (desktop,) = lab.status("--gpu", "0")["processes"]
+    control, untracked = lab.holder(), lab.drive(lab.actor_path)
+    untracked.ok("use", 0)
+    untracked.alloc(G)
+    scene.a_day_passes()
+    assert is_ended(control) and lives(untracked)
+    scene.set_rule(RULE + "[global]\nuntracked = terminate\n")
+    scene.a_day_passes()
+    assert is_ended(untracked) and state_of(desktop["pid"]) in "RS"
+
+
+def test_a_stopped_process_is_ended(lab, cc):
+    scene = Scene(lab, cc)
+    stopped = lab.holder()
+    stop(stopped.pid)
+    scene.a_day_passes()
+    assert is_ended(stopped) and scene.events("warned")
+
+
+def test_a_slurm_job_is_left_to_slurm(server, slurm):
+    server.set_policy("[default]\nidle_kill = 3s\n")
+    slurm.prolog(7, ALICE)
+    step = slurm.actor(7, ALICE)
+    step.alloc(M)
+    for _ in range(2):
+        assert is_ended(server.holder(device=2))
+    assert lives(step) and not step.stderr
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("worker_is", ["its child", "in its job", "another rank"])
+def test_whoever_waits_for_a_busy_worker_is_left(lab, worker_is):
+    lab.write_policy("[default]\nidle_kill = 3s\n")
+    start = f'LD_PRELOAD={lab.shim} exec "$0"'
+    argv = {
+        "its child": ["sh", "-c", f"({SPIN}; :) & {start}"],
+        "in its job": [lab.gpuquota, "run", "-q", "--mem", "1G", "--on", "0", "sh", "-c",
+                       f'({SPIN} &); exec "$0"'],
+        "another rank": ["sh", "-c", f"{SPIN} & (MASTER_PORT=1 WORLD_SIZE=2 {start}); :"],
+    }[worker_is]  # fmt: skip
+    waiter = lab.drive(*argv, lab.actor_path)
+    lab.strays += waiter.receive()
+    waiter.ok("use", 0)
+    waiter.alloc(M)
+    (row,) = lab.status()["processes"]
+    lab.strays.append(row["pid"])
+    for _ in range(2):
+        assert is_ended(lab.holder(device=1))
+    assert state_of(row["pid"]) in "RS"
+    os.kill(lab.strays[0], signal.SIGKILL)
+    eventually(lambda: not lab.row(row["pid"]))
+
+
+def test_an_unused_booking_and_an_idle_job_are_ended_whole(lab, cc):
+    scene = Scene(lab, cc)
+    unused, idle = hold(lab, "--mem", "6G"), worker(lab, "--mem", "6G")
+    idle.alloc(G)
+    scene.hours(3)
+    eventually(lambda: f"job 1 {WARNING}" in unused.stderr and f"job 2 {WARNING}" in idle.stderr)
+    assert all(job["idle_ends"] for job in jobs(lab))
+    scene.hours(5)
+    assert is_ended(unused) and is_ended(idle)
+    eventually(lambda: [event["job"] for event in scene.events("idle_ended")] == ["1", "2"])
+
+
+@pytest.mark.plain
+def test_a_booking_that_works_on_the_processor_is_left(lab):
+    with_gpus(lab, 8 * G).write_policy("[default]\nidle_kill = 3s\n")
+    busy = submit(lab, "--mem", "1G", script=SPIN)
+    lab.strays += busy.receive()
+    for _ in range(2):
+        assert is_ended(hold(lab, "--mem", "1G"))
+    assert lives(busy) and WARNING not in busy.stderr
+
+
+def test_a_waiting_job_and_whoever_waits_for_it_are_left(lab, cc):
+    scene = Scene(lab, cc)
+    lab.sim.set(working_pid=lab.holder(7 * G, device=1).pid)
+    run = f"{lab.gpuquota} run --wait --on 1 --mem 6G true"
+    parent = lab.drive("sh", "-c", f'{run} & LD_PRELOAD={lab.shim} exec "$0"', lab.actor_path)
+    parent.ok("use", 0)
+    parent.alloc(M)
+    control = lab.holder()
+    lab.strays.append(eventually(lambda: jobs(lab))[0]["pid"])
+    scene.a_day_passes()
+    assert is_ended(control) and lives(parent) and jobs(lab)[0]["state"] == "waiting"
+
+
+def test_the_clock_outlives_a_restart_and_the_warning_comes_again(lab, cc):
+    scene = Scene(lab, cc)
+    sleeper, booking = lab.holder(), hold(lab, "--mem", "1G")
+    scene.hours(7.5)
+    eventually(lambda: warnings(sleeper) and warnings(booking))
+    lab.kill_daemon()
+    scene.clock.seconds += 3 * HOUR
+    scene.clock.start()
+    eventually(lambda: len(warnings(sleeper)) == len(warnings(booking)) == 2)
+    assert warnings(sleeper)[1] == about(1) and lab.row(sleeper.pid)["idle_ms"] > 10e3 * HOUR
+    scene.hours(1)
+    assert is_ended(sleeper) and is_ended(booking)
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("unseen", [None, "allocation", "child"])
+def test_work_while_no_daemon_ran_counts(lab, cc, unseen):
+    scene = Scene(lab, cc, RULE + "[global]\non_daemon_down = local\n")
+    script = f'({SPIN}; :) & LD_PRELOAD={lab.shim} exec "$0"'
+    sleeper = lab.drive("sh", "-c", script, lab.actor_path)
+    lab.strays += sleeper.receive()
+    works_for(*lab.strays)
+    stop(*lab.strays)
+    sleeper.ok("use", 0)
+    sleeper.alloc(M)
+    scene.hours(1)
+    scene.hours(1)
+    lab.kill_daemon()
+    if unseen == "allocation":
+        sleeper.free(sleeper.alloc(M))
+    elif unseen == "child":
+        os.kill(*lab.strays, signal.SIGCONT)
+        works_for(*lab.strays)
+        stop(*lab.strays)
+    scene.clock.start()
+    eventually(lambda: lab.row(sleeper.pid)["current"] == M)
+    sleeper.info()
+    scene.settle()
+    assert (lab.row(sleeper.pid)["idle_ms"] > 0.9e3 * HOUR) == (unseen is None)
+
+
+def idle_in_turn(scene, *sizes, **options):
+    """Holders that are all past their time, of which the first has been idle longest."""
+    holders = []
+    for size in sizes:
+        holders.append(scene.lab.holder(size, **options))
+        scene.clock.skip(60)
+    scene.a_day_passes()
+    assert all(lives(holder) for holder in holders)
+    return holders
+
+
+@pytest.mark.parametrize("need", ["a waiting job", "a refused job", "a full card"])
+def test_needed_ends_no_more_than_is_needed_and_the_longest_idle_first(lab, cc, need):
+    scene = Scene(lab, cc, NEEDED, [8 * G, 4 * G])
+    (elsewhere,) = idle_in_turn(scene, G, device=1)
+    small, older, newer = idle_in_turn(scene, 200 * M, 3 * G, 3 * G)
+    assert "or later, if somebody needs its memory" in older.stderr
+    if need == "a waiting job":
+        assert queue(lab, "--on", "0", "--mem", "4G").receive() == [0]
+    elif need == "a refused job":
+        refusal(lab, "--on", "0", "--mem", "4G")
+    else:
+        asker = lab.holder(2 * G - 300 * M)
+        assert asker.is_refused(2 * G + 300 * M)
+        asker.finish()
+    assert is_ended(older)
+    scene.settle()
+    assert lives(elsewhere) and lives(small) and lives(newer)
+    assert "needs its memory" in eventually(lambda: scene.events("idle_ended"))[0]["text"]
+
+
+def test_needed_ends_nothing_for_what_would_still_not_fit(lab, cc):
+    scene = Scene(lab, cc, NEEDED + "process_mem = 7G\n", [8 * G])
+    busy = lab.holder(3 * G)
+    lab.sim.set(working_pid=busy.pid)
+    (sleeper,) = idle_in_turn(scene, 3 * G)
+    for size in 6 * G, 7 * G + 1, 100 * G:
+        asker = lab.actor()
+        assert asker.is_refused(size)
+        asker.finish()
+        scene.settle()
+    refusal(lab, "--mem", "9G")
+    waiter = queue(lab, "--gpus", "1")
+    scene.settle()
+    assert lives(sleeper)
+    busy.finish()
+    assert is_ended(sleeper) and waiter.receive() == [0]
+
+
+def test_a_refusal_counts_for_a_minute(lab, cc):
+    scene = Scene(lab, cc, NEEDED, [8 * G])
+    sleeper = lab.holder(6 * G)
+    scene.hours(7)
+    assert lab.actor().is_refused(4 * G)
+    scene.hours(2)
+    assert lives(sleeper)
+
+
+def test_needed_frees_a_quota_only_from_those_who_share_it(server, cc):
+    scene = Scene(server, cc, NEEDED + "user_mem = 3G\n")
+    (bobs,) = idle_in_turn(scene, 2 * G, uid=BOB)
+    (own,) = idle_in_turn(scene, 2 * G, uid=ALICE, device=1)
+    asker = server.actor(uid=ALICE)
+    assert asker.is_refused(2 * G)
+    assert is_ended(own)
+    eventually(lambda: not asker.is_refused(2 * G))
+    scene.settle()
+    assert lives(bobs)
+
+
+def test_needed_takes_an_unused_booking_for_a_whole_job(lab, cc):
+    scene = Scene(lab, cc, NEEDED, [8 * G])
+    booking = hold(lab, "--mem", "1G")
+    scene.a_day_passes()
+    assert lives(booking)
+    assert queue(lab, "--gpus", "1").receive() == [0] and is_ended(booking)
+
+
+def test_the_keys_are_set_shown_and_checked(server):
+    server.write_policy("[global]\nidle_after = 1h\n")
+    server.tool("set", "default", "idle_kill=8h", "idle_kill_when=needed")
+    server.tool("set", "alice", "idle_kill=never", "idle_after=90min")
+    (alice,) = json.loads(server.tool("show", "alice", "--json").stdout)["users"]
+    shown = {limit["key"]: limit["value"] for limit in alice["limits"]}
+    assert shown == {"idle_after": "90min", "idle_kill": "never", "idle_kill_when": "needed"}
+    assert "idle_kill = never\n" in server.tool("check").stdout
+    for bad in "0", "0s", "8", "no", "-1h":
+        result = server.tool("set", "default", f"idle_kill={bad}", expect=1)
+        assert "'never' turns it off" in result.stderr
