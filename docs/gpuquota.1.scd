@@ -291,7 +291,7 @@ All six return once the change holds for running jobs, and signal nobody. They
 warn of each job and process that will fail when it needs more, or needs its peak
 again; an edit of one user's section names only that user's. With
 *--dry-run* they change nothing and list who would be over a limit or is on a
-closed GPU. A booking
+closed GPU, and the idle work that *idle_kill* would warn. A booking
 counts in full, and a job is on all of its GPUs, whether it uses them or not. If the
 system daemon is not running, they save the file and warn. If it does not answer,
 they fail, and say whether the file was saved.
@@ -350,10 +350,15 @@ _stopped_
 
 _idle_
 	It has had no GPU work, allocation or CPU time (above 2%) for *idle_after*,
-	nor has any of its descendants or any process of its job. A desktop is never
-	idle. An _orphan_ can be idle after only a minute.
-	NVML gives work for the whole card, so long kernels beside a busy neighbour
-	can look idle. The time starts anew with the daemon.
+	nor has any of its descendants or any process of its job. For a rank or a
+	worker, its parent and that parent's other descendants count too. Under
+	*idle_kill*, a burst of a millisecond in the main thread is work, such as a
+	short cell of a notebook. The time goes on over a restart of the daemon.
+
+	A desktop is never idle, nor is the work of a user whose mode is *off*. An
+	_orphan_ can be idle after only a minute. Where NVML has no figures for each
+	process, a long kernel beside a busy neighbour can look idle; *idle_kill* ends
+	nothing there. See *IDLE WORK* in *gpuquota.ini*(5).
 
 	A job is idle if it has a booking, and has had nothing on a GPU for that long.
 	*kill --idle* ends it too, unless it works on the processor.
@@ -477,11 +482,12 @@ index. Fields and values may be added, but are never removed or changed.
                 "booked", "peak", "max", "refusals", "retries", "would_refuse",
                 "keeper", "keeper_start_ticks", "container", "slurm_job",
                 "mem_percent", "flags": [], "works", "candidates", "title",
-                "login", "started", "run_ms", "wait_ms"}],
+                "login", "started", "run_ms", "wait_ms", "idle_ms", "idle_since",
+                "idle_ends"}],
  "processes": [{"pid", "user", "uid", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
                 "start_ticks", "slurm_job", "desktop", "flags": [],
-                "title", "login", "run_ms",
+                "title", "login", "run_ms", "idle_ms", "idle_since", "idle_ends",
                 "survivors": [{"pid", "start_ticks"}]}]}
 ```
 
@@ -497,6 +503,10 @@ index. Fields and values may be added, but are never removed or changed.
   "started" and "run_ms" are null while it waits. "wait_ms" is how long it has
   waited, or did wait, and is null for Slurm's jobs. A user's "waiting" counts
   their jobs in the queue.
+- "idle_ms" is how long it is known to have done nothing, even before it is _idle_,
+  and "idle_since" is since when. Both are null for what is never idle, and for a
+  job unless it has an unused booking. "idle_ends" is null until its owner has
+  been warned, and then is the time from which *idle_kill* ends it.
 - "booked" is what jobs have booked and not yet used. "held" is used or booked.
 - "jobs" has those that run, and "waiting" counts the others. *jobs --json* lists
   both under "jobs", with the "state" "running" or "waiting". A job's "id" is a
@@ -549,7 +559,8 @@ row of "over" has a user or a group, and a pid for a limit on each process. Its
             "section", "until", "reason"}]}]}
 {"version": 1,
  "over": [{"user", "group", "pid", "gpu", "key", "current", "booked", "max",
-           "mode"}]}
+           "mode"}],
+ "idle": [{"user", "pid", "job", "idle_ms"}]}
 ```
 
 *why* gives this, with null or nothing in each field if it has no record; with

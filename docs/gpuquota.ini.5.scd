@@ -211,6 +211,44 @@ a repeated header continues its section.
 *history*
 	In *[global]*: for how long the history is kept; *400d* by default.
 
+# IDLE WORK
+
+With *idle_after = 2h* and *idle_kill = 8h*, work that has done nothing for two
+hours is warned, and is ended six hours later. The warning names that time. It
+goes to the process's stderr, to a job's *gpuquota run*, and to *gpuquota log*
+and *notify*. Any work cancels it, and a later idle spell brings a new one. For
+what counts as work, see _idle_ in *gpuquota*(1).
+
+The warning comes at least a quarter of *idle_kill* before the end, or an hour if
+that is less, and never less than 2 s. If *idle_after* is too long for that, work
+is idle that much before *idle_kill*. Work that is overdue gets the same notice:
+when the key is newly set or changed, a grant ends, or the daemon restarts.
+
+A job that was given GPUs is ended whole, and only if all of it is idle. So is one
+that has a booking, and neither uses it nor works on the processor. Any other
+process is ended alone. It gets SIGTERM, and SIGKILL after 5 s.
+
+With *idle_kill_when = needed*, the warning is the same. From its time on, the
+work is ended once that would let a waiting job start, or make room for a job or
+an allocation that was refused within the last minute. The user may be the same.
+What has been idle longest goes first, and no more goes than is needed. A refused
+program is not started again; its next try finds the room.
+
+These are never ended:
+
+- the work of a user whose mode is not *enforce*, or whom the directory has not
+  answered for;
+- a desktop, an MPS server, or a job that has one of them;
+- a Slurm job, which has Slurm's time limit;
+- a job that waits in the queue, and whatever has started it;
+- an untracked process outside a job, which cannot be warned on its stderr,
+  unless *untracked* is *terminate*;
+- a process that may have a kernel running, for all that NVML can tell. That is
+  so on a MIG instance, on a busy card that has an MPS server or no figures for
+  each process, and when NVML has been down for a minute. Its time starts anew.
+
+A stopped or dead process is ended too, though only the event can warn its owner.
+
 # SIZES
 
 *512M*, *1.5G*, *8 GiB*, *8gb* and *8Gi* are all powers of 1024. There are also

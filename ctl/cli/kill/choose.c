@@ -223,15 +223,6 @@ static int pids_add(struct list *targets, const json_t *status, char **pids, con
 	return ret;
 }
 
-/* Whether the admin has exempted the user of the process @row, as for a service that waits. */
-static bool is_exempt(const json_t *status, const json_t *row)
-{
-	const json_t *user =
-		rows_find(json_object_get(status, "users"), "uid", field_number(row, "uid"));
-
-	return field_is(user, "mode", "off") && json_is_true(json_object_get(user, "governed"));
-}
-
 /* Nothing is gained by ending a process that holds no memory. */
 static bool holds_memory_on(const json_t *row, gq_gpu_mask gpus)
 {
@@ -252,14 +243,10 @@ static bool is_idle_enough(const json_t *row, const struct choice *choice)
 static void idle_add(struct list *targets, const json_t *status, const struct choice *choice,
 		     gq_gpu_mask gpus, const char *owner)
 {
-	struct list exempt = LIST_INIT(exempt);
-	const struct target *target;
-
 	field_for_each(row, status, "processes")
 		if (is_owned(field_text(row, "user"), owner) && is_idle_enough(row, choice) &&
 		    holds_memory_on(row, gpus))
-			target_add(is_exempt(status, row) ? &exempt : targets,
-				   target_of_row(status, row));
+			target_add(targets, target_of_row(status, row));
 	/* Only Slurm can end one of its jobs, which have no keeper. */
 	field_for_each(row, status, "jobs") {
 		const char *id = field_text(row, "id") ?: "";
@@ -273,13 +260,8 @@ static void idle_add(struct list *targets, const json_t *status, const struct ch
 				"leaving job %s, which has not used its booking but works on the processor; --job %s ends it",
 				id, id);
 		else
-			target_add(is_exempt(status, row) ? &exempt : targets,
-				   target_of_job(status, id));
+			target_add(targets, target_of_job(status, id));
 	}
-	list_for_each(target, &exempt, node)
-		print_error(0, "leaving %s, whose mode is off; to end it, give its pid",
-			    target->name);
-	targets_free(&exempt);
 }
 
 /* Returns why the process of @row is not ended with the rest of its GPU, or NULL. */

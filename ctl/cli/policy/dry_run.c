@@ -57,6 +57,7 @@ struct dry_run {
 	struct user *users;
 	size_t user_count;
 	json_t *rows; /* for --json, or NULL to print each excess as it is found */
+	json_t *idle; /* likewise, for the work that idle_kill would warn */
 	bool any_excess;
 };
 
@@ -276,6 +277,50 @@ static void processes_check(struct dry_run *run, struct holder holder, const str
 	}
 }
 
+/* Reports the process or the job of @row if it has been idle for long enough to be warned. */
+static void idle_check(struct dry_run *run, const json_t *row, const struct gq_idle_rule *rule)
+{
+	const json_t *id = json_object_get(row, "id");
+	json_int_t ms = field_number(row, "idle_ms");
+
+	if (ms < gq_idle_after_ms(rule) || field_number(row, "slurm_job"))
+		return;
+	if (run->idle) {
+		json_array_append_new(
+			run->idle, json_pack("{sO sO? sO sI}", "user", json_object_get(row, "user"),
+					     "pid", id ? NULL : json_object_get(row, "pid"), "job",
+					     id ?: json_object_get(row, "job"), "idle_ms", ms));
+		return;
+	}
+	if (id)
+		printf("job %s", json_string_value(id) ?: "?");
+	else
+		printf("pid %" JSON_INTEGER_FORMAT, field_number(row, "pid"));
+	printf(" of %s has been idle for %s, and would be ended after a warning%s\n",
+	       field_text(row, "user") ?: "?", gq_age_human(ms).str,
+	       rule->when == GQ_IDLE_NEEDED ? ", if its memory is needed" : "");
+}
+
+/* Checks the processes and the bookings of the user @holder against @rule. */
+static void idle_work_check(struct dry_run *run, const struct holder *holder,
+			    const struct gq_idle_rule *rule)
+{
+	bool ends_untracked = gq_policy_untracked(run->policy) == GQ_UNTRACKED_TERMINATE;
+	json_int_t checked = 0;
+
+	field_for_each(row, run->status, "processes") {
+		if (!process_counts_for(run, row, holder) || !field_number(row, "current") ||
+		    field_number(row, "pid") == checked ||
+		    !(ends_untracked || json_is_true(json_object_get(row, "tracked"))))
+			continue;
+		checked = field_number(row, "pid");
+		idle_check(run, row, rule);
+	}
+	field_for_each(row, run->status, "jobs")
+		if (process_counts_for(run, row, holder))
+			idle_check(run, row, rule);
+}
+
 static void user_check(struct dry_run *run, const struct user *user)
 {
 	struct gq_subject subject = { run->policy, &user->identity, run->now };
@@ -288,6 +333,8 @@ static void user_check(struct dry_run *run, const struct user *user)
 	gq_rights_of(&subject, &rights);
 	holder.mode = rights.mode;
 	processes_check(run, holder, &rights.process);
+	if (gq_rights_end_idle(&rights))
+		idle_work_check(run, &holder, &rights.idle);
 	quota_check(run, &holder, &usage, &rights.user);
 	if (gq_gpu_mask_count(usage.gpus) > rights.gpu_count)
 		excess_report(run, &holder,
@@ -359,13 +406,15 @@ static int users_read(struct dry_run *run)
 static void users_check(struct dry_run *run, bool json)
 {
 	run->rows = json ? json_array() : NULL;
+	run->idle = json ? json_array() : NULL;
 	for (const struct user *user = run->users; user < run->users + run->user_count; user++) {
 		user_check(run, user);
 		for (size_t i = 0; i < user->identity.group_count; i++)
 			group_check(run, user, &user->identity.groups[i]);
 	}
 	if (json)
-		json_print_new(json_pack("{si so}", "version", 1, "over", run->rows));
+		json_print_new(json_pack("{si so so}", "version", 1, "over", run->rows, "idle",
+					 run->idle));
 	else if (!run->any_excess)
 		puts("nobody would be over a limit");
 }

@@ -52,14 +52,14 @@ int64_t booking_quiet_ms(const struct job *job)
 	int64_t active_at = (int64_t)max_u64(job->active_at, job->use.held_at);
 
 	if (!booking_unused_ms(job) || job->state != JOB_RUNNING || job_holds_gpu(job) ||
-	    job_person(job)->rights.mode == GQ_MODE_OFF)
+	    user_is_exempt(job_person(job)))
 		return -1;
 	return job->looked_at > active_at ? gq_now_ms() - active_at : 0;
 }
 
 bool booking_is_idle(const struct job *job)
 {
-	return job_person(job)->rights.mode != GQ_MODE_OFF && booking_unused_ms(job) &&
+	return !user_is_exempt(job_person(job)) && booking_unused_ms(job) &&
 	       booking_unused_ms(job) >= booking_idle_after_ms(job);
 }
 

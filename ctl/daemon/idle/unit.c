@@ -11,8 +11,7 @@
 
 static bool user_is_subject(struct user *login)
 {
-	return gq_rights_end_idle(&user_person(login)->rights) && user_is_certain(login) &&
-	       user_is_governed(user_person(login));
+	return gq_rights_end_idle(&user_person(login)->rights) && user_is_certain(login);
 }
 
 static bool is_on_gpu(const struct process *process)

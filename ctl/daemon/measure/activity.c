@@ -335,13 +335,10 @@ int64_t activity_idle_after_ms(const struct process *process)
 							       usual;
 }
 
-/*
- * An exempt service is meant to wait for requests. A dead process with no survivor in sight is not
- * idle either: there is nothing to end.
- */
+/* A dead process with no survivor in sight is not idle either: there is nothing to end. */
 static bool can_be_idle(const struct process *process)
 {
-	return process->activity.looked_at && process->user->rights.mode != GQ_MODE_OFF &&
+	return process->activity.looked_at && !user_is_exempt(process->user) &&
 	       !process_is_spared(process) && (!process->dead || process->leftover.survivor_count);
 }
 

@@ -68,8 +68,10 @@ static void user_apply_policy(struct user *user)
 	if (!user->person)
 		gq_user_name(&user->identity.user, user->name, sizeof(user->name));
 	gq_rights_of(&subject, &user->rights);
-	if (!user_is_governed(user))
+	if (!user_is_governed(user)) {
 		user->rights.mode = GQ_MODE_OFF;
+		user->rights.idle.after_ms = gq_policy_idle_ms(policy_current());
+	}
 	user->account.quota = user->rights.user;
 	for (size_t i = 0; subject.policy && i < user->identity.group_count; i++)
 		group_apply_policy(&user->identity.groups[i]);

@@ -116,6 +116,12 @@ static inline bool user_awaits_name(const struct user *user)
 /* Whether the policy applies to @user. A daemon for one user only lists the others' processes. */
 bool user_is_governed(const struct user *user);
 
+/* Whether the policy exempts the person @user, as it may a service that waits for requests. */
+static inline bool user_is_exempt(const struct user *user)
+{
+	return user->rights.mode == GQ_MODE_OFF && user_is_governed(user);
+}
+
 /*
  * Returns an array for the caller to free, or NULL, and sets @count to its length. It has @spare
  * empty places, and then the accounts of @user, of their limited groups and of the machine.

@@ -9,12 +9,13 @@ import json
 import os
 import re
 import signal
+import sys
 import time
 from datetime import datetime
 
 import pytest
 from clock import Clock, with_events
-from lab import ALICE, TIMEOUT, G, M, eventually, state_of, stop
+from lab import ALICE, TIMEOUT, USER, G, M, eventually, state_of, stop
 from runs import display_server, hold, jobs, queue, refusal, submit, with_gpus, worker
 
 pytestmark = pytest.mark.sanitized
@@ -26,6 +27,29 @@ RULE = "[default]\nidle_after = 2h\nidle_kill = 8h\n"
 NEEDED = RULE + "idle_kill_when = needed\n"
 WARNING = "is idle, and will be ended at"
 SPIN = "setsid sh -c 'echo $$; while :; do :; done'"
+# Like a notebook's kernel, this has a thread that is never quite still. A cell takes it 5 ms.
+KERNEL = """
+import ctypes, sys, threading, time
+
+def compute(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+
+def heartbeat():
+    while True:
+        time.sleep(0.5)
+        compute(0.002)
+
+cuda, context, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+cuda.cuInit(0)
+cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+cuda.cuCtxSetCurrent(context)
+cuda.cuMemAlloc_v2(ctypes.byref(pointer), 1 << 20)
+threading.Thread(target=heartbeat, daemon=True).start()
+for line in sys.stdin:
+    compute(0.005)
+"""
 
 
 class Scene:
@@ -413,6 +437,28 @@ def test_needed_takes_an_unused_booking_for_a_whole_job(lab, cc):
     scene.a_day_passes()
     assert lives(booking)
     assert queue(lab, "--gpus", "1").receive() == [0] and is_ended(booking)
+
+
+@pytest.mark.plain
+def test_a_short_cell_is_work_and_a_heartbeat_is_not(lab):
+    lab.write_policy("[default]\nidle_after = 3s\nidle_kill = 1h\n")
+    kernel = lab.drive(sys.executable, "-c", KERNEL, env={"LD_PRELOAD": lab.shim})
+    eventually(lambda: WARNING in kernel.stderr)
+    kernel.send("a cell")
+    eventually(lambda: "will not be ended after all" in kernel.stderr)
+
+
+def test_a_dry_run_names_the_work_that_would_be_warned(lab, cc):
+    scene = Scene(lab, cc, "")
+    sleeper, _ = lab.holder(), hold(lab, "--mem", "1G")
+    scene.hours(3)
+    lab.holder()
+    lines = lab.tool("set", "default", "idle_kill=8h", "--dry-run").stdout.splitlines()
+    said = f"of {USER} has been idle for 3 h, and would be ended after a warning"
+    assert lines[:-1] == [f"pid {sleeper.pid} {said}", f"job 1 {said}"]
+    rows = json.loads(lab.tool("set", "default", "idle_kill=8h", "--dry-run", "--json").stdout)
+    assert [(row["pid"], row["job"]) for row in rows["idle"]] == [(sleeper.pid, None), (None, "1")]
+    assert not sleeper.stderr
 
 
 def test_the_keys_are_set_shown_and_checked(server):

@@ -155,10 +155,10 @@ def test_idle_spares_a_user_whose_mode_is_off(server):
     server.write_policy(f"{QUICKLY_IDLE}[user bob]\nmode = off\n")
     server.start_daemon()
     service, actor = server.holder(uid=BOB), server.holder(uid=ALICE)
-    eventually(lambda: all("idle" in server.row(one.pid)["flags"] for one in (service, actor)))
+    eventually(lambda: "idle" in server.row(actor.pid)["flags"])
+    assert (server.row(service.pid)["flags"], server.row(service.pid)["idle_ms"]) == ([], None)
     result = server.tool("kill", "--idle", "--all-users", "--yes")
     assert f"ended pid {actor.pid} " in result.stdout
-    assert f"leaving pid {service.pid} (actor) of bob, whose mode is off" in result.stderr
     service.alloc(M)
 
 

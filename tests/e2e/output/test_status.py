@@ -50,7 +50,7 @@ def test_json(lab):
         "pid": actor.pid, "user": USER, "uid": os.getuid(), "gpu": 1, "command": "actor",
         "title": "actor", "login": USER, "job": None, "container": None,
         "slurm_job": None, "current": 100 * M, "peak": 300 * M, "overhead": 0, "tracked": True,
-        "desktop": False, "survivors": [], "flags": [],
+        "desktop": False, "survivors": [], "flags": [], "idle_ends": None,
     }]  # fmt: skip
 
 
