@@ -27,6 +27,8 @@
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/owner/restore_from_roster.h"
 #include "ctl/daemon/policy/reload.h"
+#include "ctl/daemon/publish/event_flood.h"
+#include "ctl/daemon/publish/limit_events.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/queue/queue.h"
 #include "ctl/daemon/server/listener.h"
@@ -247,6 +249,8 @@ static void stop(bool on_purpose)
 			 "limits are not enforced until the daemon runs again",
 			 sharers, sharers > 1 ? "es" : "");
 	jobs_tick();
+	limit_events_tell();
+	flood_end(0);
 	history_stop();
 	if (unneeded && !listener_is_superseded())
 		roster_discard();

@@ -68,6 +68,7 @@ _gpuquota_options() {
 		_gpuquota_offer --job --waiting --idle --orphans --gpu --user --all-users \
 			--yes --dry-run --json
 		;;
+	log) _gpuquota_offer --user --all-users --since --until --lines --follow --json --state-dir ;;
 	report) _gpuquota_offer --jobs --since --csv --json --state-dir ;;
 	doctor) _gpuquota_offer --timeout --json ;;
 	show) _gpuquota_offer --all --json ;;
@@ -137,7 +138,7 @@ _gpuquota() {
 		_gpuquota_options "${verb:-status}"
 		[[ $verb ]] || _gpuquota_options container
 	elif [[ ! $verb || $verb == help ]]; then
-		_gpuquota_offer status run docker podman jobs top why kill report metrics show env \
+		_gpuquota_offer status run docker podman jobs top why log kill report metrics show env \
 			set unset grant revoke pin unpin check reload preload slurm doctor help
 	else
 		_gpuquota_arguments "$verb" "$who"

@@ -44,7 +44,7 @@ LAYERS = {
         "owner": "base loop policy state enforce",
         "measure": "base loop policy state publish enforce owner",
         "place": "base loop policy state publish enforce",
-        "history": "base loop policy state measure",
+        "history": "base loop policy state publish measure",
         "why": "base loop policy state publish enforce measure history",
         "queue": "base loop policy state publish enforce measure",
         "idle": "base loop policy state publish enforce owner measure queue",
