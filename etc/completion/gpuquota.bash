@@ -55,17 +55,20 @@ _gpuquota_keys() {
 _gpuquota_options() {
 	case $1 in
 	status) _gpuquota_offer --user --gpu --all --json ;;
-	run) _gpuquota_offer --mem --mem-per-gpu --gpus --on --wait --borrow --name --quiet ;;
+	run)
+		_gpuquota_offer --mem --mem-per-gpu --gpus --on --wait --borrow --name --detach --log \
+			--quiet
+		;;
 	container)
 		_gpuquota_options run
 		_gpuquota_offer --no-shim
 		return
 		;;
-	jobs) _gpuquota_offer --json ;;
+	jobs) _gpuquota_offer --all --user --json ;;
 	top) _gpuquota_offer --delay --sort --user ;;
 	why) _gpuquota_offer --job --user --list --json ;;
 	kill)
-		_gpuquota_offer --job --waiting --idle --orphans --gpu --user --all-users \
+		_gpuquota_offer --job --name --waiting --idle --orphans --gpu --user --all-users \
 			--yes --dry-run --json
 		;;
 	log) _gpuquota_offer --user --all-users --since --until --lines --follow --json --state-dir ;;
@@ -99,8 +102,8 @@ _gpuquota_arguments() {
 _gpuquota() {
 	local line=${COMP_LINE:0:COMP_POINT} cur typed word value_of='' verb='' who=''
 	local valued='user|gpus?|mem|mem-per-gpu|on|name|for|until|reason|job|delay|sort|since|state-dir'
-	valued+='|timeout'
-	local of_run='mem|mem-per-gpu|gpus|on|wait|borrow|name|quiet|no-shim'
+	valued+='|log|timeout'
+	local of_run='mem|mem-per-gpu|gpus|on|wait|borrow|name|detach|log|quiet|no-shim'
 	local -a words
 	COMPREPLY=()
 
@@ -132,6 +135,8 @@ _gpuquota() {
 		_gpuquota_who
 	elif [[ $value_of == --sort || $value_of == -s ]]; then
 		_gpuquota_offer memory peak pid user gpu command
+	elif [[ $value_of == --log ]]; then
+		compopt -o default 2>/dev/null
 	elif [[ $value_of ]]; then
 		return 0
 	elif [[ $cur == -* && ($verb != run || ! $who) ]]; then
