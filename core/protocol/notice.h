@@ -23,6 +23,12 @@ static inline void gq_notice_post(struct gq_page *page, uint64_t *count, const c
 	atomic_store(&page->notice_count, ++*count);
 }
 
+/* Whether the shim has printed the latest notice. That of release 0.1.0 never says so. */
+static inline bool gq_notice_is_printed(struct gq_page *page)
+{
+	return atomic_load(&page->notice_printed) == atomic_load(&page->notice_count);
+}
+
 /*
  * Copies a new notice to @text. @text is "" if there is none, or if the daemon is still writing it.
  * @count is the shim's own record of the last notice that it took.

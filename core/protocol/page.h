@@ -98,7 +98,8 @@ struct gq_page {
 	_Atomic uint64_t wait_flags; /* daemon: of enum gq_page_flags */
 	_Atomic uint64_t launch_keys[GQ_LAUNCH_KEYS], launch_flags; /* shim: a struct gq_launch */
 	_Atomic char title[GQ_PAGE_TITLE_SIZE];                     /* shim: see core/os/title.h */
-	uint64_t reserved[45];
+	_Atomic uint64_t notice_printed; /* shim: the @notice_count of the last that it printed */
+	uint64_t reserved[44];
 	struct gq_page_device devices[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 };
 

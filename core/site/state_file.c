@@ -10,10 +10,9 @@
 static const struct {
 	const char *prefix, *suffix;
 } names[] = {
-	[GQ_STATE_POLICY] = { "last-good", ".ini" },
-	[GQ_STATE_NAMES] = { "last-good", ".names" },
-	[GQ_STATE_LIMITS] = { "limits", "" },
-	[GQ_STATE_NUMBERS] = { "numbers", "" },
+	[GQ_STATE_POLICY] = { "last-good", ".ini" }, [GQ_STATE_NAMES] = { "last-good", ".names" },
+	[GQ_STATE_LIMITS] = { "limits", "" },        [GQ_STATE_NUMBERS] = { "numbers", "" },
+	[GQ_STATE_EARLIER] = { "earlier", ".ini" },
 };
 
 static bool path_of(const struct gq_site *site, const char *state_dir, enum gq_state_file which,

@@ -17,6 +17,7 @@ enum gq_state_file {
 	GQ_STATE_NAMES,   /* the directory's last answers; see core/users/saved_answers.h */
 	GQ_STATE_LIMITS,  /* a copy of SOCKET.limits */
 	GQ_STATE_NUMBERS, /* which card has which number; see core/types/gpu_numbers.h */
+	GQ_STATE_EARLIER, /* the good text before the last; it was written when it was replaced */
 };
 
 /* Puts the path of the newest such file in @out. Returns false if there is none. */

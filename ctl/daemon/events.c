@@ -39,6 +39,7 @@
 #include "ctl/daemon/server/peer.h"
 #include "ctl/daemon/server/shim_requests.h"
 #include "ctl/daemon/state/gpu_health.h"
+#include "ctl/daemon/why/ends.h"
 #include "ctl/daemon/why/failures.h"
 
 #define MANY_PROCESSES_TICKS 4
@@ -203,8 +204,15 @@ void on_job_message(struct job *job)
 	jobs_answer_listener(job);
 }
 
+void on_end_ordered(const struct job *job, const struct process *process,
+		    const struct end_order *order)
+{
+	ends_note_order(job, process, order);
+}
+
 void on_job_ending(struct job *job)
 {
+	ends_close_job(job);
 	if (job->state == JOB_REFUSED)
 		idle_need_note_job(job);
 	roster_remove(&job->use.cell);

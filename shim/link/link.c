@@ -275,6 +275,16 @@ bool gq_link_request(const struct gq_ask *ask, struct gq_reply *reply)
 	return false;
 }
 
+/* Tells the daemon of the connection @ino, which may be holding back a kill, that we have printed.
+ */
+static void notice_confirm(ino_t ino)
+{
+	pthread_mutex_lock(&self.lock);
+	if (self.state == LINK_JOINED && self.connection.ino == ino)
+		atomic_store(&self.page->notice_printed, self.notices);
+	link_release();
+}
+
 /*
  * Prints the daemon's notice, and waits a while for the connection to end. The caller holds the
  * lock, which is released meanwhile.
@@ -289,6 +299,8 @@ static void watch_connection(void)
 	gq_notice_take(self.page, &self.notices, notice);
 	link_release();
 	gq_log(notice);
+	if (*notice)
+		notice_confirm(ino);
 	ended = ended || poll(&watched, 1, WATCH_MS) > 0;
 	pthread_mutex_lock(&self.lock);
 	if (ended && self.connection.ino == ino)

@@ -93,3 +93,13 @@ def detach(lab, *options, script="true", **more):
     done = lab.tool("run", "--detach", *options, "sh", "-c", script, **more)
     assert done.stderr == "" and done.stdout.count("\n") == 1
     return done.stdout.strip()
+
+
+def results(lab, count):
+    """The rows of `report --jobs`, once there are `count` of them."""
+
+    def rows():
+        found = json.loads(lab.tool("report", "--jobs", "--json").stdout)["jobs"]
+        return len(found) == count and found
+
+    return eventually(rows)

@@ -10,7 +10,9 @@
 #include "core/os/clock.h"
 #include "core/policy/policy.h"
 #include "core/site/history_count.h"
+#include "core/types/result.h"
 #include "ctl/cli/common/history_query.h"
+#include "ctl/cli/common/json.h"
 
 /* A failed query is tried again, because the daemon may be creating or replacing the file. */
 #define TRIES 10
@@ -18,6 +20,9 @@
 
 /* An error beside SQLite's own, which are positive: a later gpuquota wrote the file. */
 #define LATER_VERSION (-1)
+
+/* The records of jobs whose result is no news; see ctl/daemon/history/row.h. */
+#define SEVERITY_RESULT "5"
 
 /*
  * Reads the link to the history that the daemon leaves beside its socket. Any socket but the
@@ -154,7 +159,8 @@ json_t *history_failures(const struct gq_site *site, const struct history_filter
 {
 	const struct query query = {
 		"SELECT record FROM cases WHERE (?1 < 0 OR uid = ?1) AND (?2 < 0 OR pid = ?2)"
-		" AND severity >= ?3 AND (?5 IS NULL OR job = ?5 OR 'slurm-' || slurm_job = ?5)"
+		" AND severity >= ?3 AND (?5 IS NULL AND severity != " SEVERITY_RESULT
+		" OR job = ?5 OR 'slurm-' || slurm_job = ?5)"
 		" ORDER BY time_ms > ?6, time_ms DESC, rowid DESC LIMIT ?4",
 		{ filter->uid, filter->pid, filter->failed, (int64_t)filter->limit ?: -1 },
 		filter->job,
@@ -218,47 +224,107 @@ json_t *history_usage(const struct gq_site *site, const char *state_dir, int64_t
 	return query_run(site, state_dir, &query, error);
 }
 
+static json_t *column_number_or_null(sqlite3_stmt *statement, int column)
+{
+	if (sqlite3_column_type(statement, column) == SQLITE_NULL)
+		return json_null();
+	return json_integer(sqlite3_column_int64(statement, column));
+}
+
+static json_t *column_text_or_null(sqlite3_stmt *statement, int column)
+{
+	char text[GQ_NAME_SIZE];
+
+	gq_text_copy(text, column_text(statement, column), sizeof(text));
+	return *text ? json_string(text) : json_null();
+}
+
 static json_t *job_row(sqlite3_stmt *statement)
 {
 	json_int_t slurm_job = sqlite3_column_int64(statement, 1);
+	int64_t start_ms = sqlite3_column_int64(statement, 5);
+	json_t *row;
 	char id[24], user[GQ_NAME_SIZE], name[GQ_NAME_SIZE], gpus[GQ_MASK_TEXT_SIZE + 2];
 
 	gq_format(gpus, sizeof(gpus), "[%s]", column_text(statement, 7));
 	gq_text_copy(id, column_text(statement, 0), sizeof(id));
 	gq_text_copy(user, column_text(statement, 2), sizeof(user));
 	gq_text_copy(name, column_text(statement, 4), sizeof(name));
-	return json_pack("{ss so? ss sI ss ss ss so sI sI sI}", "id", id, "slurm_job",
-			 slurm_job ? json_integer(slurm_job) : NULL, "user", user, "uid",
-			 sqlite3_column_int64(statement, 3), "name", name, "start",
-			 gq_date_utc(sqlite3_column_int64(statement, 5) / 1000).text, "end",
-			 gq_date_utc(sqlite3_column_int64(statement, 6) / 1000).text, "gpus",
-			 json_loads(gpus, 0, NULL) ?: json_array(), "booked",
-			 sqlite3_column_int64(statement, 8), "peak",
-			 sqlite3_column_int64(statement, 9), "refusals",
-			 sqlite3_column_int64(statement, 10));
+	row = json_pack("{ss so? ss sI ss ss? ss so sI sI sI}", "id", id, "slurm_job",
+			slurm_job ? json_integer(slurm_job) : NULL, "user", user, "uid",
+			sqlite3_column_int64(statement, 3), "name", name, "start",
+			start_ms ? gq_date_utc(start_ms / 1000).text : NULL, "end",
+			gq_date_utc(sqlite3_column_int64(statement, 6) / 1000).text, "gpus",
+			json_loads(gpus, 0, NULL) ?: json_array(), "booked",
+			sqlite3_column_int64(statement, 8), "peak",
+			sqlite3_column_int64(statement, 9), "refusals",
+			sqlite3_column_int64(statement, 10));
+	json_object_update_new(row, json_pack("{so so so so so}", "wait_seconds",
+					      column_number_or_null(statement, 11), "result",
+					      column_text_or_null(statement, 12), "exit_code",
+					      column_number_or_null(statement, 13), "signal",
+					      column_number_or_null(statement, 14), "by",
+					      column_text_or_null(statement, 15)));
+	return row;
 }
 
 /*
  * A Slurm job that had no processes for a while has a row for each stretch of use, and those rows
  * are merged. Release 0.1.0 used our own ids again, so two rows with such an id are two jobs.
  */
-json_t *history_jobs(const struct gq_site *site, const char *state_dir, int64_t since_ms,
-		     struct gq_error *error)
-{
-	const struct query query = {
-		"SELECT id, slurm_job, coalesce(name, uid), uid, title, began, ended, gpus, booked,"
-		" peak, refusals FROM"
-		" (SELECT id, slurm_job, uid, coalesce(max(name), program) AS title,"
-		"  min(started_ms) AS began, max(time_ms) AS ended, max(gpus) AS gpus,"
-		"  max(booked) AS booked, max(peak) AS peak, sum(refusals) AS refusals FROM jobs"
-		"  GROUP BY uid, CASE WHEN id LIKE 'slurm-%' THEN id ELSE rowid END)"
-		" LEFT JOIN users USING (uid) WHERE ended >= ?1 AND (?1 = 0 OR ended <= ?6)"
-		" ORDER BY began, id",
-		{ since_ms },
-		.row = job_row,
-	};
+/* clang-format off */
+#define JOBS_QUERY(results) \
+	"SELECT * FROM" \
+	" (SELECT id, slurm_job, coalesce(name, uid), uid, title, began, ended, gpus, booked," \
+	"  peak, refusals, wait_ms / 1000, result, exit_code, signal, ended_by FROM" \
+	"  (SELECT id, slurm_job, uid, coalesce(max(name), program) AS title," \
+	"   min(started_ms) AS began, max(time_ms) AS ended, max(gpus) AS gpus," \
+	"   max(booked) AS booked, max(peak) AS peak, sum(refusals) AS refusals, wait_ms," \
+	"   coalesce(max(nullif(result, 'unknown')), max(result)) AS result, exit_code, signal," \
+	"   max(ended_by) AS ended_by FROM jobs LEFT JOIN " results " USING (time_ms, uid, id)" \
+	"   WHERE (?2 < 0 OR uid = ?2) AND (time_ms >= ?1 OR id LIKE 'slurm-%')" \
+	"   GROUP BY uid, CASE WHEN id LIKE 'slurm-%' THEN id ELSE jobs.rowid END)" \
+	"  LEFT JOIN users USING (uid) WHERE ended >= ?1 AND (?1 = 0 OR ended <= ?6)" \
+	"  ORDER BY ended DESC LIMIT ?3)" \
+	" ORDER BY coalesce(nullif(began, 0), ended), length(id), id"
 
+#define NO_RESULTS \
+	"(SELECT NULL AS time_ms, NULL AS uid, NULL AS id, NULL AS wait_ms, NULL AS result," \
+	" NULL AS exit_code, NULL AS signal, NULL AS ended_by)"
+/* clang-format on */
+
+json_t *history_jobs(const struct gq_site *site, const char *state_dir,
+		     const struct job_filter *filter, struct gq_error *error)
+{
+	struct query query = {
+		JOBS_QUERY("results"),
+		{ filter->since_ms, filter->uid, (int64_t)filter->limit ?: -1 },
+		.row = job_row,
+		.optional = true,
+	};
+	json_t *rows = query_run(site, state_dir, &query, error);
+
+	if (!rows || json_array_size(rows))
+		return rows;
+	json_decref(rows);
+	query.sql = JOBS_QUERY(NO_RESULTS);
+	query.optional = false;
 	return query_run(site, state_dir, &query, error);
+}
+
+void cell_result(struct gq_text *cell, const json_t *row, const char *key)
+{
+	const char *word = field_text(row, key) ?: "";
+	enum gq_result result = gq_result_parse(word);
+
+	for (; *word; word++)
+		gq_text_add(cell, "%c", *word == '_' ? ' ' : *word);
+	if (result == GQ_RESULT_FAILED)
+		gq_text_add(cell, " (%d)", (int)field_number(row, "exit_code"));
+	else if (result == GQ_RESULT_SIGNAL)
+		gq_text_add(cell, " %d", (int)field_number(row, "signal"));
+	else if (result == GQ_RESULT_KILLED && field_text(row, "by"))
+		gq_text_add(cell, " by %s", field_text(row, "by"));
 }
 
 static json_t *loss_row(sqlite3_stmt *statement)

@@ -42,24 +42,44 @@ static enum presence container_find(const struct container_watcher *watcher, cha
 	return *id ? PRESENT : ABSENT;
 }
 
-/* Returns once the container has ended for good, or the engine has been silent for too long. */
-static void container_wait(const struct container_watcher *watcher, char id[ID_SIZE])
+/* Has the engine wait for the container @id. Returns false if it fails, and else sets @code. */
+static bool exit_await(const struct container_watcher *watcher, const char *id, int *code)
 {
 	const char *args[] = { "wait", id, NULL };
-	int absence_s = watcher->engine->restarts ? RESTART_S : 0, misses = 0;
+	struct gq_file output;
+	char *end;
+	long number;
+
+	if (!engine_call(watcher->engine, args, &output, false))
+		return false;
+	number = strtol(output.data, &end, 10);
+	*code = end > output.data && number >= 0 && number <= 255 ? (int)number : -1;
+	free(output.data);
+	return true;
+}
+
+/*
+ * Returns once the container has ended for good, or the engine has been silent for too long. The
+ * result is the container's exit code, or -1.
+ */
+static int container_wait(const struct container_watcher *watcher, char id[ID_SIZE])
+{
+	int absence_s = watcher->engine->restarts ? RESTART_S : 0, misses = 0, code = -1;
 	enum presence presence = PRESENT;
 
 	do {
-		if (presence != PRESENT || !engine_call(watcher->engine, args, NULL, false))
+		if (presence != PRESENT || !exit_await(watcher, id, &code))
 			sleep(1);
 		presence = container_find(watcher, id);
 		misses = presence == PRESENT ? 0 : misses + 1;
 	} while (misses <= (presence == NO_ANSWER ? OUTAGE_S : absence_s));
+	return presence == ABSENT ? code : -1;
 }
 
 /*
  * The keeper sends a byte when the engine's "run" has returned. If the container is still running,
- * the watcher answers with a byte and waits for the container. Otherwise it exits.
+ * the watcher answers with a byte, waits for the container, and sends its exit code. Otherwise
+ * it exits.
  */
 static _Noreturn void watcher_main(const struct container_watcher *watcher, int channel)
 {
@@ -73,8 +93,11 @@ static _Noreturn void watcher_main(const struct container_watcher *watcher, int 
 	sigaddset(&term, SIGTERM);
 	sigprocmask(SIG_UNBLOCK, &term, NULL);
 	if (read(channel, &byte, 1) == 1 && container_find(watcher, id) == PRESENT) {
+		int code;
+
 		gq_socket_send(channel, &byte, 1, -1);
-		container_wait(watcher, id);
+		code = container_wait(watcher, id);
+		gq_socket_send(channel, &code, sizeof(code), -1);
 	}
 	_exit(EXIT_SUCCESS);
 }
@@ -178,8 +201,13 @@ bool watcher_container_continues(struct container_watcher *watcher, int sig)
 	return false;
 }
 
-void watcher_wait(struct container_watcher *watcher)
+int watcher_wait(struct container_watcher *watcher)
 {
+	int code;
+
 	setsid();
+	if (read(watcher->channel, &code, sizeof(code)) != sizeof(code))
+		code = -1;
 	watcher_reap(watcher, 0);
+	return code;
 }

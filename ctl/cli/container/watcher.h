@@ -35,5 +35,8 @@ void watcher_start(struct container_watcher *watcher);
  */
 bool watcher_container_continues(struct container_watcher *watcher, int sig);
 
-/* Waits until the container ends, or stops it if the watcher is killed first. */
-void watcher_wait(struct container_watcher *watcher);
+/*
+ * Waits until the container ends, or stops it if the watcher is killed first. Returns its exit
+ * code, or -1 if that is not known.
+ */
+int watcher_wait(struct container_watcher *watcher);

@@ -18,6 +18,7 @@
 
 struct options {
 	struct choice choice;
+	const char *reason; /* or NULL */
 	bool yes, dry_run, json;
 };
 
@@ -125,7 +126,7 @@ static void leftovers_note(const struct gq_site *site, struct list *targets)
  * Ends the jobs in the queue before all else, and the last of them first. Otherwise each would
  * start in the room that the one before it has left. Returns an exit status.
  */
-static int targets_end(struct list *targets)
+static int targets_end(const struct gq_site *site, struct list *targets, const char *reason)
 {
 	struct list waiting = LIST_INIT(waiting), rest = LIST_INIT(rest);
 	int status;
@@ -136,8 +137,8 @@ static int targets_end(struct list *targets)
 		list_del(&target->node);
 		list_add(target->waiting ? &waiting : rest.next, &target->node);
 	}
-	status = terminate_targets(&waiting);
-	status |= terminate_targets(&rest);
+	status = terminate_targets(site, &waiting, reason);
+	status |= terminate_targets(site, &rest, reason);
 	list_splice(targets, &rest);
 	while (!list_empty(&waiting)) {
 		struct list *node = waiting.prev;
@@ -146,6 +147,17 @@ static int targets_end(struct list *targets)
 		list_add(targets, node);
 	}
 	return status;
+}
+
+/* Returns what the owners are told, or NULL. */
+static const char *reason_of(const struct options *options)
+{
+	const char *flag = options->choice.flag;
+
+	if (options->reason || !flag)
+		return options->reason;
+	return strcmp(flag, "idle") != 0 ? "it was idle, and what had started it was gone" :
+					   "it was idle";
 }
 
 static int targets_handle(const struct gq_site *site, const struct options *options,
@@ -165,7 +177,7 @@ static int targets_handle(const struct gq_site *site, const struct options *opti
 		/* If the reader of our output leaves, we must still get from SIGTERM to SIGKILL. */
 		signal(SIGPIPE, SIG_IGN);
 		fflush(stdout);
-		status = targets_end(targets);
+		status = targets_end(site, targets, reason_of(options));
 		leftovers_note(site, targets);
 	}
 	if (options->json)
@@ -210,6 +222,12 @@ static int option_apply(struct options *options, int option, const char *value)
 		if (option == 'i' && value && gq_time_parse(value, &choice->idle_ms, &error))
 			return print_usage_error(&verb_kill, "--idle: %s", error.text);
 		return 0;
+	case 'r':
+		if (strlen(value) > KILL_REASON_MAX)
+			return print_usage_error(&verb_kill, "--reason can have at most %d bytes",
+						 KILL_REASON_MAX);
+		options->reason = value;
+		return 0;
 	default:
 		choice->waiting |= option == 'w';
 		choice->all_users |= option == 'A';
@@ -251,12 +269,19 @@ static int choice_check(struct choice *choice)
 static int options_parse(struct options *options, int argc, char **argv)
 {
 	static const struct option known[] = {
-		{ "job", required_argument, NULL, 'j' }, { "name", required_argument, NULL, 'N' },
-		{ "waiting", no_argument, NULL, 'w' },   { "idle", optional_argument, NULL, 'i' },
-		{ "orphans", no_argument, NULL, 'o' },   { "user", required_argument, NULL, 'u' },
-		{ "all-users", no_argument, NULL, 'A' }, { "yes", no_argument, NULL, 'y' },
-		{ "dry-run", no_argument, NULL, 'n' },   { "json", no_argument, NULL, 'J' },
-		{ "gpu", required_argument, NULL, 'g' }, OPTIONS_END,
+		{ "job", required_argument, NULL, 'j' },
+		{ "name", required_argument, NULL, 'N' },
+		{ "waiting", no_argument, NULL, 'w' },
+		{ "idle", optional_argument, NULL, 'i' },
+		{ "orphans", no_argument, NULL, 'o' },
+		{ "user", required_argument, NULL, 'u' },
+		{ "all-users", no_argument, NULL, 'A' },
+		{ "yes", no_argument, NULL, 'y' },
+		{ "dry-run", no_argument, NULL, 'n' },
+		{ "json", no_argument, NULL, 'J' },
+		{ "gpu", required_argument, NULL, 'g' },
+		{ "reason", required_argument, NULL, 'r' },
+		OPTIONS_END,
 	};
 	int option;
 
@@ -324,6 +349,7 @@ const struct verb verb_kill = {
 		"                   --idle or --orphans, only those that are on these GPUs\n"
 		"  -u, --user USER  that user's, by name or uid\n"
 		"  --all-users      everyone's\n"
+		"  --reason TEXT    tell the owners why; it is kept where all can read it\n"
 		"  -y, --yes        do not ask\n"
 		"  -n, --dry-run    only list them\n"
 		"  -J, --json       for scripts, with --yes or --dry-run\n"

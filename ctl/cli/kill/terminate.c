@@ -8,11 +8,14 @@
 
 #include "core/os/clock.h"
 #include "core/os/task.h"
+#include "core/protocol/messages.h"
+#include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/kill/target.h"
 
 #define GIVE_UP_MS 30000 /* a driver can take many seconds to tear a large process down */
 #define POLL_MS 50
+#define ANNOUNCED_MAX 20 /* targets in one request, whose size is limited */
 
 /* One signal that is sent to several processes, and what came of it. */
 struct signal_batch {
@@ -116,12 +119,64 @@ static bool targets_signal(struct list *targets, int sig)
 	return any_left;
 }
 
-int terminate_targets(struct list *targets)
+/* Sends the list @named and empties it. Returns whether the daemon has taken it. */
+static bool announcement_send(const struct gq_site *site, json_t *named, const char *reason,
+			      bool last)
 {
-	bool any_left = targets_signal(targets, SIGTERM);
-	int64_t began = gq_now_ms();
+	char text[KILL_REASON_MAX + 1], sudo_user[64];
+	json_auto_t *reply = NULL;
+	struct gq_error error;
+
+	gq_text_copy(text, reason ?: "", sizeof(text));
+	gq_text_copy(sudo_user, getenv("SUDO_USER") ?: "", sizeof(sudo_user));
+	reply = daemon_ask(site,
+			   json_pack("{ss sO ss ss sb}", "verb", "kill", "targets", named, "reason",
+				     text, "sudo_user", sudo_user, "wait", last),
+			   false, &error);
+	json_array_clear(named);
+	if (!reply)
+		print_error(0, GQ_MESSAGE_WARNING "this kill is not recorded: %s", error.text);
+	return reply;
+}
+
+/* Tells the daemon of those @targets that our signals would reach. */
+static void targets_announce(const struct gq_site *site, const struct list *targets,
+			     const char *reason)
+{
+	json_auto_t *named = json_array();
+	const struct target *target;
+
+	list_for_each(target, targets, node) {
+		if (!target_signal(target, 0).reached)
+			continue;
+		if (json_array_size(named) == ANNOUNCED_MAX &&
+		    !announcement_send(site, named, reason, false))
+			return;
+		json_array_append_new(named, target->is_job ?
+						     json_pack("{ss}", "job", target->job) :
+						     json_pack("{si sI}", "pid", target->id.pid,
+							       "start_ticks",
+							       (json_int_t)target->id.start));
+	}
+	if (json_array_size(named))
+		announcement_send(site, named, reason, true);
+}
+
+int terminate_targets(const struct gq_site *site, struct list *targets, const char *reason)
+{
 	int status = EXIT_SUCCESS;
 	struct target *target;
+	sigset_t all, before;
+	int64_t began;
+	bool any_left;
+
+	/* What has been announced must happen, so Ctrl-C takes effect only after the signals. */
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, &before);
+	targets_announce(site, targets, reason);
+	any_left = targets_signal(targets, SIGTERM);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	began = gq_now_ms();
 
 	/* SIGKILL is sent again in every round, to catch what a job has forked meanwhile. */
 	for (int64_t waited = 0; any_left && waited < GIVE_UP_MS; waited = gq_now_ms() - began) {

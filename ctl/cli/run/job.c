@@ -149,11 +149,17 @@ static int job_time_out(const struct job *job, struct gq_error *error)
  */
 static int job_wait(struct job *job, struct gq_error *error)
 {
-	bool daemon_up = true;
+	bool daemon_up = true, told = false;
 
 	while (job_is(job, "waiting")) {
 		const char *news = job->news ?: "";
 
+		/* Whoever is killing us waits until we ask for news again. */
+		if (!told && json_is_true(json_object_get(job->reply, "killed"))) {
+			print_error(0, "%s", news);
+			gq_format_clean(job->reason, sizeof(job->reason), "%s", news);
+			told = true;
+		}
 		/* A new daemon has no news until it has judged the job, and may yet refuse it. */
 		if (*news && job_detach(job, error))
 			return -EIO;

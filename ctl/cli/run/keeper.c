@@ -25,6 +25,7 @@
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/detach/process.h"
+#include "ctl/cli/run/exit_report.h"
 
 /* How long a service manager may take from signalling "run" to signalling the rest of its unit. */
 #define UNIT_SIGNAL_MS 250
@@ -44,6 +45,7 @@ struct outcome {
 	int status; /* as a shell would give it */
 	int signal;
 	int work_continues;
+	int keeper_stays; /* for that work, or until a daemon has taken its report */
 };
 
 /* The signal settings that we were started with. The command gets them back. */
@@ -52,6 +54,8 @@ static struct sigaction inherited_sigchld;
 
 /* The pid of systemd if "gpuquota run" is the main process of a service, or else -1. */
 static pid_t manager;
+
+static struct exit_report report = { .fd = -1 };
 
 /* How the keeper can reach its user once "gpuquota run" has ended. */
 static enum {
@@ -106,7 +110,16 @@ static struct outcome outcome_of(int status)
 {
 	int sig = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 
-	return (struct outcome){ sig ? 128 + sig : WEXITSTATUS(status), sig, false };
+	return (struct outcome){ sig ? 128 + sig : WEXITSTATUS(status), sig, false, false };
+}
+
+/* The daemon is told first, so that "gpuquota why" can follow "gpuquota run" at once. */
+static void outcome_send(int channel, struct outcome outcome, bool final)
+{
+	if (final)
+		exit_report_send(&report, outcome.status, outcome.signal);
+	outcome.keeper_stays = outcome.work_continues || report.pending;
+	gq_socket_send(channel, &outcome, sizeof(outcome), -1);
 }
 
 /*
@@ -123,9 +136,10 @@ static bool engine_reap(int channel, pid_t *command, struct keeper_container *co
 	*command = 0;
 	outcome = outcome_of(status);
 	outcome.work_continues = watcher_container_continues(&container->watcher, outcome.signal);
-	gq_socket_send(channel, &outcome, sizeof(outcome), -1);
-	if (outcome.work_continues)
-		watcher_wait(&container->watcher);
+	outcome_send(channel, outcome, !outcome.work_continues);
+	status = outcome.work_continues ? watcher_wait(&container->watcher) : -1;
+	if (status >= 0)
+		exit_report_send(&report, status, 0);
 	return false;
 }
 
@@ -145,7 +159,7 @@ static bool descendants_reap(int channel, pid_t *command)
 	}
 	outcome.work_continues = pid >= 0;
 	if (outcome.status >= 0)
-		gq_socket_send(channel, &outcome, sizeof(outcome), -1);
+		outcome_send(channel, outcome, true);
 	return outcome.work_continues;
 }
 
@@ -181,11 +195,12 @@ static _Noreturn void keeper_serve(int channel, int signals, pid_t command,
 	sigemptyset(&received);
 	while ((container ? engine_reap(channel, &command, container) :
 			    descendants_reap(channel, &command)) ||
-	       watched[0].fd >= 0) {
+	       watched[0].fd >= 0 || report.pending) {
 		struct signalfd_siginfo info;
 		struct relay relay;
 
-		poll(watched, ARRAY_SIZE(watched), -1);
+		poll(watched, ARRAY_SIZE(watched), report.pending ? EXIT_REPORT_RETRY_MS : -1);
+		exit_report_step(&report);
 		while (read(signals, &info, sizeof(info)) > 0) {
 			if ((pid_t)info.ssi_pid == manager)
 				sigaddset(&received, (int)info.ssi_signo);
@@ -268,6 +283,8 @@ static _Noreturn void keeper_main(int channel, int signals, const struct job *jo
 	descriptors_close(channel, signals);
 	if (container)
 		watcher_start(&container->watcher);
+	report.site = &job->site;
+	report.job = start.name;
 	keeper_serve(channel, signals, command, &start.name, container);
 }
 
@@ -402,13 +419,14 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job)
 	signals_pass_on(keeper, false);
 	keeper->signal = outcome.signal;
 	keeper->work_continues = outcome.work_continues;
+	keeper->stays = outcome.keeper_stays;
 	return outcome.status;
 }
 
 void keeper_release(struct keeper *keeper)
 {
 	close(keeper->channel);
-	if (!keeper->work_continues)
+	if (!keeper->stays)
 		waitpid(keeper->pid, NULL, 0);
 	if (!keeper->signal || (manager < 0 && !sigismember(&keeper->fatal, keeper->signal)))
 		return;

@@ -42,6 +42,7 @@ struct keeper {
 	int signal;          /* the one that ended the command, or 0 */
 	sigset_t fatal;      /* those sent to us, of which we die if the command does */
 	bool work_continues; /* the command has left something running */
+	bool stays;          /* the keeper will not exit as soon as it is released */
 };
 
 /*

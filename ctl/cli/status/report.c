@@ -54,19 +54,44 @@ static void cell_slurm_job(struct gq_text *cell, const json_t *row, const char *
 		cell_number_or_blank(cell, row, key);
 }
 
+static void cell_seconds(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (json_is_integer(json_object_get(row, key)))
+		gq_text_add(cell, "%s", gq_age_human(1000 * field_number(row, key)).str);
+}
+
+static void cell_start(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_text(row, key))
+		cell_time(cell, row, key);
+}
+
+/* RESULT includes the exit code of a job that failed. */
 static const struct column job_columns[] = {
 	{ "JOB", "id", cell_text, RIGHT },
 	{ "IN SLURM", "slurm_job", cell_slurm_job, RIGHT },
 	{ "USER", "user", cell_text, SHRINK },
 	{ "NAME", "name", cell_text, SHRINK },
-	{ "START", "start", cell_time, 0 },
+	{ "WAITED", "wait_seconds", cell_seconds, RIGHT },
+	{ "START", "start", cell_start, 0 },
 	{ "END", "end", cell_time, 0 },
-	{ "GPUS", "gpus", cell_gpus, 0 },
-	{ "BOOKED", "booked", cell_size_or_blank, RIGHT },
-	{ "PEAK", "peak", cell_size, RIGHT },
-	{ "REFUSALS", "refusals", cell_number, RIGHT },
+	{ "RESULT", "result", cell_result, 0 },
+	{ "PEAK", "peak", cell_size, RIGHT | DROPPABLE },
+	{ "GPUS", "gpus", cell_gpus, DROPPABLE },
+	{ "BOOKED", "booked", cell_size_or_blank, RIGHT | DROPPABLE },
+	{ "REFUSALS", "refusals", cell_number, RIGHT | DROPPABLE },
 	{ 0 },
 };
+
+/* Scripts count the columns of CSV, so a new one goes at the end. */
+static const char *const user_keys[] = {
+	"name",         "gib_hours",        "peak", "idle_share", "refusals",
+	"would_refuse", "booked_gib_hours", NULL
+};
+static const char *const job_keys[] = { "id",        "slurm_job", "user",         "name",
+					"start",     "end",       "gpus",         "booked",
+					"peak",      "refusals",  "wait_seconds", "result",
+					"exit_code", NULL };
 
 /* A spreadsheet runs text that looks like a formula even in quotes, but not after an apostrophe. */
 static void csv_text_print(const char *text)
@@ -96,14 +121,14 @@ static void csv_field_print(const json_t *row, const char *key)
 		csv_text_print(json_string_value(value) ?: list.buf);
 }
 
-static void csv_print(const struct column *columns, const json_t *rows)
+static void csv_print(const char *const *keys, const json_t *rows)
 {
-	for (const struct column *column = columns; column->title; column++)
-		printf("%s%c", column->key, column[1].title ? ',' : '\n');
+	for (const char *const *key = keys; *key; key++)
+		printf("%s%c", *key, key[1] ? ',' : '\n');
 	rows_for_each(row, rows) {
-		for (const struct column *column = columns; column->title; column++) {
-			csv_field_print(row, column->key);
-			putchar(column[1].title ? ',' : '\n');
+		for (const char *const *key = keys; *key; key++) {
+			csv_field_print(row, *key);
+			putchar(key[1] ? ',' : '\n');
 		}
 	}
 }
@@ -122,7 +147,7 @@ static int report_print(const struct options *options, json_t *rows, json_t *los
 					 options->jobs ? "jobs" : "users", rows, "warnings",
 					 losses));
 	else if (options->csv)
-		csv_print(columns, rows);
+		csv_print(options->jobs ? job_keys : user_keys, rows);
 	else if (!json_array_size(rows))
 		puts(options->jobs ? "no job is recorded" : "no use is recorded");
 	else if (table_print(columns, rows))
@@ -172,7 +197,8 @@ static int report_main(int argc, char **argv)
 	if (site_find(&site, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
 	if (options.jobs)
-		rows = history_jobs(&site, options.state_dir, options.since_ms, &error);
+		rows = history_jobs(&site, options.state_dir,
+				    &(struct job_filter){ options.since_ms, .uid = -1 }, &error);
 	else
 		rows = history_usage(&site, options.state_dir, options.since_ms, &error);
 	if (rows)
@@ -192,7 +218,8 @@ const struct verb verb_report = {
 		"lay idle, refusals, and the further GiB-hours that were booked and not used.\n"
 		"It reads the history, and needs no daemon.\n"
 		"\n"
-		"      --jobs             a row for each job that has ended, Slurm's too\n"
+		"      --jobs             a row for each job that has ended, Slurm's too, with\n"
+		"                         its wait and its result\n"
 		"      --since TIME|DATE  such as 7d or 2027-01-15; default: all that is kept\n"
 		"      --csv              for spreadsheets\n"
 		"  -J, --json             for scripts\n"

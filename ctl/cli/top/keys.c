@@ -9,6 +9,7 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/kill/target.h"
 #include "ctl/cli/kill/terminate.h"
 #include "ctl/cli/top/rows.h"
@@ -149,10 +150,14 @@ static int kill_run(void *arg)
 {
 	struct list targets = LIST_INIT(targets);
 	struct target *target = arg;
+	struct gq_error error;
+	struct gq_site site;
 	int status;
 
+	if (site_find(&site, &error))
+		return print_error(EXIT_FAILURE, "%s", error.text);
 	list_add(&targets, &target->node);
-	status = terminate_targets(&targets);
+	status = terminate_targets(&site, &targets, NULL);
 	targets_report(&targets);
 	list_del(&target->node);
 	return status;

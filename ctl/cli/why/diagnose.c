@@ -59,12 +59,17 @@ static void failure_diagnose(struct diagnosis *diag)
 	struct findings own_findings = { 0 };
 	struct diagnosis own = *diag;
 	struct own_fault fault = { 0 };
+	const struct record *record = diag->record;
+	bool fitted = record->limit.lowered.fits, too_low;
 
 	own.findings = &own_findings;
 	own_use_find_ended_grant(diag);
-	/* A job that stayed within its grant has done nothing wrong. */
-	if (diag->record->has_limit && !diag->record->fits_grant &&
-	    !own_use_find_limit_too_low(&own))
+	/* This finding tells of a lowered limit too. */
+	too_low = record->has_limit && !record->fits_grant && own_use_find_limit_too_low(&own);
+	if (fitted && !too_low)
+		own_use_find_lowered_limit(diag);
+	/* A job that stayed within its grant, or its former limit, has done nothing wrong. */
+	if (record->has_limit && !record->fits_grant && !fitted && !too_low)
 		fault = own_fault_find(&own);
 	if (fault.comes_first)
 		findings_append(diag->findings, &own_findings);
@@ -74,6 +79,8 @@ static void failure_diagnose(struct diagnosis *diag)
 		findings_append(diag->findings, &own_findings);
 	if (!fault.on_any_gpu)
 		gpus_find_room_elsewhere(diag);
+	if (!fitted && !too_low)
+		own_use_find_lowered_limit(diag);
 }
 
 static void no_failure_diagnose(struct diagnosis *diag)

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "ctl/cli/common/json.h"
 #include "ctl/cli/why/advice.h"
 #include "ctl/cli/why/gpu_choice.h"
 
@@ -28,6 +29,38 @@ static void higher_limit_advise(struct diagnosis *diag)
 		finding_advise(diag, "For a higher limit: %s", record->contact);
 }
 
+static void lowered_limit_say(struct diagnosis *diag)
+{
+	const struct record_limit *limit = &diag->record->limit;
+
+	finding_say(diag, "The limit was lowered from %s to %s at %s%s.",
+		    limit->lowered.from == GQ_UNLIMITED ?
+			    "unlimited" :
+			    SIZE_BESIDE(limit->lowered.from, limit->max),
+		    SIZE_BESIDE(limit->max, limit->lowered.from),
+		    date_for_people(limit->lowered.time).text,
+		    limit->lowered.by_grant ? ", when a grant ran out" : "");
+}
+
+void own_use_find_lowered_limit(struct diagnosis *diag)
+{
+	const struct record *record = diag->record;
+
+	if (!record->limit.lowered.time || record->ended_grant)
+		return;
+	finding_begin(diag);
+	lowered_limit_say(diag);
+	finding_say(diag, "%s",
+		    record->limit.lowered.fits ?
+			    "The old limit would have allowed this request." :
+			    "This request was too large for the old limit as well.");
+	finding_advise(diag,
+		       "'gpuquota log' lists the change, and 'gpuquota show' your limits now.");
+	finding_advise(diag, "Make your work fit them, or ask for more%s%s",
+		       record->contact ? ": " : ".", record->contact ?: "");
+	finding_add(diag, "limit_lowered");
+}
+
 void own_use_find_ended_grant(struct diagnosis *diag)
 {
 	const struct record *record = diag->record;
@@ -39,6 +72,8 @@ void own_use_find_ended_grant(struct diagnosis *diag)
 	finding_say(diag, "%s",
 		    record->fits_grant ? "It would have allowed this request." :
 					 "This request was too large for the grant as well.");
+	if (record->limit.lowered.time)
+		lowered_limit_say(diag);
 	finding_say(
 		diag,
 		"Since then, work can pass the usual limits only up to its booking, or else the peak that it had reached.");
@@ -65,6 +100,8 @@ bool own_use_find_limit_too_low(struct diagnosis *diag)
 	else
 		finding_say(diag, "The limit is 0: no GPU memory is allowed%s.",
 			    record->limit.per_gpu ? " on this GPU" : "");
+	if (record->limit.lowered.time)
+		lowered_limit_say(diag);
 	finding_advise(diag, "No change to the program can help. Ask the administrator.");
 	higher_limit_advise(diag);
 	return finding_add(diag, "too_large");

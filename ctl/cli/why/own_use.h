@@ -7,6 +7,9 @@
 /* Adds "grant_ended" if a grant that has run out had eased the rule that refused. */
 void own_use_find_ended_grant(struct diagnosis *diag);
 
+/* Finds a limit that had lately been higher, unless an ended grant tells that already. */
+void own_use_find_lowered_limit(struct diagnosis *diag);
+
 /* Adds "too_large" if the limit leaves no room beside the program's context and code. */
 bool own_use_find_limit_too_low(struct diagnosis *diag);
 

@@ -45,11 +45,8 @@ static size_t line_length(const char *text, size_t room)
 	return len;
 }
 
-/*
- * Prints wrapped text, with @lead before the first line and an equal indent before the others. We
- * count bytes, which is safe because no character has more columns than bytes.
- */
-static void PRINTF(2, 3) paragraph_print(const char *lead, const char *fmt, ...)
+/* We count bytes, which is safe because no character has more columns than bytes. */
+void print_paragraph(const char *lead, const char *fmt, ...)
 {
 	struct gq_text text = GQ_TEXT(1024);
 	int indent = (int)strlen(lead);
@@ -82,7 +79,7 @@ static void outcome_print(const struct record *record)
 	if (record->failures > 1)
 		gq_text_add(&text, "; this was the last of %llu failures",
 			    (unsigned long long)record->failures);
-	paragraph_print("Outcome: ", "%s.", text.buf);
+	print_paragraph("Outcome: ", "%s.", text.buf);
 }
 
 /* Whether the failure had nothing to do with anybody's use of memory. */
@@ -98,28 +95,33 @@ static bool gpu_was_unusable(const struct record *record)
 	return false;
 }
 
-static void heading_print(const struct record *record)
+void print_add_process(struct gq_text *who, const struct record *record)
 {
-	struct gq_text who = GQ_TEXT(256);
-
-	gq_text_add(&who, "pid %d (%s) of %s", record->self.pid, record->self.command,
+	gq_text_add(who, "pid %d (%s) of %s", record->self.pid, record->self.command,
 		    record->self.user);
 	if (record->container)
-		gq_text_add(&who, " in container %.12s", record->container);
+		gq_text_add(who, " in container %.12s", record->container);
 	if (record->job && !gq_job_slurm(gq_job_id_parse(record->job)))
-		gq_text_add(&who, " in job %s", record->job);
+		gq_text_add(who, " in job %s", record->job);
 	if (record->slurm_job)
-		gq_text_add(&who, " in Slurm job %u", record->slurm_job);
+		gq_text_add(who, " in Slurm job %u", record->slurm_job);
+}
+
+static void heading_print(const struct record *record)
+{
+	struct gq_text who = GQ_TEXT(512);
+
+	print_add_process(&who, record);
 	if (record->cause) {
-		paragraph_print("", "%s %s at %s.", who.buf,
+		print_paragraph("", "%s %s at %s.", who.buf,
 				gpu_was_unusable(record) ? "could not use a GPU" :
 							   "ran out of GPU memory",
 				date_for_people(record->time).text);
-		paragraph_print("Cause:   ", "%s", record->message);
+		print_paragraph("Cause:   ", "%s", record->message);
 	} else if (!record->trace.count) {
-		paragraph_print("", "%s has no out-of-memory failure on record.", who.buf);
+		print_paragraph("", "%s has no out-of-memory failure on record.", who.buf);
 	} else {
-		paragraph_print("", "%s has no out-of-memory failure on record. Its peak was %s.",
+		print_paragraph("", "%s has no out-of-memory failure on record. Its peak was %s.",
 				who.buf, SIZE(record->peak));
 	}
 	outcome_print(record);
@@ -130,7 +132,7 @@ static void line_print(const char *size, const char *what)
 	char lead[48];
 
 	gq_format(lead, sizeof(lead), "%12s  ", size);
-	paragraph_print(lead, "%s", what);
+	print_paragraph(lead, "%s", what);
 }
 
 static void part_print(uint64_t bytes, const char *what)
@@ -218,11 +220,11 @@ static void plot_print(const struct record *record)
 }
 
 /* A command gets a line of its own, so that it can be copied. */
-static void finding_print(const struct finding *finding)
+void print_finding(const struct finding *finding)
 {
 	putchar('\n');
-	paragraph_print("* ", "%s", finding->text);
-	paragraph_print("  Next: ", "%s", finding->advice);
+	print_paragraph("* ", "%s", finding->text);
+	print_paragraph("  Next: ", "%s", finding->advice);
 	if (*finding->command)
 		printf("          %s\n", finding->command);
 }
@@ -234,7 +236,7 @@ static void notes_print(const struct record *record)
 	advice_notes(record, &notes);
 	for (size_t i = 0; i < notes.count; i++) {
 		putchar('\n');
-		paragraph_print("Note: ", "%s", notes.list[i]);
+		print_paragraph("Note: ", "%s", notes.list[i]);
 	}
 }
 
@@ -246,8 +248,9 @@ void print_record(const struct record *record, const struct findings *findings)
 	if (record->trace.count >= PLOT_SLOTS_MIN && record->peak)
 		plot_print(record);
 	for (size_t i = 0; i < findings->count; i++)
-		finding_print(&findings->list[i]);
-	if (!record->cause && !findings->count && !record_has_pool(record))
+		print_finding(&findings->list[i]);
+	if (!record->cause && !findings->count && !record_has_pool(record) &&
+	    !record->job_went_wrong)
 		puts("\nNothing in its use of memory looks wrong.");
 	notes_print(record);
 }
@@ -255,7 +258,7 @@ void print_record(const struct record *record, const struct findings *findings)
 void print_shown_gpus(size_t shown, size_t all)
 {
 	putchar('\n');
-	paragraph_print(
+	print_paragraph(
 		"Note: ",
 		"Your programs are shown %zu of the %zu GPUs, numbered from cuda:0, so a script that says cuda:%zu finds no such device. Write cuda:0 in it. To choose the card yourself, start it with CUDA_VISIBLE_DEVICES set to that card's number in nvidia-smi; it is then cuda:0.",
 		shown, all, all - 1);
@@ -263,7 +266,7 @@ void print_shown_gpus(size_t shown, size_t all)
 
 void print_latest_record(const struct record *record, bool earlier_follows)
 {
-	paragraph_print(
+	print_paragraph(
 		"",
 		"No out-of-memory failure is on record for your latest program, pid %d (%s), which %s under gpuquota. Its peak was %s.",
 		record->self.pid, record->self.command, record->running ? "runs" : "ran",

@@ -4,6 +4,14 @@
 
 #include "ctl/cli/why/finding.h"
 
+/* Prints wrapped text, with @lead before the first line and an equal indent before the others. */
+void print_paragraph(const char *lead, const char *fmt, ...) PRINTF(2, 3);
+
+/* Adds the name of the process in @record to @who, with its user and its job. */
+void print_add_process(struct gq_text *who, const struct record *record);
+
+void print_finding(const struct finding *finding);
+
 void print_record(const struct record *record, const struct findings *findings);
 
 /* Notes that the user's programs see only @shown of @all GPUs. */

@@ -94,6 +94,7 @@ static void trace_read(struct gq_trace *trace, const json_t *object)
 static void limit_read(struct record *record, const json_t *json)
 {
 	struct record_limit *limit = &record->limit;
+	const json_t *lowered = json_object_get(json, "lowered");
 	uint64_t known;
 
 	record->has_limit = record->cause && json_is_object(json);
@@ -106,6 +107,10 @@ static void limit_read(struct record *record, const json_t *json)
 		.is_capacity = field_flag(json, "card"),
 		.is_shards = field_flag(json, "shards"),
 		.is_most = field_flag(json, "most"),
+		.lowered = { .time = field_text(lowered, "time"),
+			     .from = (uint64_t)field_figure(lowered, "from") ?: GQ_UNLIMITED,
+			     .by_grant = field_flag(lowered, "by_grant"),
+			     .fits = field_flag(lowered, "fits") },
 	};
 
 	known = record->self.bytes + limit->booked + limit->unlisted;
@@ -163,5 +168,6 @@ void record_read(struct record *record, const json_t *json)
 		record->gpus[i] = gpu_read(json_array_get(gpus, i));
 	limit_read(record, json_object_get(json, "limit"));
 	trace_read(&record->trace, json_object_get(json, "trace"));
-	record->peak = gq_trace_range(&record->trace, 0, record->trace.count).peak;
+	record->peak = max_u64(gq_trace_range(&record->trace, 0, record->trace.count).peak,
+			       field_figure(json, "peak"));
 }

@@ -67,6 +67,14 @@ struct record_limit {
 	bool is_capacity;  /* it is the size of the GPU, and no rule of ours */
 	bool is_shards;    /* it is the cap of a Slurm job */
 	bool is_most;      /* it is the cap of a job that could have been given no more */
+
+	/* A higher value that the limit had lately had. */
+	struct {
+		const char *time; /* when that value ended, or NULL if there was none */
+		uint64_t from;
+		bool by_grant; /* it ended because a grant ran out */
+		bool fits;     /* it would have allowed the request */
+	} lowered;
 };
 
 struct record {
@@ -108,8 +116,9 @@ struct record {
 	struct gq_trace trace;
 	uint64_t peak; /* of @trace */
 
-	/* The user's shell has chosen GPUs of its own; the caller of record_read() sets this. */
-	bool shell_chooses_gpus;
+	/* The caller of record_read() sets these two. */
+	bool shell_chooses_gpus; /* the user's shell has chosen GPUs of its own */
+	bool job_went_wrong;     /* the job of the process has ended, and not well */
 };
 
 #define for_each_gpu(gpu, record)                             \

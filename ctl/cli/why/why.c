@@ -20,6 +20,7 @@
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/why/advice.h"
 #include "ctl/cli/why/diagnose.h"
+#include "ctl/cli/why/end.h"
 #include "ctl/cli/why/print.h"
 
 #define WHY_VERSION 1
@@ -35,6 +36,13 @@
 struct options {
 	struct history_filter filter;
 	bool as_json, list;
+};
+
+/* The records that answer one question. Any may be NULL. */
+struct answer {
+	const json_t *main;   /* a process's record, or an end */
+	const json_t *result; /* of the job that @main is in, or that is asked about */
+	bool earlier;         /* an earlier failure or end is on record too */
 };
 
 /* The daemon is dead or hung. We have said so, and do not ask it again. */
@@ -54,10 +62,14 @@ static bool has_ended(const json_t *process)
 	return stat.state == 'Z' || (start && stat.start != start);
 }
 
-/* The history says "running" for good if the daemon stopped before the process did. */
+/*
+ * The record of an end says "running" for good, and so does the history if the daemon stopped
+ * before the process did. The end of a job without members goes by the job's keeper.
+ */
 static void outcome_update(json_t *json)
 {
-	if (field_is(json, "outcome", "running") && has_ended(json))
+	if (field_is(json, "outcome", "running") &&
+	    has_ended(json_object_get(json, "keeper") ?: json))
 		json_object_set_new(json, "outcome", json_string("exited"));
 }
 
@@ -165,8 +177,11 @@ static json_t *records_gather(const struct gq_site *site, struct history_filter 
 	json_t *json;
 	size_t i;
 
-	json_array_foreach(json_object_get(reply, "cases"), i, json)
+	json_array_foreach(json_object_get(reply, "cases"), i, json) {
+		if (record_is_end(json))
+			outcome_update(json);
 		records_add(records, json);
+	}
 	if (reply)
 		*charged_uid = field_number(reply, "uid");
 	if (reply && filter.uid >= 0)
@@ -221,7 +236,8 @@ static json_t *latest_find(const struct gq_site *site, struct history_filter fil
 	filter.limit = 1;
 	records = records_gather(site, filter, &charged_uid);
 	json_array_foreach(records, i, json) {
-		if (field_text(json, "cause") || field_number(json, "opened_ms") <= after ||
+		if (field_text(json, "cause") || record_is_result(json) ||
+		    field_number(json, "opened_ms") <= after ||
 		    json_is_false(json_object_get(json, "tracked")))
 			continue;
 		latest = json;
@@ -252,20 +268,81 @@ static bool is_better(const json_t *json, const json_t *best)
 	return record.peak > other.peak;
 }
 
+/* Chooses among the records that are not results. Nothing that is older than an end is preferred.
+ */
 static const json_t *record_choose(const json_t *records, const struct history_filter *filter)
 {
-	const json_t *best = json_array_get(records, 0), *json;
+	const json_t *best = NULL, *json;
 	size_t i;
 
 	json_array_foreach(records, i, json) {
+		if (record_is_result(json))
+			continue;
+		best = best ?: json;
 		/* A pid means the latest process that had it. */
 		if (filter->pid > 0 &&
 		    field_number(json, "start_ticks") != field_number(best, "start_ticks"))
 			continue;
+		if (record_is_end(json))
+			return field_text(best, "cause") ? best : json;
 		if (is_better(json, best))
 			best = json;
 	}
 	return best;
+}
+
+/* Returns the result of the job @id among @records, or NULL. */
+static const json_t *result_find(const json_t *records, const char *id)
+{
+	rows_for_each(json, records)
+		if (id && record_is_result(json) && field_is(json, "job", id))
+			return json;
+	return NULL;
+}
+
+/* Returns the record of the largest process among @records that has had no failure, or NULL. */
+static const json_t *largest_find(const json_t *records)
+{
+	const json_t *best = NULL;
+
+	rows_for_each(json, records)
+		if (!record_is_result(json) && !field_text(json, "cause") &&
+		    (!best || is_better(json, best)))
+			best = json;
+	return best;
+}
+
+/* Whether @json is a failure that its process did not get over, or an end. */
+static bool is_fatal(const json_t *json)
+{
+	return field_text(json, "cause") && !field_is(json, "outcome", "recovered");
+}
+
+/*
+ * Chooses the answer from @records, and sets *@of_job to the records of its job. A job that has
+ * failed is itself the answer if that is the latest news, unless one of its records explains it.
+ */
+static struct answer answer_choose(const struct gq_site *site, const json_t *records,
+				   const struct history_filter *filter, json_t **of_job)
+{
+	struct history_filter job_filter = { .uid = -1, .pid = -1, .limit = RECORDS_MAX };
+	const json_t *newest = json_array_get(records, 0), *chosen = record_choose(records, filter);
+	bool by_job = record_is_result(newest) && (record_is_mishap(newest) || !chosen);
+	struct answer answer = { .main = chosen };
+	int64_t charged_uid;
+
+	job_filter.job = field_text(by_job ? newest : chosen, "job");
+	if (job_filter.job)
+		*of_job = records_gather(site, job_filter, &charged_uid);
+	answer.result = by_job ? newest : result_find(*of_job, job_filter.job);
+	if (!by_job)
+		return answer;
+	answer.main = record_choose(*of_job, &job_filter);
+	if (is_fatal(answer.main))
+		return answer;
+	answer.main = largest_find(*of_job);
+	answer.earlier = field_text(chosen, "cause");
+	return answer;
 }
 
 static json_t *holders_json(const struct record *record)
@@ -313,24 +390,36 @@ static json_t *notes_json(const struct record *record)
 	return list;
 }
 
+static void field_copy(json_t *to, const json_t *from, const char *key)
+{
+	json_object_set(to, key, json_object_get(from, key) ?: json_null());
+}
+
 /*
- * Returns what --json prints for the record @json. If that is NULL, every field is null or empty.
- * The notes are about @latest, unless that is NULL.
+ * Returns what --json prints for @chosen. What its records lack is null or empty. The notes are
+ * about @latest, unless that is NULL.
  */
-static json_t *answer_json(const json_t *json, const struct record *latest)
+static json_t *answer_json(struct answer chosen, const struct record *latest)
 {
 	static const char *const copied[] = { "time",     "pid",       "user",      "job",
 					      "gpu",      "requested", "cause",     "message",
 					      "failures", "outcome",   "slurm_job", "container",
-					      "retries" };
+					      "retries",  "by",        "sudo_user", "rule" };
+	const json_t *json = chosen.main ?: chosen.result;
 	json_t *answer = json_pack("{si}", "version", WHY_VERSION);
 	struct findings findings;
 	struct record record;
 
 	record_read_current(&record, json);
-	diagnose(&record, &findings);
+	if (record_is_end(json))
+		end_diagnose(json, &findings);
+	else
+		diagnose(&record, &findings);
 	for (size_t i = 0; i < ARRAY_SIZE(copied); i++)
-		json_object_set(answer, copied[i], json_object_get(json, copied[i]) ?: json_null());
+		field_copy(answer, json, copied[i]);
+	field_copy(answer, chosen.result, "result");
+	field_copy(answer, chosen.result, "exit_code");
+	field_copy(answer, chosen.result, "signal");
 	json_object_update_new(
 		answer,
 		json_pack("{ss? so? so? so? so so so ss? ss?}", "command",
@@ -345,11 +434,38 @@ static json_t *answer_json(const json_t *json, const struct record *latest)
 	return answer;
 }
 
-/* Prints the record @json for people, after a word on @latest. Either may be NULL. */
-static void answer_print(const json_t *json, const struct record *latest)
+/* A job's result comes first, unless a failure or an end explains it. */
+static void records_print(struct answer answer)
 {
+	bool result_leads = answer.result && !field_text(answer.main, "cause");
 	struct findings findings;
 	struct record record;
+
+	record_read_current(&record, answer.main);
+	record.job_went_wrong =
+		answer.result && !field_is(answer.result, "result", gq_result_word(GQ_RESULT_OK));
+	if (result_leads)
+		result_print(answer.result, record_has_pool(&record));
+	if (result_leads && answer.main)
+		putchar('\n');
+	if (record_is_end(answer.main)) {
+		end_print(answer.main, &record);
+	} else if (answer.main) {
+		diagnose(&record, &findings);
+		print_record(&record, &findings);
+	}
+	if (answer.result && !result_leads && !is_fatal(answer.main)) {
+		putchar('\n');
+		result_print(answer.result, record_has_pool(&record));
+	}
+	if (answer.earlier)
+		puts("\nAn earlier failure is on record too: see 'gpuquota why --list'.");
+}
+
+/* Prints @answer for people, after a word on @latest, which may be NULL. */
+static void answer_print(struct answer answer, const struct record *latest)
+{
+	const json_t *json = answer.main ?: answer.result;
 
 	if (latest)
 		print_latest_record(latest, json);
@@ -358,11 +474,7 @@ static void answer_print(const json_t *json, const struct record *latest)
 	else if (!json)
 		puts("No out-of-memory failure is on record, and no program that used a GPU. Only\n"
 		     "programs under gpuquota are seen, as with 'gpuquota run -- COMMAND'.");
-	if (!json)
-		return;
-	record_read_current(&record, json);
-	diagnose(&record, &findings);
-	print_record(&record, &findings);
+	records_print(answer);
 }
 
 /* Takes over @request. Returns the reply, or NULL with no message. It starts no daemon. */
@@ -399,7 +511,11 @@ static int no_such_job_print(const struct gq_site *site, const char *id)
 static int explain(const struct gq_site *site, const json_t *records, const struct options *options)
 {
 	const struct history_filter *filter = &options->filter;
-	const json_t *json = record_choose(records, filter);
+	json_auto_t *of_job = NULL;
+	struct answer answer = answer_choose(site, records, filter, &of_job);
+	const json_t *json = field_text(answer.main, "cause") ? answer.main :
+			     answer.result                    ?:
+								answer.main;
 	json_auto_t *latest_json = filter->failed ? latest_find(site, *filter, json) : NULL;
 	struct record latest;
 	bool mention;
@@ -413,10 +529,11 @@ static int explain(const struct gq_site *site, const json_t *records, const stru
 	record_read(&latest, latest_json);
 	mention = latest_json && (!json || record_has_pool(&latest));
 	if (options->as_json)
-		json_print_new(answer_json(json, mention ? &latest : NULL));
+		json_print_new(answer_json(answer, mention ? &latest : NULL));
 	else
-		answer_print(json, mention ? &latest : NULL);
-	if (!options->as_json && filter->uid == getuid() && (!json || latest_json))
+		answer_print(answer, mention ? &latest : NULL);
+	if (!options->as_json && filter->uid == getuid() &&
+	    (!json || latest_json || (record_is_mishap(json) && answer.main)))
 		shown_gpus_note(site);
 	return EXIT_SUCCESS;
 }
@@ -426,15 +543,42 @@ static void cell_kind(struct gq_text *cell, const json_t *row, const char *key)
 	cell_text(cell, json_array_get(json_object_get(row, key), 0), "kind");
 }
 
+static void cell_gpu(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (json_is_integer(json_object_get(row, key)))
+		cell_number(cell, row, key);
+}
+
+/* A job that failed by itself has no cause. */
+static void cell_cause(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_text(row, key))
+		cell_text(cell, row, key);
+	else
+		cell_result(cell, row, "result");
+}
+
+/* Whether @json is a job's mishap that none of @records explains. */
+static bool is_unexplained(const json_t *json, const json_t *records)
+{
+	if (!record_is_mishap(json))
+		return false;
+	rows_for_each(other, records)
+		if (is_fatal(other) && field_is(other, "job", field_text(json, "job") ?: ""))
+			return false;
+	return true;
+}
+
 static int list_print(const json_t *records, bool as_json)
 {
 	static const struct column columns[] = {
 		{ "TIME", "time", cell_time, 0 },
-		{ "PID", "pid", cell_number, RIGHT },
+		{ "PID", "pid", cell_number_or_blank, RIGHT },
+		{ "JOB", "job", cell_text, RIGHT },
 		{ "COMMAND", "command", cell_text, SHRINK },
-		{ "GPU", "gpu", cell_number, RIGHT },
+		{ "GPU", "gpu", cell_gpu, RIGHT },
 		{ "ASKED", "requested", cell_size_or_blank, RIGHT | DROPPABLE },
-		{ "CAUSE", "cause", cell_text, SHRINK },
+		{ "CAUSE", "cause", cell_cause, SHRINK },
 		{ "OUTCOME", "outcome", cell_text, 0 },
 		{ "FINDING", "findings", cell_kind, 0 },
 		{ 0 },
@@ -443,10 +587,14 @@ static int list_print(const json_t *records, bool as_json)
 	json_t *json;
 	size_t i;
 
-	json_array_foreach(records, i, json)
-		if (field_text(json, "cause") &&
+	json_array_foreach(records, i, json) {
+		struct answer answer = { .main = field_text(json, "cause") ? json : NULL,
+					 .result = result_find(records, field_text(json, "job")) };
+
+		if ((answer.main || is_unexplained(json, records)) &&
 		    json_array_size(rows) < (as_json ? RECORDS_MAX : LISTED_MAX))
-			json_array_append_new(rows, answer_json(json, NULL));
+			json_array_append_new(rows, answer_json(answer, NULL));
+	}
 	if (as_json)
 		json_print_new(json_pack("{si sO}", "version", WHY_VERSION, "failures", rows));
 	else if (!json_array_size(rows))
@@ -518,16 +666,17 @@ static int why_main(int argc, char **argv)
 
 const struct verb verb_why = {
 	.name = "why",
-	.summary = "explain why memory ran out",
+	.summary = "explain why work failed or was ended",
 	.help = "Usage: gpuquota why [PID | --job ID | --user USER] [--list] [--json]\n"
 		"\n"
-		"Explains your latest out-of-memory failure: the cause, who held what, and what\n"
-		"to do next. With a PID, it explains that process, alive or dead, failed or not.\n"
+		"Explains the latest bad thing that happened to your work: memory ran out, it was\n"
+		"ended by a rule or a person, or a job failed or was not started. It gives the\n"
+		"cause and what to do next. A PID means that process, alive or dead.\n"
 		"\n"
-		"  -j, --job ID     the failure in that job, or else its largest process;\n"
+		"  -j, --job ID     what became of that job;\n"
 		"                   Slurm's is slurm-ID, or ID if you have no such job\n"
-		"  -u, --user USER  that user's latest failure\n"
-		"  -l, --list       list the latest failures\n"
+		"  -u, --user USER  the latest for that user\n"
+		"  -l, --list       list the latest failures and ends\n"
 		"  -J, --json       for scripts\n"
 		"\n"
 		"Example:\n"

@@ -9,6 +9,7 @@
 #include "ctl/daemon/api/failing.h"
 #include "ctl/daemon/api/gpus.h"
 #include "ctl/daemon/api/jobs.h"
+#include "ctl/daemon/api/kill.h"
 #include "ctl/daemon/api/metrics.h"
 #include "ctl/daemon/api/slurm.h"
 #include "ctl/daemon/api/status.h"
@@ -190,6 +191,8 @@ static const struct verb {
 	{ "metrics", verb_metrics },
 	{ "slurm_sync", verb_slurm_sync },
 	{ "numbers", verb_numbers },
+	{ "job_exit", verb_job_exit },
+	{ "kill", verb_kill },
 	{ "sync", verb_sync },
 	{ "not_started", verb_not_started },
 	{ "titles", verb_titles },

@@ -9,6 +9,8 @@
 #include "ctl/daemon/queue/not_started.h"
 #include "ctl/daemon/queue/queue.h"
 #include "ctl/daemon/state/gpu_health.h"
+#include "ctl/daemon/state/job_end.h"
+#include "ctl/daemon/why/ends.h"
 
 #define TRIAL_SIZE_MAX (2 * GQ_GIB) /* a larger job is recorded, whatever it calls itself */
 #define JOBS_MAX 2000               /* of one user, running or waiting */
@@ -22,6 +24,7 @@ static json_t *job_report(const struct job *job)
 			       json_pack("{so s[] ss si sb}", "policy", status_policy(), "warnings",
 					 "news", job->message.text, "news_count",
 					 job->message.count, "ended", job->state >= JOB_ENDING));
+	json_object_set_new(reply, "killed", json_boolean(job->end.cause == GQ_RESULT_KILLED));
 	return reply;
 }
 
@@ -196,7 +199,28 @@ json_t *verb_job_watch(struct call *call)
 	job->message.listener = call->peer;
 	call->peer->job = job;
 	call->listen = true;
+	/* A "kill" may be waiting for that message to be printed. */
+	if (job->end.cause)
+		peers_wake();
 	return NULL;
+}
+
+json_t *verb_job_exit(struct call *call)
+{
+	struct job *job = job_by_id(gq_job_id_parse(text_of(call, "id")));
+	int exit_code, signal;
+	json_int_t ago_ms;
+
+	if (json_unpack(call->request, "{si si sI}", "exit_code", &exit_code, "signal", &signal,
+			"ago_ms", &ago_ms) ||
+	    exit_code != (uint8_t)exit_code || signal != (uint8_t)signal || ago_ms < 0)
+		return call_failure("the request is malformed");
+	if (!job || !job->keeper_alive || job->keeper.pid != call->peer->cred.pid ||
+	    !job_is_callers(job, call))
+		return call_failure("the daemon does not know this job");
+	job_end_note_exit(job, exit_code, signal, ago_ms);
+	ends_note_exit(job);
+	return json_object();
 }
 
 json_t *verb_job_show(struct call *call)

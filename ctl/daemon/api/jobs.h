@@ -23,6 +23,11 @@ json_t *verb_job_start(struct call *call);
 /* Takes {"id", "seen"}, and replies once the job's "news_count" differs from "seen". */
 json_t *verb_job_watch(struct call *call);
 
+/*
+ * Takes {"id", "exit_code", "signal", "ago_ms"} from the job's keeper, whose command has ended.
+ */
+json_t *verb_job_exit(struct call *call);
+
 /* Takes {"id"}, and replies with that job. */
 json_t *verb_job_show(struct call *call);
 

@@ -10,6 +10,7 @@
 #include <stddef.h>
 
 struct event_entry;
+struct end_order;
 struct job;
 struct peer;
 struct process;
@@ -64,6 +65,10 @@ void on_process_ending(struct process *process);
 
 /* @job has a new message for its "run". */
 void on_job_message(struct job *job);
+
+/* @order is about to end @process, or if that is NULL, the whole @job. */
+void on_end_ordered(const struct job *job, const struct process *process,
+		    const struct end_order *order);
 
 /* @job is about to be freed. */
 void on_job_ending(struct job *job);

@@ -7,9 +7,12 @@
 
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
+#include "core/protocol/notice.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
-#include "ctl/daemon/publish/notify.h"
+#include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/publish/event.h"
+#include "ctl/daemon/state/job_end.h"
 #include "ctl/daemon/state/job_record.h"
 
 #define REASON_LATE "it is being ended, and the daemon was short of descriptors or memory"
@@ -195,41 +198,183 @@ static void process_sigterm(struct process *process, const char *reason)
 	process_record_termination(process);
 }
 
-static void order_print(const struct end_order *order, struct gq_text *text)
+struct end_text end_order_rule(const struct end_order *order)
 {
-	gq_text_add(text, "%s", order->reason);
+	struct end_text rule = { "" };
+
 	if (order->key)
-		gq_text_add(text, " (%s = %s)", order->key, order->value);
+		gq_format_clean(rule.str, sizeof(rule.str), "%s = %s, %s:%u", order->key,
+				order->value, basename(settings.site.policy), order->line);
+	return rule;
+}
+
+struct end_text terminate_name_of(const struct job *job, const struct process *process)
+{
+	struct end_text name;
+
+	if (process)
+		gq_format(name.str, sizeof(name.str), "pid %d (%s)", process->task.pid,
+			  process->command);
+	else if (*job_public_name(job).str)
+		gq_format(name.str, sizeof(name.str), "job %s (%s)", job_name(job).str,
+			  job_public_name(job).str);
+	else
+		gq_format(name.str, sizeof(name.str), "job %s", job_name(job).str);
+	return name;
+}
+
+gq_gpu_mask terminate_gpus_of(const struct process *process)
+{
+	gq_gpu_mask gpus = 0;
+
+	for (unsigned int i = 0; i < process->ledger.device_count; i++)
+		if (gq_usage_current(&process->ledger, i))
+			gpus |= gq_gpu_bit(gpu_of(&process->ledger.usages[i])->index);
+	return gpus;
+}
+
+/* Returns the reason for @order with its rule, or "" if there is none. */
+static struct end_text order_reason(const struct end_order *order)
+{
+	struct end_text reason;
+	struct gq_text text = gq_text_on(reason.str, sizeof(reason.str));
+
+	gq_text_add(&text, "%s", order->reason ?: "");
+	if (order->key)
+		gq_text_add(&text, " (%s)", end_order_rule(order).str);
+	return reason;
+}
+
+/* Returns what follows "is being ended" or "was ended": who does it, if a person does, and why. */
+static struct end_text order_grounds(const struct end_order *order)
+{
+	struct end_text grounds;
+	struct gq_text text = gq_text_on(grounds.str, sizeof(grounds.str));
+
+	if (order->cause == GQ_RESULT_KILLED)
+		gq_text_add(&text, " by %s", order->by);
+	if (order->sudo_user)
+		gq_text_add(&text, " (%s)", order->sudo_user);
+	if (order->reason)
+		gq_text_add(&text, ": %s", order_reason(order).str);
+	return grounds;
+}
+
+/* Has @job's "run" print @text, or if that is gone, the job's members. */
+static void job_notify(struct job *job, const char *text)
+{
+	const struct gq_member *member;
+
+	if (!job->message.listener)
+		list_for_each(member, &job->account.members, node)
+			process_tell(process_of_member(member), text);
+	job_tell(job, text, true);
+}
+
+/* Returns the notice that the work has been given. */
+static struct end_text victim_tell(struct job *job, struct process *process, const char *grounds)
+{
+	struct end_text notice;
+
+	if (!process) {
+		gq_format(notice.str, sizeof(notice.str), "job %s is being ended%s",
+			  job_name(job).str, grounds);
+		job_notify(job, notice.str);
+		return notice;
+	}
+	gq_format(notice.str, sizeof(notice.str), "this process is being ended%s", grounds);
+	process_tell(process, notice.str);
+	gq_format(notice.str, sizeof(notice.str), "pid %d is being ended%s", process->task.pid,
+		  grounds);
+	if (process->job)
+		job_tell(process->job, notice.str, true);
+	return notice;
+}
+
+static bool was_told_within(const struct termination *termination, int64_t ms)
+{
+	return termination->told_at && gq_now_ms() - termination->told_at < ms;
+}
+
+/* Whether @process, which may be NULL, or @job or a job around it is known to be ending. */
+static bool is_announced(const struct job *job, const struct process *process)
+{
+	if (process && was_told_within(&process->termination, JOB_END_FOLLOWS_MS))
+		return true;
+	for (job = process ? process->job : job; job; job = job->parent)
+		if (was_told_within(&job->termination, JOB_END_FOLLOWS_MS))
+			return true;
+	return false;
+}
+
+static void order_announce(struct job *job, struct process *process, const struct end_order *order)
+{
+	static const enum event_kind kinds[GQ_RESULTS] = {
+		[GQ_RESULT_RECLAIMED] = EVENT_RECLAIMED,
+		[GQ_RESULT_IDLE] = EVENT_IDLE_ENDED,
+		[GQ_RESULT_UNTRACKED] = EVENT_UNTRACKED_ENDED,
+		[GQ_RESULT_KILLED] = EVENT_KILLED,
+	};
+	struct end_text grounds = order_grounds(order);
+	struct end_text notice = victim_tell(job, process, grounds.str);
+	struct event event = { .kind = EVENT_TERMINATING,
+			       .process = process,
+			       .job = job,
+			       .gpus = process ? terminate_gpus_of(process) : 0,
+			       .cause = gq_result_word(order->cause),
+			       .by = order->by,
+			       .echo = true };
+
+	(process ? &process->termination : &job->termination)->told_at = gq_now_ms();
+	job_end_note_cause(process ? process->job : job, !process, order->cause, order->by);
+	on_end_ordered(job, process, order);
+	if (order->cause != GQ_RESULT_KILLED)
+		event_record(&event, "%s", notice.str);
+	event.kind = kinds[order->cause];
+	event.echo = false;
+	event_record(&event, "%s was %s%s", terminate_name_of(job, process).str,
+		     order->cause == GQ_RESULT_KILLED ? "killed" : "ended", grounds.str);
+}
+
+void terminate_announce(struct job *job, struct process *process, const struct end_order *order)
+{
+	if (!is_announced(job, process))
+		order_announce(job, process, order);
+}
+
+/* A "run" prints a message before it listens again. */
+bool terminate_notice_is_pending(void)
+{
+	const struct process *process;
+	const struct job *job;
+
+	list_for_each(job, &jobs, node)
+		if (was_told_within(&job->termination, GQ_NOTICE_MS) && job_is_pending(job) &&
+		    !job->message.listener && !job->queue.stopped)
+			return true;
+	list_for_each(process, &processes, node) {
+		bool told = was_told_within(&process->termination, GQ_NOTICE_MS);
+
+		for (job = process->job; job; job = job->parent)
+			told |= was_told_within(&job->termination, GQ_NOTICE_MS);
+		if (told && process->ledger.page && !process->activity.stopped_at &&
+		    !gq_notice_is_printed(process->ledger.page))
+			return true;
+	}
+	return false;
 }
 
 void terminate_job(struct job *job, const struct end_order *order)
 {
-	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
-	const char *reason = text.buf;
-	char notice[GQ_NOTICE_SIZE];
-
-	order_print(order, &text);
-	gq_format(notice, sizeof(notice), "job %s is being ended: %s", job_name(job).str, reason);
-	job_tell(job, notice, true);
-	notify_send(NOTIFY_TERMINATING, job_person(job), NULL, -1, notice);
 	job->state = JOB_ENDING;
-	job_sigterm(job, reason);
+	terminate_announce(job, NULL, order);
+	job_sigterm(job, order_reason(order).str);
 }
 
 void terminate_process(struct process *process, const struct end_order *order)
 {
-	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
-	const char *reason = text.buf;
-	char notice[GQ_NOTICE_SIZE];
-
-	order_print(order, &text);
-	gq_format(notice, sizeof(notice), "this process is being ended: %s", reason);
-	process_tell(process, notice);
-	gq_format(notice, sizeof(notice), "pid %d is being ended: %s", process->task.pid, reason);
-	notify_send(NOTIFY_TERMINATING, process->user, process, -1, notice);
-	if (process->job)
-		job_tell(process->job, notice, true);
-	process_sigterm(process, reason);
+	terminate_announce(NULL, process, order);
+	process_sigterm(process, order_reason(order).str);
 }
 
 static void job_tick(struct job *job)

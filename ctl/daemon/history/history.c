@@ -22,6 +22,7 @@
 #include "ctl/daemon/history/totals.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/policy/current.h"
+#include "ctl/daemon/state/job_end.h"
 
 #define WRITE_MS (1000 - TICK_MS / 2) /* falls on every fourth tick */
 #define TIDY_MS 60000
@@ -113,14 +114,20 @@ static bool job_row_add(struct list *rows, const struct job *job, enum row_kind 
 	struct gq_text gpus = GQ_TEXT(GQ_MASK_TEXT_SIZE);
 	struct job_program program = job_program(job);
 	struct gq_job_name id = job_name(job);
+	struct gq_job_end end = job_end_of(job);
 	int64_t now = gq_wall_ms();
 	char key[64];
 	struct row row = {
 		.kind = kind,
 		.key = key,
 		.uid = user->identity.user.id,
-		.time_ms = now,
-		.started_ms = now - (gq_now_ms() - job->started_at),
+		.time_ms = now - job_end_ago_ms(job),
+		.started_ms = job_has_started(job) ? now - (gq_now_ms() - job->started_at) : 0,
+		.wait_ms = job_end_wait_ms(job),
+		.result = gq_result_word(end.result),
+		.exit_code = end.exit_code,
+		.signal = end.signal,
+		.ended_by = end.by,
 		.id = id.str,
 		.name = *job->label ? job->label : NULL,
 		.program = program.str,
@@ -280,19 +287,17 @@ const char *history_warning(void)
 	return *history.loss.text ? history.loss.text : NULL;
 }
 
-void history_add_record(const struct process *process, const struct history_record *record)
+void history_add_record(const json_t *record, enum row_kind kind)
 {
-	enum row_kind kind = record->exited ? ROW_FATAL : ROW_FAILED;
-	struct gq_job_name job = gq_job_name(process->job ? process->job->id : 0);
-	AUTO_FREE char *text = json_dumps(record->json, JSON_COMPACT);
+	AUTO_FREE char *text = json_dumps(record, JSON_COMPACT);
 	struct row row = {
-		.kind = record->failed ? kind : ROW_HEALTHY,
-		.uid = process->user->identity.user.id,
-		.time_ms = record->time_ms,
-		.key = record->key,
-		.pid = process->task.pid,
-		.job = process->job ? job.str : NULL,
-		.slurm_job = job_slurm_id(process->job),
+		.kind = kind,
+		.uid = json_integer_value(json_object_get(record, "uid")),
+		.time_ms = json_integer_value(json_object_get(record, "time_ms")),
+		.key = json_string_value(json_object_get(record, "key")),
+		.pid = json_integer_value(json_object_get(record, "pid")),
+		.job = json_string_value(json_object_get(record, "job")),
+		.slurm_job = json_integer_value(json_object_get(record, "slurm_job")),
 		.record = text,
 	};
 
@@ -302,8 +307,8 @@ void history_add_record(const struct process *process, const struct history_reco
 
 void history_job_ended(const struct job *job)
 {
-	if (job_is_recorded(job))
-		job_row_add(&history.queue, job, ROW_JOB);
+	if (!job->request.trial)
+		job_row_add(&history.queue, job, job_has_started(job) ? ROW_JOB : ROW_UNSTARTED);
 }
 
 void history_policy_changed(const struct user *by, const char *what)

@@ -8,6 +8,7 @@
 
 #include <jansson.h>
 
+#include "ctl/daemon/history/row.h"
 #include "ctl/daemon/publish/event_entry.h"
 
 void history_init(void);
@@ -19,16 +20,8 @@ void history_stop(void);
 /* Returns why the history is not being kept, or that it has lately lost rows; or NULL. */
 const char *history_warning(void);
 
-/* What "why" will want to know of one process. */
-struct history_record {
-	const char *key;    /* names the record for good; a later one with this key replaces it */
-	int64_t time_ms;    /* since 1970 */
-	bool failed;        /* the process has had a failure */
-	bool exited;        /* it has exited, and had not recovered from any failure */
-	const json_t *json; /* is stored as text, for the tool to read */
-};
-
-void history_add_record(const struct process *process, const struct history_record *record);
+/* Stores a @record for "why". It replaces an earlier one that has the same "key". */
+void history_add_record(const json_t *record, enum row_kind kind);
 
 void history_job_ended(const struct job *job);
 

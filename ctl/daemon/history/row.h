@@ -12,32 +12,40 @@
 /* The uid of a row that belongs to no user. */
 #define ROW_NOBODY (-1)
 
-/* The first three are records for "why". Their numbers are stored, in the column "severity". */
+/* The first six are records for "why". Their numbers are stored, in the column "severity". */
 enum row_kind {
-	ROW_HEALTHY, /* the process had no failure */
-	ROW_FAILED,  /* it had one, and lives or has recovered */
-	ROW_FATAL,   /* it had one, and then exited */
-	ROW_JOB,     /* a job has ended */
-	ROW_CHANGE,  /* the policy has changed */
-	ROW_USAGE,   /* a user's totals over a short time */
-	ROW_NAME,    /* the name of a uid */
-	ROW_RUNNING, /* a job as it was last seen running */
-	ROW_LOSS,    /* rows have been lost; the record says which */
-	ROW_BOOKED,  /* what a user has had booked and unused over a short time */
-	ROW_EVENT,   /* an entry for "gpuquota log" */
+	ROW_HEALTHY,   /* the process had no failure */
+	ROW_FAILED,    /* it had one, and lives or has recovered */
+	ROW_FATAL,     /* it had one, and then exited */
+	ROW_ENDED,     /* a rule or a person has ended a process or a job */
+	ROW_MISHAP,    /* the result of a job that failed by itself, or was not started */
+	ROW_RESULT,    /* the result of any other job */
+	ROW_JOB,       /* a job has ended */
+	ROW_UNSTARTED, /* a job has ended without having started */
+	ROW_CHANGE,    /* the policy has changed */
+	ROW_USAGE,     /* a user's totals over a short time */
+	ROW_NAME,      /* the name of a uid */
+	ROW_RUNNING,   /* a job as it was last seen running */
+	ROW_LOSS,      /* rows have been lost; the record says which */
+	ROW_BOOKED,    /* what a user has had booked and unused over a short time */
+	ROW_EVENT,     /* an entry for "gpuquota log" */
 	ROW_KINDS,
 };
+
+#define ROW_RECORD_KINDS (ROW_RESULT + 1)
 
 /* The columns of all tables, by type. Each is a member of struct row, and an SQL parameter. */
 /* clang-format off */
 #define ROW_INTEGERS(X) \
 	X(gid) X(gpu) X(count) X(echo) X(sort) \
 	X(uid) X(time_ms) X(started_ms) X(first_ms) X(last_ms) X(pid) X(slurm_job) \
-	X(mem_per_gpu) X(booked) X(peak) X(refusals) X(would_refuse)
+	X(mem_per_gpu) X(booked) X(peak) X(refusals) X(would_refuse) \
+	X(wait_ms) X(exit_code) X(signal)
 #define ROW_REALS(X) X(byte_seconds) X(idle_byte_seconds)
 #define ROW_TEXTS(X) \
 	X(event) X(cause) X(author) X(left_out) \
-	X(key) X(job) X(record) X(id) X(name) X(program) X(gpus) X(change)
+	X(key) X(job) X(record) X(id) X(name) X(program) X(gpus) X(change) \
+	X(result) X(ended_by)
 /* clang-format on */
 
 #define ROW_INTEGER(column) int64_t column;

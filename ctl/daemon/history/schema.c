@@ -33,8 +33,10 @@
 	" byte_seconds REAL, idle_byte_seconds REAL, peak INTEGER, refusals INTEGER,"         \
 	" would_refuse INTEGER, PRIMARY KEY (span_ms, start_ms, uid)) WITHOUT ROWID;"
 
-/* Release 0.1.0 lacks the tables from "booked" on. They do not upset it, so the version is the
- * same. */
+/*
+ * Release 0.1.0 lacks the tables from "booked" on. They do not upset it, so the version is the
+ * same. More columns in "jobs" would, so those are in "results", under the same uid, time and id.
+ */
 /* clang-format off */
 static const char tables[] =
 	TABLE "users (uid INTEGER PRIMARY KEY, name TEXT NOT NULL);"
@@ -53,6 +55,11 @@ static const char tables[] =
 	INDEX "changes_by_time ON changes (time_ms);"
 	TABLE "booked " USAGE_COLUMNS
 	TABLE "running (key TEXT PRIMARY KEY, seen INTEGER, " JOB_COLUMNS ");"
+	TABLE "results (key TEXT PRIMARY KEY, uid INTEGER, time_ms INTEGER, id TEXT,"
+	" wait_ms INTEGER, result TEXT, exit_code INTEGER, signal INTEGER, ended_by TEXT);"
+	INDEX "results_by_time ON results (time_ms);"
+	"CREATE TRIGGER IF NOT EXISTS results_follow_jobs AFTER DELETE ON jobs BEGIN"
+	" DELETE FROM results WHERE time_ms = old.time_ms AND uid = old.uid AND id = old.id; END;"
 	TABLE "losses (time_ms INTEGER, last_ms INTEGER, message TEXT UNIQUE);"
 	TABLE "progress (writes INTEGER, written_ms INTEGER, believed_ms INTEGER, read_ms INTEGER,"
 	" since_ms INTEGER);"
@@ -91,22 +98,35 @@ static const char tables[] =
 	":uid, :time_ms, :started_ms, :id, :name, :program, nullif(:mem_per_gpu, -1), :peak," \
 	" :refusals, nullif(:slurm_job, 0), :gpus, :booked"
 
+#define RESULT_INSERT                                                                             \
+	"INSERT OR REPLACE INTO results VALUES (:key, :uid, :time_ms, :id, nullif(:wait_ms, -1)," \
+	" :result, nullif(:exit_code, -1), nullif(:signal, 0), :ended_by)"
+
 /*
  * Each parameter of an insert is a member of struct row. A job without a size has GQ_UNLIMITED,
  * which reads as -1. In a trim, ?1 is the uid, ?2 the kind and ?3 the sort. @replaced deletes the
- * row's earlier form from another table, and has parameters like an insert.
+ * row's earlier form from another table, and has parameters like an insert, as has @second, a
+ * further insert. A job that never started has a started_ms of 0.
  */
 static const struct {
-	const char *insert, *trim, *replaced;
+	const char *insert, *second, *trim, *replaced;
 } statements[ROW_KINDS] = {
 	[ROW_HEALTHY] = { .insert = CASE_INSERT, .trim = CASE_TRIM },
 	[ROW_FAILED] = { .insert = CASE_INSERT, .trim = CASE_TRIM },
 	[ROW_FATAL] = { .insert = CASE_INSERT, .trim = CASE_TRIM },
+	[ROW_ENDED] = { .insert = CASE_INSERT, .trim = CASE_TRIM },
+	[ROW_MISHAP] = { .insert = CASE_INSERT, .trim = CASE_TRIM },
+	[ROW_RESULT] = { .insert = CASE_INSERT, .trim = CASE_TRIM },
+	[ROW_UNSTARTED] = { .insert = "INSERT INTO jobs VALUES (" JOB_VALUES ")",
+			    .second = RESULT_INSERT,
+			    .trim = TRIM("jobs", "uid = ?1 AND started_ms = 0", 2000) },
 	[ROW_JOB] = { .insert = "INSERT INTO jobs VALUES (" JOB_VALUES ")",
-		      .trim = TRIM("jobs", "uid = ?1", 5000),
+		      .second = RESULT_INSERT,
+		      .trim = TRIM("jobs", "uid = ?1 AND started_ms IS NOT 0", 5000),
 		      .replaced = "DELETE FROM running WHERE key = :key" },
-	[ROW_RUNNING] = { .insert = "INSERT OR REPLACE INTO running VALUES (:key, 1, " JOB_VALUES
-				    ")" },
+	[ROW_RUNNING] = { .insert =
+				  "INSERT OR REPLACE INTO running VALUES (:key, 1, " JOB_VALUES ")",
+			  .second = RESULT_INSERT },
 	[ROW_LOSS] = { .insert =
 			       "INSERT OR IGNORE INTO losses VALUES (:time_ms, :last_ms, :record)" },
 	[ROW_CHANGE] = { .insert = "INSERT INTO changes VALUES (:uid, :time_ms, :name, :change)",
@@ -290,12 +310,14 @@ int schema_insert_row(sqlite3 *db, const struct row *row)
 
 int schema_insert(sqlite3 *db, const struct list *rows)
 {
-	sqlite3_stmt *inserts[ROW_KINDS] = { 0 };
+	sqlite3_stmt *inserts[ROW_KINDS] = { 0 }, *seconds[ROW_KINDS] = { 0 };
 	const struct row *row;
 	int ret = SQLITE_OK;
 
 	list_for_each(row, rows, node) {
 		ret = row_run(db, statements[row->kind].insert, &inserts[row->kind], row);
+		if (!ret && statements[row->kind].second)
+			ret = row_run(db, statements[row->kind].second, &seconds[row->kind], row);
 		if (!ret && statements[row->kind].trim)
 			ret = run(db, statements[row->kind].trim, row->uid, row->kind, row->sort);
 		if (!ret && statements[row->kind].replaced)
@@ -303,8 +325,10 @@ int schema_insert(sqlite3 *db, const struct list *rows)
 		if (ret)
 			break;
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(inserts); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(inserts); i++) {
 		sqlite3_finalize(inserts[i]);
+		sqlite3_finalize(seconds[i]);
+	}
 	return ret;
 }
 
@@ -385,6 +409,10 @@ int schema_merge(sqlite3 *db, const struct row *loss)
 
 	if (!ret)
 		ret = merge_if_there(db, "losses", merge_added);
+	if (!ret)
+		ret = merge_if_there(
+			db, "results",
+			"INSERT OR IGNORE INTO main.results SELECT * FROM old.results");
 	if (!ret)
 		ret = merge_if_there(db, "booked", MERGE_USAGE("booked"));
 	if (!ret)

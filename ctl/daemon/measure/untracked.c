@@ -2,13 +2,12 @@
 #include "ctl/daemon/measure/untracked.h"
 
 #include "core/os/clock.h"
-#include "ctl/daemon/base/log.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
 #include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/policy/current.h"
-#include "ctl/daemon/publish/notify.h"
+#include "ctl/daemon/publish/event.h"
 #include "ctl/daemon/state/desktop.h"
 
 #define LISTED_MAX 5
@@ -101,13 +100,15 @@ static struct violation violation_of(const struct process *process, bool after_g
 	return violation;
 }
 
-static struct violation_text violation_text(const struct process *process, const char *limit)
+/* With a NULL @subject, the text begins with the name of @process. */
+static struct violation_text violation_text(const char *subject, const struct process *process,
+					    const char *limit)
 {
 	struct violation_text text;
 
 	gq_format_clean(text.str, sizeof(text.str),
-			"pid %d (%s) holds %s without the shim, which takes %s beyond %s",
-			process->task.pid, process->command,
+			"%s holds %s without the shim, which takes %s beyond %s",
+			subject ?: terminate_name_of(NULL, process).str,
 			gq_size_human(gq_process_current(&process->ledger, GQ_ALL_GPUS)).str,
 			process->user->name, limit);
 	return text;
@@ -116,16 +117,26 @@ static struct violation_text violation_text(const struct process *process, const
 /* The grace begins only once the event can be sent, because the user may hear nothing else. */
 static void violation_report(struct process *process, const char *limit)
 {
-	struct violation_text violation = violation_text(process, limit), text = violation;
+	struct violation_text violation = violation_text(NULL, process, limit), text = violation;
+	int64_t grace_ms = gq_policy_grace_ms(policy_current());
+	struct event event = { .kind = EVENT_UNTRACKED,
+			       .process = process,
+			       .echo = rule == GQ_UNTRACKED_TERMINATE };
 
-	if (!notify_would_send(NOTIFY_UNTRACKED, process->user))
+	if (!event_would_be_told(EVENT_UNTRACKED, process->user))
 		return;
 	if (rule == GQ_UNTRACKED_TERMINATE)
 		gq_format(text.str, sizeof(text.str), "%s; it may be ended in %s", violation.str,
-			  gq_time_exact(gq_policy_grace_ms(policy_current())).str);
+			  gq_time_exact(grace_ms).str);
 	process->over_limit_at = gq_now_ms();
-	log_line("%s", text.str);
-	notify_send(NOTIFY_UNTRACKED, process->user, process, -1, text.str);
+	event_record(&event, "%s", text.str);
+	if (rule != GQ_UNTRACKED_TERMINATE)
+		return;
+	event = (struct event){ .kind = EVENT_WARNED,
+				.process = process,
+				.cause = gq_result_word(GQ_RESULT_UNTRACKED),
+				.ends_at = (gq_wall_ms() + grace_ms) / 1000 };
+	event_record(&event, "%s, at %s", text.str, gq_date_at(event.ends_at).text);
 }
 
 /* Returns the newest process whose end would cure @violation, or else the largest. */
@@ -164,7 +175,7 @@ static void violation_end(struct process *process)
 	if (!violation.limit)
 		return;
 	process = victim_of(&violation, process);
-	text = violation_text(process, violation.limit);
+	text = violation_text("it", process, violation.limit);
 	order.line = gq_section_setting(global, GQ_KEY_UNTRACKED)->line;
 	terminate_process(process, &order);
 }
@@ -202,8 +213,8 @@ void untracked_warnings(json_t *list)
 		const char *limit = violation_of(process, false).limit;
 
 		if (limit && count++ < LISTED_MAX)
-			json_array_append_new(list,
-					      json_string(violation_text(process, limit).str));
+			json_array_append_new(
+				list, json_string(violation_text(NULL, process, limit).str));
 	}
 	if (count > LISTED_MAX)
 		json_array_append_new(

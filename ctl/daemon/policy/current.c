@@ -19,6 +19,7 @@
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/policy/last_good.h"
 #include "ctl/daemon/policy/numbers.h"
+#include "ctl/daemon/policy/past.h"
 #include "ctl/daemon/policy/saved_names.h"
 
 #define UNKNOWN_LISTED_MAX 20
@@ -236,6 +237,8 @@ int policy_apply(struct gq_file file, bool confirmed, struct gq_error *error)
 	policy_install(policy);
 	/* Neither the daemon's start nor a reload of the same text is a change. */
 	hash = gq_hash_add(GQ_HASH_START, file.data);
+	if (hash != current.text_hash)
+		past_add(current.previous, now);
 	if (current.text_hash && hash != current.text_hash)
 		on_policy_text_changed();
 	current.text_hash = hash;

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <utime.h>
 
@@ -55,9 +56,24 @@ static bool saver_prepare(struct worker *worker)
 	return true;
 }
 
+/* Copies the text that @file is about to replace. That serves only messages, so it may fail. */
+static void earlier_save(const struct gq_file *file)
+{
+	char path[PATH_MAX];
+	struct gq_file old;
+
+	if (!state_file_find(GQ_STATE_POLICY, path) ||
+	    gq_file_read(path, GQ_POLICY_SIZE_MAX, &old, NULL))
+		return;
+	if (old.len != file->len || memcmp(old.data, file->data, old.len) != 0)
+		state_file_save(GQ_STATE_EARLIER, &old, NULL);
+	free(old.data);
+}
+
 /* The copy gets the original's mode, because "gpuquota show" reads it for any user. */
 static void saver_run(struct worker *worker)
 {
+	earlier_save(&saver.file);
 	saver.error.text[0] = '\0';
 	saver.ret = state_file_save(GQ_STATE_POLICY, &saver.file, &saver.error);
 }

@@ -17,6 +17,7 @@
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/last_good.h"
 #include "ctl/daemon/policy/numbers.h"
+#include "ctl/daemon/policy/past.h"
 
 /* The events after which the file is complete, or gone. */
 #define SAVED (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE)
@@ -268,8 +269,10 @@ void reload_init(void)
 	struct gq_policy *last_good = *settings.site.policy ? last_good_load() : NULL;
 
 	numbers_load();
-	if (last_good)
+	if (last_good) {
 		policy_install(last_good);
+		past_load();
+	}
 	reload_policy(false);
 	if (policy_error())
 		log_line("%s", policy_error_consequence());

@@ -2,11 +2,12 @@
 #include "ctl/daemon/queue/claims.h"
 
 #include "core/os/clock.h"
-#include "ctl/daemon/base/log.h"
+#include "core/protocol/notice.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/limits.h"
+#include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/policy/current.h"
-#include "ctl/daemon/publish/notify.h"
+#include "ctl/daemon/publish/event.h"
 #include "ctl/daemon/queue/reclaim.h"
 #include "ctl/daemon/state/desktop.h"
 
@@ -44,6 +45,32 @@ static bool warning_renew(struct claim_warning *warning, const struct claim_warn
 	return true;
 }
 
+/* Returns the time, in seconds since 1970, from which work that gets @warning now may be ended. */
+static int64_t warning_deadline(const struct claim_warning *warning)
+{
+	return (gq_wall_ms() + (int64_t)max_u64(warning->grace_ms, GQ_NOTICE_MS)) / 1000;
+}
+
+/* Records that @process, or if that is NULL @job, may be ended for a claim on one of @on. */
+static void warning_record(const struct plan_input *input, const struct claim_warning *warning,
+			   gq_gpu_mask on, const struct job *job, const struct process *process)
+{
+	struct event event = { .kind = EVENT_WARNED,
+			       .process = process,
+			       .job = job,
+			       .gpus = warning->terminating & on,
+			       .cause = gq_result_word(GQ_RESULT_RECLAIMED),
+			       .ends_at = warning_deadline(warning) };
+	const struct gpu *gpu = event.gpus ? input->gpus[gq_gpu_mask_first(event.gpus)] : NULL;
+
+	if (!gpu)
+		return;
+	event.by = gpu->claim.user->name;
+	event_record(&event, "%s may be ended from %s, because %s needs GPU %d back",
+		     terminate_name_of(job, process).str, gq_date_at(event.ends_at).text,
+		     gpu_claimant(gpu).str, gpu->index);
+}
+
 static void warning_print(const struct plan_input *input, const struct gq_plan_user *plan_user,
 			  const struct claim_warning *warning, struct gq_text *text)
 {
@@ -57,12 +84,14 @@ static void warning_print(const struct plan_input *input, const struct gq_plan_u
 		gq_text_add(text, "; so is GPU ");
 		gq_gpu_mask_print(others, true, text);
 	}
-	gq_text_add(text,
-		    "\n  until it has room, you can book nothing there, and what is not booked"
-		    " cannot start or grow past its peak");
 	if (warning->terminating)
-		gq_text_add(text, "\n  after %s, your newest work there may be ended; save it",
-			    gq_time_exact(warning->grace_ms).str);
+		gq_text_add(text,
+			    "\n  your newest work there may be ended in %s, at %s: save a "
+			    "checkpoint now",
+			    gq_time_exact(warning->grace_ms).str,
+			    gq_date_at(warning_deadline(warning)).text);
+	gq_text_add(text, "\n  until that job has room, you can start nothing new there, and only "
+			  "booked jobs can grow");
 }
 
 /* Warns the jobs and processes of @user. Each has its own warning, and so its own grace. */
@@ -77,12 +106,14 @@ static void borrower_warn(const struct plan_input *input, struct user *user,
 	warning_print(input, plan_input_user(input, user), now, &text);
 	list_for_each(member, &user->account.members, node) {
 		struct process *process = process_of_member(member);
+		gq_gpu_mask on = gpus_held(input, &process->ledger.self, now->gpus);
 
 		if (process_is_spared(process) ||
-		    !warning_renew(&process->termination.warning, now,
-				   gpus_held(input, &process->ledger.self, now->gpus)))
+		    !warning_renew(&process->termination.warning, now, on))
 			continue;
 		told = true;
+		if (!reclaim_takes_with_job(process))
+			warning_record(input, now, on, NULL, process);
 		/* If a "run" listens, the loop below warns the job, and "run" prints that. */
 		if (!job_has_listener(process->job))
 			process_tell(process, text.buf);
@@ -90,18 +121,24 @@ static void borrower_warn(const struct plan_input *input, struct user *user,
 			process->job->termination.warning.gpus = 0;
 	}
 	list_for_each(job, &jobs, node) {
-		if (job_person(job) != user || !job_has_started(job) || job->state == JOB_ENDING ||
-		    !warning_renew(&job->termination.warning, now,
-				   job_gpus_occupied(job) |
-					   gpus_held(input, &job->account, now->gpus)))
+		gq_gpu_mask on;
+
+		if (job_person(job) != user || !job_has_started(job) || job->state == JOB_ENDING)
+			continue;
+		on = job_gpus_occupied(job) | gpus_held(input, &job->account, now->gpus);
+		if (!warning_renew(&job->termination.warning, now, on))
 			continue;
 		told = true;
+		if (reclaim_takes_job(job))
+			warning_record(input, now, on, job, NULL);
 		job_tell(job, text.buf, true);
 	}
-	if (!told)
-		return;
-	log_line("told %s: %.*s", user->name, (int)strcspn(text.buf, "\n"), text.buf);
-	notify_send(NOTIFY_CLAIMED, user, NULL, gq_gpu_mask_first(now->gpus), text.buf);
+	if (told)
+		event_record(&(struct event){ .kind = EVENT_CLAIMED,
+					      .user = user,
+					      .gpus = now->gpus,
+					      .echo = now->terminating == now->gpus },
+			     "%s", text.buf);
 }
 
 /* Applies the claims on one user, and warns them if they borrow a claimed GPU. */

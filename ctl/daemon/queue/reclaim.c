@@ -22,7 +22,7 @@ struct victim_search {
 	size_t chosen, count;
 };
 
-static bool job_is_unit(struct job *job)
+bool reclaim_takes_job(struct job *job)
 {
 	const struct job *other;
 
@@ -38,7 +38,7 @@ static bool job_is_unit(struct job *job)
 
 bool reclaim_takes_with_job(const struct process *process)
 {
-	return job_with_booking(process->job) || (process->job && job_is_unit(process->job));
+	return job_with_booking(process->job) || (process->job && reclaim_takes_job(process->job));
 }
 
 static bool grace_is_over(const struct user *user, const struct claim_warning *warning, int gpu)
@@ -86,7 +86,7 @@ static void units_gather(struct victim_search *search)
 		uint64_t bytes = gq_account_current(&job->account, gpu) +
 				 gq_booking_unused(&job->booking, gpu, gq_account_current);
 
-		if (bytes && job_is_unit(job))
+		if (bytes && reclaim_takes_job(job))
 			unit_consider(search, job_person(job), &job->termination, bytes,
 				      job->started_at);
 	}
@@ -142,7 +142,8 @@ static void victims_end(const struct victim_search *search, const struct gq_plan
 
 	gq_text_add(&text, "it borrows GPU ");
 	gq_gpu_mask_print(plan_job->memory.claim, true, &text);
-	gq_text_add(&text, ", which job %s of %s is due", job_name(claimant).str, order.by);
+	gq_text_add(&text, ", and job %s of %s has the right to that memory and needs it",
+		    job_name(claimant).str, order.by);
 	list_for_each(job, &jobs, node)
 		if (is_chosen(search, &job->termination))
 			terminate_job(job, &order);

@@ -14,5 +14,8 @@
 /* Ends units for @plan_job's claim, if their grace is over and that makes all the room it needs. */
 void reclaim_run(const struct plan_input *input, const struct gq_plan_job *plan_job);
 
+/* Whether @job is a unit. */
+bool reclaim_takes_job(struct job *job);
+
 /* Whether @process is no unit by itself, and is ended only together with the rest of a job. */
 bool reclaim_takes_with_job(const struct process *process);

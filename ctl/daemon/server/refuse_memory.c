@@ -22,6 +22,9 @@
 /* A context may cost more than we know, so only this much more proves that a GPU is not full. */
 #define ROOM_TO_SPARE GQ_GIB
 
+/* A lowered limit is news for this long, and for work that began before it was lowered. */
+#define LOWERED_LATELY_S (INT64_C(24) * 3600)
+
 /* Returns @gpu if the limit in @room is for one GPU, and otherwise GQ_ALL_GPUS. */
 static const struct gq_gpu *room_gpu(const struct gq_room *room, const struct gq_gpu *gpu)
 {
@@ -245,6 +248,47 @@ static void ended_grant_note(const struct process *process, const struct gq_room
 	}
 }
 
+/* Notes whether the limit in @room, which @bytes do not fit, has lately been higher. */
+static void lowered_limit_note(const struct process *process, const struct gq_room *room,
+			       uint64_t bytes, struct failure *failure)
+{
+	const struct gq_identity *identity = &process->user->identity;
+	const struct job *job = process->job;
+	struct limit_query query = {
+		.identity = identity,
+		.limit = room->limit,
+		.capacity = process->ledger.usages[failure->device].gpu->capacity,
+		.wanted = add_ceil(room->used, bytes),
+		.since = (int64_t)min_u64(gq_task_start_time(job && job->keeper.pid ?
+								     job->keeper.start :
+								     process->task.start),
+					  time(NULL) - LOWERED_LATELY_S),
+	};
+
+	for (size_t i = 0; room->limit.scope == GQ_SCOPE_GROUP && i < identity->group_count; i++)
+		if (identity->groups[i].id ==
+		    container_of(room->account, struct group, account)->gid)
+			query.group = &identity->groups[i];
+	/* While a user is in doubt, their limits are not those that the policy gives. */
+	if (!room->limit.line || process->user->doubt.state != DOUBT_NONE ||
+	    (room->limit.scope == GQ_SCOPE_GROUP && !query.group))
+		return;
+	failure->lowered = past_lowered_limit(&query);
+}
+
+static void lowered_limit_explain(const struct lowered_limit *lowered, const struct gq_room *room,
+				  struct gq_text *text)
+{
+	if (lowered->from)
+		gq_text_add(text, "  this limit was lowered from %s to %s at %s%s\n",
+			    lowered->from == GQ_UNLIMITED ?
+				    "unlimited" :
+				    gq_size_beside(lowered->from, room->limit.max).str,
+			    gq_size_beside(room->limit.max, lowered->from).str,
+			    gq_date_at(lowered->at).text,
+			    lowered->by_grant ? ", when a grant ran out" : "");
+}
+
 void refuse_by_limit(struct process *process, const struct gq_request *request, uint64_t bytes,
 		     const struct gq_room *room, struct failure *failure)
 {
@@ -286,10 +330,13 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 		failure->cap_is_most =
 			refusal.in_whole_job || cap_is_most(process, request->device, room);
 	}
+	lowered_limit_note(process, room, bytes, failure);
 	gq_refusal_print(&refusal, &text);
+	lowered_limit_explain(&failure->lowered, room, &text);
 	ended_grant_explain(process, room, &text);
 	if (titles_begin(&refusal, failure, &text)) {
 		gq_refusal_print(&refusal, &text);
+		lowered_limit_explain(&failure->lowered, room, &text);
 		ended_grant_explain(process, room, &text);
 	}
 	ended_grant_note(process, room, bytes, failure);

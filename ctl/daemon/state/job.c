@@ -73,6 +73,15 @@ struct job *job_add(uint64_t id, uid_t uid, struct job *parent, pid_t keeper, ui
 	return job;
 }
 
+struct job_program job_public_name(const struct job *job)
+{
+	struct job_program name = job_program(job);
+
+	if (*job->label)
+		gq_format(name.str, sizeof(name.str), "%s", job->label);
+	return name;
+}
+
 struct job *job_by_id(uint64_t id)
 {
 	struct job *job;

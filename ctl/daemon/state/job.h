@@ -16,6 +16,7 @@
 #include "core/os/task_origin.h"
 #include "core/queue/input.h"
 #include "core/types/jobid.h"
+#include "core/types/result.h"
 #include "ctl/daemon/loop/pidwatch.h"
 #include "ctl/daemon/state/gpu.h"
 #include "ctl/daemon/state/roster.h"
@@ -65,6 +66,20 @@ struct booking_use {
 	uint32_t cell;            /* of its record in the roster; idle/clock.c writes it */
 };
 
+/* What is known of how a job ends, with times by gq_now_ms(). job_end.c writes it. */
+struct job_end {
+	int64_t exited_at;   /* when its command ended, or 0 if that has not been reported */
+	int64_t reported_at; /* when this daemon was told so, or 0 */
+	int exit_code, signal;
+	int failed_members; /* how many have lacked memory, and are not known to have recovered */
+
+	/* The latest order to end the job or a member. */
+	enum gq_result cause; /* or 0 if there was none */
+	bool whole;           /* the order was about the whole job */
+	int64_t ordered_at;
+	char by[64];
+};
+
 struct job {
 	struct list node; /* in @jobs */
 	uint64_t id;
@@ -90,6 +105,7 @@ struct job {
 	int64_t looked_at;  /* when we last found out whether one does, or 0 */
 	struct booking_use use;
 	struct termination termination;
+	struct job_end end;
 	uint64_t figures_in_history; /* a sum by which the history sees that they have changed */
 	struct grant_term grant_term;
 	bool told_of_gpu; /* a process has been told that its choice of a GPU was overridden */
@@ -129,7 +145,8 @@ struct job {
 
 	/* The cells of its records; see job_record.h. */
 	struct {
-		uint32_t cell, token_cell, detail_cells[GQ_DEVICES_MAX + ROSTER_LABELS_MAX];
+		uint32_t cell, token_cell, end_cell,
+			detail_cells[GQ_DEVICES_MAX + ROSTER_LABELS_MAX];
 	} roster;
 };
 
@@ -183,6 +200,9 @@ struct job_program {
 
 /* Returns all that other users may see of the command of @job: its program, without the folder. */
 struct job_program job_program(const struct job *job);
+
+/* Returns the name of @job, or else its program. */
+struct job_program job_public_name(const struct job *job);
 
 struct job *job_by_id(uint64_t id);
 struct job *job_by_token(uint64_t token);

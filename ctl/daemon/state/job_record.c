@@ -123,6 +123,41 @@ static void token_read(struct job *job, const struct roster_token *token)
 	gq_text_copy(job->container.id, token->container, ROSTER_TEXT_SIZE);
 }
 
+void job_record_write_end(struct job *job)
+{
+	const struct job_end *end = &job->end;
+	union roster_record record = { .end = { .type = ROSTER_END,
+						.exited_at = (end->exited_at + 999) / 1000,
+						.ordered_at = end->ordered_at / 1000,
+						.failed_members = end->failed_members,
+						.exit_code = end->exit_code,
+						.signal = end->signal,
+						.cause = end->cause,
+						.whole = end->whole,
+						.job_id = job->id } };
+	uint32_t old = job->roster.end_cell;
+	bool empty = !end->exited_at && !end->cause && !end->failed_members;
+
+	gq_format(record.end.by, sizeof(record.end.by), "%s", end->by);
+	job->roster.end_cell = job->roster.cell && !empty ? roster_add(&record) : 0;
+	roster_remove(&old);
+}
+
+static void end_read(struct job *job, const struct roster_end *record)
+{
+	job->end = (struct job_end){
+		.exited_at = (int64_t)min_u64(record->exited_at * UINT64_C(1000), gq_now_ms()),
+		.exit_code = record->exit_code,
+		.signal = record->signal,
+		.failed_members = record->failed_members > 0,
+		.cause = gq_result_is_cause(record->cause) ? record->cause : 0,
+		.whole = record->whole,
+		.ordered_at = record->ordered_at * INT64_C(1000),
+	};
+	gq_text_copy(job->end.by, record->by, sizeof(record->by));
+	job_record_write_end(job);
+}
+
 static void details_remove(struct job *job)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(job->roster.detail_cells); i++)
@@ -133,6 +168,7 @@ static void details_remove(struct job *job)
 void job_record_remove(struct job *job)
 {
 	roster_remove(&job->roster.cell);
+	roster_remove(&job->roster.end_cell);
 	details_remove(job);
 }
 
@@ -162,6 +198,8 @@ void job_record_read(struct job *job, const union roster_record *record)
 {
 	if (job->state == JOB_NEW)
 		own_read(job, &record->job);
+	else if (record->type == ROSTER_END)
+		end_read(job, &record->end);
 	else if (job_has_started(job) && record->type == ROSTER_BOOKING)
 		booking_read(job, &record->booking);
 	else if (job_has_started(job) && record->type == ROSTER_LABEL)

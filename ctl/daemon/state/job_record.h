@@ -19,6 +19,9 @@ void job_record_write(struct job *job);
 /* Replaces the token record alone. At no moment does the roster lack the token. */
 void job_record_write_token(struct job *job);
 
+/* Writes @job->end. */
+void job_record_write_end(struct job *job);
+
 /* Brings the own record up to date: the peak, the count of refusals, and whether it is ending. */
 void job_record_update(const struct job *job);
 

@@ -117,6 +117,7 @@ struct termination {
 	struct idle_warning idle;
 	bool supposed_gone;   /* while idle/need.c finds out what its end would achieve */
 	int64_t since;        /* when it was last signalled, or 0 if it is not being ended */
+	int64_t told_at;      /* when it was told that it is being ended, or 0 */
 	bool sigterm_pending; /* the SIGTERM is held up, as by a shortage */
 	bool killed;          /* a process has been sent SIGKILL; a job has JOB_KILLED instead */
 };

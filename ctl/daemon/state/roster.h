@@ -35,6 +35,7 @@ enum roster_type {
 	ROSTER_PROGRAM = 9,
 	ROSTER_IDLE = 10,
 	ROSTER_RELATIVE = 11,
+	ROSTER_END = 12,
 	ROSTER_TYPES, /* a type from here on counts as damage */
 };
 
@@ -144,6 +145,17 @@ struct roster_relative {
 	uint64_t no_job, cpu, reaped_cpu, unused[2];
 };
 
+/* What is known of how a job ends; see struct job_end. Times are in seconds of gq_now_ms(). */
+struct roster_end {
+	uint32_t type;
+	uint32_t exited_at, ordered_at;
+	int32_t failed_members;
+	uint8_t exit_code, signal, cause, whole;
+	uint32_t unused;
+	uint64_t job_id;
+	char by[32];
+};
+
 union roster_record {
 	/* Every record has its type and its job in the same places. */
 	struct {
@@ -157,6 +169,7 @@ union roster_record {
 	struct roster_booking booking;
 	struct roster_label label;
 	struct roster_token token;
+	struct roster_end end;
 	struct roster_context context;
 	struct roster_idle idle;
 	struct roster_relative relative;

@@ -6,7 +6,9 @@
 
 #include "core/ledger/peaks.h"
 #include "core/os/clock.h"
+#include "ctl/daemon/history/history.h"
 #include "ctl/daemon/publish/event.h"
+#include "ctl/daemon/state/job_end.h"
 #include "ctl/daemon/why/record.h"
 
 #define RECENT_MAX 32
@@ -33,21 +35,31 @@ struct record_key {
 	bool failed;
 };
 
-/*
- * The records of the processes that ended last. ended[true] has those that failed, which the many
- * others would push out of a shared ring.
- */
+/* The latest finished records. Each kind has a ring, so that no flood pushes out another kind. */
 static struct ring {
-	struct record_key keys[ENDED_MAX];
 	json_t *records[ENDED_MAX];
 	size_t next;
-} ended[2];
+} ended[ROW_RECORD_KINDS];
 
 static struct record_key key_of(const struct process *process)
 {
 	return (struct record_key){ process->task.pid, process->user->identity.user.id,
 				    job_name(process->job), job_slurm_id(process->job),
 				    record_has_failure(process) };
+}
+
+static struct record_key key_of_finished(const json_t *record, enum row_kind kind)
+{
+	const char *job = json_string_value(json_object_get(record, "job"));
+	struct record_key key = {
+		.pid = (pid_t)json_integer_value(json_object_get(record, "pid")),
+		.uid = json_integer_value(json_object_get(record, "uid")),
+		.slurm_job = json_integer_value(json_object_get(record, "slurm_job")),
+		.failed = kind != ROW_HEALTHY,
+	};
+
+	gq_format(key.job.str, sizeof(key.job.str), "%s", job ?: "");
+	return key;
 }
 
 static void recent_add(const struct process *process, const struct failure *failure, bool waived)
@@ -119,7 +131,7 @@ static void history_update(struct process *process)
 	json_auto_t *record = record_take_update(process) ? record_json(process, false) : NULL;
 
 	if (record)
-		record_store(process, record, false);
+		history_add_record(record, record_kind(process, false));
 }
 
 void failures_note(struct process *process, const struct failure *failure)
@@ -143,10 +155,12 @@ static void failure_event_record(const struct process *process, const struct fai
 
 const struct failure *failures_confirm(struct process *process, unsigned int device)
 {
+	bool lacked = record_lacks_memory(process);
 	const struct failure *failure = record_confirm(process, device);
 
 	if (!failure)
 		return NULL;
+	job_end_count_failed(process->job, record_lacks_memory(process) - lacked);
 	recent_add(process, failure, false);
 	if (failure_is_refusal(failure) || !strcmp(failure->cause, CAUSE_FULL))
 		failure_event_record(process, failure);
@@ -159,24 +173,40 @@ void failures_waive(const struct process *process, const struct failure *failure
 	recent_add(process, failure, true);
 }
 
+void failures_keep(json_t *record, enum row_kind kind)
+{
+	const json_t *key = json_object_get(record, "key");
+	struct ring *ring = &ended[kind];
+
+	history_add_record(record, kind);
+	/* Only the records of ends and results are made twice. */
+	for (size_t other = ROW_ENDED; kind >= ROW_ENDED && other < ROW_RECORD_KINDS; other++) {
+		for (json_t **old = ended[other].records; old < ended[other].records + ENDED_MAX;
+		     old++) {
+			if (!json_equal(json_object_get(*old, "key"), key))
+				continue;
+			json_decref(*old);
+			*old = NULL;
+		}
+	}
+	json_decref(ring->records[ring->next]);
+	ring->records[ring->next] = json_incref(record);
+	ring->next = (ring->next + 1) % ENDED_MAX;
+}
+
 void failures_close(struct process *process)
 {
-	struct record_key key = key_of(process);
-	struct ring *ring = &ended[key.failed];
-	json_t *record;
+	json_auto_t *record = NULL;
 
 	process_observe(process);
 	/* A process that never had memory, and never wanted any, leaves no record. */
-	record = process->ledger.self.peak || key.failed ? record_json(process, true) : NULL;
+	if (process->ledger.self.peak || record_has_failure(process))
+		record = record_json(process, true);
 	if (record)
-		record_store(process, record, true);
+		failures_keep(record, record_kind(process, true));
+	if (record_lacks_memory(process) && record_kind(process, true) != ROW_FATAL)
+		job_end_count_failed(process->job, -1);
 	record_free(process);
-	if (!record)
-		return;
-	json_decref(ring->records[ring->next]);
-	ring->records[ring->next] = record;
-	ring->keys[ring->next] = key;
-	ring->next = (ring->next + 1) % ENDED_MAX;
 }
 
 void failures_tick(void)
@@ -209,11 +239,13 @@ static void living_add(json_t *list, struct process *process)
 	json_array_append_new(list, record_json(process, false));
 }
 
-static void ended_add(json_t *list, const struct failures_query *query, const struct ring *ring)
+static void ended_add(json_t *list, const struct failures_query *query, enum row_kind kind)
 {
+	json_t *const *records = ended[kind].records;
+
 	for (size_t i = 0; i < ENDED_MAX; i++)
-		if (ring->records[i] && query_matches(query, ring->keys[i]))
-			json_array_append(list, ring->records[i]);
+		if (records[i] && query_matches(query, key_of_finished(records[i], kind)))
+			json_array_append(list, records[i]);
 }
 
 json_t *failures_find(const struct failures_query *query)
@@ -231,7 +263,8 @@ json_t *failures_find(const struct failures_query *query)
 	}
 	if (newest)
 		living_add(list, newest);
-	ended_add(list, query, &ended[true]);
-	ended_add(list, query, &ended[false]);
+	for (enum row_kind kind = 0; kind < ROW_RECORD_KINDS; kind++)
+		if (kind != ROW_RESULT || query->job)
+			ended_add(list, query, kind);
 	return list;
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "ctl/daemon/history/row.h"
 #include "ctl/daemon/why/snapshot.h"
 
 /* Keeps @failure as pending, because the framework may yet get by without that memory. */
@@ -20,6 +21,9 @@ void failures_waive(const struct process *process, const struct failure *failure
  * Completes the record of @process, which is ending. Call this while it is still in its accounts.
  */
 void failures_close(struct process *process);
+
+/* Keeps the finished @record and adds it to the history. It replaces one with the same key. */
+void failures_keep(json_t *record, enum row_kind kind);
 
 /* Brings the record of each process up to date, and passes changes on to the history. */
 void failures_tick(void);

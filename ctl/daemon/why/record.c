@@ -6,7 +6,6 @@
 
 #include "core/ledger/trace.h"
 #include "core/os/clock.h"
-#include "ctl/daemon/history/history.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/policy/current.h"
@@ -169,6 +168,12 @@ bool record_has_failure(const struct process *process)
 	return process->record && process->record->latest;
 }
 
+bool record_lacks_memory(const struct process *process)
+{
+	return record_has_failure(process) &&
+	       strcmp(process->record->latest->snapshot.failure.cause, CAUSE_NO_CONTEXT) != 0;
+}
+
 bool record_take_update(struct process *process)
 {
 	struct record *record = process->record;
@@ -279,18 +284,11 @@ json_t *record_json(struct process *process, bool ended)
 	return json_incref(json);
 }
 
-void record_store(const struct process *process, const json_t *json, bool ended)
+enum row_kind record_kind(const struct process *process, bool ended)
 {
-	const struct recorded_failure *recorded = process->record->latest;
-	struct history_record stored = {
-		.key = process->record->key,
-		.time_ms = json_integer_value(json_object_get(json, "time_ms")),
-		.failed = recorded,
-		.exited = outcome_of(process, ended) == OUTCOME_EXITED,
-		.json = json,
-	};
-
-	history_add_record(process, &stored);
+	if (!record_has_failure(process))
+		return ROW_HEALTHY;
+	return outcome_of(process, ended) == OUTCOME_EXITED ? ROW_FATAL : ROW_FAILED;
 }
 
 void record_free(struct process *process)

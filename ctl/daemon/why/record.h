@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "ctl/daemon/history/row.h"
 #include "ctl/daemon/why/snapshot.h"
 
 /* Adds the process's level and recent peak to its trace. Observe its user's account first. */
@@ -24,10 +25,13 @@ bool record_take_update(struct process *process);
 
 bool record_has_failure(const struct process *process);
 
+/* Whether @process has had a failure, and the latest looked to it like a lack of memory. */
+bool record_lacks_memory(const struct process *process);
+
 /* Returns the record as the history and the tool read it, or NULL if memory is short. */
 json_t *record_json(struct process *process, bool ended);
 
-/* Adds @json, which record_json() has just returned, to the history. */
-void record_store(const struct process *process, const json_t *json, bool ended);
+/* Returns the kind of row as which the history keeps the record. */
+enum row_kind record_kind(const struct process *process, bool ended);
 
 void record_free(struct process *process);

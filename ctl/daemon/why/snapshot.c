@@ -341,17 +341,29 @@ static json_t *booker_json(const struct snapshot *snapshot)
 			 json_size(failure->booker.keeper.start));
 }
 
+static json_t *lowered_json(const struct lowered_limit *lowered)
+{
+	if (!lowered->from)
+		return NULL;
+	return json_pack("{so? ss sb sb}", "from",
+			 lowered->from == GQ_UNLIMITED ? NULL :
+							 json_integer(json_size(lowered->from)),
+			 "time", gq_date_utc(lowered->at).text, "by_grant", lowered->by_grant,
+			 "fits", lowered->fits);
+}
+
 static json_t *limit_json(const struct snapshot *snapshot)
 {
 	const struct gq_room *room = &snapshot->failure.room;
 
 	if (!room->account)
 		return json_null();
-	return json_pack("{sI sI sI sI sb sb sb sb}", "max", json_size(room->limit.max), "used",
+	return json_pack("{sI sI sI sI sb sb sb sb so*}", "max", json_size(room->limit.max), "used",
 			 json_size(room->used), "booked", json_size(room->booked), "unlisted",
 			 json_size(snapshot->unlisted), "per_gpu", room->limit.per_gpu, "card",
 			 room->limit.scope == GQ_SCOPE_GPU, "shards", snapshot->failure.shards,
-			 "most", snapshot->failure.cap_is_most);
+			 "most", snapshot->failure.cap_is_most, "lowered",
+			 lowered_json(&snapshot->failure.lowered));
 }
 
 json_t *snapshot_json(const struct snapshot *snapshot)

@@ -12,6 +12,7 @@
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
 #include "ctl/daemon/measure/survey.h"
+#include "ctl/daemon/policy/past.h"
 
 #define CAUSE_FULL "gpu_full"
 #define CAUSE_NO_CONTEXT "no_context"
@@ -43,9 +44,10 @@ struct failure {
 		struct gq_task_id keeper;
 	} booker; /* the job that has booked most of @room, and not used it */
 	struct none_open none_open;
-	struct gq_room room;         /* has no account if the rule is not about a size */
-	struct grant_end_text grant; /* the ended grant that had eased the rule, or "" */
-	bool fits_grant;             /* that grant would have allowed the request */
+	struct gq_room room;          /* has no account if the rule is not about a size */
+	struct grant_end_text grant;  /* the ended grant that had eased the rule, or "" */
+	bool fits_grant;              /* that grant would have allowed the request */
+	struct lowered_limit lowered; /* a higher value that the limit in @room has lately had */
 	char text[sizeof((struct gq_reply){ 0 }.text)]; /* the message, as anybody may read it */
 	char text_with_titles[sizeof(
 		(struct gq_reply){ 0 }.text)]; /* or "", if it has no holders */

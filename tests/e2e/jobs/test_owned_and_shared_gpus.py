@@ -116,7 +116,7 @@ def test_the_newest_borrowers_are_ended_as_few_as_will_do(server):
     assert [actor.process.poll() for actor in (modest, oldest, newest)] == [None] * 3
     assert job.stderr.index("may be ended") < job.stderr.index("job 1 is being ended: it borrows")
     assert "may be ended" in newest.stderr and modest.stderr == ""
-    assert "of bob: it borrows GPU 0, which job 2 of alice is due" in server.daemon_log()
+    assert "of bob: it borrows GPU 0, and job 2 of alice has the right" in server.daemon_log()
 
 
 @pytest.mark.slow

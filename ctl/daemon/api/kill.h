@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* The request by which "gpuquota kill" says what it is about to end. */
+#pragma once
+
+#include "ctl/daemon/api/call.h"
+
+/*
+ * Tells the targets who is ending them, and records that. A target that the caller may not signal
+ * is passed over. The request has:
+ *
+ *   "targets"    a list of {"job"} and of {"pid", "start_ticks"}
+ *   "reason"     the caller's own words, or null
+ *   "sudo_user"  the name that sudo gave the caller, or null
+ *   "wait"       reply only once the targets have printed their notices
+ */
+json_t *verb_kill(struct call *call);

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The latest policies that were in force before the present one, from which a refusal can tell that
+ * its limit has been lowered. The oldest make way, and only the latest outlasts a restart.
+ */
+#pragma once
+
+#include "core/policy/rights.h"
+
+/* Keeps @policy, which another text replaced at @until, in seconds since 1970. It may be NULL. */
+void past_add(struct gq_policy *policy, int64_t until);
+
+/* Adds the policy that came before the last good one, which must be in force. */
+void past_load(void);
+
+/* One limit of a user, and a request that it has refused. */
+struct limit_query {
+	const struct gq_identity *identity;
+	const struct gq_principal *group; /* whose limit it is, or NULL */
+	struct gq_limit limit;            /* as it is now */
+	uint64_t capacity;                /* of the GPU */
+	uint64_t wanted;                  /* the least limit that would have allowed the request */
+	int64_t since;                    /* how far to look back, in seconds since 1970 */
+};
+
+/* A higher value that a limit has had. */
+struct lowered_limit {
+	uint64_t from; /* 0 if there was none */
+	int64_t at;    /* when that value ended, in seconds since 1970 */
+	bool by_grant; /* it was a grant's, which ran out; otherwise the policy was edited */
+	bool fits;     /* it would have allowed the request */
+};
+
+/* Returns the latest value that would have allowed the request, or else the latest higher one. */
+struct lowered_limit past_lowered_limit(const struct limit_query *query);
