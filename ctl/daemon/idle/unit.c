@@ -17,7 +17,7 @@ static bool user_is_subject(struct user *login)
 static bool is_on_gpu(const struct process *process)
 {
 	for (unsigned int i = 0; i < process->ledger.device_count; i++)
-		if (gq_usage_current(&process->ledger, i) || process->overhead.on[i].contexts)
+		if (activity_is_on(process, i))
 			return true;
 	return false;
 }

@@ -47,6 +47,13 @@
 #define STRAY_BYTES (256 * GQ_MIB)
 #define STRAY_RATIO 8
 
+/* What NVML may fail to tell, before a process counts as one that may have a kernel running. */
+enum patience {
+	NO_PATIENCE, /* nothing, as just before an end */
+	WITH_LAG,    /* whose work has only just made a GPU busy */
+	WITH_OUTAGE, /* anything, while it is briefly away */
+};
+
 static int64_t least_idle_after_ms = GQ_NEVER; /* among all users */
 
 static int64_t look_period_ms(void)
@@ -215,7 +222,7 @@ static gq_gpu_mask gpus_of(const struct process *process)
 	gq_gpu_mask mask = 0;
 
 	for (unsigned int i = 0; i < process->ledger.device_count; i++)
-		if (gq_usage_current(&process->ledger, i) || process->overhead.on[i].contexts)
+		if (activity_is_on(process, i))
 			mask |= gq_gpu_bit(gpu_of(&process->ledger.usages[i])->index);
 	return mask;
 }
@@ -247,8 +254,7 @@ void activity_take_sample(const struct sample *sample)
 				continue;
 			process->activity.active_at =
 				(int64_t)max_u64(process->activity.active_at, use->worked_at);
-			gpu->work.explained_at =
-				(int64_t)max_u64(gpu->work.explained_at, use->worked_at);
+			gpu->work.named_at = (int64_t)max_u64(gpu->work.named_at, use->worked_at);
 		}
 	}
 	for (unsigned int i = gpus_list(gpus); i--;) {
@@ -258,9 +264,11 @@ void activity_take_sample(const struct sample *sample)
 
 		/* The figures for each process may lag behind the GPU's, so they get some time. */
 		if (!gpu_is_busy(gpu))
-			gpu->work.explained_at = by_process ? gq_now_ms() : 0;
+			gpu->work.resting_at = by_process ? gq_now_ms() : 0;
+		gpu->work.unnamed =
+			gpu_is_busy(gpu) && !(by_process && is_recent(gpu->work.named_at));
 		gpu->work.unexplained =
-			gpu_is_busy(gpu) && (!by_process || !is_recent(gpu->work.explained_at));
+			gpu->work.unnamed && !(by_process && is_recent(gpu->work.resting_at));
 	}
 }
 
@@ -269,21 +277,24 @@ void activity_take_sample(const struct sample *sample)
  * needs no processor time. If others have lately worked on the processor, which they have on the
  * GPUs @driven, the work there is most likely theirs; but that is too little to end anything by.
  */
-static void gpus_judge(struct process *process, gq_gpu_mask driven, bool excused)
+static void gpus_judge(struct process *process, gq_gpu_mask driven, enum patience patience)
 {
 	struct activity *activity = &process->activity;
-	gq_gpu_mask on = gpus_of(process);
 
 	activity->gpu_busy = false;
+	if (process->dead || activity->stopped_at)
+		return;
 	for (unsigned int i = 0; i < process->ledger.device_count; i++) {
 		const struct gpu *gpu = gpu_of(&process->ledger.usages[i]);
-		bool unexplained = gpu_is_busy(gpu) &&
-				   (gpu->work.unexplained || !process->overhead.on[i].lists);
+		bool unexplained =
+			patience == NO_PATIENCE ? gpu->work.unnamed : gpu->work.unexplained;
 
-		if (process->dead || activity->stopped_at ||
-		    !(on & gq_gpu_bit(gpu->index) || gq_usage_current(&process->ledger, i)))
+		if (!activity_is_on(process, i))
 			continue;
-		if (unexplained || (gpu->utilization == SAMPLE_NO_FIGURE && !excused))
+		/* NVML can name only a process that it lists under our pid. */
+		unexplained = gpu_is_busy(gpu) && (unexplained || !process->overhead.on[i].lists);
+		if (unexplained ||
+		    (gpu->utilization == SAMPLE_NO_FIGURE && patience != WITH_OUTAGE))
 			activity->unsure_at = gq_now_ms();
 		if (unexplained &&
 		    (is_recent(activity->worked_at) || !(driven & gq_gpu_bit(gpu->index))))
@@ -302,11 +313,8 @@ static bool outage_is_excused(void)
 	return since && gq_now_ms() - since < OUTAGE_MS;
 }
 
-/*
- * Judges the GPU work of all processes, and has NVML asked about those that may be idle. With
- * @excused, a GPU that has no figures casts no doubt.
- */
-static void gpus_judge_all(bool excused)
+/* Judges the GPU work of all processes, and has NVML asked about those that may be idle. */
+static void gpus_judge_all(enum patience patience)
 {
 	gq_gpu_mask driven = 0, wanted = 0;
 	struct gpu *gpus[GQ_GPUS_MAX];
@@ -321,9 +329,9 @@ static void gpus_judge_all(bool excused)
 			wanted |= gpus_of(process);
 	}
 	for (unsigned int i = gpus_list(gpus); i--;)
-		gpus[i]->work.wanted = wanted & gq_gpu_bit(gpus[i]->index);
+		gpus[i]->work.unwanted = !(wanted & gq_gpu_bit(gpus[i]->index));
 	list_for_each(process, &processes, node)
-		gpus_judge(process, driven, excused);
+		gpus_judge(process, driven, patience);
 }
 
 int64_t activity_idle_after_ms(const struct process *process)
@@ -397,7 +405,7 @@ void activity_update_all(void)
 void activity_update_exactly(void)
 {
 	look_at_all(0);
-	gpus_judge_all(false);
+	gpus_judge_all(NO_PATIENCE);
 }
 
 bool activity_tick(void)
@@ -414,7 +422,7 @@ bool activity_tick(void)
 	list_for_each(process, &processes, node)
 		look(process, !(turn++ % turns));
 
-	gpus_judge_all(outage_is_excused());
+	gpus_judge_all(outage_is_excused() ? WITH_OUTAGE : WITH_LAG);
 	relatives_update();
 	unused_bookings_tick();
 	return true;

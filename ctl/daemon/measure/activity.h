@@ -11,6 +11,12 @@
 
 #include "ctl/daemon/state/process.h"
 
+/* Whether @process has memory or a context on @device. */
+static inline bool activity_is_on(const struct process *process, unsigned int device)
+{
+	return gq_usage_current(&process->ledger, device) || process->overhead.on[device].contexts;
+}
+
 /* Looks at @process now, and reads /proc for it. */
 void activity_update(struct process *process);
 

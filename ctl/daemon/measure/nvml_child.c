@@ -120,7 +120,7 @@ int nvml_child_ask(void (*done)(const struct sample *sample))
 	gq_gpu_mask by_process = 0;
 
 	for (unsigned int i = gpus_list(gpus); i--;)
-		if (gpus[i]->work.wanted)
+		if (!gpus[i]->work.unwanted)
 			by_process |= gq_gpu_bit(gpus[i]->index);
 	if (nvml.current)
 		ret = gq_socket_send(sd_event_source_get_io_fd(nvml.current->source), &by_process,

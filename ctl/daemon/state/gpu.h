@@ -48,9 +48,11 @@ struct gpu {
 
 	/* Whose work keeps it busy. measure/activity.c writes this. */
 	struct {
-		bool wanted;          /* samples are to ask, as a process here may be idle */
-		bool unexplained;     /* it is busy, and NVML does not say with whose work */
-		int64_t explained_at; /* when NVML last named a process that worked here */
+		bool unwanted;    /* samples need not ask, as no process here may be idle */
+		bool unnamed;     /* it is busy, and NVML has not lately said with whose work */
+		bool unexplained; /* it is unnamed, and not because it has only just become busy */
+		int64_t named_at; /* when NVML last named a process that worked here */
+		int64_t resting_at; /* when it was last not busy, and NVML could have named one */
 	} work;
 
 	/* From the last sample: */

@@ -323,6 +323,7 @@ def test_a_waiting_job_and_whoever_waits_for_it_are_left(lab, cc):
 def test_the_clock_outlives_a_restart_and_the_warning_comes_again(lab, cc):
     scene = Scene(lab, cc)
     sleeper, booking = lab.holder(), hold(lab, "--mem", "1G")
+    lab.sim.set(working_pid=lab.holder().pid)
     scene.hours(7.5)
     eventually(lambda: warnings(sleeper) and warnings(booking))
     lab.kill_daemon()
