@@ -31,9 +31,13 @@
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/reload.h"
+#include "ctl/daemon/publish/event_flood.h"
+#include "ctl/daemon/publish/grant_reminder.h"
+#include "ctl/daemon/publish/limit_events.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/publish/notify.h"
 #include "ctl/daemon/publish/people.h"
+#include "ctl/daemon/queue/not_started.h"
 #include "ctl/daemon/queue/queue.h"
 #include "ctl/daemon/server/listener.h"
 #include "ctl/daemon/server/peer.h"
@@ -76,6 +80,9 @@ void on_tick(void)
 	slurm_tick();
 	processes_tick();
 	terminate_tick();
+	grant_reminder_tick();
+	limit_events_tick();
+	flood_tick();
 	history_tick();
 	metrics_tick();
 	notify_tick();
@@ -111,6 +118,7 @@ void on_names_changed(bool aliases)
 void on_policy_installed(bool aliases)
 {
 	names_look_up();
+	limit_events_see_policy();
 	if (aliases)
 		users_look_up();
 	people_look_up();
@@ -190,6 +198,7 @@ void on_process_ending(struct process *process)
 	if (process->peer)
 		peer_close(process->peer);
 	launch_leave(process);
+	flood_end(process->task.pid);
 	roster_remove(&process->activity.cell);
 	title_remember(process);
 	if (process->user)
@@ -216,11 +225,19 @@ void on_job_ending(struct job *job)
 	if (job->state == JOB_REFUSED)
 		idle_need_note_job(job);
 	roster_remove(&job->use.cell);
+	not_started_job(job);
 	history_job_ended(job);
 	if (job_gpus(job))
 		limits_outdate();
 	if (job->message.listener)
 		peer_close(job->message.listener);
+}
+
+void on_event(const struct event_entry *entry)
+{
+	event_log(entry);
+	notify_event(entry);
+	history_add_event(entry);
 }
 
 void on_room_changed(void)

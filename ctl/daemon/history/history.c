@@ -373,14 +373,3 @@ bool history_sync(int64_t at)
 	loop_set_timer_by(history.sync_timer, gq_now_ms() + SYNC_MS);
 	return false;
 }
-
-/* TEMP-BEGIN */
-#include "ctl/daemon/publish/notify.h"
-
-void on_event(const struct event_entry *entry)
-{
-	event_log(entry);
-	notify_event(entry);
-	history_add_event(entry);
-}
-/* TEMP-END */

@@ -18,18 +18,3 @@ const char *notify_warning(void);
 
 /* Sends the last of the events that were held back, once it may. */
 void notify_tick(void);
-
-/* OLD-BEGIN */
-#define NOTIFY_IDLE EVENT_IDLE
-#define NOTIFY_UNTRACKED EVENT_UNTRACKED
-#define NOTIFY_CLAIMED EVENT_CLAIMED
-#define NOTIFY_TERMINATING EVENT_TERMINATING
-#define NOTIFY_GIVEN_BACK EVENT_GIVEN_BACK
-#define notify_would_send event_would_be_told
-#define notify_send(k, u, p, g, t)                                                                 \
-	event_record(&(struct event){ .kind = k, .process = p, .user = u, .gpus = gq_gpu_bit(g) }, \
-		     "%s", t)
-#define notify_send_job(k, j, t) event_record(&(struct event){ k, .job = j }, "%s", t)
-#define notify_idle(p, ms) \
-	event_record(&(struct event){ EVENT_IDLE, .process = p }, "pid %d is idle", (p)->task.pid)
-/* OLD-END */

@@ -530,14 +530,15 @@ bool refuse_by_driver(struct process *process, const struct gq_request *request,
 	return true;
 }
 
-static void refusal_log(const struct process *process, const struct failure *failure, bool waived)
+/* Nothing has happened to the user, so this is no event, and only the admin's log has it. */
+static void waiver_log(const struct process *process, const struct failure *failure)
 {
 	struct log_number uid = log_number(process->login->identity.user.id),
 			  pid = log_number(process->task.pid), gpu = log_number(failure->index),
 			  bytes = log_number(failure->requested);
 	struct gq_job_name job = job_name(process->job);
 	struct log_fields fields = {
-		.event = waived ? "would_refuse" : "refused",
+		.event = "would_refuse",
 		.user = process->user->name,
 		.uid = uid.str,
 		.pid = pid.str,
@@ -547,12 +548,11 @@ static void refusal_log(const struct process *process, const struct failure *fai
 		.cause = failure->cause,
 	};
 
-	log_event(&fields, "pid %s of %s%s: %.*s", pid.str, process->user->name,
-		  waived ? " is only watched, or else" : "", (int)strcspn(failure->text, "\n"),
-		  failure->text);
+	log_event(&fields, "pid %s of %s is only watched, or else: %.*s", pid.str,
+		  process->user->name, (int)strcspn(failure->text, "\n"), failure->text);
 }
 
-/* Announces the failure that is pending on @device. If it is a refusal, logs and counts it too. */
+/* Announces the failure that is pending on @device. If it is a refusal, counts it too. */
 static void failure_publish(struct process *process, unsigned int device)
 {
 	const struct failure *failure = failures_confirm(process, device);
@@ -563,9 +563,6 @@ static void failure_publish(struct process *process, unsigned int device)
 				      sub_floor(failure->requested, failure->taken));
 	if (!failure || !failure_is_refusal(failure))
 		return;
-	/* Programs probe by failing, so we log the first refusal and only count the rest. */
-	if (!ledger->self.refusals)
-		refusal_log(process, failure, false);
 	for (size_t i = 0; i < ledger->member_count; i++)
 		ledger->members[i].account->refusals++;
 }
@@ -607,7 +604,7 @@ void refuse_waive(struct process *process, const struct failure *failure)
 	free(process->user->would_refuse);
 	process->user->would_refuse = strndup(failure->text, strcspn(failure->text, "\n"));
 	if (!ledger->self.would_refuse)
-		refusal_log(process, failure, true);
+		waiver_log(process, failure);
 	for (size_t i = 0; i < ledger->member_count; i++)
 		ledger->members[i].account->would_refuse++;
 	failures_waive(process, failure);
