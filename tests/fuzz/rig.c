@@ -13,11 +13,13 @@
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/idle/clock.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/loop/pidwatch.h"
 #include "ctl/daemon/loop/throttle.h"
 #include "ctl/daemon/loop/worker.h"
 #include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/owner/relatives.h"
 #include "ctl/daemon/owner/restore_from_roster.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/reload.h"
@@ -307,6 +309,12 @@ static void daemon_init(void)
 	must(!workers_init() && !sampler_init() && !queue_init());
 }
 
+static void restore(const union roster_record *records, size_t count)
+{
+	restore_from_roster(records, count);
+	idle_clocks_restore(records, count);
+}
+
 void rig_start(const void *roster, size_t size)
 {
 	bool policy_changed = world.policy || !policy_current();
@@ -321,7 +329,7 @@ void rig_start(const void *roster, size_t size)
 	sampler_restart();
 	descriptors_at_rest = descriptors_count();
 	file_put("roster", roster, size);
-	must(!roster_open(restore_from_roster, &(struct gq_error){ 0 }));
+	must(!roster_open(restore, &(struct gq_error){ 0 }));
 	rig_tick(TICK_MS);
 }
 
@@ -359,6 +367,7 @@ static void ledger_empty(void)
 	for (size_t i = 1; i < roster.len / sizeof(union roster_record); i++)
 		must(((union roster_record *)roster.data)[i].type == ROSTER_FREE);
 	free(roster.data);
+	relatives_forget();
 	roster_close();
 }
 
@@ -395,7 +404,7 @@ void rig_restart(void)
 	world = before;
 	file_put("roster", roster.data, roster.len);
 	free(roster.data);
-	must(!roster_open(restore_from_roster, &(struct gq_error){ 0 }));
+	must(!roster_open(restore, &(struct gq_error){ 0 }));
 	must(!roster_warning() && issued_to_tracked() == issued);
 	settle();
 }

@@ -20,6 +20,7 @@ struct entry {
 	uint64_t start, cpu, reaped_cpu; /* as in struct gq_task */
 	int64_t active_at;               /* when it or a descendant last worked, or 0 */
 	bool forked;                     /* as in struct gq_task */
+	bool running;                    /* it runs, or waits only for a processor or a disk */
 	bool watched;                    /* it is a process in the ledger, or a job's keeper */
 	uint32_t cell;                   /* of its record in the roster, or 0 */
 };
@@ -76,7 +77,9 @@ static void entry_add(void *arg, pid_t pid)
 							    .start = stat.start,
 							    .cpu = stat.cpu,
 							    .reaped_cpu = stat.reaped_cpu,
-							    .forked = stat.forked });
+							    .forked = stat.forked,
+							    .running = stat.state == 'R' ||
+								       stat.state == 'D' });
 	if (gq_is_shortage(ret))
 		reading->error = ret;
 }
@@ -126,6 +129,9 @@ static void entry_judge(const struct reading *now, struct entry *entry)
 		ancestry_mark(now, entry, process->activity.active_at);
 		job_mark(process->job, process->activity.active_at);
 	}
+	/* On an overloaded machine or a slow disk, work gets next to no processor time. */
+	if (old && old->running && entry->running)
+		ancestry_mark(now, entry, now->at);
 	if (old && old->start == entry->start)
 		ticks = sub_floor(ticks, old->reaped_cpu + (process ? 0 : old->cpu));
 	if (!gq_task_cpu_is_work(ticks, (int64_t)min_u64(now->at - last.at, SPAN_MAX_MS)))

@@ -285,6 +285,21 @@ def test_whoever_waits_for_a_busy_worker_is_left(lab, worker_is):
     eventually(lambda: not lab.row(row["pid"]))
 
 
+@pytest.mark.plain
+def test_a_worker_that_is_starved_of_the_processor_still_works(lab):
+    lab.write_policy("[default]\nidle_kill = 3s\n")
+    cpu = min(os.sched_getaffinity(0))
+    spin = f"taskset -c {cpu} sh -c 'echo $$; while :; do :; done'"
+    script = f'({spin} &); chrt --idle 0 {spin} & LD_PRELOAD={lab.shim} exec "$0"'
+    waiter = lab.drive("sh", "-c", script, lab.actor_path)
+    lab.strays += waiter.receive() + waiter.receive()
+    waiter.ok("use", 0)
+    waiter.alloc(M)
+    for _ in range(2):
+        assert is_ended(lab.holder(device=1))
+    assert lives(waiter)
+
+
 def test_an_unused_booking_and_an_idle_job_are_ended_whole(lab, cc):
     scene = Scene(lab, cc)
     unused, idle = hold(lab, "--mem", "6G"), worker(lab, "--mem", "6G")
