@@ -257,21 +257,27 @@ struct gq_title gq_title_make(const struct gq_title_source *source)
 /* Reads the title of the process whose folder in /proc is @name. */
 static struct gq_title title_read(const char *name, const char *notebook)
 {
-	AUTO_FREE char *arguments = calloc(1, ARGUMENTS_SIZE + PATH_MAX);
+	/* These are on the heap, because the shim may be in a thread with a small stack. */
+	char *arguments = calloc(1, ARGUMENTS_SIZE + PATH_MAX);
+	struct gq_title title = { "" };
 	AUTO_CLOSE int fd = -1;
 	char path[64], *folder;
 	ssize_t len;
 
+	if (!arguments)
+		return title;
 	gq_format(path, sizeof(path), "/proc/%s/cmdline", name);
 	fd = open(path, O_RDONLY | O_CLOEXEC);
-	len = arguments && fd >= 0 ? read(fd, arguments, ARGUMENTS_SIZE - 1) : 0;
-	if (len <= 0)
-		return (struct gq_title){ "" };
+	len = fd >= 0 ? read(fd, arguments, ARGUMENTS_SIZE - 1) : 0;
 	folder = arguments + ARGUMENTS_SIZE;
 	gq_format(path, sizeof(path), "/proc/%s/cwd", name);
 	if (readlink(path, folder, PATH_MAX - 1) < 0)
 		folder = NULL;
-	return gq_title_make(&(struct gq_title_source){ arguments, len, folder, notebook });
+	if (len > 0)
+		title = gq_title_make(
+			&(struct gq_title_source){ arguments, len, folder, notebook });
+	free(arguments);
+	return title;
 }
 
 struct gq_title gq_title_of_self(void)

@@ -184,7 +184,12 @@ int terminate_targets(const struct gq_site *site, struct list *targets, const ch
 		any_left = targets_signal(targets, waited < GQ_KILL_AFTER_MS ? 0 : SIGKILL);
 	}
 	list_for_each(target, targets, node) {
-		if (target->outcome == TARGET_DENIED)
+		if (target->outcome == TARGET_DENIED && *target->login)
+			status = print_error(
+				EXIT_FAILURE,
+				"cannot end %s: it runs as %s, and only that login or root may",
+				target->name, target->login);
+		else if (target->outcome == TARGET_DENIED)
 			status = print_error(EXIT_FAILURE,
 					     "cannot end %s: only its owner or root may",
 					     target->name);

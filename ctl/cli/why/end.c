@@ -80,7 +80,7 @@ static void heading_print(const json_t *json, const struct record *record)
 		print_add_process(&text, record);
 	}
 	if (whole_job && record->self.pid)
-		gq_text_add(&text, ", with pid %d (%s),", record->self.pid, record->self.command);
+		gq_text_add(&text, ", with pid %d (%s),", record->self.pid, NAME(&record->self));
 	if (field_is(json, "cause", gq_result_word(GQ_RESULT_KILLED))) {
 		gq_text_add(&text, " was killed by ");
 		killer_add(&text, json);

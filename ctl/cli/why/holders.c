@@ -78,7 +78,7 @@ struct holder_group {
 
 static void holder_print(const struct record_holder *holder, struct gq_text *text)
 {
-	gq_text_add(text, "pid %d (%s", holder->pid, holder->command);
+	gq_text_add(text, "pid %d (%s", holder->pid, NAME(holder));
 	if (!holder->same_user)
 		gq_text_add(text, ", %s", holder->user);
 	for (size_t i = 0; i < RECORD_SURVIVORS_MAX && holder->survivors[i]; i++)

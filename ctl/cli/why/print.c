@@ -97,7 +97,7 @@ static bool gpu_was_unusable(const struct record *record)
 
 void print_add_process(struct gq_text *who, const struct record *record)
 {
-	gq_text_add(who, "pid %d (%s) of %s", record->self.pid, record->self.command,
+	gq_text_add(who, "pid %d (%s) of %s", record->self.pid, NAME(&record->self),
 		    record->self.user);
 	if (record->container)
 		gq_text_add(who, " in container %.12s", record->container);
@@ -142,9 +142,9 @@ static void part_print(uint64_t bytes, const char *what)
 
 static void holder_print(const struct record_holder *holder)
 {
-	struct gq_text text = GQ_TEXT(200);
+	struct gq_text text = GQ_TEXT(320);
 
-	gq_text_add(&text, "pid %d (%s) of %s", holder->pid, holder->command, holder->user);
+	gq_text_add(&text, "pid %d (%s) of %s", holder->pid, NAME(holder), holder->user);
 	if (holder->dead)
 		gq_text_add(&text, ", dead");
 	else if (holder->stopped_ms)
@@ -269,7 +269,7 @@ void print_latest_record(const struct record *record, bool earlier_follows)
 	print_paragraph(
 		"",
 		"No out-of-memory failure is on record for your latest program, pid %d (%s), which %s under gpuquota. Its peak was %s.",
-		record->self.pid, record->self.command, record->running ? "runs" : "ran",
+		record->self.pid, NAME(&record->self), record->running ? "runs" : "ran",
 		SIZE(record->peak));
 	notes_print(record);
 	if (earlier_follows)

@@ -41,6 +41,7 @@ static struct record_holder holder_read(const json_t *row)
 	struct record_holder holder = {
 		.user = field_text(row, "user") ?: "?",
 		.command = field_text(row, "command") ?: "?",
+		.title = field_text(row, "title"),
 		.job = field_text(row, "job"),
 		.bytes = field_figure(row, "bytes"),
 		.idle_ms = field_figure(row, "idle_ms"),

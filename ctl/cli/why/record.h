@@ -9,6 +9,7 @@
 #include <jansson.h>
 
 #include "core/ledger/trace.h"
+#include "core/os/title.h"
 #include "core/types/gpuset.h"
 #include "core/util/units.h"
 
@@ -21,7 +22,8 @@
  */
 struct record_holder {
 	const char *user, *command;
-	const char *job; /* or NULL */
+	const char *title; /* NULL if the daemon has forgotten it, or it is another user's */
+	const char *job;   /* or NULL */
 	uint64_t bytes;
 	int64_t idle_ms, stopped_ms; /* 0 unless it was idle, or stopped */
 	int pid;
@@ -120,6 +122,9 @@ struct record {
 	bool shell_chooses_gpus; /* the user's shell has chosen GPUs of its own */
 	bool job_went_wrong;     /* the job of the process has ended, and not well */
 };
+
+/* What a sentence calls the process @holder. */
+#define NAME(holder) (gq_title_brief((holder)->title ?: (holder)->command).str)
 
 #define for_each_gpu(gpu, record)                             \
 	for (const struct record_gpu *(gpu) = (record)->gpus; \

@@ -163,6 +163,18 @@ static bool daemon_records(const struct gq_site *site, const struct history_filt
 	return !ret || daemon_down;
 }
 
+/* No record has titles, because records are stored. The daemon may still know them. */
+static void titles_add(const struct gq_site *site, const json_t *records)
+{
+	json_auto_t *processes = json_array();
+
+	rows_for_each(json, records) {
+		json_array_append(processes, json_object_get(json, "self"));
+		json_array_extend(processes, json_object_get(json, "holders"));
+	}
+	daemon_add_titles(site, processes);
+}
+
 /*
  * Returns the matching records of the daemon and of the history; either source will do without the
  * other. Returns NULL if a source failed and nothing was found. If the daemon answers, @charged_uid
@@ -196,6 +208,8 @@ static json_t *records_gather(const struct gq_site *site, struct history_filter 
 		outcome_update(json);
 		records_add(records, json);
 	}
+	if (reply)
+		titles_add(site, records);
 	return failed && !json_array_size(records) ? NULL : json_incref(records);
 }
 
@@ -350,15 +364,15 @@ static json_t *holders_json(const struct record *record)
 	json_t *list = json_array();
 
 	for_each_holder(holder, record)
-		json_array_append_new(list,
-				      json_pack("{si ss ss sI s[s*s*s*s*s*]}", "pid", holder->pid,
-						"user", holder->user, "command", holder->command,
-						"current", (json_int_t)holder->bytes, "flags",
-						holder->dead ? "dead" : NULL,
-						holder->stopped_ms ? "stopped" : NULL,
-						holder->stray_context ? "stray_context" : NULL,
-						holder->idle_ms ? "idle" : NULL,
-						holder->orphan ? "orphan" : NULL));
+		json_array_append_new(
+			list, json_pack("{si ss ss ss? sI s[s*s*s*s*s*]}", "pid", holder->pid,
+					"user", holder->user, "command", holder->command, "title",
+					holder->title, "current", (json_int_t)holder->bytes,
+					"flags", holder->dead ? "dead" : NULL,
+					holder->stopped_ms ? "stopped" : NULL,
+					holder->stray_context ? "stray_context" : NULL,
+					holder->idle_ms ? "idle" : NULL,
+					holder->orphan ? "orphan" : NULL));
 	return list;
 }
 
@@ -417,6 +431,7 @@ static json_t *answer_json(struct answer chosen, const struct record *latest)
 		diagnose(&record, &findings);
 	for (size_t i = 0; i < ARRAY_SIZE(copied); i++)
 		field_copy(answer, json, copied[i]);
+	field_copy(answer, json_object_get(json, "self"), "title");
 	field_copy(answer, chosen.result, "result");
 	field_copy(answer, chosen.result, "exit_code");
 	field_copy(answer, chosen.result, "signal");
@@ -575,7 +590,7 @@ static int list_print(const json_t *records, bool as_json)
 		{ "TIME", "time", cell_time, 0 },
 		{ "PID", "pid", cell_number_or_blank, RIGHT },
 		{ "JOB", "job", cell_text, RIGHT },
-		{ "COMMAND", "command", cell_text, SHRINK },
+		{ "COMMAND", "command", cell_title, SHRINK | TITLE },
 		{ "GPU", "gpu", cell_gpu, RIGHT },
 		{ "ASKED", "requested", cell_size_or_blank, RIGHT | DROPPABLE },
 		{ "CAUSE", "cause", cell_cause, SHRINK },
