@@ -1,11 +1,62 @@
 /* SPDX-License-Identifier: MIT */
-/* gpuquota jobs lists the running and the waiting jobs, and says what each waits for. */
+/*
+ * gpuquota jobs lists the running and the waiting jobs, and says what each waits for. With --all it
+ * adds the jobs that have ended, from the history.
+ */
+#include <unistd.h>
 
+#include "core/os/clock.h"
+#include "core/types/jobid.h"
+#include "ctl/cli/common/args.h"
 #include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/daemon.h"
+#include "ctl/cli/common/history.h"
 #include "ctl/cli/common/json.h"
+#include "ctl/cli/common/which_daemon.h"
+#include "ctl/cli/detach/log_file.h"
 
 #define REASON_KEY_SIZE 512
+#define RECENT_DAYS 7
+#define OTHERS_MAX 20 /* ended jobs of other users, in the table */
+#define SYNC_MS 1500
+
+struct options {
+	const char *user;
+	char user_name[GQ_NAME_SIZE]; /* what @user was resolved to */
+	uint32_t uid;                 /* of @user */
+	bool all, json;
+};
+
+static void cell_state_or_result(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_is(row, key, "ended") && field_text(row, "result"))
+		cell_result(cell, row, "result");
+	else
+		cell_text(cell, row, key);
+}
+
+/* Returns what follows @folder and a slash in @path, or NULL if @path is not inside @folder. */
+static const char *path_within(const char *path, const char *folder)
+{
+	const char *rest = folder ? text_after(path, folder) : NULL;
+
+	return rest && *rest == '/' ? rest + 1 : NULL;
+}
+
+/* Shows a path as briefly as it can be typed in the current folder. */
+static void cell_path(struct gq_text *cell, const json_t *row, const char *key)
+{
+	const char *path = field_text(row, key) ?: "";
+	char folder[PATH_MAX];
+	const char *here = path_within(path, getcwd(folder, sizeof(folder)));
+	const char *at_home = path_within(path, gq_getenv("HOME"));
+
+	if (!here && at_home)
+		gq_text_add(cell, "~/%s", at_home);
+	else
+		gq_text_add(cell, "%s", here ?: path);
+	gq_text_clean(cell->buf);
+}
 
 static const struct column columns[] = {
 	{ "JOB", "id", cell_job, RIGHT },
@@ -15,9 +66,25 @@ static const struct column columns[] = {
 	{ "GPUS", "gpus", cell_gpus, 0 },
 	{ "MEMORY", "mem_per_gpu", cell_requested_memory, RIGHT },
 	{ "CURRENT", "current", cell_size, RIGHT | DROPPABLE },
+	{ "TIME", "run_ms", cell_elapsed, RIGHT },
 	{ "BOOKING", "flags", cell_state, 0 },
 	{ "CONTAINER", "container", cell_container, 0 },
+	{ "NAME", "name", cell_name_or_command, SHRINK | TITLE },
+	{ "LOG", "log", cell_path, DROPPABLE },
+	{ 0 },
+};
+
+static const struct column all_columns[] = {
+	{ "JOB", "id", cell_job, RIGHT },
+	{ "USER", "user", cell_text, SHRINK },
+	{ "STATE", "state", cell_state_or_result, 0 },
+	{ "ENDED", "end", cell_time, DROPPABLE },
+	{ "WAITED", "wait_ms", cell_duration, RIGHT },
+	{ "RAN", "run_ms", cell_duration, RIGHT },
+	{ "PEAK", "peak", cell_size_or_blank, RIGHT | DROPPABLE },
+	{ "GPUS", "gpus", cell_gpus, DROPPABLE },
 	{ "NAME", "name", cell_name_or_command, SHRINK },
+	{ "LOG", "log", cell_path, SHRINK },
 	{ 0 },
 };
 
@@ -64,51 +131,195 @@ static void reasons_print(const json_t *jobs)
 	}
 }
 
-static int jobs_print(const json_t *reply)
+/* Returns a time stamp of the history in seconds since 1970, or 0 if the field is null. */
+static int64_t field_time(const json_t *row, const char *key)
 {
-	const json_t *jobs = json_object_get(reply, "jobs");
+	struct gq_date date;
 
-	daemon_print_warnings(reply);
+	return gq_date_parse(field_text(row, key) ?: "", &date, NULL) ? 0 : date.at;
+}
+
+/* Gives a row of the history the state and the times that the daemon's rows have. */
+static void ended_job_complete(json_t *job)
+{
+	const json_t *waited = json_object_get(job, "wait_seconds");
+	int64_t start = field_time(job, "start");
+
+	json_object_set_new(job, "state", json_string("ended"));
+	json_object_set_new(job, "wait_ms",
+			    json_is_integer(waited) ?
+				    json_integer(json_integer_value(waited) * 1000) :
+				    json_null());
+	json_object_set_new(job, "run_ms",
+			    start ? json_integer((field_time(job, "end") - start) * 1000) :
+				    json_null());
+}
+
+/* Orders jobs by their ids, which is the order in which they came. Slurm's come last. */
+static int job_compare(const void *a, const void *b, void *arg)
+{
+	uint64_t first = gq_job_id_parse(field_text(*(json_t *const *)a, "id") ?: "");
+	uint64_t second = gq_job_id_parse(field_text(*(json_t *const *)b, "id") ?: "");
+
+	return (first > second) - (first < second);
+}
+
+/* Adds the jobs that have ended lately to the daemon's @jobs. Returns an exit status. */
+static int ended_jobs_add(const struct gq_site *site, json_t *jobs)
+{
+	struct job_filter filter = { .since_ms = gq_wall_ms() - RECENT_DAYS * INT64_C(86400000),
+				     .uid = -1 };
+	json_auto_t *ended = NULL, *listed = json_object();
+	struct gq_error error;
+
+	ended = history_jobs(site, NULL, &filter, &error);
+	if (!ended)
+		return print_error(EXIT_FAILURE, "%s", error.text);
+	/* A job may have ended since the daemon listed it, and Slurm's have rows as they go. */
+	rows_for_each(job, jobs)
+		json_object_set_new(listed, field_text(job, "id"), json_true());
+	rows_for_each(job, ended) {
+		if (json_object_get(listed, field_text(job, "id")))
+			continue;
+		ended_job_complete(job);
+		json_array_append(jobs, job);
+	}
+	return rows_sort(jobs, job_compare, NULL) ? print_error(EXIT_FAILURE, "out of memory") : 0;
+}
+
+/* Returns the path of the log of @job, if that is the caller's and was detached, or else null. */
+static json_t *log_json(const struct gq_site *site, const json_t *job)
+{
+	time_t end = field_time(job, "end") ?: time(NULL);
+	time_t queued = end - (field_number(job, "wait_ms") + field_number(job, "run_ms")) / 1000;
+	char path[PATH_MAX];
+
+	if (!log_file_find(site, field_text(job, "id") ?: "?", queued, path))
+		return json_null();
+	return json_string(path) ?: json_string(gq_text_clean(path));
+}
+
+/* Returns those of @jobs that @options ask for, each with its "log". */
+static json_t *jobs_choose(const struct gq_site *site, const struct options *options,
+			   const json_t *jobs)
+{
+	json_t *chosen = json_array();
+
+	rows_for_each(job, jobs) {
+		if (options->user && field_number(job, "uid") != options->uid &&
+		    !field_is(job, "login", options->user_name))
+			continue;
+		json_object_set_new(job, "log", log_json(site, job));
+		json_array_append(chosen, job);
+	}
+	return chosen;
+}
+
+/* Keeps the caller's own runs from drowning in everybody's. Returns how many rows it has removed.
+ */
+static size_t others_cut(json_t *jobs)
+{
+	size_t others = 0;
+
+	for (size_t i = json_array_size(jobs); i--;) {
+		const json_t *job = json_array_get(jobs, i);
+
+		if (field_is(job, "state", "ended") && field_number(job, "uid") != getuid() &&
+		    json_is_null(json_object_get(job, "log")) && ++others > OTHERS_MAX)
+			json_array_remove(jobs, i);
+	}
+	return sub_floor(others, OTHERS_MAX);
+}
+
+static int jobs_print(const struct options *options, json_t *jobs)
+{
+	size_t cut = options->user ? 0 : others_cut(jobs);
+
 	if (!json_array_size(jobs))
 		return puts("no jobs") < 0;
-	if (table_print(columns, jobs))
+	if (table_print(options->all ? all_columns : columns, jobs))
 		return print_error(EXIT_FAILURE, "cannot print the table");
+	if (cut)
+		printf("and %zu more of other users; --user lists all of one user's\n", cut);
 	reasons_print(jobs);
 	return EXIT_SUCCESS;
 }
 
-static int jobs_main(int argc, char **argv)
+/* Returns the daemon's reply. With --all, the history is worth showing without one. */
+static json_t *reply_fetch(struct gq_site *site, const struct options *options)
 {
-	static const struct option options[] = { { "json", no_argument, NULL, 'J' }, OPTIONS_END };
-	json_auto_t *reply = NULL;
-	struct gq_site site;
-	bool json = false;
+	json_t *reply = daemon_query(site, "jobs");
+	struct gq_error error;
 
-	while (option_next(&verb_jobs, argc, argv, ":hJ", options) > 0)
-		json = true;
+	if (reply && options->all)
+		daemon_tell(site, json_pack("{ss}", "verb", "sync"), SYNC_MS);
+	if (reply || !options->all || site_find(site, &error))
+		return reply;
+	return json_pack("{si sn s[s] s[]}", "version", 1, "policy", "warnings",
+			 "without the daemon, only the jobs that have ended are listed", "jobs");
+}
+
+static int options_parse(struct options *options, int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "all", no_argument, NULL, 'a' },
+		{ "user", required_argument, NULL, 'u' },
+		{ "json", no_argument, NULL, 'J' },
+		OPTIONS_END,
+	};
+	int option;
+
+	while ((option = option_next(&verb_jobs, argc, argv, ":hau:J", known)) > 0) {
+		if (option == 'u')
+			options->user = optarg;
+		options->all |= option == 'a';
+		options->json |= option == 'J';
+	}
 	if (optind < argc)
 		return print_usage_error(&verb_jobs, "unexpected argument '%s'", argv[optind]);
-	reply = daemon_query(&site, "jobs");
+	return options->user ? args_parse_user(options->user, &options->uid, options->user_name) :
+			       0;
+}
+
+static int jobs_main(int argc, char **argv)
+{
+	struct options options = { 0 };
+	int status = options_parse(&options, argc, argv);
+	json_auto_t *reply = NULL, *jobs = NULL;
+	struct gq_site site;
+
+	if (status)
+		return status;
+	reply = reply_fetch(&site, &options);
 	if (!reply)
 		return EXIT_FAILURE;
-	if (!json)
-		return jobs_print(reply);
-	json_print_new(json_incref(reply));
-	return EXIT_SUCCESS;
+	if (options.all)
+		status = ended_jobs_add(&site, json_object_get(reply, "jobs"));
+	jobs = jobs_choose(&site, &options, json_object_get(reply, "jobs"));
+	if (options.json) {
+		json_object_set(reply, "jobs", jobs);
+		json_print_new(json_incref(reply));
+		return status;
+	}
+	daemon_print_warnings(reply);
+	return jobs_print(&options, jobs) ?: status;
 }
 
 const struct verb verb_jobs = {
 	.name = "jobs",
-	.summary = "list running and waiting jobs",
-	.help = "Usage: gpuquota jobs [--json]\n"
+	.summary = "list running and waiting jobs, and the results of recent ones",
+	.help = "Usage: gpuquota jobs [--all] [--user USER] [--json]\n"
 		"\n"
 		"Lists the jobs of 'gpuquota run' in the order in which they came, and what each\n"
-		"waits for. To take one out of the queue or to end it, kill its PID. Slurm's\n"
+		"waits for. 'gpuquota kill --job' takes one out of the queue or ends it. Slurm's\n"
 		"jobs are listed as slurm-ID, and containers with their id.\n"
 		"\n"
-		"  -J, --json  for scripts\n"
+		"  -a, --all        also those that ended in the last 7 days, with their results\n"
+		"  -u, --user USER  only that user's, by name or uid\n"
+		"  -J, --json       for scripts\n"
 		"\n"
-		"Example:\n"
-		"  watch gpuquota jobs\n",
+		"Examples:\n"
+		"  watch gpuquota jobs\n"
+		"  gpuquota jobs --all --user $USER\n",
 	.main = jobs_main,
 };
