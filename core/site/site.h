@@ -54,6 +54,9 @@
 /* This shows that Slurm chose the GPUs. We never rely on it to say which job a process is in. */
 #define GQ_ENV_SLURM_JOB "SLURM_JOB_ID"
 
+/* A job's keeper takes this name when it has started the job's command. */
+#define GQ_KEEPER_NAME "gpuquota-keeper"
+
 /* A job's keeper takes this name when the job's command has ended. The daemon reads it in /proc. */
 #define GQ_KEEPER_AFTER_COMMAND "gpuquota-left"
 

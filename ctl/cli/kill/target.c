@@ -5,6 +5,7 @@
 
 #include "core/os/task.h"
 #include "core/os/title.h"
+#include "core/site/site.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
@@ -168,16 +169,27 @@ static struct gq_task_id runner_find(pid_t pid, struct gq_task_id keeper_id)
 	return (struct gq_task_id){ pid, runner.start };
 }
 
+/* For a moment after a job has left the queue, there is no command to signal, but only its "run".
+ */
+static bool is_starting(const struct target *job)
+{
+	struct gq_task keeper;
+
+	return job->runner.start && !gq_task_stat(job->id.pid, &keeper) &&
+	       strcmp(keeper.command, GQ_KEEPER_NAME) != 0 &&
+	       strcmp(keeper.command, GQ_KEEPER_AFTER_COMMAND) != 0;
+}
+
 static struct target *job_target(const json_t *job, const json_t *processes)
 {
 	struct target *target = target_new(job, true, members_max(processes));
 
 	if (!target)
 		return NULL;
-	target->waiting = field_is(job, "state", "waiting");
 	target->id = (struct gq_task_id){ (pid_t)field_number(job, "keeper"),
 					  field_number(job, "keeper_start_ticks") };
 	target->runner = runner_find((pid_t)field_number(job, "pid"), target->id);
+	target->waiting = field_is(job, "state", "waiting") || is_starting(target);
 	/* Unlike the sum of its members, the job's own figure includes the jobs inside it. */
 	current_set(target, field_number(job, "current"));
 	json_array_append_new(json_object_get(target->row, "flags"),

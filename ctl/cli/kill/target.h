@@ -33,7 +33,7 @@ struct target {
 
 	struct gq_task_id id; /* of the process, which may be dead; or of a job's keeper */
 	bool is_job, dead;
-	bool waiting;             /* it is a job in the queue */
+	bool waiting;             /* it is a job whose command has not started */
 	struct gq_task_id runner; /* of a job: its "gpuquota run"; start is 0 if that has died */
 
 	enum target_outcome outcome;

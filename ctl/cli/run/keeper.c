@@ -279,7 +279,7 @@ static _Noreturn void keeper_main(int channel, int signals, const struct job *jo
 		command_exec(container ? container->build_command(container, start.gpus, now) :
 					 argv);
 
-	prctl(PR_SET_NAME, "gpuquota-keeper");
+	prctl(PR_SET_NAME, GQ_KEEPER_NAME);
 	descriptors_close(channel, signals);
 	if (container)
 		watcher_start(&container->watcher);

@@ -4,7 +4,7 @@
 import json
 
 import pytest
-from lab import ALICE, BOB, TIMEOUT, G, M, eventually
+from lab import ALICE, BOB, TIMEOUT, G, M, eventually, stop
 from runs import hold, jobs, queue, with_gpus, worker
 
 pytestmark = pytest.mark.sanitized
@@ -91,6 +91,16 @@ def test_no_waiting_job_starts_while_a_sweep_is_ended(lab):
     for run in waiting:
         assert run.process.wait(TIMEOUT) == -15 and "starts" not in run.stderr
     assert not (lab.dir / "started").exists()
+
+
+def test_a_job_whose_command_is_about_to_start(lab):
+    with_gpus(lab, 8 * G)
+    first, second = hold(lab, "--mem", "5G"), queue(lab, "--mem", "5G")
+    stop(jobs(lab)[1]["keeper"])
+    first.finish()
+    eventually(lambda: "job 2 starts" in second.stderr)
+    assert "ended job 2 " in lab.tool("kill", "-y", "--job", 2).stdout
+    assert second.process.wait(TIMEOUT) == -15
 
 
 def idle_pids(lab, *args):
