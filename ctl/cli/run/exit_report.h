@@ -10,7 +10,7 @@
 #include "core/types/jobid.h"
 
 /* The caller of exit_report_step() waits at most this long between two calls. */
-#define EXIT_REPORT_RETRY_MS 250
+#define EXIT_REPORT_RETRY_MS 50
 
 /* Set @site and @job, and @fd to -1. */
 struct exit_report {

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "ctl/cli/common/json.h"
+
 #define OVERSIZED \
 	"Check the batch size, layer sizes and tensor shapes: the likely cause is one oversized tensor, as from a wide linear layer or an unintended broadcast."
 #define KEEP_LESS "Look for a list or a table that gets an array from every step."
@@ -105,6 +107,10 @@ void advice_notes(const struct record *record, struct notes *notes)
 	const struct advice *advice = advice_for(record->self.framework);
 
 	notes->count = 0;
+	if (advice_limit_is_first(record))
+		note_add(notes,
+			 "The limit was lowered from unlimited to %s at %s, before this began.",
+			 SIZE(record->limit.max), date_for_people(record->limit.lowered.time).text);
 	if (record->self.framework == GQ_PYTORCH && !record->cause)
 		pytorch_notes_add(notes, record);
 	/* A process that recovered from its failure may have had a later one inside its pool. */

@@ -17,7 +17,7 @@ struct advice {
 
 /* A note is a paragraph about something that is worth knowing and is no fault. */
 struct notes {
-	char list[2][640];
+	char list[3][640];
 	size_t count;
 };
 
@@ -25,5 +25,12 @@ const struct advice *advice_for(enum gq_framework framework);
 
 /* Advises expandable segments in the draft, if fragmentation is a likely part of the trouble. */
 void advice_add_fragmentation(struct diagnosis *diag);
+
+/* Whether there was no limit until shortly before the work began. That gets only a note. */
+static inline bool advice_limit_is_first(const struct record *record)
+{
+	return record->limit.lowered.time && record->limit.lowered.from == GQ_UNLIMITED &&
+	       !record->limit.lowered.fits;
+}
 
 void advice_notes(const struct record *record, struct notes *notes);

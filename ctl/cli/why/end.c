@@ -22,7 +22,7 @@ static void kill_diagnose(const json_t *json, struct diagnosis *diag)
 	struct gq_text who = GQ_TEXT(160);
 
 	killer_add(&who, json);
-	finding_say(diag, "It was ended with 'gpuquota kill' or 'gpuquota top', by %s.", who.buf);
+	finding_say(diag, "No rule ended it: %s did, with a command.", who.buf);
 	if (field_is(json, "by", field_text(json, "user") ?: ""))
 		finding_advise(diag, "Start it again if that was a mistake.");
 	else

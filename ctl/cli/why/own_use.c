@@ -46,7 +46,7 @@ void own_use_find_lowered_limit(struct diagnosis *diag)
 {
 	const struct record *record = diag->record;
 
-	if (!record->limit.lowered.time || record->ended_grant)
+	if (!record->limit.lowered.time || record->ended_grant || advice_limit_is_first(record))
 		return;
 	finding_begin(diag);
 	lowered_limit_say(diag);

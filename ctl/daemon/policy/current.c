@@ -238,7 +238,7 @@ int policy_apply(struct gq_file file, bool confirmed, struct gq_error *error)
 	/* Neither the daemon's start nor a reload of the same text is a change. */
 	hash = gq_hash_add(GQ_HASH_START, file.data);
 	if (hash != current.text_hash)
-		past_add(current.previous, now);
+		past_add(current.previous, gq_wall_ms());
 	if (current.text_hash && hash != current.text_hash)
 		on_policy_text_changed();
 	current.text_hash = hash;

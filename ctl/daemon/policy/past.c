@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "core/os/clock.h"
 #include "core/policy/names.h"
 #include "core/site/policy_file.h"
 #include "ctl/daemon/base/files.h"
@@ -13,13 +14,18 @@
 #define POLICIES_MAX 64
 #define SECTIONS_MAX 10000
 
+#define LATELY_MS (INT64_C(24) * 3600 * 1000)
+
+/* The kernel rounds the start of a process down to a clock tick. */
+#define START_ERROR_MS 10
+
 static struct past {
 	struct gq_policy *policy;
-	int64_t until; /* in seconds since 1970 */
-} past[POLICIES_MAX];  /* the oldest first */
+	int64_t until_ms;
+} past[POLICIES_MAX]; /* the oldest first */
 static size_t count, sections;
 
-void past_add(struct gq_policy *policy, int64_t until)
+void past_add(struct gq_policy *policy, int64_t until_ms)
 {
 	if (!policy)
 		return;
@@ -28,7 +34,7 @@ void past_add(struct gq_policy *policy, int64_t until)
 		gq_policy_put(past[0].policy);
 		memmove(past, past + 1, --count * sizeof(*past));
 	}
-	past[count++] = (struct past){ gq_policy_get(policy), until };
+	past[count++] = (struct past){ gq_policy_get(policy), until_ms };
 	sections += policy->count;
 }
 
@@ -42,7 +48,7 @@ void past_load(void)
 	    gq_policy_load(path, &policy, NULL))
 		return;
 	gq_names_inherit(policy, policy_current());
-	past_add(policy, st.st_mtime);
+	past_add(policy, st.st_mtime * INT64_C(1000));
 	gq_policy_put(policy);
 }
 
@@ -74,7 +80,8 @@ static uint64_t limit_of(const struct limit_query *query, const struct gq_subjec
 static void value_consider(const struct limit_query *query, struct lowered_limit value,
 			   struct lowered_limit *best)
 {
-	value.fits = value.from >= query->wanted;
+	value.fits = value.from == GQ_UNLIMITED ? value.at_ms > query->began_ms + START_ERROR_MS :
+						  value.from >= query->wanted;
 	if (value.from > query->limit.max && (value.fits || !best->fits))
 		*best = value;
 }
@@ -85,23 +92,27 @@ struct lowered_limit past_lowered_limit(const struct limit_query *query)
 	struct gq_subject present = policy_subject(query->identity), then = present;
 	struct lowered_limit best = { 0 };
 
-	then.now = query->since;
+	then.now = (int64_t)min_u64(query->began_ms, gq_wall_ms() - LATELY_MS) / 1000;
 	for (size_t i = 0; i <= count; i++) {
-		int64_t until = i < count ? past[i].until : present.now, grant_until;
-		uint64_t max;
+		int64_t until = i < count ? past[i].until_ms / 1000 : present.now, grant_until;
+		struct lowered_limit value = { 0 };
 
 		if (until < then.now)
 			continue;
 		then.policy = i < count ? past[i].policy : present.policy;
-		while (max = limit_of(query, &then, &grant_until),
-		       grant_until > then.now && grant_until <= until) {
-			value_consider(query,
-				       (struct lowered_limit){ max, grant_until, .by_grant = true },
-				       &best);
+		value.from = limit_of(query, &then, &grant_until);
+		while (grant_until > then.now && grant_until <= until) {
+			value.at_ms = grant_until * 1000;
+			value.by_grant = true;
+			value_consider(query, value, &best);
 			then.now = grant_until;
+			value.from = limit_of(query, &then, &grant_until);
 		}
 		if (i < count)
-			value_consider(query, (struct lowered_limit){ max, .at = until }, &best);
+			value_consider(
+				query,
+				(struct lowered_limit){ value.from, .at_ms = past[i].until_ms },
+				&best);
 		then.now = until;
 	}
 	return best;

@@ -7,8 +7,8 @@
 
 #include "core/policy/rights.h"
 
-/* Keeps @policy, which another text replaced at @until, in seconds since 1970. It may be NULL. */
-void past_add(struct gq_policy *policy, int64_t until);
+/* Keeps @policy, which may be NULL. Another text replaced it at @until_ms, counted from 1970. */
+void past_add(struct gq_policy *policy, int64_t until_ms);
 
 /* Adds the policy that came before the last good one, which must be in force. */
 void past_load(void);
@@ -20,16 +20,20 @@ struct limit_query {
 	struct gq_limit limit;            /* as it is now */
 	uint64_t capacity;                /* of the GPU */
 	uint64_t wanted;                  /* the least limit that would have allowed the request */
-	int64_t since;                    /* how far to look back, in seconds since 1970 */
+	int64_t began_ms; /* when the work that was refused began, counted from 1970 */
 };
 
 /* A higher value that a limit has had. */
 struct lowered_limit {
 	uint64_t from; /* 0 if there was none */
-	int64_t at;    /* when that value ended, in seconds since 1970 */
+	int64_t at_ms; /* when that value ended, counted from 1970 */
 	bool by_grant; /* it was a grant's, which ran out; otherwise the policy was edited */
 	bool fits;     /* it would have allowed the request */
 };
 
-/* Returns the latest value that would have allowed the request, or else the latest higher one. */
+/*
+ * Returns the latest value that would have allowed the request, or else the latest higher one. It
+ * looks back a day, or to when the work began. Any request fits where there was no limit, so that
+ * counts as @fits only for work that began then.
+ */
 struct lowered_limit past_lowered_limit(const struct limit_query *query);

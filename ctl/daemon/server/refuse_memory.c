@@ -22,9 +22,6 @@
 /* A context may cost more than we know, so only this much more proves that a GPU is not full. */
 #define ROOM_TO_SPARE GQ_GIB
 
-/* A lowered limit is news for this long, and for work that began before it was lowered. */
-#define LOWERED_LATELY_S (INT64_C(24) * 3600)
-
 /* Returns @gpu if the limit in @room is for one GPU, and otherwise GQ_ALL_GPUS. */
 static const struct gq_gpu *room_gpu(const struct gq_room *room, const struct gq_gpu *gpu)
 {
@@ -254,15 +251,13 @@ static void lowered_limit_note(const struct process *process, const struct gq_ro
 {
 	const struct gq_identity *identity = &process->user->identity;
 	const struct job *job = process->job;
+	uint64_t start = job && job->keeper.pid ? job->keeper.start : process->task.start;
 	struct limit_query query = {
 		.identity = identity,
 		.limit = room->limit,
 		.capacity = process->ledger.usages[failure->device].gpu->capacity,
 		.wanted = add_ceil(room->used, bytes),
-		.since = (int64_t)min_u64(gq_task_start_time(job && job->keeper.pid ?
-								     job->keeper.start :
-								     process->task.start),
-					  time(NULL) - LOWERED_LATELY_S),
+		.began_ms = gq_wall_ms() - (gq_now_ms() - gq_task_start_ms(start)),
 	};
 
 	for (size_t i = 0; room->limit.scope == GQ_SCOPE_GROUP && i < identity->group_count; i++)
@@ -285,7 +280,7 @@ static void lowered_limit_explain(const struct lowered_limit *lowered, const str
 				    "unlimited" :
 				    gq_size_beside(lowered->from, room->limit.max).str,
 			    gq_size_beside(room->limit.max, lowered->from).str,
-			    gq_date_at(lowered->at).text,
+			    gq_date_at(lowered->at_ms / 1000).text,
 			    lowered->by_grant ? ", when a grant ran out" : "");
 }
 

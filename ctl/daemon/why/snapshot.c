@@ -348,8 +348,8 @@ static json_t *lowered_json(const struct lowered_limit *lowered)
 	return json_pack("{so? ss sb sb}", "from",
 			 lowered->from == GQ_UNLIMITED ? NULL :
 							 json_integer(json_size(lowered->from)),
-			 "time", gq_date_utc(lowered->at).text, "by_grant", lowered->by_grant,
-			 "fits", lowered->fits);
+			 "time", gq_date_utc(lowered->at_ms / 1000).text, "by_grant",
+			 lowered->by_grant, "fits", lowered->fits);
 }
 
 static json_t *limit_json(const struct snapshot *snapshot)

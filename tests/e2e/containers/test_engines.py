@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from lab import USER, G, eventually
-from runs import jobs
+from runs import jobs, results
 from simulator import Simulator
 
 # The mock's container runs while the file `lives` exists. The folder `image` is its image.
@@ -27,7 +27,7 @@ case $verb in
 create) [ ! -e no-image ] ;;
 cp) if [ "$2" = -L ]; then cp "image${3#*:}" "$4"; else cp -P "image${2#*:}" "$3"; fi ;;
 ps) [ ! -e lives ] || echo c0ffee ;;
-wait) while [ -e lives ]; do sleep 0.05; done ;;
+wait) while [ -e lives ]; do sleep 0.05; done; echo 7 ;;
 stop) rm lives ;;
 run) echo "$LD_PRELOAD" >preload; echo 42; eval "$THEN" ;;
 esac
@@ -316,6 +316,8 @@ def test_a_detached_container_holds_its_booking_and_no_pipe(lab, docker):
     docker.lives.unlink()
     assert waiting.receive() == [42] and waiting.finish() == 0
     assert not docker.calls("stop")
+    ends = [(row["result"], row["exit_code"]) for row in results(lab, 2)]
+    assert ends == [("failed", 7), ("ok", 0)]
 
 
 @pytest.mark.parametrize("then", ["", "exec cat", "trap 'exit 1' TERM; cat"])

@@ -160,6 +160,9 @@ def test_a_slurm_job_that_is_made_twice_has_one_row(server, slurm):
         "booked": str(4 * G),  # On each GPU, a quarter of the smaller one.
         "peak": str(2 * G),
         "refusals": "2",
+        "wait_seconds": "",
+        "result": "out_of_memory",
+        "exit_code": "",
     }
     assert "slurm-123  alice" in server.tool("report", "--jobs").stdout
     assert "no job" in server.tool("report", "--jobs", "--since", "2099-01-01").stdout

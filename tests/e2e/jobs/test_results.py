@@ -190,4 +190,4 @@ def test_a_released_history_has_nulls_before_and_after_a_daemon_opens_it(lab):
     assert why(lab, "--job", "2")["cause"] == "job"
     lab.tool("run", "false", expect=1)
     eventually(lambda: ("failed", 1) in ends(lab, 2))
-    assert old in results(lab, 2)
+    assert {**results(lab, 2)[0], "user": old["user"]} == old

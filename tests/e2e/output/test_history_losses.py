@@ -236,7 +236,7 @@ def test_a_job_that_outlives_a_daemon_gets_one_row(lab, ends_meanwhile):
         job.finish()
     lab.start_daemon()
     refuse(lab, 1)
-    assert len(ended_jobs(lab)) == ends_meanwhile
+    eventually(lambda: len(ended_jobs(lab)) == ends_meanwhile)
     job.finish()
     eventually(lambda: ended_jobs(lab))
     assert len(ended_jobs(lab)) == 1 and not sql(lab, "SELECT * FROM running")

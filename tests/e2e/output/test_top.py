@@ -185,6 +185,8 @@ def test_kill_asks_and_keeps_its_target(lab, top):
     screen.press("y")
     screen.sees("freed 300 MiB")
     assert small.process.wait(TIMEOUT) == -signal.SIGTERM
+    assert "this process is being ended by" in small.stderr
+    assert '"cause": "killed"' in lab.tool("why", "--json", small.pid).stdout
     large.alloc(M)
 
 

@@ -96,3 +96,11 @@ def test_a_limit_that_was_raised_or_is_anothers_is_not_mentioned(lab):
     lab.set_policy(f"{ONE_GIB}[user 61001]\nuser_mem = 1G\n")
     assert actor.is_refused(2 * G)
     assert "lowered" not in actor.stderr + prose(lab)
+
+
+def test_a_first_limit_is_only_noted_for_work_that_began_under_it(lab):
+    lab.write_policy("")
+    lab.start_daemon()
+    lab.set_policy(ONE_GIB)
+    assert lab.actor().is_refused(2 * G)
+    assert kinds(lab) == ["too_large"] and "lowered from unlimited to 1.0 GiB" in prose(lab)
