@@ -103,11 +103,13 @@ verb takes *--help*.
 	process, *k* kills it, *h* lists all keys and *q* quits.
 
 *why*
-	Explains the caller's latest out-of-memory failure from what was recorded at
-	that moment: the cause, who held what, the process's memory over time, and what
-	to do next. With a _PID_ or *--job* it explains that one, alive or dead, failed
-	or not. *--list* lists the latest failures. A Slurm job is *slurm-*_ID_. See
-	_docs/why.md_.
+	Explains the latest bad thing that happened to the caller's work, from what was
+	recorded at that moment. For a lack of memory it gives the cause, who held what,
+	the process's memory over time, and whether the limit had been lowered. For work
+	that was ended it says by whom and by which rule, and for a job that failed by
+	itself it gives the exit code. With a _PID_ or *--job* it explains that one,
+	alive or dead, failed or not. *--list* lists the latest of all these. A Slurm job
+	is *slurm-*_ID_. See _docs/why.md_.
 
 *kill*
 	Lists the targets and asks; then sends SIGTERM and SIGCONT, and SIGKILL after
@@ -116,6 +118,11 @@ verb takes *--help*.
 	*FLAGS*. Only the caller's own are meant, unless *--user* _USER_ or
 	*--all-users* is given. *--yes* does not ask, and *--dry-run* only lists.
 	*--json* needs one of the two. A Slurm job is for *scancel*(1) to end.
+
+	The daemon is told first. It tells each target on stderr who is ending it, which
+	can take two seconds, and records that for *why* and *log*. *--reason* _TEXT_
+	adds up to 200 bytes of explanation, which everybody can read. If the daemon
+	cannot be told, *kill* warns and goes on.
 
 	*--job* takes ids and ranges, as in *5,6,9-13*, and may be repeated. A range
 	skips jobs that are over or belong to others. A single id that is another
@@ -151,7 +158,8 @@ verb takes *--help*.
 *report*
 	Each user's GiB-hours, peak, idle share, refusals and unused bookings. It reads
 	the history, and needs no daemon. _docs/history.md_ defines the columns. With *--jobs*
-	there is a row for each job that has ended, Slurm's too. It warns if the
+	there is a row for each job that has ended, Slurm's too, with its wait, result
+	and exit code. It warns if the
 	history has lost rows of the period.
 
 *metrics*
@@ -571,6 +579,12 @@ not for lack of room. With "framework", PyTorch gave up without asking the
 driver, and "requested" is null. "outcome" is "recovered", "exited" or "running".
 _docs/why.md_ lists the kinds.
 
+For work that was ended, "cause" is "reclaimed", "idle", "untracked" or "killed",
+and "message" is the reason. "by" is who did it or for whom it was done,
+"sudo_user" the person behind root, and "rule" the setting with its file and line.
+"result", "exit_code" and "signal" are the job's, as in *report*, once it has
+ended. A job that failed by itself has those, and no "cause".
+
 "framework" is "pytorch", "jax", "tensorflow", "llama.cpp" or null. "allocator" is
 "native", "expandable_segments", "cudaMallocAsync", "pool" or null. With the
 second, "requested" is a lower bound. "notes" are paragraphs on what is no fault.
@@ -580,6 +594,7 @@ They are about the user's latest program if that came after the failure.
 {"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",
  "cause", "message", "failures", "outcome", "current", "peak", "max",
  "slurm_job", "container", "framework", "allocator", "retries", "notes": [],
+ "by", "sudo_user", "rule", "result", "exit_code", "signal",
  "title",
  "holders":  [{"pid", "user", "command", "title", "current", "flags": []}],
  "findings": [{"kind", "text", "advice", "command"}]}
@@ -597,7 +612,9 @@ that only repeats another, and is left out of the plain list.
              "by", "count", "echo"}]}
 ```
 
-*report* gives the first of these, or with *--jobs* the second.
+*report* gives the first of these, or with *--jobs* the second. "result" is "ok",
+"failed", "out_of_memory", "signal", "reclaimed", "idle", "untracked", "killed",
+"not_started", "cancelled" or "unknown". A job that never started has no "start".
 
 ```
 {"version": 1, "since", "warnings": [],
@@ -605,7 +622,8 @@ that only repeats another, and is left out of the plain list.
             "would_refuse", "booked_gib_hours"}]}
 {"version": 1, "since", "warnings": [],
  "jobs": [{"id", "slurm_job", "user", "uid", "name", "start", "end",
-           "gpus": [], "booked", "peak", "refusals"}]}
+           "gpus": [], "booked", "peak", "refusals", "wait_seconds",
+           "result", "exit_code", "signal", "by"}]}
 ```
 
 *kill* gives this. A target's "outcome" is "ended", "killed", "gone", "denied" or

@@ -354,6 +354,10 @@ _/var/lib/gpuquota/_, _~/.local/state/gpuquota/_
 	(_\*.names_) and the history, which _docs/history.md_ describes. A personal
 	daemon honours XDG_STATE_HOME.
 
+_earlier-HASH.ini_
+	In the state folder: the good policy before the last, by which a refusal can say
+	after a restart that its limit was lowered.
+
 _last-good-HASH.ini_, _last-good-HASH.ini.until-TIME_
 	In the state folder: the last good text of the policy, and each text that was
 	in force until a policy without limits was confirmed. _TIME_ is in seconds

@@ -69,7 +69,7 @@ _gpuquota_options() {
 	why) _gpuquota_offer --job --user --list --json ;;
 	kill)
 		_gpuquota_offer --job --name --waiting --idle --orphans --gpu --user --all-users \
-			--yes --dry-run --json
+			--reason --yes --dry-run --json
 		;;
 	log) _gpuquota_offer --user --all-users --since --until --lines --follow --json --state-dir ;;
 	report) _gpuquota_offer --jobs --since --csv --json --state-dir ;;
