@@ -7,6 +7,7 @@
 
 #include "core/os/clock.h"
 #include "core/os/socket.h"
+#include "ctl/cli/common/args.h"
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
@@ -122,7 +123,13 @@ bool job_asks_again(struct job *job, int *ret, struct gq_error *error)
 /* Tells the user that the job waits for @reason, unless that is the last reason again. */
 static void reason_print(struct job *job, const char *reason)
 {
-	if (*reason && strcmp(reason, job->reason) != 0)
+	char notice[64];
+
+	/* The one piece of news that is no reason is that somebody is cancelling the job. */
+	gq_format(notice, sizeof(notice), "job %s is being ended", job->id);
+	if (text_after(reason, notice))
+		print_error(0, "%s", reason);
+	else if (*reason && strcmp(reason, job->reason) != 0)
 		print_error(0, "job %s waits for %s%s", job->id, reason, job->options->narrowed_by);
 	gq_format_clean(job->reason, sizeof(job->reason), "%s", reason);
 }

@@ -107,7 +107,9 @@ static void booking_report(const struct job *job)
 
 	if (!job->gpus || !run_options_book(job->options) || !job->id)
 		return;
-	gq_task_each_descendant(job->keeper, pid_print, &pids);
+	/* What was signalled along with the command has mostly gone by now. */
+	if (!gq_task_each_descendant(job->keeper, pid_print, &pids) && !pids.len)
+		return;
 	gq_text_shorten(shown, pids.buf, sizeof(shown));
 	print_error(
 		0,

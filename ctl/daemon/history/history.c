@@ -307,8 +307,11 @@ void history_add_record(const json_t *record, enum row_kind kind)
 
 void history_job_ended(const struct job *job)
 {
-	if (!job->request.trial)
-		job_row_add(&history.queue, job, job_has_started(job) ? ROW_JOB : ROW_UNSTARTED);
+	if (job->request.trial)
+		return;
+	job_row_add(&history.queue, job, job_has_started(job) ? ROW_JOB : ROW_UNSTARTED);
+	/* "jobs --all" waits for this row as "log" does for an event, which a flood may lack. */
+	history.event_queued_at = history.event_queued_at ?: gq_now_ms();
 }
 
 void history_policy_changed(const struct user *by, const char *what)

@@ -31,7 +31,7 @@ void history_policy_changed(const struct user *by, const char *what);
 void history_add_event(const struct event_entry *entry);
 
 /*
- * Whether the events that were added up to @at, by gq_now_ms(), have been written or cannot be. If
- * not, they are written at once, and on_figures_changed() follows.
+ * Whether the events and ended jobs that were added up to @at, by gq_now_ms(), have been written or
+ * cannot be. If not, they are written at once, and on_figures_changed() follows.
  */
 bool history_sync(int64_t at);

@@ -112,7 +112,9 @@ def test_the_log_says_why_a_job_never_started(lab):
     detach(lab, "--mem", "2G", "--wait=2s", "--log", "late.log")
     lab.tool("kill", "-y", "--job", detach(lab, "--mem", "2G", "--log", "killed.log"))
     detach(lab, "--mem", "2G", "--log", "refused.log")
-    assert "job 3 was cancelled before it started" in (lab.dir / "killed.log").read_text()
+    killed = (lab.dir / "killed.log").read_text()
+    assert killed.endswith("job 3 was cancelled before it started\n")
+    assert "waits for job 3" not in killed
     eventually(lambda: "job 2 gives up waiting for " in (lab.dir / "late.log").read_text())
     lab.set_policy("[default]\nuser_mem = 1G\n")
     eventually(lambda: "user_mem" in (lab.dir / "refused.log").read_text().splitlines()[-1])

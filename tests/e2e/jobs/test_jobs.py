@@ -61,6 +61,13 @@ def test_times_of_a_job_that_runs_and_of_one_that_waits(lab):
 
 
 @pytest.mark.plain
+def test_a_job_is_listed_from_the_moment_that_it_ends(lab):
+    for count in range(1, 101):
+        lab.tool("run", "true")
+        assert len(all_jobs(lab)) == count
+
+
+@pytest.mark.plain
 def test_users(server):
     server.start_daemon()
     for uid in (ALICE, *[BOB] * 22):
