@@ -361,7 +361,8 @@ _idle_
 	nor has any of its descendants or any process of its job. For a rank or a
 	worker, its parent and that parent's other descendants count too. Under
 	*idle_kill*, a burst of a millisecond in the main thread is work, such as a
-	short cell of a notebook. The time goes on over a restart of the daemon.
+	short cell of a notebook. Waiting for a processor, a disk or a job in the
+	queue is work too. The time goes on over a restart of the daemon.
 
 	A desktop is never idle, nor is the work of a user whose mode is *off*. An
 	_orphan_ can be idle after only a minute. Where NVML has no figures for each

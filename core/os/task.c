@@ -173,7 +173,7 @@ int gq_task_real_uid(pid_t pid, uid_t *uid)
 int64_t gq_task_start_ms(uint64_t start)
 {
 	return gq_now_ms() -
-	       ((int64_t)gq_task_start_now() - (int64_t)start) * 1000 / sysconf(_SC_CLK_TCK);
+	       (int64_t)sub_floor(gq_task_start_now(), start) * 1000 / sysconf(_SC_CLK_TCK);
 }
 
 /*

@@ -72,6 +72,9 @@ class Scene:
 
     def hours(self, count):
         self.settle()
+        # A skip during a sample makes NVML seem hung, and hours of that start the clocks anew.
+        eventually(lambda: "NVML is not" not in self.lab.warnings())
+        self.clock.skip(1)
         self.clock.skip(int(count * HOUR))
         self.settle()
 
