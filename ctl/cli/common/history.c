@@ -91,6 +91,8 @@ static int rows_read(sqlite3 *db, const struct query *query, json_t *rows)
 	sqlite3_stmt *statement;
 	int ret = sqlite3_prepare_v2(db, query->sql, -1, &statement, NULL), place = 1;
 
+	if (ret == SQLITE_ERROR && query->old_sql)
+		ret = sqlite3_prepare_v2(db, query->old_sql, -1, &statement, NULL);
 	if (ret)
 		return ret == SQLITE_ERROR && query->optional ? SQLITE_OK : ret;
 	for (size_t i = 0; i < ARRAY_SIZE(query->numbers); i++)
@@ -208,19 +210,13 @@ static json_t *usage_row(sqlite3_stmt *statement)
 json_t *history_usage(const struct gq_site *site, const char *state_dir, int64_t since_ms,
 		      struct gq_error *error)
 {
-	struct query query = {
+	const struct query query = {
 		USAGE_QUERY(USAGE_SUMS("booked")),
 		{ since_ms },
 		.row = usage_row,
-		.optional = true,
+		.old_sql = USAGE_QUERY("(SELECT NULL AS uid, 0 AS held)"),
 	};
-	json_t *rows = query_run(site, state_dir, &query, error);
 
-	if (!rows || json_array_size(rows))
-		return rows;
-	json_decref(rows);
-	query.sql = USAGE_QUERY("(SELECT NULL AS uid, 0 AS held)");
-	query.optional = false;
 	return query_run(site, state_dir, &query, error);
 }
 
@@ -296,19 +292,13 @@ static json_t *job_row(sqlite3_stmt *statement)
 json_t *history_jobs(const struct gq_site *site, const char *state_dir,
 		     const struct job_filter *filter, struct gq_error *error)
 {
-	struct query query = {
+	const struct query query = {
 		JOBS_QUERY("results"),
 		{ filter->since_ms, filter->uid, (int64_t)filter->limit ?: -1 },
 		.row = job_row,
-		.optional = true,
+		.old_sql = JOBS_QUERY(NO_RESULTS),
 	};
-	json_t *rows = query_run(site, state_dir, &query, error);
 
-	if (!rows || json_array_size(rows))
-		return rows;
-	json_decref(rows);
-	query.sql = JOBS_QUERY(NO_RESULTS);
-	query.optional = false;
 	return query_run(site, state_dir, &query, error);
 }
 

@@ -11,7 +11,8 @@ struct query {
 	int64_t numbers[4];                      /* ?1 to ?4; ?6 is history_future_ms() */
 	const char *text;                        /* ?5 */
 	json_t *(*row)(sqlite3_stmt *statement); /* converts one row of the result */
-	bool optional; /* a file of release 0.1.0 lacks its table, and gives no rows */
+	bool optional;       /* a file of release 0.1.0 lacks its table, and gives no rows */
+	const char *old_sql; /* takes the place of @sql in such a file; or NULL */
 };
 
 /* Returns the rows of @query, as the functions of history.h do. */

@@ -91,7 +91,9 @@ static enum gq_result result_of(const struct job *job)
 		return job->state == JOB_REFUSED ? GQ_RESULT_NOT_STARTED : GQ_RESULT_CANCELLED;
 	if (end->exited_at && !end->exit_code)
 		return GQ_RESULT_OK;
-	if (end->failed_members > 0 && !signal_is_sent(end->signal))
+	/* Until the command or the whole job is over, a member may yet recover. */
+	if (end->failed_members > 0 && (end->exited_at || !job->refs) &&
+	    !signal_is_sent(end->signal))
 		return GQ_RESULT_OUT_OF_MEMORY;
 	if (!end->exited_at)
 		return GQ_RESULT_UNKNOWN;

@@ -191,3 +191,14 @@ def test_a_released_history_has_nulls_before_and_after_a_daemon_opens_it(lab):
     lab.tool("run", "false", expect=1)
     eventually(lambda: ("failed", 1) in ends(lab, 2))
     assert {**results(lab, 2)[0], "user": old["user"]} == old
+
+
+def test_a_job_that_ends_with_the_machine_has_an_unknown_result(lab):
+    lab.start_daemon()
+    job = worker(lab, "--mem", "500M")
+    assert job.is_refused(600 * M)
+    lab.kill_daemon(signal.SIGTERM)
+    (lab.dir / "socket.roster").unlink()
+    job.finish()
+    lab.start_daemon()
+    assert ends(lab, 1) == [("unknown", None)]
