@@ -20,7 +20,7 @@ def all_jobs(lab, *args, **options):
 def test_one_table_tells_what_became_of_twelve_runs(lab):
     with_gpus(lab, 8 * G)
     too_much = f'{lab.actor_path} "use 0" "cuMemAlloc_v2 & {6 * G}"; exit 1'
-    scripts = [*["true"] * 6, "exit 3", too_much, "kill -SEGV $$", *["exec sleep 600"] * 3]
+    scripts = [*["true"] * 6, "exit 3", too_much, "kill -USR1 $$", *["exec sleep 600"] * 3]
     for n, script in enumerate(scripts, 1):
         detach(lab, "--mem", "5G", "--name", f"lr{n}", script=script)
     eventually(lambda: [job["state"] for job in jobs(lab)] == ["running", "waiting", "waiting"])
@@ -31,7 +31,7 @@ def test_one_table_tells_what_became_of_twelve_runs(lab):
     assert [row["id"] for row in rows] == [str(n) for n in range(1, 13)]
     assert [row["state"] for row in rows] == [*["ended"] * 9, "running", "waiting", "ended"]
     results = [(row["result"], row["exit_code"]) for row in rows if row["state"] == "ended"]
-    assert results[:9] == [*[("ok", 0)] * 6, ("failed", 3), ("out_of_memory", 1), ("signal", 139)]
+    assert results[:9] == [*[("ok", 0)] * 6, ("failed", 3), ("out_of_memory", 1), ("signal", 138)]
     assert results[9] == ("killed", None)
     assert [row["run_ms"] is None for row in rows] == [*[False] * 10, True, True]
     assert all(row["wait_ms"] >= 0 for row in rows)
