@@ -267,21 +267,21 @@ static json_t *job_row(sqlite3_stmt *statement)
 /*
  * A Slurm job that had no processes for a while has a row for each stretch of use, and those rows
  * are merged. Release 0.1.0 used our own ids again, so two rows with such an id are two jobs.
+ * Reading the table in its own order is far quicker than by the index of users.
  */
 /* clang-format off */
 #define JOBS_QUERY(results) \
-	"SELECT * FROM" \
-	" (SELECT id, slurm_job, coalesce(name, uid), uid, title, began, ended, gpus, booked," \
-	"  peak, refusals, wait_ms / 1000, result, exit_code, signal, ended_by FROM" \
-	"  (SELECT id, slurm_job, uid, coalesce(max(name), program) AS title," \
-	"   min(started_ms) AS began, max(time_ms) AS ended, max(gpus) AS gpus," \
-	"   max(booked) AS booked, max(peak) AS peak, sum(refusals) AS refusals, wait_ms," \
-	"   coalesce(max(nullif(result, 'unknown')), max(result)) AS result, exit_code, signal," \
-	"   max(ended_by) AS ended_by FROM jobs LEFT JOIN " results " USING (time_ms, uid, id)" \
-	"   WHERE (?2 < 0 OR uid = ?2) AND (time_ms >= ?1 OR id LIKE 'slurm-%')" \
-	"   GROUP BY uid, CASE WHEN id LIKE 'slurm-%' THEN id ELSE jobs.rowid END)" \
-	"  LEFT JOIN users USING (uid) WHERE ended >= ?1 AND (?1 = 0 OR ended <= ?6)" \
-	"  ORDER BY ended DESC LIMIT ?3)" \
+	"SELECT id, slurm_job, coalesce(name, uid), uid, title, began, ended, gpus, booked," \
+	" peak, refusals, wait_ms / 1000, result, exit_code, signal, ended_by FROM" \
+	" (SELECT id, slurm_job, uid, coalesce(max(name), program) AS title," \
+	"  min(started_ms) AS began, max(time_ms) AS ended, max(gpus) AS gpus," \
+	"  max(booked) AS booked, max(peak) AS peak, sum(refusals) AS refusals, wait_ms," \
+	"  coalesce(max(nullif(result, 'unknown')), max(result)) AS result, exit_code, signal," \
+	"  max(ended_by) AS ended_by" \
+	"  FROM jobs NOT INDEXED LEFT JOIN " results " USING (time_ms, uid, id)" \
+	"  WHERE jobs.time_ms >= ?1 OR jobs.id LIKE 'slurm-%'" \
+	"  GROUP BY uid, CASE WHEN id LIKE 'slurm-%' THEN id ELSE jobs.rowid END)" \
+	" LEFT JOIN users USING (uid) WHERE ended >= ?1 AND (?1 = 0 OR ended <= ?6)" \
 	" ORDER BY coalesce(nullif(began, 0), ended), length(id), id"
 
 #define NO_RESULTS \
@@ -289,12 +289,12 @@ static json_t *job_row(sqlite3_stmt *statement)
 	" NULL AS exit_code, NULL AS signal, NULL AS ended_by)"
 /* clang-format on */
 
-json_t *history_jobs(const struct gq_site *site, const char *state_dir,
-		     const struct job_filter *filter, struct gq_error *error)
+json_t *history_jobs(const struct gq_site *site, const char *state_dir, int64_t since_ms,
+		     struct gq_error *error)
 {
 	const struct query query = {
 		JOBS_QUERY("results"),
-		{ filter->since_ms, filter->uid, (int64_t)filter->limit ?: -1 },
+		{ since_ms },
 		.row = job_row,
 		.old_sql = JOBS_QUERY(NO_RESULTS),
 	};

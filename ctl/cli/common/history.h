@@ -36,17 +36,9 @@ json_t *history_failures(const struct gq_site *site, const struct history_filter
 json_t *history_usage(const struct gq_site *site, const char *state_dir, int64_t since_ms,
 		      struct gq_error *error);
 
-/* Which of the jobs that have ended to return. */
-struct job_filter {
-	int64_t since_ms; /* they ended no earlier */
-	int64_t uid;      /* of their user; negative for all */
-	size_t limit;     /* only so many of those that ended last; 0 for all */
-};
-
-/* Returns a row for each such job, as "gpuquota report" shows them, in the order of their starts.
- */
-json_t *history_jobs(const struct gq_site *site, const char *state_dir,
-		     const struct job_filter *filter, struct gq_error *error);
+/* Returns a row for each job that has ended since @since_ms, in the order of their starts. */
+json_t *history_jobs(const struct gq_site *site, const char *state_dir, int64_t since_ms,
+		     struct gq_error *error);
 
 /* Shows the result of such a row, as in "ok", "failed (3)" or "killed by root". */
 void cell_result(struct gq_text *cell, const json_t *row, const char *key);

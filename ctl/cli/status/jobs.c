@@ -167,12 +167,11 @@ static int job_compare(const void *a, const void *b, void *arg)
 /* Adds the jobs that have ended lately to the daemon's @jobs. Returns an exit status. */
 static int ended_jobs_add(const struct gq_site *site, json_t *jobs)
 {
-	struct job_filter filter = { .since_ms = gq_wall_ms() - RECENT_DAYS * INT64_C(86400000),
-				     .uid = -1 };
+	int64_t since_ms = gq_wall_ms() - RECENT_DAYS * INT64_C(86400000);
 	json_auto_t *ended = NULL, *listed = json_object();
 	struct gq_error error;
 
-	ended = history_jobs(site, NULL, &filter, &error);
+	ended = history_jobs(site, NULL, since_ms, &error);
 	if (!ended)
 		return print_error(EXIT_FAILURE, "%s", error.text);
 	/* A job may have ended since the daemon listed it, and Slurm's have rows as they go. */

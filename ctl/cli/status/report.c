@@ -56,8 +56,10 @@ static void cell_slurm_job(struct gq_text *cell, const json_t *row, const char *
 
 static void cell_seconds(struct gq_text *cell, const json_t *row, const char *key)
 {
+	json_int_t seconds = field_number(row, key);
+
 	if (json_is_integer(json_object_get(row, key)))
-		gq_text_add(cell, "%s", gq_age_human(1000 * field_number(row, key)).str);
+		gq_text_add(cell, "%s", seconds ? gq_age_human(1000 * seconds).str : "0 s");
 }
 
 static void cell_start(struct gq_text *cell, const json_t *row, const char *key)
@@ -73,10 +75,10 @@ static const struct column job_columns[] = {
 	{ "USER", "user", cell_text, SHRINK },
 	{ "NAME", "name", cell_text, SHRINK },
 	{ "WAITED", "wait_seconds", cell_seconds, RIGHT },
-	{ "START", "start", cell_start, 0 },
+	{ "START", "start", cell_start, DROPPABLE },
 	{ "END", "end", cell_time, 0 },
 	{ "RESULT", "result", cell_result, 0 },
-	{ "PEAK", "peak", cell_size, RIGHT | DROPPABLE },
+	{ "PEAK", "peak", cell_size, RIGHT },
 	{ "GPUS", "gpus", cell_gpus, DROPPABLE },
 	{ "BOOKED", "booked", cell_size_or_blank, RIGHT | DROPPABLE },
 	{ "REFUSALS", "refusals", cell_number, RIGHT | DROPPABLE },
@@ -197,8 +199,7 @@ static int report_main(int argc, char **argv)
 	if (site_find(&site, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
 	if (options.jobs)
-		rows = history_jobs(&site, options.state_dir,
-				    &(struct job_filter){ options.since_ms, .uid = -1 }, &error);
+		rows = history_jobs(&site, options.state_dir, options.since_ms, &error);
 	else
 		rows = history_usage(&site, options.state_dir, options.since_ms, &error);
 	if (rows)

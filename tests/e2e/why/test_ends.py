@@ -157,7 +157,9 @@ def test_killed_waiting_jobs_are_told_and_recorded(lab):
         assert run.process.wait(TIMEOUT) == -signal.SIGTERM
         assert run.stderr.count(f"job {number} is being ended by {USER}: wrong data") == 1
     rows = results(lab, 22)
-    assert {summary(row, "result", "start", "exit_code") for row in rows} == {("killed", None, None)}
+    assert {summary(row, "result", "start", "exit_code") for row in rows} == {
+        ("killed", None, None)
+    }
     assert "while it waited in the queue" in prose(lab, "--job", "23")
 
 
