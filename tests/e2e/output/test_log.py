@@ -89,7 +89,7 @@ def test_users_see_their_own_and_root_sees_all(server):
 def test_a_period_and_a_number_of_lines(lab):
     lab.start_daemon()
     refused_once(lab)
-    log(lab)
+    lab.kill_daemon(signal.SIGTERM)
     old = [now_ms() - days * DAY for days in (30, 20, 10)]
     add_events(lab, reversed(old))
 
@@ -187,14 +187,15 @@ def test_the_file_is_bounded_for_each_user_and_sort(lab):
     lab.start_daemon()
     refusal(lab, "--mem", "2G")
     refused_once(lab)
-    log(lab)
+    lab.kill_daemon(signal.SIGTERM)
     columns = "time_ms, event, user, text, count, echo, sort"
     numbers = "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < 2500)"
     for uid in (os.getuid(), 7):
         rows = f"SELECT ?, {columns} FROM events, n WHERE pid"
         sql(lab, f"{numbers} INSERT INTO events (uid, {columns}) {rows}", uid)
+    lab.start_daemon()
     refused_once(lab)
-    log(lab)
+    lab.kill_daemon(signal.SIGTERM)
     counts = sql(lab, "SELECT uid, event, count(*) FROM events GROUP BY 1, 2")
     own = {(os.getuid(), "not_started", 1), (os.getuid(), "refused", 2000)}
     assert set(counts) == own | {(7, "refused", 2500)}
