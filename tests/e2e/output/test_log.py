@@ -302,3 +302,16 @@ def test_another_state_folder(lab):
     lab.kill_daemon(signal.SIGTERM)
     (lab.dir / "socket.history").unlink()
     assert (len(log(lab)), len(log(lab, "--state-dir", lab.dir / "other"))) == (0, 1)
+
+
+def test_each_job_has_one_end_whenever_the_daemon_restarts(lab):
+    lab.start_daemon()
+    early, late = worker(lab), worker(lab)
+    lab.kill_daemon(signal.SIGTERM)
+    early.finish()
+    lab.start_daemon()
+    eventually(lambda: log(lab))
+    assert [event["job"] for event in log(lab)] == ["1"]
+    late.finish()
+    eventually(lab.books_are_empty)
+    assert [event["job"] for event in log(lab)] == ["1", "2"]
