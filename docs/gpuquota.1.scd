@@ -53,7 +53,8 @@ verb takes *--help*.
 	program of the caller can allocate, or *run --on* can book, at once. It goes by
 	the caller's limits and pools, their pin and *user_gpu_count*, owners, claims
 	and the GPU's health, and leaves out room that is kept for a waiting job. Each
-	GPU's figure assumes that the caller takes nothing on the others.
+	GPU's figure assumes that the caller takes nothing on the others, and must
+	also cover the program's CUDA context.
 
 	TIME is how long a job or a process has run. IDLE is how long it has done
 	nothing, once that is a minute or it has the flag _idle_. RUNS AS is the login
@@ -338,7 +339,8 @@ when the notebook started. Otherwise it has its working folder. A table that is
 too narrow leaves out a title's beginning; *--json* has up to 159 bytes of it.
 
 Titles are stored nowhere. The daemon remembers those of each login's last 256
-ended processes until it stops, and after that *why* has the kernel's name.
+ended processes until it stops, and after that *why* has the kernel's name. In its
+JSON, "title" is then null, as it is where it would only repeat "command".
 
 # FLAGS
 
@@ -592,11 +594,10 @@ second, "requested" is a lower bound. "notes" are paragraphs on what is no fault
 They are about the user's latest program if that came after the failure.
 
 ```
-{"version": 1, "time", "pid", "user", "job", "command", "gpu", "requested",
- "cause", "message", "failures", "outcome", "current", "peak", "max",
+{"version": 1, "time", "pid", "user", "job", "command", "title", "gpu",
+ "requested", "cause", "message", "failures", "outcome", "current", "peak", "max",
  "slurm_job", "container", "framework", "allocator", "retries", "notes": [],
  "by", "sudo_user", "rule", "result", "exit_code", "signal",
- "title",
  "holders":  [{"pid", "user", "command", "title", "current", "flags": []}],
  "findings": [{"kind", "text", "advice", "command"}]}
 ```

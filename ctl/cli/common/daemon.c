@@ -271,8 +271,11 @@ void daemon_add_titles(const struct gq_site *site, const json_t *rows)
 				   false, NULL);
 		if (!reply)
 			return;
-		json_array_foreach(json_object_get(reply, "titles"), i, title)
-			json_object_set(json_array_get(rows, first + i), "title", title);
+		json_array_foreach(json_object_get(reply, "titles"), i, title) {
+			row = json_array_get(rows, first + i);
+			if (!json_equal(title, json_object_get(row, "command")))
+				json_object_set(row, "title", title);
+		}
 	}
 }
 

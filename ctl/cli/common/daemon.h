@@ -70,7 +70,8 @@ json_t *daemon_ask_gpus(const struct gq_site *site, struct gq_inventory *invento
 
 /*
  * Sets "title" in those of @rows whose "pid" and "start_ticks" name a process that the daemon
- * remembers, and that the caller may see. It starts no daemon, and does nothing without one.
+ * remembers, and that the caller may see, unless it only repeats their "command". It starts no
+ * daemon, and does nothing without one.
  */
 void daemon_add_titles(const struct gq_site *site, const json_t *rows);
 

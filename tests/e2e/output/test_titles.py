@@ -174,7 +174,7 @@ def test_nobody_else_sees_them_and_nothing_stores_them(server):
     def views(uid):
         commands = [["status", "--all"], ["jobs"], ["why", failed.pid], ["why", neighbour.pid]]
         commands += [["why", "--user", "alice", "--list"], ["report", "--jobs"]]
-        commands += [["log", "--all-users"], ["why", "--job", 1]]
+        commands += [["jobs", "--all"], ["log", "--all-users"], ["why", "--job", 1]]
         commands += [["why", notebook.pid]]
         forms = [[*command, *form] for command in commands for form in ([], ["--json"])]
         return "".join(server.tool(*form, uid=uid).stdout for form in [*forms, ["metrics"]])
