@@ -44,7 +44,9 @@ def test_ends_a_stopped_process_and_reports_the_memory(lab):
     actor.alloc(50 * M)
     stop(actor.pid)
     lines = lab.tool("kill", "--yes", actor.pid, actor.pid).stdout.splitlines()
-    assert lines[1].split() == [str(actor.pid), USER, "0,1", "150", "MiB", "actor", "stopped"]
+    words = lines[1].split()
+    assert words[:5] == [str(actor.pid), USER, "0,1", "150", "MiB"] and words[5].isdigit()
+    assert words[6:] == ["s", "actor", "stopped"]
     assert lines[2:] == [f"ended pid {actor.pid} (actor) of {USER}", "freed 150 MiB"]
     assert actor.process.wait(TIMEOUT) == -signal.SIGTERM
     other.alloc(M)
