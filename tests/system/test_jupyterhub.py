@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import G, eventually
+from lab import ONE_GIB, G, eventually
 
 HERE = Path(__file__).resolve().parent
 (ADMINS_STEP,) = re.findall(
@@ -83,3 +83,29 @@ def test_a_refusal_is_explained_in_its_cell(hub):
     later = Notebook(hub, "alice", "later")
     assert "gpuquota" not in later.run(f"alloc({64 * G})")
     assert "Traceback" not in hub.output("journalctl", "-qu", "hub")
+
+
+def test_a_forgotten_notebook_is_warned_in_its_cell_and_then_ended(hub):
+    def events(name):
+        logged = json.loads(hub.tool("log", "--json", user="alice").stdout)["events"]
+        return [event["pid"] for event in logged if event["event"] == name]
+
+    forgotten, busy = Notebook(hub, "alice", "thesis"), Notebook(hub, "alice", "course")
+    forgotten.run(f"alloc({G // 2})")
+    busy.run(f"alloc({G // 4})")
+    busy.run("import threading; threading.Thread(target=exec, args=['while 1: pass']).start()")
+    assert "/home/alice/thesis" in hub.status(user="alice")["processes"][0]["title"]
+    assert "thesis" not in hub.tool("status", "--json", user="bob").stdout
+
+    # The end is far off at first, so that a slow machine cannot reach it before the next cell.
+    hub.set_policy(ONE_GIB + "idle_after = 3s\nidle_kill = 1h\n")
+    assert "is idle, and will be ended at" in forgotten.next_output()
+    assert not events("spared")
+    forgotten.run("1 + 1")
+    eventually(lambda: events("spared"))
+
+    hub.set_policy(ONE_GIB + "idle_after = 3s\nidle_kill = 6s\n")
+    assert eventually(lambda: events("idle_ended"), PATIENCE) == [forgotten.pid]
+    assert set(events("warned")) == {forgotten.pid}
+    eventually(lambda: hub.sim.held(0) + hub.sim.held(2) == G // 4)
+    assert json.loads(hub.tool("why", "--json", user="alice").stdout)["cause"] == "idle"
