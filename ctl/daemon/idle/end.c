@@ -139,7 +139,9 @@ static bool units_review(bool act)
 	size_t count, always = 0, needed = 0;
 	struct idle_unit *units = idle_units_list(&count);
 
-	any_warning = !units;
+	if (!units)
+		return false;
+	any_warning = false;
 	for (size_t i = 0; i < count; i++) {
 		unit_review(&units[i]);
 		if (!unit_is_due(&units[i]))

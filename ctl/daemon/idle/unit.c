@@ -74,9 +74,9 @@ struct idle_unit *idle_units_list(size_t *count)
 	struct process *process;
 	struct job *job;
 
-	*count = 0;
 	if (!units)
 		return NULL;
+	*count = 0;
 	list_for_each(job, &jobs, node) {
 		if (job->state == JOB_RUNNING && job_is_unit(job))
 			units[(*count)++] =
