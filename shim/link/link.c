@@ -275,8 +275,7 @@ bool gq_link_request(const struct gq_ask *ask, struct gq_reply *reply)
 	return false;
 }
 
-/* Tells the daemon of the connection @ino, which may be holding back a kill, that we have printed.
- */
+/* Says on the page of the connection @ino that its notice is printed. A kill may wait for that. */
 static void notice_confirm(ino_t ino)
 {
 	pthread_mutex_lock(&self.lock);

@@ -282,8 +282,7 @@ static bool is_better(const json_t *json, const json_t *best)
 	return record.peak > other.peak;
 }
 
-/* Chooses among the records that are not results. Nothing that is older than an end is preferred.
- */
+/* Chooses among the records that are not results. Nothing older than an end is preferred. */
 static const json_t *record_choose(const json_t *records, const struct history_filter *filter)
 {
 	const json_t *best = NULL, *json;

@@ -338,6 +338,7 @@ static void order_announce(struct job *job, struct process *process, const struc
 
 void terminate_announce(struct job *job, struct process *process, const struct end_order *order)
 {
+	assert(job || process);
 	if (!is_announced(job, process))
 		order_announce(job, process, order);
 }

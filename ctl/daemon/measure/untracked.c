@@ -169,13 +169,13 @@ static void violation_end(struct process *process)
 	struct violation_text text;
 	struct end_order order = { .cause = GQ_RESULT_UNTRACKED,
 				   .key = "untracked",
-				   .value = "terminate",
-				   .reason = text.str };
+				   .value = "terminate" };
 
 	if (!violation.limit)
 		return;
 	process = victim_of(&violation, process);
 	text = violation_text("it", process, violation.limit);
+	order.reason = text.str;
 	order.line = gq_section_setting(global, GQ_KEY_UNTRACKED)->line;
 	terminate_process(process, &order);
 }

@@ -8,7 +8,6 @@
 #include "core/policy/names.h"
 #include "core/site/policy_file.h"
 #include "ctl/daemon/base/files.h"
-#include "ctl/daemon/policy/current.h"
 
 /* A refusal visits each policy, and each section takes about a kilobyte. */
 #define POLICIES_MAX 64
@@ -38,7 +37,7 @@ void past_add(struct gq_policy *policy, int64_t until_ms)
 	sections += policy->count;
 }
 
-void past_load(void)
+void past_load(const struct gq_policy *last_good)
 {
 	struct gq_policy *policy;
 	char path[PATH_MAX];
@@ -47,13 +46,12 @@ void past_load(void)
 	if (!state_file_find(GQ_STATE_EARLIER, path) || stat(path, &st) ||
 	    gq_policy_load(path, &policy, NULL))
 		return;
-	gq_names_inherit(policy, policy_current());
+	gq_names_inherit(policy, last_good);
 	past_add(policy, st.st_mtime * INT64_C(1000));
 	gq_policy_put(policy);
 }
 
-/* Returns the limit of @query for @subject. @grant_until gets when a grant changes it next, or 0.
- */
+/* Returns the limit of @query for @subject. @grant_until gets the end of a grant in it, or 0. */
 static uint64_t limit_of(const struct limit_query *query, const struct gq_subject *subject,
 			 int64_t *grant_until)
 {
@@ -89,7 +87,7 @@ static void value_consider(const struct limit_query *query, struct lowered_limit
 /* This walks forward in time, through each policy and the ends of the user's grants in it. */
 struct lowered_limit past_lowered_limit(const struct limit_query *query)
 {
-	struct gq_subject present = policy_subject(query->identity), then = present;
+	struct gq_subject present = query->subject, then = present;
 	struct lowered_limit best = { 0 };
 
 	then.now = (int64_t)min_u64(query->began_ms, gq_wall_ms() - LATELY_MS) / 1000;

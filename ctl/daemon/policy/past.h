@@ -10,12 +10,12 @@
 /* Keeps @policy, which may be NULL. Another text replaced it at @until_ms, counted from 1970. */
 void past_add(struct gq_policy *policy, int64_t until_ms);
 
-/* Adds the policy that came before the last good one, which must be in force. */
-void past_load(void);
+/* Adds the policy that came before @last_good, which has the answers about names. */
+void past_load(const struct gq_policy *last_good);
 
 /* One limit of a user, and a request that it has refused. */
 struct limit_query {
-	const struct gq_identity *identity;
+	struct gq_subject subject;        /* the user, under the policy in force */
 	const struct gq_principal *group; /* whose limit it is, or NULL */
 	struct gq_limit limit;            /* as it is now */
 	uint64_t capacity;                /* of the GPU */

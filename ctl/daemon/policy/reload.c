@@ -271,7 +271,7 @@ void reload_init(void)
 	numbers_load();
 	if (last_good) {
 		policy_install(last_good);
-		past_load();
+		past_load(last_good);
 	}
 	reload_policy(false);
 	if (policy_error())

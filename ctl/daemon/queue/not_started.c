@@ -19,6 +19,10 @@ void not_started_job(const struct job *job)
 	}
 	/* The event "killed" has told of a job that "gpuquota kill" took from the queue. */
 	event.echo = job->end.cause == GQ_RESULT_KILLED;
+	if (event.echo) {
+		how = "it was killed";
+		message = "";
+	}
 	event_record(&event, "job %s (%s) was not started: %s%.*s", job_name(job).str,
 		     *job->label ? job->label : job_program(job).str, how,
 		     (int)strcspn(message, "\n"), message);

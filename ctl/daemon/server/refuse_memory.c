@@ -253,7 +253,7 @@ static void lowered_limit_note(const struct process *process, const struct gq_ro
 	const struct job *job = process->job;
 	uint64_t start = job && job->keeper.pid ? job->keeper.start : process->task.start;
 	struct limit_query query = {
-		.identity = identity,
+		.subject = policy_subject(identity),
 		.limit = room->limit,
 		.capacity = process->ledger.usages[failure->device].gpu->capacity,
 		.wanted = add_ceil(room->used, bytes),

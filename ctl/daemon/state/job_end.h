@@ -20,8 +20,7 @@ void job_end_note_exit(struct job *job, int exit_code, int signal, int64_t ago_m
  */
 void job_end_note_cause(struct job *job, bool whole, enum gq_result cause, const char *by);
 
-/* Adds @change to the count of failed members in @job, which may be NULL, and the jobs around it.
- */
+/* Adds @change to the failed members of @job, which may be NULL, and of the jobs around it. */
 void job_end_count_failed(struct job *job, int change);
 
 /* Returns how @job has ended, if it were to end now. The result points into @job. */
