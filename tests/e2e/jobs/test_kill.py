@@ -55,11 +55,14 @@ def test_ends_a_stopped_process_and_reports_the_memory(lab):
 @pytest.mark.slow
 def test_kill_follows_term(lab):
     actor = lab.holder(preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN))
-    assert json.loads(lab.tool("kill", "-yJ", actor.pid).stdout) == {
+    reply = json.loads(lab.tool("kill", "-yJ", actor.pid).stdout)
+    for time in ("run_ms", "idle_ms"):
+        del reply["targets"][0][time]
+    assert reply == {
         "version": 1, "freed": 100 * M,
         "targets": [{"kind": "process", "pid": actor.pid, "job": None, "user": USER, "gpus": [0],
                      "command": "actor", "current": 100 * M, "flags": [], "survivors": [],
-                     "outcome": "killed"}],
+                     "title": "actor", "login": USER, "outcome": "killed"}],
     }  # fmt: skip
     assert actor.process.wait(TIMEOUT) == -signal.SIGKILL
 
