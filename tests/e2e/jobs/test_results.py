@@ -35,7 +35,7 @@ def failing(lab, code):
 def test_each_way_to_end(lab):
     lab.tool("run", "true")
     lab.tool("run", "sh", "-c", "exit 3", expect=3)
-    lab.tool("run", "sh", "-c", "kill -SEGV $$", expect=139)
+    lab.tool("run", "sh", "-c", "kill -ALRM $$", expect=142)
     lab.tool("run", "no-such-program", expect=127)
     refusal(lab, "--mem", "2G")
     for recovers in (False, True):
@@ -51,7 +51,7 @@ def test_each_way_to_end(lab):
 
     rows = sorted(results(lab, 10), key=lambda row: int(row["id"]))
     assert [(row["result"], row["exit_code"]) for row in rows] == [
-        ("ok", 0), ("failed", 3), ("signal", 139), ("failed", 127), ("not_started", None),
+        ("ok", 0), ("failed", 3), ("signal", 142), ("failed", 127), ("not_started", None),
         ("out_of_memory", 1), ("ok", 0), ("ok", 0), ("not_started", None), ("cancelled", None),
     ]  # fmt: skip
     assert [row["id"] for row in rows if row["start"] is None] == ["5", "9", "10"]
@@ -65,7 +65,7 @@ def test_each_way_to_end(lab):
 
     table = lab.tool("report", "--jobs").stdout
     assert max(map(len, table.splitlines())) <= 80
-    for cell in ("WAITED", "failed (3)", "signal 11", "out of memory", "not started"):
+    for cell in ("WAITED", "failed (3)", "signal 14", "out of memory", "not started"):
         assert cell in table
     head, *lines = csv.reader(lab.tool("report", "--jobs", "--csv").stdout.splitlines())
     assert head[9:] == ["refusals", "wait_seconds", "result", "exit_code"]
