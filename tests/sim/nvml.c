@@ -18,8 +18,7 @@
 #define PROHIBITED 2        /* compute modes */
 #define EXCLUSIVE_PROCESS 3
 #define GROWTHS 3
-#define WORK_ENTRIES 100      /* the room that NVML asks for, however few processes work */
-#define WORK_PERIOD_US 166667 /* between the driver's looks at who works */
+#define WORK_ENTRIES 100 /* the room that NVML asks for, however few processes work */
 #define MEMORY_V2 0x02000028
 
 #define EXPORT(name, ...)                                                     \
@@ -483,7 +482,8 @@ EXPORT(nvmlDeviceGetProcessUtilization, const struct sim_gpu *gpu, struct proces
 		return INSUFFICIENT_SIZE;
 	}
 	clock_gettime(CLOCK_REALTIME, &now);
-	time_us = (now.tv_sec * 1000000ULL + now.tv_nsec / 1000) / WORK_PERIOD_US * WORK_PERIOD_US;
+	time_us = (now.tv_sec * 1000000ULL + now.tv_nsec / 1000);
+	time_us -= time_us % sim->settings.nvml_work_step;
 	*count = time_us > after_us ? workers_find(gpu, found) : 0;
 	for (unsigned int i = 0; i < *count; i++) {
 		list[i] = (struct process_work){

@@ -77,6 +77,7 @@ SETTINGS = {
     "nvml_by_process": True,  # NVML can tell which processes work, as from Maxwell on
     "working_pid": 0,  # this process has a kernel running on each of its GPUs
     "working_pid_2": 0,  # and so has this one
+    "nvml_work_step": 166667,  # microseconds between the driver's looks at who works
 }
 DIVISORS = ("_alignment", "_rounding", "_step")
 FLOCK = struct.Struct("hhqqi4x")

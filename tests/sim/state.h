@@ -44,7 +44,7 @@ struct sim_settings {
 	_Atomic uint64_t array_rounding, graph_step, green_cost;
 	_Atomic uint64_t fork_keeps_memory, init_cost;
 	_Atomic uint64_t exclusive_gpus, prohibited_gpus, failing_gpus, failing_code;
-	_Atomic uint64_t nvml_by_process, working_pid, working_pid_2;
+	_Atomic uint64_t nvml_by_process, working_pid, working_pid_2, nvml_work_step;
 };
 
 struct sim_gpu {

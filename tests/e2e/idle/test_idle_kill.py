@@ -55,6 +55,8 @@ for line in sys.stdin:
 class Scene:
     def __init__(self, lab, cc, rule=RULE, gpus=(8 * G, 8 * G)):
         self.lab = with_gpus(lab, *gpus)
+        # NVML's clock does not skip, so it must have news for the first sample after each skip.
+        lab.sim.set(nvml_work_step=1)
         self.all_events = with_events(lab, GLOBAL + rule)
         self.head = lab.policy.read_text().removesuffix(rule)
         self.clock = Clock(lab, cc)
