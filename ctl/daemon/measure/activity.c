@@ -248,13 +248,14 @@ void activity_take_sample(const struct sample *sample)
 		const struct sample_use *use = sample_find(sample, process->task.pid, &count);
 
 		for (; !process->dead && count--; use++) {
-			struct gpu *gpu = use->worked_at ? gpu_by_index((int)use->gpu) : NULL;
+			struct gpu *gpu = use->work_age_ms ? gpu_by_index((int)use->gpu) : NULL;
+			uint64_t worked_at = sub_floor(gq_now_ms(), use->work_age_ms);
 
 			if (!gpu)
 				continue;
 			process->activity.active_at =
-				(int64_t)max_u64(process->activity.active_at, use->worked_at);
-			gpu->work.named_at = (int64_t)max_u64(gpu->work.named_at, use->worked_at);
+				(int64_t)max_u64(process->activity.active_at, worked_at);
+			gpu->work.named_at = (int64_t)max_u64(gpu->work.named_at, worked_at);
 		}
 	}
 	for (unsigned int i = gpus_list(gpus); i--;) {

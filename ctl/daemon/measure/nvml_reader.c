@@ -76,12 +76,12 @@ static enum sample_compute_mode compute_mode_read(nvmlDevice_t dev)
 	return mode == NVML_COMPUTEMODE_PROHIBITED ? SAMPLE_PROHIBITED : SAMPLE_EXCLUSIVE;
 }
 
-/* Returns when the work in @entry was done. A @first answer can reach far into the past. */
-static int64_t work_time(const nvmlProcessUtilizationSample_t *entry, bool first)
+/* Returns the age of the work in @entry, at least 1. A @first answer can reach far back. */
+static int64_t work_age_ms(const nvmlProcessUtilizationSample_t *entry, bool first)
 {
 	uint64_t age_ms = sub_floor(gq_wall_ms(), entry->timeStamp / 1000);
 
-	return (int64_t)sub_floor(gq_now_ms(), first && age_ms < WORK_AGE_MAX_MS ? age_ms : 0);
+	return first && age_ms && age_ms < WORK_AGE_MAX_MS ? (int64_t)age_ms : 1;
 }
 
 /*
@@ -108,7 +108,8 @@ static bool work_read(nvmlDevice_t dev, unsigned int index, struct sample_use *u
 		for (struct sample_use *use = uses; use < uses + use_count; use++) {
 			if (use->pid != (pid_t)entry->pid)
 				continue;
-			use->worked_at = (int64_t)max_u64(use->worked_at, work_time(entry, !after));
+			if (!use->work_age_ms || work_age_ms(entry, !after) < use->work_age_ms)
+				use->work_age_ms = work_age_ms(entry, !after);
 			newest[index] = max_u64(newest[index], entry->timeStamp);
 		}
 	}

@@ -43,10 +43,10 @@ enum sample_list {
 /* What one process has on one GPU. */
 struct sample_use {
 	pid_t pid;
-	unsigned int gpu;   /* its index */
-	uint64_t bytes;     /* or SAMPLE_NO_FIGURE */
-	unsigned int lists; /* those of enum sample_list that have it */
-	int64_t worked_at; /* when it ran something there, if NVML has not told of that yet; or 0 */
+	unsigned int gpu;    /* its index */
+	uint64_t bytes;      /* or SAMPLE_NO_FIGURE */
+	unsigned int lists;  /* those of enum sample_list that have it */
+	int64_t work_age_ms; /* since its newly reported work there, and at least 1; or 0 */
 };
 
 struct sample {
