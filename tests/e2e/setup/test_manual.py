@@ -125,7 +125,8 @@ def test_the_tools_page_has_the_verbs_and_options_and_no_others(verbs):
         verb: set() for verb in verbs
     }
     assert options_in(" ".join(terms(section(text, "OPTIONS OF RUN")))) == verbs["run"]
-    assert options_in(text) - {"--nproc-per-node"} == set().union(*verbs.values())
+    of_other_programs = {"--nproc-per-node", "--lr", "--project"}
+    assert options_in(text) - of_other_programs == set().union(*verbs.values())
 
 
 def test_the_daemons_page_has_its_options_and_no_others(lab):
