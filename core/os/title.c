@@ -22,6 +22,8 @@
 /* A pool's worker may be the child of a fork server, which may be the child of another worker. */
 #define POOL_DEPTH_MAX 8
 
+#define UUID_LEN 36
+
 /* The arguments that have not been looked at yet. */
 struct words {
 	const char *next, *end;
@@ -132,13 +134,16 @@ static bool is_kernel(const char *name)
 	       !strcmp(name, "xpython_launcher");
 }
 
-/* Whatever its language, a kernel is given a connection file such as kernel-1f2e.json. */
+/* Whatever its language, Jupyter Server gives a kernel the connection file kernel-UUID.json. */
 static bool has_connection_file(struct words words)
 {
-	for (const char *word; (word = word_take(&words));)
-		if (starts_with(last_part(word), "kernel-") &&
-		    !strcmp(strrchr(word, '.') ?: "", ".json"))
+	for (const char *word; (word = word_take(&words));) {
+		const char *name = last_part(word);
+		const char *id = starts_with(name, "kernel-") ? name + strlen("kernel-") : "";
+
+		if (strspn(id, "0123456789abcdef-") == UUID_LEN && !strcmp(id + UUID_LEN, ".json"))
 			return true;
+	}
 	return false;
 }
 
