@@ -34,7 +34,7 @@ static const char image_option_names[] =
 static const char server_option_names[] =
 	" connection identity imagestore remote root runroot storage-driver tmpdir transient-store "
 	"url ";
-static const char gpuquota_option_names[] = " borrow mem mem-per-gpu no-shim on wait ";
+static const char gpuquota_option_names[] = " borrow log mem mem-per-gpu no-shim on wait ";
 
 /* A position in a command line, and the option that was read last. */
 struct option_reader {
@@ -146,17 +146,24 @@ static bool option_blurs_numbers(const char *name, const char *value)
 static void option_apply(struct engine *engine, const struct option_reader *reader)
 {
 	const char *name = reader->name, *value = reader->value ?: "", *list = NULL;
+	bool is_on = strcmp(value, "false") != 0;
 
 	if (is_listed(name, image_option_names))
 		option_copy(&engine->image_options, reader);
 	if (engine->podman && is_listed(name, server_option_names))
 		option_copy(&engine->server_options, reader);
 	if (!strcmp(name, "rootfs"))
-		engine->rootfs = strcmp(value, "false") != 0;
+		engine->rootfs = is_on;
+	if (is_listed(name, " d detach "))
+		engine->detaches = is_on;
+	if (is_listed(name, " i interactive "))
+		engine->interactive = is_on;
+	if (is_listed(name, " t tty "))
+		engine->tty = is_on;
 	if (!strcmp(name, "restart"))
 		engine->restarts = strcmp(value, "no") != 0;
 	if (!strcmp(name, "privileged"))
-		engine->privileged = strcmp(value, "false") != 0;
+		engine->privileged = is_on;
 	engine->blurs_numbers |= option_blurs_numbers(name, value);
 	if (!strcmp(name, "gpus")) {
 		gpus_option_parse(engine, value);

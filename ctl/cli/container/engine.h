@@ -12,6 +12,9 @@ struct engine {
 	bool podman;               /* otherwise it is Docker */
 	const char *image;         /* with @rootfs, a folder */
 	bool rootfs;               /* podman's --rootfs is given */
+	bool detaches;             /* the engine's own --detach is given */
+	bool interactive;          /* -i is given */
+	bool tty;                  /* -t is given */
 	bool restarts;             /* the container has a restart policy */
 	bool has_gpus;             /* an option passes GPUs into the container */
 	bool sets_visible_devices; /* an option gives CUDA_VISIBLE_DEVICES a value */

@@ -257,6 +257,11 @@ static int container_run(struct container *container, struct run_options *option
 	return run_job(&job, &container->for_keeper, EXIT_RUN_FAILED);
 }
 
+static bool needs_terminal(const struct engine *engine)
+{
+	return engine->interactive && engine->tty && !engine->detaches;
+}
+
 static int container_main(int argc, char **argv)
 {
 	struct container container = {
@@ -277,6 +282,8 @@ static int container_main(int argc, char **argv)
 		return fputs(verb->help, stdout) < 0;
 	if (engine_parse(&container.engine, options.argv, &error))
 		status = print_usage_error(verb, "%s", error.text);
+	else if (options.detach && needs_terminal(&container.engine))
+		status = print_usage_error(verb, "a detached job has no terminal; leave out -it");
 	else
 		status = container_run(&container, &options);
 	engine_free(&container.engine);

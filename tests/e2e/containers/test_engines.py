@@ -256,6 +256,9 @@ def test_the_hosts_numbers_do_not_reach_the_engine(lab, docker):
         ("docker run --name", 2, "needs an image"),
         ("docker run --mem 8G img", 2, "--mem goes before the word 'docker'"),
         ("docker --wait run img", 2, "--wait goes before"),
+        ("--detach docker run --log out img", 2, "--log goes before"),
+        ("--detach docker run -it img", 2, "has no terminal; leave out -it"),
+        ("--detach docker run --tty --rm --interactive=true img", 2, "has no terminal"),
         ("--mem 1G x docker run img", 2, "unexpected argument 'x'"),
         ("run --no-shim true", 2, "is for containers"),
         ("run --mem 1G -- docker run img", 2, "write 'gpuquota [OPTION...] docker run"),
@@ -305,6 +308,12 @@ def test_detach_puts_the_engines_output_in_the_log(lab, docker):
     log = (lab.dir / "podman").read_text()
     assert log.startswith("42\n1\n") and log.endswith("exit status 3\n")
     assert "--env=PYTHONUNBUFFERED" in docker.calls("run")[-1]
+
+
+@pytest.mark.parametrize("options", ["-t", "-i", "-dit", "-it --detach", "-i --tty=false"])
+def test_detach_takes_what_needs_no_terminal(lab, docker, options):
+    assert lab.tool("--detach", "docker", "run", *options.split(), "img", "-it").stdout == "1\n"
+    eventually(lambda: not jobs(lab))
 
 
 def test_a_detached_container_holds_its_booking_and_no_pipe(lab, docker):
