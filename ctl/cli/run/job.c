@@ -20,11 +20,22 @@
 /* Thousands of runs may be asking a daemon that is too slow already. */
 #define SUBMIT_RETRY_MS 500
 
+#define COMMAND_SIZE 200
+
+/*
+ * The daemon takes the last part of a command's first word for its program, which everybody sees.
+ * So a path is sent without its folders if it would not be one word, or might be cut.
+ */
+static const char *program_word(const char *path)
+{
+	return strchr(path, ' ') || strlen(path) > COMMAND_SIZE / 2 ? basename(path) : path;
+}
+
 static json_t *request_json(const struct job *job)
 {
 	const struct run_options *options = job->options;
 	json_t *gpus = json_array(), *size = NULL;
-	struct gq_text command = GQ_TEXT(200);
+	struct gq_text command = GQ_TEXT(COMMAND_SIZE);
 	char name[64];
 
 	if (options->size != GQ_UNLIMITED)
@@ -32,8 +43,9 @@ static json_t *request_json(const struct job *job)
 	gq_for_each_gpu(gpu, job->candidates)
 		json_array_append_new(gpus, json_integer(gpu));
 	gq_text_copy(name, options->name ?: "", sizeof(name));
-	for (char **argument = options->argv; *argument; argument++)
-		gq_text_add(&command, "%s%s", command.len ? " " : "", *argument);
+	gq_text_add(&command, "%s", program_word(options->argv[0]));
+	for (char **argument = options->argv + 1; *argument; argument++)
+		gq_text_add(&command, " %s", *argument);
 	return json_pack("{ss so? si si so sb sb ss ss ss* si sb}", "verb", "job_start", "mem",
 			 size, "ppm", (int)options->ppm, "count", job->gpu_count, "gpus", gpus,
 			 "borrow", options->borrow || options->has_on, "wait",

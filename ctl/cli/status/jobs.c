@@ -83,7 +83,7 @@ static const struct column all_columns[] = {
 	{ "RAN", "run_ms", cell_duration, RIGHT },
 	{ "PEAK", "peak", cell_size_or_blank, RIGHT | DROPPABLE },
 	{ "GPUS", "gpus", cell_gpus, DROPPABLE },
-	{ "NAME", "name", cell_name_or_command, SHRINK },
+	{ "NAME", "name", cell_name_or_title, SHRINK | TITLE },
 	{ "LOG", "log", cell_path, SHRINK },
 	{ 0 },
 };
@@ -214,8 +214,7 @@ static json_t *jobs_choose(const struct gq_site *site, const struct options *opt
 	return chosen;
 }
 
-/* Keeps the caller's own runs from drowning in everybody's. Returns how many rows it has removed.
- */
+/* Keeps the caller's own runs from drowning in everybody's. Returns how many rows it removed. */
 static size_t others_cut(json_t *jobs)
 {
 	size_t others = 0;

@@ -206,6 +206,17 @@ def test_nobody_else_sees_them_and_nothing_stores_them(server):
     assert [path.name for path in stored if MARK.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.parametrize("folder", [f"{MARK} thesis", MARK * 70])
+def test_no_part_of_a_jobs_folder_is_taken_for_its_program(server, folder):
+    server.start_daemon()
+    python = write(server, f"{folder}/t.py").with_name("python3")
+    python.symlink_to(PYTHON)
+    start(server, server.gpuquota, "run", python, write(server, "t.py"), shim=False, uid=ALICE)
+    assert jobs(server, uid=BOB)[0]["command"] == "python3"
+    assert jobs(server, uid=ALICE)[0]["title"] == "python3 t.py"
+    assert "  python3 t.py" in server.tool("jobs", "--all", uid=ALICE).stdout
+
+
 def test_an_alias_is_its_person_and_shows_its_login(server):
     server.write_policy("[user alice]\naliases = carol\n")
     server.start_daemon()
