@@ -16,7 +16,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "MEMORY", "taken", cell_memory_bar, DROP_LAST },
 		{ "CURRENT", "taken", cell_size, RIGHT },
 		{ "BOOKED", "booked", cell_size_or_blank, RIGHT },
-		{ "CAPACITY", "capacity", cell_size, RIGHT },
+		{ "CAPACITY", "capacity", cell_size, RIGHT | DROP_LAST },
 		{ "FREE", "free", cell_size, RIGHT },
 		{ "FOR YOU", "free_for_you", cell_size, RIGHT },
 		{ "BUSY", "utilization", cell_percent, RIGHT },

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from lab import ALICE, ALL_GPUS, BOB, CAROL, G, eventually
-from runs import hold, jobs, queue, refusal
+from runs import Terminal, hold, jobs, queue, refusal
 
 # In each case bob holds 1 GiB on GPU 0 and has booked 2 GiB of GPU 1, and alice holds 1 GiB on 0.
 CASES = {
@@ -111,6 +111,17 @@ def test_tables_say_how_long_each_has_run_waited_and_been_idle(lab):
     first.finish()
     started = eventually(lambda: next((job for job in jobs(lab)[-1:] if job["started"]), None))
     assert started["wait_ms"] > waiting["wait_ms"] - 20
+
+
+@pytest.mark.parametrize("columns", [80, 60])
+def test_the_tables_fit_a_narrow_terminal(lab, columns):
+    lab.write_policy("")
+    lab.holder(11 * G)
+    hold(lab, "--on", 2, "--mem", "12G")
+    script = f"stty cols {columns} rows 50; {lab.gpuquota}; echo END"
+    text = Terminal(lab, "sh", "-c", script).until("END")
+    assert re.search(r" FREE +FOR YOU ", text)
+    assert max(len(line) for line in text.splitlines() if "policy" not in line) <= columns
 
 
 def test_a_taken_or_lost_card_has_nothing_for_anybody(lab):
