@@ -16,6 +16,8 @@
 /* Even a busy process has been seen at work only at the daemon's last look, a second or so ago. */
 #define QUIET_MIN_MS 3000
 
+#define OTHERS_LEFT "leaving the work of other users; --all-users includes it"
+
 /* Parses one item of --job, and cuts @item up. Slurm's ids have a hyphen too, and form no range. */
 static bool job_range_parse(char *item, struct job_range *range)
 {
@@ -171,14 +173,23 @@ static int job_add(struct list *targets, const json_t *status, uint64_t id, cons
 static void range_add(struct list *targets, const json_t *status, struct job_range range,
 		      const char *owner)
 {
+	size_t own = 0, others = 0;
+
 	field_for_each(job, status, "jobs") {
 		const char *name = field_text(job, "id") ?: "";
 		uint64_t id = gq_job_id_parse(name);
 
-		if (id >= range.first && id <= range.last &&
-		    is_owned(field_text(job, "user"), owner))
+		if (id < range.first || id > range.last)
+			continue;
+		if (is_owned(field_text(job, "user"), owner)) {
 			target_add(targets, target_of_job(status, name));
+			own++;
+		} else {
+			others++;
+		}
 	}
+	if (others && !own)
+		print_error(0, OTHERS_LEFT);
 }
 
 /* A job that has just ended by itself must not save the rest of the list. */
@@ -320,7 +331,7 @@ static void on_gpus_add(struct list *targets, const json_t *status, gq_gpu_mask 
 			target_add(targets, target_of_row(status, row));
 	}
 	if (others)
-		print_error(0, "leaving the work of other users; --all-users includes it");
+		print_error(0, OTHERS_LEFT);
 }
 
 /* Sets @mask to the GPUs in @set. Returns 0, or -ENODEV if @status lacks one of them. */

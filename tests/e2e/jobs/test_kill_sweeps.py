@@ -74,6 +74,8 @@ def test_ranges_and_names_mean_ones_own_jobs(server):
     for choice in (["--job", "1-3"], ["--name", "lr"]):
         assert chosen(server, *choice, uid=ALICE) == [1, 3]
         assert chosen(server, *choice) == []
+        assert "--all-users includes it" in server.tool("kill", "-y", *choice).stderr
+        assert server.tool("kill", "-n", *choice, uid=ALICE).stderr == ""
         assert chosen(server, *choice, "--user", "bob") == [2]
         assert chosen(server, *choice, "--all-users") == [1, 2, 3]
     refused = server.tool("kill", "-y", "--job", "1,2", uid=ALICE, expect=1)
