@@ -113,12 +113,20 @@ static void old_links_remove(const char *folder)
 		closedir(dir);
 }
 
+/* "sudo -E" keeps HOME. A ~/.local that root had made there would be closed to its user. */
+static bool is_root_in_a_users_home(void)
+{
+	struct stat home;
+
+	return !geteuid() && !stat(gq_getenv("HOME") ?: "/", &home) && home.st_uid;
+}
+
 /* A failure costs only the path in "gpuquota jobs", so the job goes on without the link. */
 static void link_make(const struct gq_site *site, const char *id, const char *log)
 {
 	char path[PATH_MAX], target[PATH_MAX];
 
-	if (!link_path(site, id, path) || !realpath(log, target))
+	if (is_root_in_a_users_home() || !link_path(site, id, path) || !realpath(log, target))
 		return;
 	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
 		*slash = '\0';

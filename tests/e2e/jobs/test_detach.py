@@ -198,6 +198,16 @@ def test_a_folder_that_is_not_ours(server):
     assert "in the current folder: Permission denied; name a file with --log" in done.stderr
 
 
+@pytest.mark.plain
+def test_root_makes_nothing_in_a_home_that_sudo_has_kept(server):
+    home = server.dir / "home"
+    home.mkdir()
+    os.chown(home, ALICE, ALICE)
+    server.start_daemon()
+    detach(server, "-q", script="echo out", env={"HOME": home, "XDG_STATE_HOME": None})
+    assert finished(server, "sh-1.log") == "out\n" and not list(home.iterdir())
+
+
 def test_log_needs_detach_and_a_name(lab):
     assert "--log needs --detach" in lab.tool("run", "--log", "x", "true", expect=2).stderr
     for name in ("", "-"):
