@@ -70,13 +70,17 @@ def test_a_failure_is_the_commands(machine):
         assert machine.read("/tmp/result") == result
 
 
-def submit_and_log_out(machine, settings, then="true"):
-    """Submits one job that runs and one that waits, beside a nohup. Returns what was said."""
+def logind_configure(machine, settings):
     machine.put(
         "/etc/systemd/logind.conf.d/test.conf", f"[Login]\nUserStopDelaySec=0\n{settings}\n"
     )
     machine.run("systemctl", "restart", "systemd-logind")
     machine.start_sshd()
+
+
+def submit_and_log_out(machine, settings, then="true"):
+    """Submits one job that runs and one that waits, beside a nohup. Returns what was said."""
+    logind_configure(machine, settings)
     submit = f"gpuquota run -q --detach --mem 600M sh -c '{JOB}'"
     script = f"nohup sleep 600 >/dev/null 2>&1 & {submit}; {submit}; {then}"
     done = machine.run(*over_ssh("alice", "sh", "-c", script))
@@ -119,6 +123,17 @@ def test_they_outlive_a_unit_of_the_users(machine):
     machine.run(*over_ssh("alice", *in_unit, "sh", "-c", script))
     eventually(lambda: len(jobs(machine)) == 2 and not nohup_lives(machine))
     assert both_finish(machine)
+
+
+@pytest.mark.parametrize("inner", ["slurmstepd.scope/job_7/step_0", f"docker-{'ab' * 32}.scope"])
+def test_they_stay_in_a_slurm_job_or_a_container_that_is_also_in_a_session(machine, inner):
+    machine.put("/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n", mode="440")
+    script = f"""group=$(findmnt -nt cgroup2 -o TARGET)$(sed -n s/^0:://p /proc/self/cgroup)/{inner}
+        sudo sh -ec "mkdir -p $group; echo $$ >$group/cgroup.procs"
+        gpuquota run -q --detach --log out cat /proc/self/cgroup >/dev/null
+        until grep -s ^0:: out; do sleep 0.1; done"""
+    logind_configure(machine, "KillUserProcesses=yes")
+    assert machine.run(*over_ssh("alice", "sh", "-ec", script)).stdout.endswith(f"/{inner}\n")
 
 
 def test_the_warnings_advice_saves_the_jobs_that_are_queued(machine):

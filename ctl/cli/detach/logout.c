@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "core/os/task_origin.h"
 #include "core/protocol/messages.h"
 #include "ctl/cli/common/verb.h"
 
@@ -83,8 +84,19 @@ static bool is_in_session(void)
 	return is_in;
 }
 
-/* A server often has no bus for each user, so we call the manager's own socket, as systemctl does.
+/*
+ * The cgroup of a Slurm job or a container holds its limits. A process in one can be in a session
+ * too, as after pam_slurm_adopt under cgroup v1.
  */
+static bool is_confined(void)
+{
+	struct gq_origin origin;
+
+	return gq_origin_read(getpid(), &origin) || origin.slurm || origin.slurm_unnumbered ||
+	       *origin.container;
+}
+
+/* A server often has no bus for each user, so we call the manager's socket, as systemctl does. */
 static bool scope_enter(void)
 {
 	int64_t deadline = gq_now_ms() + MOVE_MS;
@@ -110,7 +122,7 @@ void logout_survive(void)
 	bool in_unit = is_in_user_unit(NULL);
 	AUTO_BUS sd_bus *bus = NULL;
 
-	if ((!in_unit && !is_in_session()) || sd_bus_open_system(&bus) < 0)
+	if ((!in_unit && !is_in_session()) || is_confined() || sd_bus_open_system(&bus) < 0)
 		return;
 	if (!in_unit && !sessions_are_killed(bus))
 		return;

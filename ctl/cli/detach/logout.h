@@ -9,6 +9,7 @@
 
 /*
  * Moves this process to a scope of its own, if it would otherwise end with its session or with a
- * unit of the user's. Prints a warning if a logout will end it even so.
+ * unit of the user's. Prints a warning if a logout will end it even so. It never leaves a Slurm
+ * job, a container or a system service.
  */
 void logout_survive(void);
