@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -76,3 +77,31 @@ def test_torchrun_in_a_job(machine, offline):
     assert done.stderr.count("of 3.0 GiB (gpuquota run --mem-per-gpu)") == 2
     assert done.stderr.endswith(", 2 refusals\n")
     assert "kill" not in prose(lab)
+
+
+WORKERS = """import os, time, torch
+def hold(rank):
+    tensor = torch.zeros(1, device="cuda")
+    os.write(1, b"%d\\n" % os.getpid())
+    while not os.path.exists("go"):
+        time.sleep(0.1)
+    os._exit(0)
+if __name__ == "__main__":
+    if "RANK" in os.environ:
+        hold(0)
+    torch.multiprocessing.start_processes(hold, nprocs=2, start_method=os.environ["METHOD"])
+"""
+
+
+@pytest.mark.parametrize("method", ["torchrun", "spawn", "fork"])
+def test_ranks_and_workers_have_their_scripts_title(machine, offline, method):
+    lab = machine("pytorch")
+    lab.start_daemon()
+    (lab.dir / "finetune.py").write_text(WORKERS)
+    start = [*offline, "torchrun", "--nproc-per-node", 2] if method == "torchrun" else ["python"]
+    job = lab.drive(lab.gpuquota, "run", *start, "finetune.py", "--lr", 3, env={"METHOD": method})
+    pids = [*job.receive(), *job.receive()]
+    titles = {row["pid"]: row["title"] for row in lab.status()["processes"]}
+    (lab.dir / "go").touch()
+    assert job.finish() == 0
+    assert all(re.fullmatch(r"python[\d.]* finetune\.py", titles[pid]) for pid in pids), titles

@@ -12,6 +12,12 @@ CAP_KILL, CAP_SYS_PTRACE = 1 << 5, 1 << 19
 NOTIFY = "/usr/local/bin/notify"
 NOTIFY_OUTPUT = "/var/lib/gpuquota/notified"
 TERMINATE = ONE_GIB + "[global]\nuntracked = terminate\ngrace = 0s\npoll = 100ms\n"
+KERNEL = """import ctypes, os
+cuda, out = ctypes.CDLL("libcuda.so.1"), ctypes.byref(ctypes.c_void_p())
+assert not (cuda.cuInit(0) or cuda.cuCtxCreate_v2(out, 0, 0) or cuda.cuMemAlloc_v2(out, 1 << 28))
+print(os.getpid(), flush=True)
+os.read(0, 1)
+"""
 
 
 def capabilities(status):
@@ -79,6 +85,20 @@ def test_the_sandbox_lets_the_nvidia_devices_through(machine):
     if "Operation not permitted" in machine.run("sh", "-c", script, expect=None).stderr:
         pytest.skip("the device cgroup that the tests run in denies them")
     assert in_sandbox(machine, script).count("No such device or address") == len(nodes)
+
+
+def test_the_daemon_reads_a_title_in_a_home_that_it_cannot_enter(machine):
+    machine.shell("mkdir -m 700 /home/alice/thesis", user="alice")
+    machine.put("/usr/local/lib/ipykernel_launcher.py", KERNEL)
+    machine.tool("preload", "off")
+    python = ["env", "-C", "/home/alice/thesis", "python3", "/usr/local/lib/ipykernel_launcher.py"]
+    machine.drive(*python, user="alice")
+
+    def titles(user):
+        return [row["title"] for row in machine.status(user=user)["processes"]]
+
+    eventually(lambda: titles("alice") == ["notebook /home/alice/thesis"])
+    assert titles("bob") == [None]
 
 
 @pytest.mark.parametrize("hidepid", [False, True], ids=["plain", "hidepid"])
