@@ -37,6 +37,7 @@
 #define PF_RANDOMIZE 0x400000
 
 #define IDLE_CPU_PERCENT 2
+#define IDLE_TURNS_PER_S 30
 
 int gq_task_read(pid_t pid, const char *name, char **text)
 {
@@ -98,11 +99,19 @@ int gq_task_stat(pid_t pid, struct gq_task *stat)
 	return ret ?: stat_parse(text, stat);
 }
 
-uint64_t gq_task_main_cpu_ns(pid_t pid)
+struct gq_thread_use gq_task_main_thread(pid_t pid)
 {
 	AUTO_FREE char *text = NULL;
 
-	return gq_task_read(pid, "schedstat", &text) ? 0 : strtoull(text, NULL, 10);
+	if (gq_task_read(pid, "schedstat", &text) || !strrchr(text, ' '))
+		return (struct gq_thread_use){ 0 };
+	return (struct gq_thread_use){ (uint32_t)(strtoull(text, NULL, 10) / 1000),
+				       (uint32_t)strtoull(strrchr(text, ' '), NULL, 10) };
+}
+
+bool gq_task_turns_are_work(uint32_t turns, int64_t ms)
+{
+	return turns > IDLE_TURNS_PER_S * max_u64(ms, 1000) / 1000;
 }
 
 /* Every client maps a /dev/nvidia* or a library of the driver. A dying process maps nothing. */

@@ -53,8 +53,19 @@ int gq_task_read(pid_t pid, const char *name, char **text);
 /* On failure @stat is zeroed, and has the command "?". */
 int gq_task_stat(pid_t pid, struct gq_task *stat);
 
-/* Returns the processor time of the main thread of @pid in nanoseconds, or 0 if it is not known. */
-uint64_t gq_task_main_cpu_ns(pid_t pid);
+/* What a thread has done so far. Both counters may wrap, and are 0 if they are not known. */
+struct gq_thread_use {
+	uint32_t us;    /* its processor time */
+	uint32_t turns; /* how often it has been given a processor */
+};
+
+struct gq_thread_use gq_task_main_thread(pid_t pid);
+
+/*
+ * Whether a thread that has had @turns in @ms is being fed, as in a download. That takes very
+ * little processor time, and /proc/PID/io is closed to us. What merely polls does so less often.
+ */
+bool gq_task_turns_are_work(uint32_t turns, int64_t ms);
 
 /* On failure @uid is left as it is. */
 int gq_task_real_uid(pid_t pid, uid_t *uid);

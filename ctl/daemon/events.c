@@ -199,7 +199,7 @@ void on_process_ending(struct process *process)
 		peer_close(process->peer);
 	launch_leave(process);
 	flood_end(process->task.pid);
-	roster_remove(&process->activity.cell);
+	idle_clock_drop_process(process);
 	title_remember(process);
 	if (process->user)
 		failures_close(process);
@@ -224,7 +224,7 @@ void on_job_ending(struct job *job)
 	ends_close_job(job);
 	if (job->state == JOB_REFUSED)
 		idle_need_note_job(job);
-	roster_remove(&job->use.cell);
+	idle_clock_drop_job(job);
 	not_started_job(job);
 	history_job_ended(job);
 	if (job_gpus(job))

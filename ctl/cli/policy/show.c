@@ -57,6 +57,9 @@ static json_t *limits_of(const struct gq_subject *subject, enum gq_mode mode)
 		if (mode != GQ_MODE_OFF || key == GQ_KEY_MODE)
 			for (size_t i = 0; i < sources.count; i++)
 				limit_add(limits, sources.sections[i], key);
+		if (mode != GQ_MODE_OFF && key == GQ_KEY_IDLE_AFTER && !sources.count)
+			limit_add(limits, gq_policy_section(subject->policy, GQ_SECTION_GLOBAL, ""),
+				  key);
 	}
 	for (size_t i = 0; i < identity->group_count && mode != GQ_MODE_OFF; i++)
 		for (int key = GQ_KEY_GROUP_MEM; key <= GQ_KEY_GROUP_MEM_PER_GPU; key++)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/idle/announce.h"
 
+#include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/idle/unit.h"
 #include "ctl/daemon/measure/activity.h"
@@ -14,18 +15,18 @@ static void process_announce(const struct process *process)
 		     "pid %d (%s%s) holds %s of GPU memory, and has done nothing for %s",
 		     process->task.pid, process->command, process->dead ? ", dead" : "",
 		     gq_size_human(gq_process_current(&process->ledger, GQ_ALL_GPUS)).str,
-		     gq_time_exact(activity_idle_after_ms(process)).str);
+		     gq_age_human(activity_idle_ms(process)).str);
 }
 
 static void booking_announce(struct job *job)
 {
 	bool warned = job->termination.idle.at;
-	char text[192];
+	char text[GQ_NOTICE_SIZE];
 
-	gq_format(text, sizeof(text),
-		  "job %s has booked %s of GPU memory, and has used none for %s", job_name(job).str,
+	gq_format(text, sizeof(text), "%s has booked %s of GPU memory, and has used none for %s",
+		  terminate_name_of(job, NULL).str,
 		  gq_size_human(gq_booking_bytes(&job->booking, GQ_ALL_GPUS)).str,
-		  gq_time_exact(booking_idle_after_ms(job)).str);
+		  gq_age_human(booking_unused_ms(job)).str);
 	event_record(&(struct event){ .kind = EVENT_IDLE, .job = job, .echo = warned }, "%s", text);
 	if (!warned)
 		job_tell(job, text, true);

@@ -6,27 +6,18 @@
 #include "core/os/clock.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/terminate.h"
+#include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/idle/need.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/publish/event.h"
 
-static bool any_warning, any_due; /* by the last review */
+/* By the last review. Before the first, there may be warnings from the roster. */
+static bool any_warning = true, any_due;
 
-struct unit_name {
-	char str[64];
-};
-
-static struct unit_name unit_name(const struct idle_unit *unit)
+static struct end_text unit_name(const struct idle_unit *unit)
 {
-	struct unit_name name;
-
-	if (unit->job)
-		gq_format(name.str, sizeof(name.str), "job %s", job_name(unit->job).str);
-	else
-		gq_format(name.str, sizeof(name.str), "pid %d (%s)", unit->process->task.pid,
-			  unit->process->command);
-	return name;
+	return terminate_name_of(unit->job, unit->process);
 }
 
 /* Tells the owner of @unit the @text of an event, on stderr too. */
@@ -48,34 +39,35 @@ static void unit_warn(const struct idle_unit *unit)
 	int64_t left_ms =
 		(int64_t)max_u64(sub_floor(rule->kill_ms, unit->quiet_ms), gq_idle_notice_ms(rule));
 	int64_t ends_at = (gq_wall_ms() + left_ms) / 1000;
+	struct idle_warning *warning = &unit->termination->idle;
 	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
 
-	unit->termination->idle = (struct idle_warning){ gq_now_ms(), gq_now_ms() + left_ms,
-							 rule->kill_ms, rule->when };
+	*warning = (struct idle_warning){ gq_now_ms(), gq_now_ms() + left_ms, rule->kill_ms,
+					  rule->when, warning->cell };
 	gq_text_add(&text, "%s is idle, and will be ended at %s%s (idle_kill = %s, %.40s:%u)\n",
 		    unit_name(unit).str, gq_date_at(ends_at).text,
 		    rule->when == GQ_IDLE_NEEDED ? " or later, if somebody needs its memory" : "",
 		    gq_time_exact(rule->kill_ms).str, basename(settings.site.policy),
 		    rule->kill_line);
-	gq_text_add(&text, "  it has %s of GPU memory, and has done nothing for %s\n",
+	gq_text_add(&text, "  it %s %s of GPU memory, and has done nothing for %s\n",
+		    unit->job && unit->job->booking.bytes ? "has booked" : "holds",
 		    gq_size_human(idle_unit_bytes(unit)).str, gq_age_human(unit->quiet_ms).str);
-	gq_text_add(&text, "  any work on the GPU or the processor keeps it alive");
+	/* A few commands at a shell are too little to count as work. */
+	gq_text_add(&text, "  to keep it, %s; or save your work, and let it go",
+		    unit->job && booking_quiet_ms(unit->job) >= 0 ?
+			    "use the GPU in it" :
+			    "run anything in it, such as a cell of a notebook");
 	unit_announce(unit, EVENT_WARNED, ends_at, text.buf);
 }
 
 static void unit_spare(const struct idle_unit *unit, const char *cause)
 {
-	char text[192];
+	char text[GQ_NOTICE_SIZE];
 
 	unit->termination->idle.at = 0;
 	gq_format(text, sizeof(text), "%s will not be ended after all: %s", unit_name(unit).str,
 		  cause);
 	unit_announce(unit, EVENT_SPARED, 0, text);
-}
-
-static bool nvml_answers(void)
-{
-	return !sampler_is_starting() && !sampler_warning();
 }
 
 /* Gives, renews or cancels the warning of @unit. */
@@ -89,15 +81,16 @@ static void unit_review(const struct idle_unit *unit)
 	if (warning->at && (!gq_rights_end_idle(&unit->user->rights) || (!same_rule && !idle)))
 		unit_spare(unit, "the rule for idle work has changed");
 	else if (warning->at && (!idle || unit->quiet_ms < gq_now_ms() - warning->at))
-		unit_spare(unit, "it no longer counts as idle");
+		unit_spare(unit, idle_unit_has_worked(unit, warning->at) ?
+					 "it has worked again" :
+					 "it is no longer certain that it is idle");
 	else if (!same_rule)
 		unit->termination->idle.at = 0;
 
 	/* The notice begins only once the event can be sent, as the owner may hear nothing else. */
-	if (idle && !warning->at && idle_unit_is_in_reach(unit) && nvml_answers() &&
+	if (idle && !warning->at && idle_unit_is_in_reach(unit) && !sampler_warning() &&
 	    event_would_be_told(EVENT_WARNED, unit->user))
 		unit_warn(unit);
-	any_warning = any_warning || warning->at;
 }
 
 static bool unit_is_due(const struct idle_unit *unit)
@@ -143,8 +136,14 @@ static bool units_review(bool act)
 		return false;
 	any_warning = false;
 	for (size_t i = 0; i < count; i++) {
-		unit_review(&units[i]);
-		if (!unit_is_due(&units[i]))
+		/* A warning from the roster waits for the directory, and is not cancelled
+		 * meanwhile. */
+		bool known = idle_unit_has_known_rule(&units[i]);
+
+		if (known)
+			unit_review(&units[i]);
+		any_warning = any_warning || units[i].termination->idle.at;
+		if (!known || !unit_is_due(&units[i]))
 			continue;
 		if (units[i].termination->idle.when == GQ_IDLE_NEEDED) {
 			units[needed++] = units[i];
@@ -158,7 +157,7 @@ static bool units_review(bool act)
 	for (size_t i = 0; act && i < needed; i++)
 		unit_end(&units[i], needy);
 	if (act && always + needed)
-		idle_need_pause();
+		idle_need_serve();
 	free(units);
 	return always + needed;
 }
@@ -175,7 +174,8 @@ static bool any_user_has_rule(void)
 
 void idle_end_tick(void)
 {
-	any_due = (any_warning || any_user_has_rule()) && units_review(false);
+	any_due = (any_warning || any_user_has_rule()) && !sampler_is_starting() &&
+		  units_review(false);
 	if (any_due)
 		sampler_request(0);
 }

@@ -2,7 +2,7 @@
 /*
  * Ending idle work, by idle_kill. A wrong end destroys somebody's work, so these always hold:
  *
- * - The owner has been warned by this daemon, under the rule now in force, at least
+ * - The owner has been warned under the rule now in force, at least
  *   gq_idle_notice_ms() ago, and the time that the warning names has come.
  * - Nothing in the unit has worked since, and NVML could tell all along. Otherwise the warning is
  *   cancelled, and a later idle spell brings a new one.

@@ -11,10 +11,12 @@
 #define REFUSAL_MS 60000 /* how long a refusal counts as a need */
 #define REFUSALS_MAX 16
 #define PAUSE_MS 3000
+#define SERVED_MS 10000 /* long enough for an end by SIGKILL */
 
 /* A refused job or allocation. A new try would need all that the process had then, and more. */
 struct refusal {
-	int64_t at;                 /* 0 if this place is free */
+	int64_t at;                 /* 0 if this is no need any more */
+	int64_t served_at;          /* when work was ended for it, or 0 */
 	struct user *user;          /* the person */
 	struct job_request request; /* its count is 0 for an allocation, which has the rest */
 	struct gq_task_id asker;
@@ -23,6 +25,7 @@ struct refusal {
 };
 
 static struct refusal refusals[REFUSALS_MAX];
+static struct refusal *chosen_for; /* by the last choice, or NULL */
 static int64_t paused_until;
 
 /* Each user has one place, so that one who keeps failing does not push the others out. */
@@ -32,9 +35,13 @@ static void refusal_add(const struct refusal *refusal)
 
 	for (struct refusal *old = refusals;
 	     old < refusals + REFUSALS_MAX && place->user != refusal->user; old++)
-		if (old->user == refusal->user || old->at < place->at)
+		if (old->user == refusal->user ||
+		    old->at + old->served_at < place->at + place->served_at)
 			place = old;
-	*place = *refusal;
+	/* A script that tries again while room is being made for it has no second need. */
+	if (place->user != refusal->user || !place->served_at ||
+	    refusal->at - place->served_at >= SERVED_MS)
+		*place = *refusal;
 }
 
 /* Whether the limits of @process itself and of its jobs allow it @bytes more on @gpu. */
@@ -81,8 +88,7 @@ void idle_need_note_job(const struct job *job)
 			.at = gq_now_ms(), .user = job_person(job), .request = job->request });
 }
 
-/* Whether @wanted bytes for @asker, which may be NULL, fit under @max beside the rest of @account.
- */
+/* Whether @wanted bytes for @asker, if any, fit under @max beside the rest of @account. */
 static bool account_has_room(const struct gq_account *account, const struct gq_gpu *gpu,
 			     uint64_t max, const struct process *asker, uint64_t wanted)
 {
@@ -123,8 +129,7 @@ static bool allocation_fits(const struct refusal *refusal)
 	return fits;
 }
 
-/* Returns the person of a job that the planner would start, or NULL. Given @only, it is that job.
- */
+/* Returns the person of a job that the planner would start, such as @only if given; or NULL. */
 static const struct user *plan_starts(struct job *only)
 {
 	const struct user *user = NULL;
@@ -194,8 +199,7 @@ static size_t units_choose(const struct refusal *refusal, struct idle_unit *unit
 		unit_suppose(&units[i], true);
 	if (!need_is_met(refusal))
 		return 0;
-	/* Each unit is spared if the rest will do, and those idle for the least time are tried
-	 * first. */
+	/* Each unit is spared if the rest will do, beginning with the least idle. */
 	for (size_t i = count; i--;) {
 		unit_suppose(&units[i], false);
 		if (!need_is_met(refusal))
@@ -229,6 +233,7 @@ size_t idle_need_choose(struct idle_unit *units, size_t count, const struct user
 {
 	size_t chosen = 0;
 
+	chosen_for = NULL;
 	if (gq_now_ms() < paused_until || queue_is_starting())
 		return 0;
 	if (count)
@@ -248,12 +253,25 @@ size_t idle_need_choose(struct idle_unit *units, size_t count, const struct user
 			refusal->at = 0;
 		else if (count)
 			chosen = units_choose(refusal, units, count, needy);
+		if (chosen)
+			chosen_for = refusal;
 	}
 	leaving_suppose(false);
 	return chosen;
 }
 
-void idle_need_pause(void)
+void idle_need_serve(void)
 {
+	struct process *asker;
+
 	paused_until = gq_now_ms() + PAUSE_MS;
+	if (!chosen_for)
+		return;
+	/* The next try may come from another process, which would seem to be in this one's way. */
+	chosen_for->at = 0;
+	chosen_for->served_at = gq_now_ms();
+	asker = process_find(chosen_for->asker.pid, chosen_for->asker.start);
+	if (asker)
+		process_tell(asker,
+			     "idle work is being ended to make room; try again in a few seconds");
 }

@@ -27,5 +27,8 @@ void idle_need_note_job(const struct job *job);
  */
 size_t idle_need_choose(struct idle_unit *units, size_t count, const struct user **needy);
 
-/* Has nothing chosen for some seconds, in which the memory of ended work comes free. */
-void idle_need_pause(void);
+/*
+ * Notes that work is being ended, which settles the refusal that the last choice was for. Nothing
+ * is chosen for some seconds, in which the memory comes free.
+ */
+void idle_need_serve(void);

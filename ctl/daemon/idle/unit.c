@@ -3,16 +3,12 @@
 
 #include <stdlib.h>
 
+#include "core/os/clock.h"
 #include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/queue/reclaim.h"
-
-static bool user_is_subject(struct user *login)
-{
-	return gq_rights_end_idle(&user_person(login)->rights) && user_is_certain(login);
-}
 
 static bool is_on_gpu(const struct process *process)
 {
@@ -25,7 +21,7 @@ static bool is_on_gpu(const struct process *process)
 /* Slurm has its own time limits, and may have suspended the job. */
 static int64_t process_quiet_ms(const struct process *process)
 {
-	if (!user_is_subject(process->login) || job_slurm_id(process->job) ||
+	if (!gq_rights_end_idle(&process->user->rights) || job_slurm_id(process->job) ||
 	    !gq_process_current(&process->ledger, GQ_ALL_GPUS) || terminate_is_futile(process))
 		return -1;
 	/* Only an event can warn it, and the admin has not said that this will do. */
@@ -40,7 +36,8 @@ static int64_t job_quiet_ms(const struct job *job)
 	const struct gq_member *member;
 	int64_t least = GQ_NEVER;
 
-	if (!user_is_subject(job->user) || job_slurm_id(job) || booking_is_wanted(job))
+	if (!gq_rights_end_idle(&job_person(job)->rights) || job_slurm_id(job) ||
+	    booking_is_wanted(job))
 		return -1;
 	list_for_each(member, &job->account.members, node) {
 		const struct process *process = process_of_member(member);
@@ -118,6 +115,11 @@ uint64_t idle_unit_bytes(const struct idle_unit *unit)
 	return bytes;
 }
 
+bool idle_unit_has_known_rule(const struct idle_unit *unit)
+{
+	return user_is_certain(unit->job ? unit->job->user : unit->process->login);
+}
+
 bool idle_unit_is_in_reach(const struct idle_unit *unit)
 {
 	const struct gq_member *member;
@@ -125,19 +127,43 @@ bool idle_unit_is_in_reach(const struct idle_unit *unit)
 	list_for_each(member, &account_of(unit)->members, node) {
 		const struct process *process = process_of_member(member);
 
-		if (process->tracked && !process->peer && !process->dead &&
-		    !process->activity.stopped_at)
+		if (process->activity.gpu_unclear ||
+		    (process->tracked && !process->peer && !process->dead &&
+		     !process->activity.stopped_at))
 			return false;
 	}
 	return true;
 }
 
-void idle_unit_tell(const struct idle_unit *unit, const char *text)
+bool idle_unit_has_worked(const struct idle_unit *unit, int64_t since)
 {
 	const struct gq_member *member;
 
-	list_for_each(member, &account_of(unit)->members, node)
-		process_tell(process_of_member(member), text);
-	if (unit->job)
+	list_for_each(member, &account_of(unit)->members, node) {
+		const struct activity *activity = &process_of_member(member)->activity;
+
+		if (activity->gpu_busy)
+			return activity->worked_at > since;
+		if (activity->active_at > since || activity->relative_at > since)
+			return true;
+	}
+	return unit->job && unit->job->active_at > since;
+}
+
+void idle_unit_tell(const struct idle_unit *unit, const char *text)
+{
+	const struct gq_member *member;
+	bool printed = false;
+
+	list_for_each(member, &account_of(unit)->members, node) {
+		struct process *process = process_of_member(member);
+
+		process->activity.disturbed_at = gq_now_ms();
+		process_tell(process, text);
+		printed = printed || (process->peer && !process->activity.stopped_at);
+	}
+	/* Mostly "run" has the same stderr. Where it has not, as in a notebook, nobody reads its
+	 * own. */
+	if (unit->job && !printed)
 		job_tell(unit->job, text, true);
 }

@@ -13,8 +13,7 @@ struct idle_unit {
 	struct process *process;
 	struct user *user; /* the person */
 	struct termination *termination;
-	int64_t quiet_ms; /* how long all of it has surely done nothing; -1 if it may not be ended
-			   */
+	int64_t quiet_ms; /* how long it has surely done nothing; -1 if it is never ended */
 };
 
 /* Returns an array for the caller to free, with every unit that is not being ended; or NULL. */
@@ -26,8 +25,17 @@ const struct idle_warning *idle_warning_of(const struct process *process);
 /* Returns the GPU memory that @unit holds or has booked. */
 uint64_t idle_unit_bytes(const struct idle_unit *unit);
 
-/* Whether every shim in @unit that runs is connected, and so would print a notice. */
+/* Whether the directory has said who the owner of @unit is, and so which rule applies. */
+bool idle_unit_has_known_rule(const struct idle_unit *unit);
+
+/*
+ * Whether @unit can be warned or ended just now: every shim in it that runs is connected, and so
+ * would print a notice, and NVML rules out that it has a kernel running.
+ */
 bool idle_unit_is_in_reach(const struct idle_unit *unit);
 
-/* Puts @text on the stderr of every process of @unit that has a shim, and of its "run". */
+/* Whether @unit or a relative has been seen to work after the time @since. */
+bool idle_unit_has_worked(const struct idle_unit *unit, int64_t since);
+
+/* Puts @text on the stderr of every process of @unit that has a shim, or else of its "run". */
 void idle_unit_tell(const struct idle_unit *unit, const char *text);

@@ -23,16 +23,18 @@
 #define SPAN_MAX_MS 30000
 
 /*
- * A short cell of a notebook takes a few milliseconds, which is far below the share that counts as
- * work. But it runs in the main thread, which otherwise sleeps or polls at a steady rate. So that
- * thread works if it uses BURST_US more than BURST_RATIO times what it usually does.
+ * A short cell of a notebook or a request to a server takes a few milliseconds, which is far below
+ * the share that counts as work. But such a program otherwise sleeps, or polls at a steady rate. So
+ * it works if it uses BURST_US more than BURST_RATIO times what it usually does. Cells run in the
+ * main thread, which has no chores, so less will do there.
  */
-#define BURST_US 1000
+#define BURST_US 5000
+#define MAIN_BURST_US 1000
 #define BURST_RATIO 3
 #define USUAL_LOOKS 8 /* what is usual follows about so many looks */
 
-/* NVML may be away for this long, as while it opens. Nothing is warned or ended meanwhile. */
-#define OUTAGE_MS 60000
+/* For this long, a burst outside the main thread may only be what we have made the process do. */
+#define DISTURBED_MS 3000
 
 /* A process that has lost its launcher by accident is idle after this long, at the latest. */
 #define ORPHAN_MS 60000
@@ -46,13 +48,6 @@
  */
 #define STRAY_BYTES (256 * GQ_MIB)
 #define STRAY_RATIO 8
-
-/* What NVML may fail to tell, before a process counts as one that may have a kernel running. */
-enum patience {
-	NO_PATIENCE, /* nothing, as just before an end */
-	WITH_LAG,    /* whose work has only just made a GPU busy */
-	WITH_OUTAGE, /* anything, while it is briefly away */
-};
 
 static int64_t least_idle_after_ms = GQ_NEVER; /* among all users */
 
@@ -107,32 +102,44 @@ static uint64_t cpu_ns_of(const struct process *process)
 	return clock_gettime(clock, &used) ? 0 : used.tv_sec * UINT64_C(1000000000) + used.tv_nsec;
 }
 
-/*
- * Whether the main thread of @process has had a burst of work in the @passed milliseconds since
- * the last look. This reads /proc, so we ask only where idleness can cost a process its life.
- */
-static bool main_thread_has_burst(struct process *process, int64_t passed, uint32_t *main_us)
+/* Returns how much more than @usual_us in each second a burst has to be, within @passed ms. */
+static uint64_t burst_margin_us(uint32_t usual_us, int64_t passed)
 {
-	struct activity *activity = &process->activity;
-	uint64_t usual_us = activity->main_usual_us * max_u64(passed, LOOK_MS) / 1000;
+	return BURST_RATIO * (usual_us * min_u64(max_u64(passed, LOOK_MS), SPAN_MAX_MS) / 1000);
+}
+
+/*
+ * Whether @process, which has used @used_us in the @passed ms since the last look, has done some
+ * light work. This reads /proc, so we ask only where idleness can cost a process its life.
+ */
+static bool works_lightly(const struct process *process, uint64_t used_us, int64_t passed,
+			  struct gq_thread_use *main)
+{
+	const struct activity *activity = &process->activity;
 
 	if (!gq_rights_end_idle(&process->user->rights))
 		return false;
-	*main_us = (uint32_t)(gq_task_main_cpu_ns(process->task.pid) / 1000);
-	return *main_us && activity->main_us &&
-	       *main_us - activity->main_us > BURST_US + BURST_RATIO * usual_us;
+	*main = used_us || !activity->main.us ? gq_task_main_thread(process->task.pid) :
+						activity->main;
+	if (activity->usual_us && activity->looked_at - activity->disturbed_at > DISTURBED_MS &&
+	    used_us > BURST_US + burst_margin_us(activity->usual_us, passed))
+		return true;
+	if (main->turns && activity->main.turns &&
+	    gq_task_turns_are_work(main->turns - activity->main.turns, passed))
+		return true;
+	return main->us && activity->main.us &&
+	       main->us - activity->main.us >
+		       MAIN_BURST_US + burst_margin_us(activity->main_usual_us, passed);
 }
 
-/* Takes @main_us, which may be 0, as the main thread's new figure, @passed ms after the last. */
-static void main_thread_note(struct activity *activity, uint32_t main_us, int64_t passed)
+/* Moves @usual_us towards the rate of @used_us in @passed ms. It is never 0 afterwards. */
+static void usual_update(uint32_t *usual_us, uint64_t used_us, int64_t passed)
 {
-	uint64_t rate = (uint64_t)(main_us - activity->main_us) * 1000 / max_u64(passed, LOOK_MS);
+	uint64_t rate = used_us * 1000 / max_u64(passed, LOOK_MS);
 
-	if (main_us && activity->main_us)
-		activity->main_usual_us =
-			(uint32_t)(((USUAL_LOOKS - 1) * (uint64_t)activity->main_usual_us + rate) /
-				   USUAL_LOOKS);
-	activity->main_us = main_us;
+	if (*usual_us)
+		rate = ((USUAL_LOOKS - 1) * (uint64_t)*usual_us + rate) / USUAL_LOOKS;
+	*usual_us = (uint32_t)max_u64(rate, 1);
 }
 
 /* Whether @process may be kept waiting by us: for its job's booking, or for its user's limits. */
@@ -151,7 +158,9 @@ static void look(struct process *process, bool read_proc)
 {
 	uint64_t tick_ns = 1000000000 / sysconf(_SC_CLK_TCK), cpu_ns = cpu_ns_of(process);
 	uint64_t held = gq_process_current(&process->ledger, GQ_ALL_GPUS);
-	uint32_t allocations = 0, main_us = 0;
+	struct gq_thread_use main = { 0 };
+	uint32_t allocations = 0;
+	uint64_t used_ns;
 	struct activity *activity = &process->activity;
 	int64_t now = gq_now_ms(), passed = now - activity->looked_at;
 	struct gq_task stat;
@@ -191,11 +200,12 @@ static void look(struct process *process, bool read_proc)
 		cpu_ns = cpu_ns ?: stat.cpu * tick_ns;
 	}
 
-	activity->working = !activity->looked_at || allocations != activity->allocations ||
-			    held != activity->held ||
-			    gq_task_cpu_is_work(sub_floor(cpu_ns, activity->cpu_ns) / tick_ns,
-						(int64_t)min_u64(passed, SPAN_MAX_MS)) ||
-			    main_thread_has_burst(process, passed, &main_us);
+	used_ns = sub_floor(cpu_ns, activity->cpu_ns);
+	activity->working =
+		!activity->looked_at || allocations != activity->allocations ||
+		held != activity->held ||
+		gq_task_cpu_is_work(used_ns / tick_ns, (int64_t)min_u64(passed, SPAN_MAX_MS)) ||
+		works_lightly(process, used_ns / 1000, passed, &main);
 	if (activity->working)
 		activity->worked_at = now;
 	if (activity->working || (activity->gpu_busy && !activity->stopped_at) ||
@@ -205,7 +215,11 @@ static void look(struct process *process, bool read_proc)
 	if (!activity->working && passed < look_period_ms())
 		return;
 	activity->looked_at = now;
-	main_thread_note(activity, main_us, passed);
+	if (main.us && activity->main.us) {
+		usual_update(&activity->main_usual_us, main.us - activity->main.us, passed);
+		usual_update(&activity->usual_us, used_ns / 1000, passed);
+	}
+	activity->main = main;
 	activity->no_cpu = cpu_ns == activity->cpu_ns;
 	activity->cpu_ns = cpu_ns;
 	activity->allocations = allocations;
@@ -270,6 +284,12 @@ void activity_take_sample(const struct sample *sample)
 			gpu_is_busy(gpu) && !(by_process && is_recent(gpu->work.named_at));
 		gpu->work.unexplained =
 			gpu->work.unnamed && !(by_process && is_recent(gpu->work.resting_at));
+		/* Copies, and programs that have just left, keep a GPU busy in nobody's name. */
+		gpu->work.untrusted =
+			gpu->work.unexplained &&
+			!(by_process && gpu->work.named_at &&
+			  gq_now_ms() - (int64_t)max_u64(gpu->work.named_at, gpu->work.resting_at) <
+				  ACTIVITY_OUTAGE_MS);
 	}
 }
 
@@ -278,26 +298,27 @@ void activity_take_sample(const struct sample *sample)
  * needs no processor time. If others have lately worked on the processor, which they have on the
  * GPUs @driven, the work there is most likely theirs; but that is too little to end anything by.
  */
-static void gpus_judge(struct process *process, gq_gpu_mask driven, enum patience patience)
+static void gpus_judge(struct process *process, gq_gpu_mask driven, bool outage_excused)
 {
 	struct activity *activity = &process->activity;
 
-	activity->gpu_busy = false;
+	activity->gpu_busy = activity->gpu_unclear = false;
 	if (process->dead || activity->stopped_at)
 		return;
 	for (unsigned int i = 0; i < process->ledger.device_count; i++) {
 		const struct gpu *gpu = gpu_of(&process->ledger.usages[i]);
-		bool unexplained =
-			patience == NO_PATIENCE ? gpu->work.unnamed : gpu->work.unexplained;
+		bool no_figure = gpu->utilization == SAMPLE_NO_FIGURE, busy = gpu_is_busy(gpu);
+		const struct overhead_gpu *on = &process->overhead.on[i];
+		/* NVML can name only a process that it lists under our pid. */
+		bool unlisted = on->sampled && !on->lists;
 
 		if (!activity_is_on(process, i))
 			continue;
-		/* NVML can name only a process that it lists under our pid. */
-		unexplained = gpu_is_busy(gpu) && (unexplained || !process->overhead.on[i].lists);
-		if (unexplained ||
-		    (gpu->utilization == SAMPLE_NO_FIGURE && patience != WITH_OUTAGE))
+		if (no_figure || (busy && (!on->lists || gpu->work.unnamed)))
+			activity->gpu_unclear = true;
+		if ((no_figure && !outage_excused) || (busy && (unlisted || gpu->work.untrusted)))
 			activity->unsure_at = gq_now_ms();
-		if (unexplained &&
+		if (busy && (unlisted || gpu->work.unexplained) &&
 		    (is_recent(activity->worked_at) || !(driven & gq_gpu_bit(gpu->index))))
 			activity->gpu_busy = true;
 	}
@@ -311,12 +332,13 @@ static bool outage_is_excused(void)
 	static int64_t since;
 
 	since = sampler_warning() || sampler_is_starting() ? (since ?: gq_now_ms()) : 0;
-	return since && gq_now_ms() - since < OUTAGE_MS;
+	return since && gq_now_ms() - since < ACTIVITY_OUTAGE_MS;
 }
 
 /* Judges the GPU work of all processes, and has NVML asked about those that may be idle. */
-static void gpus_judge_all(enum patience patience)
+static void gpus_judge_all(void)
 {
+	bool outage_excused = outage_is_excused();
 	gq_gpu_mask driven = 0, wanted = 0;
 	struct gpu *gpus[GQ_GPUS_MAX];
 	struct process *process;
@@ -332,7 +354,7 @@ static void gpus_judge_all(enum patience patience)
 	for (unsigned int i = gpus_list(gpus); i--;)
 		gpus[i]->work.unwanted = !(wanted & gq_gpu_bit(gpus[i]->index));
 	list_for_each(process, &processes, node)
-		gpus_judge(process, driven, patience);
+		gpus_judge(process, driven, outage_excused);
 }
 
 int64_t activity_idle_after_ms(const struct process *process)
@@ -406,7 +428,7 @@ void activity_update_all(void)
 void activity_update_exactly(void)
 {
 	look_at_all(0);
-	gpus_judge_all(NO_PATIENCE);
+	gpus_judge_all();
 }
 
 bool activity_tick(void)
@@ -423,7 +445,7 @@ bool activity_tick(void)
 	list_for_each(process, &processes, node)
 		look(process, !(turn++ % turns));
 
-	gpus_judge_all(outage_is_excused() ? WITH_OUTAGE : WITH_LAG);
+	gpus_judge_all();
 	relatives_update();
 	unused_bookings_tick();
 	return true;

@@ -11,6 +11,12 @@
 
 #include "ctl/daemon/state/process.h"
 
+/*
+ * NVML may fail to tell who works for this long, as while it opens or the daemon restarts. Nothing
+ * is warned or ended meanwhile, but the clocks go on.
+ */
+#define ACTIVITY_OUTAGE_MS 60000
+
 /* Whether @process has memory or a context on @device. */
 static inline bool activity_is_on(const struct process *process, unsigned int device)
 {

@@ -117,11 +117,13 @@ int nvml_child_ask(void (*done)(const struct sample *sample))
 {
 	int ret = nvml.current ? 0 : child_start();
 	struct gpu *gpus[GQ_GPUS_MAX];
-	gq_gpu_mask by_process = 0;
+	gq_gpu_mask by_process = ~(gq_gpu_mask)0;
 
+	/* A GPU that we do not know yet is asked too, since it may have processes from the roster.
+	 */
 	for (unsigned int i = gpus_list(gpus); i--;)
-		if (!gpus[i]->work.unwanted)
-			by_process |= gq_gpu_bit(gpus[i]->index);
+		if (gpus[i]->work.unwanted)
+			by_process &= ~gq_gpu_bit(gpus[i]->index);
 	if (nvml.current)
 		ret = gq_socket_send(sd_event_source_get_io_fd(nvml.current->source), &by_process,
 				     sizeof(by_process), -1);

@@ -95,10 +95,11 @@ static bool work_read(nvmlDevice_t dev, unsigned int index, struct sample_use *u
 	static nvmlProcessUtilizationSample_t list[SAMPLE_USES_MAX];
 	static uint64_t newest[GQ_GPUS_MAX];
 	/* A timestamp in the future, as after the clock was set back, would hide all work. */
-	uint64_t after = min_u64(newest[index], gq_wall_ms() * 1000);
+	uint64_t after = newest[index] / 1000 > (uint64_t)gq_wall_ms() + 1000 ? 0 : newest[index];
 	unsigned int count = SAMPLE_USES_MAX;
 	int ret = GQ_NVML(&nvml, nvmlDeviceGetProcessUtilization, dev, list, &count, after);
 
+	newest[index] = after;
 	for (unsigned int i = 0; !ret && i < min_u64(count, SAMPLE_USES_MAX); i++) {
 		const nvmlProcessUtilizationSample_t *entry = &list[i];
 

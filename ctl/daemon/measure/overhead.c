@@ -72,6 +72,7 @@ static void usage_measure(struct process *process, unsigned int device,
 			"charged",
 			gpu->index);
 	on_gpu->missed = missed;
+	on_gpu->sampled = true;
 	on_gpu->lists = use ? use->lists : 0;
 	if (on_gpu->sample_stale || (use && use->bytes == SAMPLE_NO_FIGURE))
 		return;

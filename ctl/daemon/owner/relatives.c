@@ -19,9 +19,11 @@ struct entry {
 	pid_t pid, parent;
 	uint64_t start, cpu, reaped_cpu; /* as in struct gq_task */
 	int64_t active_at;               /* when it or a descendant last worked, or 0 */
+	uint32_t turns;                  /* as in struct gq_thread_use, or 0 if not read */
 	bool forked;                     /* as in struct gq_task */
 	bool running;                    /* it runs, or waits only for a processor or a disk */
 	bool watched;                    /* it is a process in the ledger, or a job's keeper */
+	bool relative;                   /* it is watched, or descends from one that is */
 	uint32_t cell;                   /* of its record in the roster, or 0 */
 };
 
@@ -116,6 +118,16 @@ static void origin_mark(pid_t pid, int64_t at)
 	}
 }
 
+/* Whether @entry is being fed, as a download is. Only what is known to be a relative is read. */
+static bool entry_is_fed(const struct reading *now, struct entry *entry, const struct entry *old)
+{
+	if (!old || old->start != entry->start || !old->relative)
+		return false;
+	entry->turns = gq_task_main_thread(entry->pid).turns;
+	return entry->turns && old->turns &&
+	       gq_task_turns_are_work(entry->turns - old->turns, now->at - last.at);
+}
+
 static void entry_judge(const struct reading *now, struct entry *entry)
 {
 	const struct process *process = process_find(entry->pid, entry->start);
@@ -130,7 +142,7 @@ static void entry_judge(const struct reading *now, struct entry *entry)
 		job_mark(process->job, process->activity.active_at);
 	}
 	/* On an overloaded machine or a slow disk, work gets next to no processor time. */
-	if (old && old->running && entry->running)
+	if ((!process && entry_is_fed(now, entry, old)) || (old && old->running && entry->running))
 		ancestry_mark(now, entry, now->at);
 	if (old && old->start == entry->start)
 		ticks = sub_floor(ticks, old->reaped_cpu + (process ? 0 : old->cpu));
@@ -220,8 +232,9 @@ static bool is_relative(const struct reading *reading, const struct entry *entry
 static void reading_save(const struct reading *reading)
 {
 	for (struct entry *entry = reading->entries; entry < reading->entries + reading->count;
-	     entry++)
-		if (entry->cpu + entry->reaped_cpu && is_relative(reading, entry))
+	     entry++) {
+		entry->relative = is_relative(reading, entry);
+		if (entry->relative && entry->cpu + entry->reaped_cpu)
 			entry->cell = roster_add(&(union roster_record){
 				.relative = { .type = ROSTER_RELATIVE,
 					      .pid = entry->pid,
@@ -229,6 +242,7 @@ static void reading_save(const struct reading *reading)
 					      .at = reading->at,
 					      .cpu = entry->cpu,
 					      .reaped_cpu = entry->reaped_cpu } });
+	}
 }
 
 void relatives_restore(const union roster_record *records, size_t count)

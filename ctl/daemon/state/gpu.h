@@ -51,7 +51,9 @@ struct gpu {
 		bool unwanted;    /* samples need not ask, as no process here may be idle */
 		bool unnamed;     /* it is busy, and NVML has not lately said with whose work */
 		bool unexplained; /* it is unnamed, and not because it has only just become busy */
-		int64_t named_at; /* when NVML last named a process that worked here */
+		bool untrusted; /* it is unexplained, and not for a moment between answers that name
+				   somebody */
+		int64_t named_at;   /* when NVML last named a process that worked here */
 		int64_t resting_at; /* when it was last not busy, and NVML could have named one */
 	} work;
 

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "core/os/task.h"
 #include <sys/types.h>
 
 #include "core/os/clock.h"
@@ -29,16 +30,19 @@ struct activity {
 	int64_t reaped_at;         /* when @reaped_cpu was last seen to grow */
 	uint64_t cpu_ns, held;     /* its counters at the last look */
 	uint32_t allocations;      /* and another one, which may wrap */
-	uint32_t main_us; /* the processor time of its main thread, which may wrap; 0 if not read */
-	uint32_t main_usual_us; /* what that thread uses in a second while it merely waits */
-	uint32_t cell;          /* of its record in the roster; idle/clock.c writes it */
-	uint64_t reaped_cpu;    /* as in struct gq_task */
-	pid_t launcher;         /* its parent at the first look */
-	bool working;           /* it has used the processor or allocated since the look before */
-	bool no_cpu;            /* it used no processor time at all between the last two looks */
-	bool gpu_busy;          /* one of its GPUs is busy, most likely with its work */
-	bool detached;          /* it was made to outlive whatever started it */
-	bool idle_notified;     /* the "idle" event has been sent for this idle period */
+	struct gq_thread_use main; /* and those of its main thread, or 0 if they were not read */
+	uint32_t main_usual_us;    /* what that thread uses in a second while it merely waits */
+	uint32_t usual_us;         /* the same for all its threads, or 0 if that is not known yet */
+	int64_t disturbed_at;      /* when we last had its shim print a notice or rejoin */
+	uint32_t cell;             /* of its record in the roster; idle/clock.c writes it */
+	uint64_t reaped_cpu;       /* as in struct gq_task */
+	pid_t launcher;            /* its parent at the first look */
+	bool working;       /* it has used the processor or allocated since the look before */
+	bool no_cpu;        /* it used no processor time at all between the last two looks */
+	bool gpu_busy;      /* one of its GPUs is busy, most likely with its work */
+	bool gpu_unclear;   /* NVML does not rule out just now that it has a kernel running */
+	bool detached;      /* it was made to outlive whatever started it */
+	bool idle_notified; /* the "idle" event has been sent for this idle period */
 };
 
 /* What is known of a process's overhead on one GPU. */
@@ -48,6 +52,7 @@ struct overhead_gpu {
 	uint64_t peak;     /* the most that it has held here, as far as samples have seen */
 	bool only_context; /* all of its overhead is one new context, whose call has not returned */
 	bool asks_again;   /* its next CONTEXT_MADE repeats one that has been counted */
+	bool sampled;      /* a sample has set @lists since the process last joined */
 	unsigned int lists; /* those of enum sample_list that have it, in the last sample */
 	bool missed;        /* the last sample does not list it, although it has memory here */
 
@@ -109,6 +114,7 @@ struct idle_warning {
 	int64_t ends_at;        /* when the work may be ended */
 	int64_t kill_ms;        /* the value of idle_kill that they were told of */
 	enum gq_idle_when when; /* and that of idle_kill_when */
+	uint32_t cell;          /* of its record in the roster; idle/clock.c writes it */
 };
 
 /* How far the ending of a job or a process has got. enforce/terminate.c writes it. */

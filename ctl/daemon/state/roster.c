@@ -42,6 +42,7 @@ static_assert(AT(booking.started_at, 8) && AT(booking.job_id, 24), "booking");
 static_assert(AT(label.started_at, 8), "label");
 static_assert(AT(label.piece, 20) && AT(label.job_id, 24) && AT(label.text, 40), "label");
 static_assert(AT(context.no_job, 24) && AT(context.gpu_uuid, 40), "context");
+static_assert(AT(idle.no_job, 24) && AT(relative.no_job, 24) && AT(warning.no_job, 24), "idle");
 static_assert(AT(end.job_id, 24) && AT(end.by, 32), "end");
 static_assert(AT(token.job_id, 24) && AT(token.container, 40), "token");
 

@@ -36,6 +36,7 @@ enum roster_type {
 	ROSTER_IDLE = 10,
 	ROSTER_RELATIVE = 11,
 	ROSTER_END = 12,
+	ROSTER_WARNING = 13,
 	ROSTER_TYPES, /* a type from here on counts as damage */
 };
 
@@ -136,6 +137,18 @@ struct roster_idle {
 	uint32_t looked_at, allocations, main_us, main_usual_us;
 };
 
+/* The struct idle_warning of a process, or of the job whose keeper that is, at the time @seen_at.
+ */
+struct roster_warning {
+	uint32_t type;
+	int32_t pid;
+	uint64_t start;   /* in clock ticks */
+	uint32_t seen_at; /* in seconds by gq_now_ms() */
+	uint32_t when;
+	uint64_t no_job;
+	int64_t at, ends_at, kill_ms, unused;
+};
+
 /* The processor time, as in struct gq_task, that a relative had used at the time @at. */
 struct roster_relative {
 	uint32_t type;
@@ -172,6 +185,7 @@ union roster_record {
 	struct roster_end end;
 	struct roster_context context;
 	struct roster_idle idle;
+	struct roster_warning warning;
 	struct roster_relative relative;
 };
 

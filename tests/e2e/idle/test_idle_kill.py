@@ -27,9 +27,10 @@ RULE = "[default]\nidle_after = 2h\nidle_kill = 8h\n"
 NEEDED = RULE + "idle_kill_when = needed\n"
 WARNING = "is idle, and will be ended at"
 SPIN = "setsid sh -c 'echo $$; while :; do :; done'"
-# Like a notebook's kernel, this has a thread that is never quite still. A cell takes it 5 ms.
+# Like a notebook's kernel, this has a thread that is never quite still. It answers a "cell" in its
+# main thread and a "request" in another, and a "download" wakes it 100 times a second.
 KERNEL = """
-import ctypes, sys, threading, time
+import ctypes, queue, sys, threading, time
 
 def compute(seconds):
     until = time.thread_time() + seconds
@@ -39,17 +40,29 @@ def compute(seconds):
 def heartbeat():
     while True:
         time.sleep(0.5)
-        compute(0.002)
+        compute(0.001)
+
+def serve():
+    for line in sys.stdin:
+        if "request" in line:
+            compute(0.015)
+        else:
+            tasks.put(line)
 
 cuda, context, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
 cuda.cuInit(0)
 cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
 cuda.cuCtxSetCurrent(context)
 cuda.cuMemAlloc_v2(ctypes.byref(pointer), 1 << 20)
-threading.Thread(target=heartbeat, daemon=True).start()
-for line in sys.stdin:
+tasks = queue.SimpleQueue()
+for target in heartbeat, serve:
+    threading.Thread(target=target, daemon=True).start()
+while "cell" in tasks.get():
     compute(0.005)
+while True:
+    time.sleep(0.01)
 """
+DOWNLOAD = f"{sys.executable} -c 'import time\nwhile True: time.sleep(0.01)'"
 
 
 class Scene:
@@ -83,6 +96,11 @@ class Scene:
     def a_day_passes(self):
         for _ in range(2):
             self.hours(13)
+
+
+def shown_for(lab, who):
+    (user,) = json.loads(lab.tool("show", who, "--json").stdout)["users"]
+    return {limit["key"]: limit["value"] for limit in user["limits"]}
 
 
 def lives(actor):
@@ -120,7 +138,7 @@ def test_a_sleeper_is_warned_and_then_ended(lab, cc):
     scene.hours(0.1)
     assert eventually(lambda: warnings(sleeper)) == [about(6)]
     assert re.search(r"\(idle_kill = 8h, \S+:6\)", sleeper.stderr)
-    assert "any work on the GPU or the processor keeps it alive" in sleeper.stderr
+    assert "to keep it, run anything in it" in sleeper.stderr
     (event,) = eventually(lambda: scene.events("warned"))
     assert event["pid"] == sleeper.pid and WARNING in event["text"]
     assert lab.row(sleeper.pid)["idle_ends"]
@@ -149,7 +167,7 @@ def test_work_cancels_the_end_and_a_later_spell_warns_again(lab, cc, work):
         sleeper.free(sleeper.alloc(M))
     else:
         lab.sim.set(working_pid=sleeper.pid)
-    eventually(lambda: "will not be ended after all" in sleeper.stderr and scene.events("spared"))
+    eventually(lambda: "after all: it has worked" in sleeper.stderr and scene.events("spared"))
     lab.sim.set(working_pid=0)
     scene.hours(3)
     eventually(lambda: len(warnings(sleeper)) == 2)
@@ -187,6 +205,24 @@ def test_each_user_has_their_own_rule_and_a_grant_ends_with_notice(server, cc):
     soon = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + 2))
     scene.set_rule(RULE + others + grant.format(soon))
     assert eventually(lambda: warnings(carol)) == [about(1)] and lives(carol)
+
+
+def test_the_most_generous_group_wins_and_a_grant_may_be_stricter(server, cc):
+    groups = "[group phd]\nidle_kill = 3h\n[group vision]\nidle_kill = 20h\n"
+    grant = "[grant carol]\nidle_kill = 5h\nuntil = 2099-01-01\n"
+    scene = Scene(server, cc, RULE + groups + grant)
+    holders = [server.holder(uid=uid) for uid in (ALICE, BOB, CAROL)]
+    scene.hours(2)
+    eventually(lambda: all(map(warnings, holders)))
+    assert list(map(warnings, holders)) == [[about(18)], [about(1)], [about(3)]]
+
+
+def test_never_needed_and_the_longest_time_are_the_most_generous(server):
+    strict = "idle_after = 1h\nidle_kill = 300d\nidle_kill_when = always\n"
+    generous = "idle_after = 3h\nidle_kill = Never\nidle_kill_when = needed\n"
+    for phd, vision in (strict, generous), (generous, strict):
+        server.write_policy(f"[group phd]\n{phd}[group vision]\n{vision}")
+        assert list(shown_for(server, "alice").values()) == ["3h", "never", "needed"]
 
 
 @pytest.mark.parametrize("lenient", ["mode = watch", "mode = off", "[global]\nenforce = no"])
@@ -232,6 +268,26 @@ def test_nothing_is_ended_where_nvml_cannot_tell_who_works(lab, cc, blindness):
     assert lives(kernel) and not scene.events("warned")
     lab.sim.set(working_pid=0, utilization=0, nvml="ok", mig_gpus=0)
     eventually(lambda: scene.hours(9) or not lives(kernel), 60)
+
+
+def test_a_moment_of_work_in_nobodys_name_puts_an_end_off_and_no_more(lab, cc):
+    scene = Scene(lab, cc)
+    sleeper, neighbour = lab.holder(), lab.holder()
+    lab.sim.set(working_pid=neighbour.pid)
+    scene.hours(3)
+    eventually(lambda: warnings(sleeper))
+    scene.clock.skip(8 * HOUR - 100 - lab.row(sleeper.pid)["idle_ms"] // 1000)
+    scene.clock.skip_until(lambda: lab.row(sleeper.pid)["idle_ms"] > 8e3 * HOUR - 45e3)
+    lab.sim.set(working_pid=0)
+    scene.clock.skip(2)
+    # The neighbour copies a model to the GPU. It has used the processor, so it is not in doubt.
+    lab.sim.set(utilization=30)
+    while lab.row(sleeper.pid)["idle_ms"] < 8e3 * HOUR + 3000:
+        neighbour.free(neighbour.alloc(M))
+        scene.clock.skip(1)
+    assert lives(sleeper)
+    lab.sim.set(working_pid=neighbour.pid)
+    assert is_ended(sleeper) and "after all" not in sleeper.stderr
 
 
 def test_a_desktop_and_an_untracked_process_are_left(lab, cc):
@@ -310,8 +366,11 @@ def test_an_unused_booking_and_an_idle_job_are_ended_whole(lab, cc):
     unused, idle = hold(lab, "--mem", "6G"), worker(lab, "--mem", "6G")
     idle.alloc(G)
     scene.hours(3)
-    eventually(lambda: f"job 1 {WARNING}" in unused.stderr and f"job 2 {WARNING}" in idle.stderr)
-    assert all(job["idle_ends"] for job in jobs(lab))
+    eventually(
+        lambda: f"job 1 (sh) {WARNING}" in unused.stderr
+        and f"job 2 (actor) {WARNING}" in idle.stderr
+    )
+    assert all(job["idle_ends"] for job in jobs(lab)) and "use the GPU in it" in unused.stderr
     scene.hours(5)
     assert is_ended(unused) and is_ended(idle)
     eventually(lambda: [event["job"] for event in scene.events("idle_ended")] == ["1", "2"])
@@ -325,6 +384,25 @@ def test_a_booking_that_works_on_the_processor_is_left(lab):
     for _ in range(2):
         assert is_ended(hold(lab, "--mem", "1G"))
     assert lives(busy) and WARNING not in busy.stderr
+
+
+@pytest.mark.plain
+def test_a_booking_that_waits_for_a_download_is_left(lab):
+    with_gpus(lab, 8 * G).write_policy("[default]\nidle_kill = 5s\n")
+    fetching = submit(lab, "--mem", "1G", script=f"echo 0; {DOWNLOAD}; :")
+    fetching.receive()
+    for _ in range(2):
+        assert is_ended(hold(lab, "--mem", "1G"))
+    assert lives(fetching)
+    lab.tool("kill", "--job", "1", "--yes")
+
+
+def test_a_job_without_a_size_is_ended(lab, cc):
+    scene = Scene(lab, cc)
+    job = worker(lab)
+    job.alloc(G)
+    scene.a_day_passes()
+    assert is_ended(job)
 
 
 def test_a_waiting_job_and_whoever_waits_for_it_are_left(lab, cc):
@@ -353,6 +431,35 @@ def test_the_clock_outlives_a_restart_and_the_warning_comes_again(lab, cc):
     assert warnings(sleeper)[1] == about(1) and lab.row(sleeper.pid)["idle_ms"] > 10e3 * HOUR
     scene.hours(1)
     assert is_ended(sleeper) and is_ended(booking)
+
+
+def test_a_restart_beside_a_busy_neighbour_keeps_the_clock_however_rarely_nvml_is_asked(lab, cc):
+    scene = Scene(lab, cc)
+    sleeper = lab.holder()
+    lab.sim.set(working_pid=lab.holder().pid)
+    scene.hours(3)
+    eventually(lambda: warnings(sleeper))
+    lab.kill_daemon()
+    lab.write_policy(scene.head.replace(GLOBAL, "poll = 5s\n") + RULE)
+    lab.sim.set(nvml_delay_ms=1200)
+    scene.clock.start()
+    time.sleep(4)
+    assert lab.row(sleeper.pid)["idle_ms"] > 3e3 * HOUR and "after all" not in sleeper.stderr
+    lab.sim.set(nvml_delay_ms=0)
+
+
+def test_frequent_restarts_neither_put_the_end_off_nor_repeat_the_warning(lab, cc):
+    scene = Scene(lab, cc)
+    idlers = lab.holder(), hold(lab, "--mem", "1G"), worker(lab, "--mem", "1G")
+    idlers[2].alloc(M)
+    scene.hours(7)
+    eventually(lambda: all(map(warnings, idlers)))
+    for _ in range(2):
+        assert all(map(lives, idlers))
+        scene.clock.restart()
+        scene.hours(0.55)
+    assert all(map(is_ended, idlers))
+    assert [idler.stderr.count(WARNING) for idler in idlers] == [1, 1, 1]
 
 
 @pytest.mark.plain
@@ -452,6 +559,29 @@ def test_needed_frees_a_quota_only_from_those_who_share_it(server, cc):
     assert lives(bobs)
 
 
+def test_needed_frees_a_pool_only_from_the_members_of_its_group(server, cc):
+    scene = Scene(server, cc, NEEDED + "[group phd]\ngroup_mem = 3G\n")
+    (carols,) = idle_in_turn(scene, 2 * G, uid=CAROL)
+    (bobs,) = idle_in_turn(scene, 2 * G, uid=BOB, device=1)
+    asker = server.actor(uid=ALICE)
+    assert asker.is_refused(2 * G)
+    assert is_ended(bobs)
+    eventually(lambda: "being ended to make room" in asker.stderr)
+    assert lives(carols)
+
+
+def test_needed_ends_nothing_more_when_a_new_process_takes_the_room(lab, cc):
+    scene = Scene(lab, cc, NEEDED, [8 * G])
+    older, newer = idle_in_turn(scene, 3 * G, 3 * G)
+    first, second = lab.holder(), lab.holder()
+    assert first.is_refused(3 * G)
+    assert is_ended(older)
+    eventually(lambda: lab.current() < 4 * G)
+    second.alloc(3 * G)
+    scene.settle()
+    assert lives(newer)
+
+
 def test_needed_takes_an_unused_booking_for_a_whole_job(lab, cc):
     scene = Scene(lab, cc, NEEDED, [8 * G])
     booking = hold(lab, "--mem", "1G")
@@ -461,12 +591,27 @@ def test_needed_takes_an_unused_booking_for_a_whole_job(lab, cc):
 
 
 @pytest.mark.plain
-def test_a_short_cell_is_work_and_a_heartbeat_is_not(lab):
+@pytest.mark.parametrize("work", ["cell", "request"])
+def test_light_work_is_work_and_a_heartbeat_is_not(lab, work):
     lab.write_policy("[default]\nidle_after = 3s\nidle_kill = 1h\n")
     kernel = lab.drive(sys.executable, "-c", KERNEL, env={"LD_PRELOAD": lab.shim})
     eventually(lambda: WARNING in kernel.stderr)
-    kernel.send("a cell")
-    eventually(lambda: "will not be ended after all" in kernel.stderr)
+    eventually(lambda: lab.row(kernel.pid)["idle_ms"] > 9000)
+    kernel.send(work)
+    eventually(lambda: "after all: it has worked" in kernel.stderr)
+    kernel.process.kill()
+
+
+@pytest.mark.plain
+def test_a_slow_download_is_work(lab):
+    lab.write_policy("[default]\nidle_kill = 4s\n")
+    kernel = lab.drive(sys.executable, "-c", KERNEL, env={"LD_PRELOAD": lab.shim})
+    kernel.send("download")
+    eventually(lambda: lab.row(kernel.pid))
+    for _ in range(3):
+        assert is_ended(lab.holder(device=1))
+    assert lives(kernel)
+    kernel.process.kill()
 
 
 def test_a_dry_run_names_the_work_that_would_be_warned(lab, cc):
@@ -486,10 +631,13 @@ def test_the_keys_are_set_shown_and_checked(server):
     server.write_policy("[global]\nidle_after = 1h\n")
     server.tool("set", "default", "idle_kill=8h", "idle_kill_when=needed")
     server.tool("set", "alice", "idle_kill=never", "idle_after=90min")
-    (alice,) = json.loads(server.tool("show", "alice", "--json").stdout)["users"]
-    shown = {limit["key"]: limit["value"] for limit in alice["limits"]}
-    assert shown == {"idle_after": "90min", "idle_kill": "never", "idle_kill_when": "needed"}
+    assert list(shown_for(server, "alice").values()) == ["90min", "never", "needed"]
+    assert shown_for(server, "bob") == {
+        "idle_after": "1h",
+        "idle_kill": "8h",
+        "idle_kill_when": "needed",
+    }
     assert "idle_kill = never\n" in server.tool("check").stdout
-    for bad in "0", "0s", "8", "no", "-1h":
+    for bad in "0", "0s", "8", "no", "off", "-1h":
         result = server.tool("set", "default", f"idle_kill={bad}", expect=1)
         assert "'never' turns it off" in result.stderr

@@ -285,6 +285,16 @@ def test_growth_and_jobs_that_the_answer_allows_are_not_refused_meanwhile(direct
     assert job.wait(60) == 0
 
 
+@pytest.mark.slow
+def test_idle_work_is_not_ended_while_a_group_might_spare_it(directory):
+    directory.write_policy("[default]\nidle_kill = 3s\n[group huge]\nidle_kill = never\n")
+    (directory.run_dir / "fail").touch()
+    directory.start_daemon()
+    dave = directory.holder(uid=DAVE)
+    eventually(lambda: directory.row(dave.pid)["idle_ms"] > 7000, 90)
+    assert dave.process.poll() is None and "will be ended" not in dave.stderr
+
+
 def test_a_shim_that_cannot_wait_is_answered_by_what_is_known(directory):
     directory.write_policy("[default]\nuser_mem = 2G\n" + STUDENTS)
     (directory.run_dir / "hang").touch()
