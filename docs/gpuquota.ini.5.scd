@@ -158,7 +158,9 @@ a repeated header continues its section.
 
 *grace*
 	In *[global]*: the time from a warning to the signal; *5min* by default. Less
-	than 1.5 s counts as that, so that the warning has arrived.
+	than 1.5 s counts as that, so that the warning has arrived. A waiting job that
+	no longer fits after an edit stays in the queue for this long, or for 30 s if
+	that is less.
 
 *aliases*
 	In *[user]*: other accounts of the same person, by name or uid, parted by
@@ -183,7 +185,8 @@ a repeated header continues its section.
 
 *poll*
 	In *[global]*: how often NVML is asked; *1s* by default, and *100ms* or more.
-	A time is a number with *ms*, *s*, *min*, *h* or *d*.
+	A time is a number with *ms*, *s*, *min*, *h*, *d* or *w*, or with a word
+	such as *hours*. A bare *m* is refused, since it could mean months.
 
 *untracked*
 	In *[global]*: for a process that avoids the shim and takes its user over a

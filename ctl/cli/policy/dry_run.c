@@ -7,6 +7,7 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/policy/dry_run_queue.h"
 
 /* Memory, in the two kinds that count against a limit. The names are those of the status. */
 struct amount {
@@ -56,8 +57,9 @@ struct dry_run {
 	int64_t now;
 	struct user *users;
 	size_t user_count;
-	json_t *rows; /* for --json, or NULL to print each excess as it is found */
-	json_t *idle; /* likewise, for the work that idle_kill would warn */
+	json_t *rows;        /* for --json, or NULL to print each excess as it is found */
+	json_t *idle;        /* likewise, for the work that idle_kill would warn */
+	json_t *turned_away; /* the waiting jobs that could never fit */
 	bool any_excess;
 };
 
@@ -412,10 +414,16 @@ static void users_check(struct dry_run *run, bool json)
 		for (size_t i = 0; i < user->identity.group_count; i++)
 			group_check(run, user, &user->identity.groups[i]);
 	}
-	if (json)
-		json_print_new(json_pack("{si so so}", "version", 1, "over", run->rows, "idle",
-					 run->idle));
-	else if (!run->any_excess)
+	if (json) {
+		json_print_new(json_pack("{si so so sO}", "version", 1, "over", run->rows, "idle",
+					 run->idle, "turned_away", run->turned_away));
+		return;
+	}
+	rows_for_each(row, run->turned_away)
+		printf("waiting job %s (%s) of %s would no longer fit, and be turned away\n",
+		       field_text(row, "job") ?: "?", field_text(row, "name") ?: "?",
+		       field_text(row, "user") ?: "?");
+	if (!run->any_excess && !json_array_size(run->turned_away))
 		puts("nobody would be over a limit");
 }
 
@@ -423,12 +431,15 @@ int dry_run_print(const struct gq_site *site, const struct gq_policy *policy, bo
 {
 	struct gq_error error;
 	json_auto_t *status = daemon_ask_verb(site, "status", &error);
-	struct dry_run run = { status, policy, .now = time(NULL) };
+	json_auto_t *turned_away = json_array();
+	struct dry_run run = { status, policy, .now = time(NULL), .turned_away = turned_away };
 	int ret;
 
 	if (!status)
 		return print_error(EXIT_FAILURE, "%s", error.text);
 	ret = users_read(&run);
+	if (!ret && field_number(status, "waiting"))
+		ret = dry_run_queue(site, policy, turned_away);
 	if (!ret)
 		users_check(&run, json);
 	while (run.user_count)

@@ -187,6 +187,7 @@ static const struct verb {
 	{ "job_watch", verb_job_watch },
 	{ "job_show", verb_job_show },
 	{ "jobs", verb_jobs },
+	{ "queue", verb_queue },
 	{ "why", verb_why },
 	{ "metrics", verb_metrics },
 	{ "slurm_sync", verb_slurm_sync },

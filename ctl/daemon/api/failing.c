@@ -2,13 +2,18 @@
 #include "ctl/daemon/api/failing.h"
 
 #include "core/users/lookup.h"
+#include "ctl/daemon/api/status.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
+#include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/publish/people.h"
+#include "ctl/daemon/queue/plan_input.h"
+#include "ctl/daemon/queue/queue.h"
 
 #define LISTED_MAX 20
 #define STRANDED_MAX 10
+#define UNFIT_MAX 10
 
 /*
  * Returns whether a limit of @account, in total or on @gpu, is too low for what is in use or for
@@ -48,8 +53,8 @@ static bool job_fails(const struct job *job, struct gq_text *text)
 {
 	const struct gq_booking *booking = &job->booking;
 
-	gq_text_add(text, "job %s (%s) of %s will fail ", job_name(job).str,
-		    *job->label ? job->label : "no name", job_person(job)->name);
+	gq_text_add(text, "%s of %s will fail ", terminate_name_of(job, NULL).str,
+		    job_person(job)->name);
 	for (size_t i = 0; i < booking->link_count; i++) {
 		struct gq_quota granted = grant_end_job_quota(job, booking->links[i].account);
 
@@ -115,6 +120,36 @@ static void stranded_add(void *arg, uint32_t uid, const struct gq_identity *iden
 				      json_sprintf("no GPU is open to %s: %s", name, none.str));
 }
 
+/* Adds the waiting jobs of @person, or with NULL everybody's, that can never fit. */
+static void unfit_add(json_t *list, const struct user *person)
+{
+	struct plan_input input;
+	size_t count = 0;
+	bool planned = !plan_input_build(&input, NULL) && input.plan.gpu_count;
+
+	if (planned)
+		gq_plan(&input.plan);
+	for (size_t i = 0; planned && i < input.plan.job_count; i++) {
+		const struct job *job = input.jobs[i];
+
+		if (job->state != JOB_WAITING || (person && job_person(job) != person) ||
+		    !gq_outcome_is_never(input.plan.jobs[i].outcome) || ++count > UNFIT_MAX)
+			continue;
+		json_array_append_new(
+			list,
+			json_sprintf("waiting %s of %s no longer fits, and will be turned away",
+				     terminate_name_of(job, NULL).str, job_person(job)->name));
+	}
+	if (count)
+		json_array_append_new(
+			list,
+			json_sprintf(
+				"%zu waiting job%s in all; to keep %s, undo the change within %s",
+				count, count > 1 ? "s" : "", count > 1 ? "them" : "it",
+				gq_time_exact(queue_stay_ms()).str));
+	plan_input_release(&input);
+}
+
 json_t *failing_list(const struct user *person, const char *change)
 {
 	json_t *list = json_array();
@@ -140,5 +175,48 @@ json_t *failing_list(const struct user *person, const char *change)
 		json_array_set_new(
 			list, LISTED_MAX,
 			json_string("more will fail; 'gpuquota status' flags them as over"));
+	unfit_add(list, person);
 	return list;
+}
+
+static json_t *gpu_json(const struct plan_input *input, unsigned int index)
+{
+	const struct gq_plan_gpu *gpu = &input->plan.gpus[index];
+	char uuid[GQ_UUID_TEXT_SIZE];
+
+	return json_pack("{si ss sI sI sI}", "index", index, "uuid",
+			 gq_uuid_format(&input->gpus[index]->uuid, uuid), "card_size",
+			 (json_int_t)gpu->card_size, "capacity", (json_int_t)gpu->capacity,
+			 "desktop", (json_int_t)gpu->desktop);
+}
+
+static json_t *request_json(const struct job *job, const struct gq_plan_job *plan_job)
+{
+	const struct user *person = job_person(job);
+
+	return json_pack("{ss ss ss sI sI si si so sb}", "job", job_name(job).str, "name",
+			 job_public_name(job).str, "user", person->name, "uid",
+			 (json_int_t)person->identity.user.id, "size", (json_int_t)plan_job->size,
+			 "ppm", plan_job->ppm, "count", plan_job->count, "candidates",
+			 status_mask(plan_job->candidates), "borrow", plan_job->borrow);
+}
+
+json_t *verb_queue(struct call *call)
+{
+	json_auto_t *gpus = json_array(), *requests = json_array();
+	struct plan_input input;
+	int ret;
+
+	if (call_waits_for(call, queue_is_starting()))
+		return NULL;
+	ret = plan_input_build(&input, NULL);
+	for (unsigned int i = 0; !ret && i < input.plan.gpu_count; i++)
+		if (input.gpus[i])
+			json_array_append_new(gpus, gpu_json(&input, i));
+	for (size_t i = 0; !ret && i < input.plan.job_count; i++)
+		if (input.jobs[i]->state == JOB_WAITING)
+			json_array_append_new(requests,
+					      request_json(input.jobs[i], &input.plan.jobs[i]));
+	plan_input_release(&input);
+	return ret ? NULL : json_pack("{sO sO}", "gpus", gpus, "jobs", requests);
 }

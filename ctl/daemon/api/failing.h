@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Whose running work the limits in force will fail, so that "set" and "revoke" can say so. */
+/* Whose work the limits in force will fail, so that "set" and "revoke" can say so. */
 #pragma once
 
 #include <jansson.h>
 
+#include "ctl/daemon/api/call.h"
 #include "ctl/daemon/state/user.h"
 
 /*
@@ -11,3 +12,9 @@
  * If @change, in the tool's words, is about GPUs, the users who have none left come first.
  */
 json_t *failing_list(const struct user *person, const char *change);
+
+/*
+ * Answers with the GPUs and the waiting jobs as the planner sees them, so that --dry-run can run
+ * the planner under another policy.
+ */
+json_t *verb_queue(struct call *call);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "core/os/clock.h"
@@ -34,6 +35,7 @@ static struct {
 	struct gq_policy *policy, *previous;
 	unsigned int edition;
 	int64_t installed_at;
+	int64_t edited_ms;          /* see policy_edited_ms() */
 	uint64_t text_hash;         /* of the last text that was applied */
 	int64_t now;                /* when grants were last applied, in seconds since 1970 */
 	int64_t last_end, next_end; /* the nearest ends of grants before and after @now */
@@ -59,6 +61,11 @@ const struct gq_policy *policy_previous(void)
 unsigned int policy_edition(void)
 {
 	return current.edition;
+}
+
+int64_t policy_edited_ms(void)
+{
+	return current.edited_ms;
 }
 
 int64_t policy_time(void)
@@ -216,6 +223,16 @@ const struct policy_lift *policy_last_lift(void)
 	return &current.lift;
 }
 
+/* Only the file itself knows of an edit that was made while no daemon ran. */
+static int64_t file_changed_ms(const char *path)
+{
+	struct stat st;
+
+	if (stat(path, &st))
+		return gq_wall_ms();
+	return st.st_ctim.tv_sec * INT64_C(1000) + st.st_ctim.tv_nsec / 1000000;
+}
+
 int policy_apply(struct gq_file file, bool confirmed, struct gq_error *error)
 {
 	const char *path = settings.site.policy;
@@ -237,8 +254,10 @@ int policy_apply(struct gq_file file, bool confirmed, struct gq_error *error)
 	policy_install(policy);
 	/* Neither the daemon's start nor a reload of the same text is a change. */
 	hash = gq_hash_add(GQ_HASH_START, file.data);
-	if (hash != current.text_hash)
+	if (hash != current.text_hash) {
 		past_add(current.previous, gq_wall_ms());
+		current.edited_ms = current.text_hash ? gq_wall_ms() : file_changed_ms(path);
+	}
 	if (current.text_hash && hash != current.text_hash)
 		on_policy_text_changed();
 	current.text_hash = hash;

@@ -45,6 +45,9 @@ const struct gq_policy *policy_previous(void);
 /* Returns a number that rises with each policy that is put in force. It is 0 before the first. */
 unsigned int policy_edition(void);
 
+/* Returns when the text in force was saved, in milliseconds since 1970. */
+int64_t policy_edited_ms(void);
+
 /* Returns the time in seconds since 1970, but before the end of any grant that is still applied. */
 int64_t policy_time(void);
 

@@ -2,6 +2,7 @@
 #include "ctl/daemon/queue/queue.h"
 
 #include "core/os/clock.h"
+#include "core/protocol/notice.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/doubt.h"
@@ -11,6 +12,7 @@
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/names.h"
+#include "ctl/daemon/publish/limit_events.h"
 #include "ctl/daemon/publish/limits_file.h"
 #include "ctl/daemon/queue/claims.h"
 #include "ctl/daemon/queue/plan_input.h"
@@ -20,6 +22,7 @@
 #define PASS_MS 100     /* between passes while a job waits */
 #define GATHER_MS 1500  /* how long a new daemon waits for requests and look-ups */
 #define STOPPED_MS 1000 /* between two looks at whether a waiting "run" is stopped */
+#define STAY_MS 30000   /* the most that an admin has to undo an edit; see job_stays() */
 
 #define DIRECTORY "the user directory (such as LDAP), to say which groups "
 
@@ -89,23 +92,65 @@ static void former_booking_decide(const struct plan_input *input,
 	}
 }
 
+int64_t queue_stay_ms(void)
+{
+	int64_t grace_ms = (int64_t)max_u64(gq_policy_grace_ms(policy_current()), GQ_NOTICE_MS);
+
+	return grace_ms < STAY_MS ? grace_ms : STAY_MS;
+}
+
+/*
+ * Whether it is the latest edit of the policy that keeps the waiting @job from fitting. An edit can
+ * take effect late, if the directory has to be asked first.
+ */
+static bool edit_is_to_blame(const struct job *job)
+{
+	int64_t waited_ms = gq_now_ms() - gq_task_start_ms(job->keeper.start);
+	int64_t edited_ms = policy_edited_ms();
+
+	return job->state == JOB_WAITING && edited_ms >= gq_wall_ms() - waited_ms &&
+	       edited_ms >= job->queue.fitted_ms - GQ_DOUBT_MS &&
+	       edited_ms / 1000 >= policy_last_grant_end();
+}
+
+/*
+ * Whether @job, which can never fit, is kept in the queue for now. An edit may be a typing error,
+ * or the first of two, and must not cost a user all that they have queued. The planner passes over
+ * such a job, so it holds nobody up.
+ */
+static bool job_stays(struct job *job)
+{
+	if (!job->queue.edited_ms && edit_is_to_blame(job)) {
+		job->queue.edited_ms = policy_edited_ms();
+		job->queue.leaves_at = gq_now_ms() + queue_stay_ms();
+	}
+	return gq_now_ms() < job->queue.leaves_at;
+}
+
 /* Does with one job what the planner has decided. */
 static void job_decide(const struct plan_input *input, const struct gq_plan_job *plan_job)
 {
 	struct job *job = plan_input_job(input, plan_job);
 	struct gq_text text = GQ_TEXT(GQ_NOTICE_SIZE);
+	bool never = gq_outcome_is_never(plan_job->outcome);
 
+	if (!never) {
+		job->queue.fitted_ms = gq_wall_ms();
+		job->queue.edited_ms = job->queue.leaves_at = 0;
+	}
 	if (plan_job->outcome == GQ_START) {
 		job_launch(job, plan_job->gpus, plan_job->sizes);
 		reasons_print_cut(input, plan_job, &text);
 		if (job_has_started(job))
 			job_tell(job, text.buf, false);
-	} else if (gq_outcome_is_never(plan_job->outcome) && plan_job->waits &&
-		   job_person(job)->doubt.state == DOUBT_OVERDUE) {
+	} else if (never && plan_job->waits && job_person(job)->doubt.state == DOUBT_OVERDUE) {
 		/* The job may well fit the user's true limits. */
 		job->state = JOB_WAITING;
 		directory_tell(job);
-	} else if (gq_outcome_is_never(plan_job->outcome) || !plan_job->waits) {
+	} else if (!plan_job->waits || (never && !job_stays(job))) {
+		/* The log must have the change of the limits before what it has caused. */
+		if (job->state == JOB_WAITING)
+			limit_events_tell();
 		reasons_print_refusal(input, plan_job, &text);
 		queue_refuse(job, text.buf);
 	} else {

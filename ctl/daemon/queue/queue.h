@@ -18,6 +18,9 @@ void queue_submit(struct job *job);
 /* Turns away @job, which has not started, and tells its "run" @why. */
 void queue_refuse(struct job *job, const char *why);
 
+/* Returns how long a waiting job stays in the queue after an edit with which it can never fit. */
+int64_t queue_stay_ms(void);
+
 /* Whether a new daemon still lacks its GPUs, its users or the requests of its restored jobs. */
 bool queue_is_starting(void);
 

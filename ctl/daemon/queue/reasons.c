@@ -216,24 +216,21 @@ static bool waits_for_unbooked(const struct plan_input *input, const struct gq_p
 	return gq_gpu_mask_count(gpus) < plan_job->count;
 }
 
-/* This gives no figure of what is free, or the job would get a new message at every change. */
-void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
-			const char *user, struct gq_text *text)
-{
-	wait_print(input, plan_job, GQ_ROUNDED, user, text);
-	/* A notebook does not end by itself, so the job could wait for ever. */
-	if (plan_job->outcome == GQ_WAIT_QUOTA && waits_for_unbooked(input, plan_job))
-		gq_text_add(text, "; programs without a booking must first free some of it");
-}
-
 static void too_few_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
 			  struct gq_text *text)
 {
 	const struct gq_rights *rights = &job_person(plan_input_job(input, plan_job))->rights;
 	unsigned int count = gq_gpu_mask_count(plan_job->gpus);
+	bool named = ~plan_job->candidates;
 
-	gq_text_add(text, "%s%u of those in question %s open to you", count ? "only " : "", count,
-		    count == 1 ? "is" : "are");
+	if (gq_gpu_mask_count(plan_job->candidates) == 1 && !count)
+		gq_text_add(text, "GPU %d is not", gq_gpu_mask_first(plan_job->candidates));
+	else if (!count)
+		gq_text_add(text, "none of the %sGPUs is", named ? "chosen " : "");
+	else
+		gq_text_add(text, "only %u of the %sGPUs %s", count, named ? "chosen " : "",
+			    count == 1 ? "is" : "are");
+	gq_text_add(text, " open to you");
 	if (gq_rights_are_pinned(rights)) {
 		gq_text_add(text, " ");
 		source_print(gq_key_name(GQ_KEY_ALLOWED_GPUS), rights->gpus_line, text);
@@ -332,7 +329,10 @@ static void never_fits_print(const struct plan_input *input, const struct gq_pla
 	const struct job *job = plan_input_job(input, plan_job);
 	struct grant_end_text grant = grant_end_text(job_person(job), job->grant_term.since);
 
-	if (*grant.str)
+	if (job->queue.edited_ms)
+		gq_text_add(text, "the limits were changed at %s, while the job was waiting; now ",
+			    gq_date_at(job->queue.edited_ms / 1000).text);
+	else if (*grant.str)
 		gq_text_add(text, "%s, while the job was waiting; now ", grant.str);
 	request_print(plan_job, precision, text);
 	gq_text_add(text, " can never fit: ");
@@ -358,6 +358,33 @@ static void never_fits_print(const struct plan_input *input, const struct gq_pla
 					       precision)
 					    .str);
 	}
+}
+
+/* Prints what a job waits for that an edit has left unable to fit. */
+static void stay_print(const struct plan_input *input, const struct gq_plan_job *plan_job,
+		       const char *user, struct gq_text *text)
+{
+	gq_text_add(text, "a change of ");
+	whose_print(user, text);
+	gq_text_add(text, " limits, or it will soon be turned away");
+	if (user)
+		return;
+	gq_text_add(text, ": ");
+	never_fits_print(input, plan_job, refusal_precision(input, plan_job), text);
+}
+
+/* This gives no figure of what is free, or the job would get a new message at every change. */
+void reasons_print_wait(const struct plan_input *input, const struct gq_plan_job *plan_job,
+			const char *user, struct gq_text *text)
+{
+	if (gq_outcome_is_never(plan_job->outcome)) {
+		stay_print(input, plan_job, user, text);
+		return;
+	}
+	wait_print(input, plan_job, GQ_ROUNDED, user, text);
+	/* A notebook does not end by itself, so the job could wait for ever. */
+	if (plan_job->outcome == GQ_WAIT_QUOTA && waits_for_unbooked(input, plan_job))
+		gq_text_add(text, "; programs without a booking must first free some of it");
 }
 
 void reasons_print_refusal(const struct plan_input *input, const struct gq_plan_job *plan_job,

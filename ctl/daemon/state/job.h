@@ -121,6 +121,11 @@ struct job {
 		struct gq_plan_memory memory;
 		bool stopped; /* its "run" was stopped at @checked_at */
 		int64_t checked_at;
+		int64_t fitted_ms; /* when it could last have fitted, counted from 1970; or 0 */
+
+		/* While an edit keeps it from ever fitting; otherwise 0. */
+		int64_t edited_ms; /* when that edit was made, counted from 1970 */
+		int64_t leaves_at; /* when it is turned away, by gq_now_ms() */
 	} queue;
 
 	struct {

@@ -159,8 +159,8 @@ def test_a_job_inside_a_booked_one_lives_off_that(lab):
         (["--mem-per-gpu", "17G", "--gpus", "2"], "too few GPUs are that large"),
         (["--mem-per-gpu", "11G", "--gpus", "2"], "more than your quota of 20.0 GiB (user_mem"),
         (["--mem", "13G"], "more than your quota of 12.0 GiB (user_mem_per_gpu, policy.ini:3)"),
-        (["--on", "1"], "0 of those in question are open to you (allowed_gpus, policy.ini:4)"),
-        (["--gpus", "3"], "only 2 of those in question"),
+        (["--on", "1"], "GPU 1 is not open to you (allowed_gpus, policy.ini:4)"),
+        (["--gpus", "3"], "only 2 of the GPUs are open to you"),
         (["--on", "7"], "--on: unknown GPU 7"),
     ],
 )

@@ -43,6 +43,7 @@ def test_it_waits_for_its_own_quota_and_follows_the_policy(lab):
     assert "waits for your earlier jobs" in second.stderr
     lab.tool("set", "default", "user_mem=1200M")
     assert first.receive()
+    lab.tool("set", "global", "grace=1s")
     lab.tool("set", "default", "user_mem=900M")
     assert second.process.wait(TIMEOUT) == 125 and "can never fit" in second.stderr
 
@@ -168,9 +169,10 @@ def test_a_refused_job_stays_refused_over_a_restart(lab):
     lab.start_daemon()
     hold(lab, "--mem", "600M")
     run = queue(lab, "--mem", "1G")
-    eventually(lambda: state_of(run.pid) == "S" and len(jobs(lab)) == 2)
-    stop(run.pid)
+    lab.tool("set", "global", "grace=5s")
     lab.tool("set", "default", "user_mem=900M")
+    eventually(lambda: "turned away" in run.stderr and state_of(run.pid) == "S")
+    stop(run.pid)
     eventually(lambda: len(jobs(lab)) == 1)
     lab.kill_daemon()
     lab.write_policy("[default]\nuser_mem = 1G\n")
