@@ -238,22 +238,41 @@ static const struct {
 	{ "d", 86400000 }, { "h", 3600000 }, { "min", 60000 }, { "s", 1000 }, { "ms", 1 }
 };
 
+/* These are read too, but never written. "m" is not among them, since it could mean months. */
+static const struct {
+	char name[8];
+	int64_t ms;
+} time_words[] = {
+	{ "w", 604800000 },   { "week", 604800000 }, { "weeks", 604800000 }, { "day", 86400000 },
+	{ "days", 86400000 }, { "hour", 3600000 },   { "hours", 3600000 },   { "minute", 60000 },
+	{ "minutes", 60000 }, { "second", 1000 },    { "seconds", 1000 },
+};
+
+/* Returns the length of the unit @name, or 0 if there is no such unit. */
+static int64_t time_unit_ms(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(time_units); i++)
+		if (!strcasecmp(name, time_units[i].name))
+			return time_units[i].ms;
+	for (size_t i = 0; i < ARRAY_SIZE(time_words); i++)
+		if (!strcasecmp(name, time_words[i].name))
+			return time_words[i].ms;
+	return 0;
+}
+
 int gq_time_parse(const char *str, int64_t *ms, struct gq_error *error)
 {
 	struct decimal number;
-	const char *end = decimal_parse(str, &number), *unit = end + strspn(end, " \t");
+	const char *end = decimal_parse(str, &number);
+	int64_t unit = time_unit_ms(end + strspn(end, " \t"));
 
-	for (size_t i = 0; end != str && i < ARRAY_SIZE(time_units); i++) {
-		if (strcasecmp(unit, time_units[i].name) != 0)
-			continue;
-		if (number.digits >
-		    (unsigned __int128)number.scale * (TIME_MAX_MS / time_units[i].ms))
-			return gq_fail(error, -EINVAL, "'%.64s' is too long", str);
-		*ms = (int64_t)(number.digits * time_units[i].ms / number.scale);
-		return 0;
-	}
-	return gq_fail(error, -EINVAL, "'%.64s' is not a time; write 500ms, 1.5s, 5min, 2h or 1d",
-		       str);
+	if (end == str || !unit)
+		return gq_fail(error, -EINVAL,
+			       "'%.64s' is not a time; write 500ms, 1.5s, 5min, 2h or 1d", str);
+	if (number.digits > (unsigned __int128)number.scale * (TIME_MAX_MS / unit))
+		return gq_fail(error, -EINVAL, "'%.64s' is too long", str);
+	*ms = (int64_t)(number.digits * unit / number.scale);
+	return 0;
 }
 
 struct gq_unit_text gq_time_exact(int64_t ms)

@@ -71,6 +71,29 @@ static int print_unknown_verb(const char *word)
 	return print_usage_error(NULL, "unknown verb '%s'", word);
 }
 
+/* Whether the word after @argument is the value of --user, in any of its spellings. */
+static bool wants_user(const char *argument)
+{
+	if (argument[0] != '-' || strchr(argument, '='))
+		return false;
+	return argument[1] == '-' ? argument[2] == 'u' : argument[strlen(argument) - 1] == 'u';
+}
+
+/* Returns the verb that a line which starts with an option is meant for, or NULL for the status. */
+static const struct verb *verb_meant(int argc, char **argv)
+{
+	char option[32];
+
+	for (int i = 2; i < argc && strcmp(argv[i], "--") != 0; i++)
+		if (verb_find(argv[i]) && !wants_user(argv[i - 1]))
+			return verb_find(argv[i]);
+	gq_format(option, sizeof(option), "%.*s", (int)strcspn(argv[1], "="), argv[1]);
+	return strstr(verb_run.help, option) && !strstr(verb_status.help, option) &&
+			       option[1] == '-' ?
+		       &verb_run :
+		       NULL;
+}
+
 static int dispatch(int argc, char **argv)
 {
 	const char *word = argc > 1 ? argv[1] : "-";
@@ -87,6 +110,10 @@ static int dispatch(int argc, char **argv)
 	verb = docker_verb_find(argc, argv);
 	if (verb)
 		return verb->main(argc, argv);
+	verb = argc > 1 && *word == '-' ? verb_meant(argc, argv) : NULL;
+	if (verb)
+		return print_usage_error(verb, "the verb comes first, as in 'gpuquota %s %s ...'",
+					 verb->name, word);
 	if (*word == '-')
 		return verb_status.main(argc, argv);
 	verb = verb_find(word);

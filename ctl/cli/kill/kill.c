@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/types/jobid.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/cells.h"
@@ -250,6 +251,16 @@ static int choice_check(struct choice *choice)
 
 	if (word && choice->flag && !gq_time_parse(word, &ms, NULL))
 		return print_usage_error(&verb_kill, "write --idle=%s, with an equals sign", word);
+	if (word && choice->flag && !strcmp(choice->flag, "idle") && args_parse_pid(word))
+		return print_usage_error(
+			&verb_kill,
+			"for a time, write --idle=%sh, with an equals sign and a unit; for a pid, leave out --idle",
+			word);
+	if (word && choice->job_count)
+		return print_usage_error(
+			&verb_kill,
+			"unexpected argument '%s'; --job takes one list, as in --job %s,%s", word,
+			gq_job_name(choice->jobs[0].first).str, word);
 	if (word && choice->name)
 		return print_usage_error(
 			&verb_kill, "unexpected argument '%s'; --name takes one pattern, in quotes",

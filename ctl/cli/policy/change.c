@@ -125,6 +125,22 @@ int change_remove(struct change *change, const char *word)
 	return 0;
 }
 
+/* The first of @words is not KEY=VALUE. If it is a key, the value has probably been typed apart. */
+static int print_not_a_setting(const struct change *change, char **words)
+{
+	const char *key = "user_mem", *value = "12G";
+
+	if (gq_key_parse(*words, change->edit.header.kind, NULL) >= 0) {
+		char **next = words + 1 + (words[1] && !strcmp(words[1], "="));
+
+		key = *words;
+		value = *next ? *next + (**next == '=') : "VALUE";
+		value = strchr(value, '=') ? "VALUE" : value;
+	}
+	return print_usage_error(change->verb, "'%s' is not KEY=VALUE; write %s=%s, with no spaces",
+				 *words, key, value);
+}
+
 int change_set_all(struct change *change, char **words)
 {
 	int status = 0, key = -1;
@@ -140,11 +156,7 @@ int change_set_all(struct change *change, char **words)
 				"'%s' is not KEY=VALUE; a text with spaces needs quotes, as in %s='two words'",
 				*words, gq_key_name(key));
 		if (!len || !(*words)[len])
-			return print_usage_error(
-				change->verb,
-				"'%s' is not KEY=VALUE; write user_mem=12G, with no "
-				"spaces",
-				*words);
+			return print_not_a_setting(change, words);
 		gq_format(word, sizeof(word), "%.*s", (int)len, *words);
 		key = key_parse(change, gq_ini_trim(word));
 		status = key < 0 ? EXIT_FAILURE : change_set(change, key, *words + len + 1);

@@ -454,6 +454,18 @@ static bool has_placement_off(const struct gq_policy *policy)
 	return false;
 }
 
+static bool has_idle_kill(const struct gq_policy *policy)
+{
+	for (size_t i = 0; i < policy->count; i++) {
+		const struct gq_setting *setting =
+			gq_section_setting(policy->sections[i], GQ_KEY_IDLE_KILL);
+
+		if (setting && setting->ms != GQ_NEVER)
+			return true;
+	}
+	return false;
+}
+
 /* Whoever has turned placement off relies on the numbers, which shift when a GPU is hidden. */
 static void renumbering_print(const struct save *save)
 {
@@ -491,6 +503,10 @@ static void notes_print(const struct save *save)
 		still_closed_print(save);
 	if (edit->values[GQ_KEY_CLOSED] || edit->values[GQ_KEY_OWNER])
 		renumbering_print(save);
+	if (edit->values[GQ_KEY_IDLE_KILL_WHEN] && !has_idle_kill(save->policy))
+		print_error(
+			0,
+			"note: idle_kill_when does nothing until idle_kill is set, as in idle_kill=12h");
 }
 
 static int save_finish(const struct save *save)

@@ -24,7 +24,8 @@ const struct verb verb_set = {
 	.help = "Usage: gpuquota set WHO KEY=VALUE...\n"
 		"\n"
 		"Edits the policy, and returns once the change holds for running jobs. A job\n"
-		"above a lowered limit keeps what it has, fails when it needs more, and is named.\n" WHO_HELP
+		"above a lowered limit keeps what it has, fails when it needs more, and is named.\n"
+		"So is a waiting job that no longer fits, which is turned away after 30 s.\n" WHO_HELP
 		"\n"
 		"  user_mem, process_mem, group_mem  a size such as 12G, or max\n"
 		"  the same with _per_gpu            a size, or a share such as 50%\n"
@@ -32,6 +33,9 @@ const struct verb verb_set = {
 		"  placement                         spread (most room first), or off\n"
 		"  allowed_gpus                      2,3 or 1-7, UUIDs, all or none\n"
 		"  mode                              enforce, watch or off\n"
+		"  idle_after                        when work counts as idle, such as 30min\n"
+		"  idle_kill                         when idle work is ended: 12h, or never\n"
+		"  idle_kill_when                    always, or needed (when memory is short)\n"
 		"  owner, lend, fair_share, reclaim  for gpu:LIST\n"
 		"  closed                            for gpu:LIST: why it takes no new work\n"
 		"gpuquota.ini(5) has all keys.\n"

@@ -72,6 +72,7 @@ static json_t *limits_of(const struct gq_subject *subject, enum gq_mode mode)
 			continue;
 		limit_add(limits, gpus, GQ_KEY_OWNER);
 		limit_add(limits, gpus, GQ_KEY_LEND);
+		limit_add(limits, gpus, GQ_KEY_RECLAIM);
 	}
 	return limits;
 }
