@@ -153,9 +153,10 @@ _reclaimed_, _idle_ended_, _untracked_ended_, _killed_
 	by a person.
 
 _limit_changed_, _grant_expiring_, _grant_ended_
-	A user's limits differ. A grant will end; this comes a day before, or halfway
-	through a short grant. A grant has run out or was revoked. With a "group" and
-	no "user", the event is for the members who get none of their own.
+	A user's limits or a GPU's rules differ. A grant will end; this comes a day
+	before, or halfway through a short grant. A grant has run out or was revoked.
+	With no "user", the event is for those who get none of their own: the members
+	of its "group", or everybody if that is null too.
 
 The *notify* program runs once for each event, as the daemon's user,
 with no shell and no arguments. It must belong to root or the daemon's user, and
@@ -172,15 +173,15 @@ did it; "ends", for when the work or the grant will end; and "echo", which is tr
 if another event tells the same. A program should ignore events that it does not
 know.
 
-The program may send mail, so it is spared two routine events: a job that has
-ended well, and a change of *[default]* for users who are running nothing. For
+The program may send mail, so it is spared a _job_ended_ whose result is _ok_. For
 each user it gets one _refused_ and one _gpu_full_ in a minute, and eight each of
 _idle_, _untracked_, _claimed_, _terminating_ and _given_back_. The last of those
 that were held back follows when the minute is over. "repeats" counts the earlier
 events that one stands for. An _untracked_ event is put off instead, and with it
 the start of *grace*.
 
-One runs at a time, and is ended after 10 s. A failure shows in the status.
+One runs at a time, and is ended after 10 s. Users take turns, and each user's
+events keep their order. A failure shows in the status.
 A child of the system daemon gains nothing from setuid or setgid, so it cannot use
 sendmail. _share/gpuquota/notify/_ has two examples: one mails by SMTP, and one
 writes to the user's terminals, which takes *usermod -aG tty gpuquota*.

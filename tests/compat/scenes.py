@@ -107,8 +107,13 @@ def busy_day(lab):
     queue(lab, "--gpus", "1", "--mem", "512M", script="true")
     eventually(lambda: any(row["refusals"] for row in listing(lab, "report")["users"]))
     eventually(lambda: listing(lab, "report", "--jobs")["jobs"])
-    eventually((lab.logs / "events").read_text)
+    eventually(lambda: refusal_events(lab))
     lab.strays += [row["pid"] for row in lab.status()["processes"]]
+
+
+def refusal_events(lab):
+    lines = (lab.logs / "events").read_text().split("\n")[:-1]
+    return [event for event in map(json.loads, lines) if event["event"] == "refused"]
 
 
 def listings(lab):
@@ -117,7 +122,7 @@ def listings(lab):
     found = {command: listing(lab, *command.split()) for command in commands}
     doctor = lab.spawn(lab.gpuquota, "doctor", "--json", stdout=subprocess.PIPE)
     found["doctor"] = json.loads(doctor.communicate(timeout=PATIENCE)[0])
-    found["event"] = json.loads((lab.logs / "events").read_text().splitlines()[0])
+    found["event"] = refusal_events(lab)[0]
     return found
 
 

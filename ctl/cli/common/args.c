@@ -72,6 +72,10 @@ int args_parse_moment(const char *text, bool start, int64_t *ms, struct gq_error
 
 	if (isdigit((unsigned char)*text) && strchr(text, '-'))
 		return date_parse(text, start, ms, error);
+	if (!isdigit((unsigned char)*text) && *text != '.')
+		return gq_fail(error, -EINVAL,
+			       "'%.64s' is no time or date; write one like 12h or 2027-01-15",
+			       text);
 	if (gq_time_parse(text, &ago, error))
 		return -EINVAL;
 

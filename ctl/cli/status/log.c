@@ -51,6 +51,21 @@ static int person_find(const struct log_filter *filter, const char *name, struct
 	return 0;
 }
 
+/* A time in @text keeps its zone only if that is not the reader's, which the line's time is in. */
+static void text_print(const char *text, int64_t at)
+{
+	struct gq_date local = gq_date_at(at);
+	const char *zone = strrchr(local.text, ' '), *found;
+
+	while ((found = strstr(text, zone))) {
+		bool of_time = found - text >= 3 && found[-3] == ':';
+
+		printf("%.*s%s", (int)(found - text), text, of_time ? "" : zone);
+		text = found + strlen(zone);
+	}
+	puts(text);
+}
+
 static void events_print(const struct log_filter *filter, const json_t *events)
 {
 	int width = 0;
@@ -58,10 +73,12 @@ static void events_print(const struct log_filter *filter, const json_t *events)
 	rows_for_each(event, events)
 		width = (int)max_u64(width, strlen(field_text(event, "user") ?: "-"));
 	rows_for_each(event, events) {
-		printf("%s  ", date_for_people(field_text(event, "time")).text);
+		struct gq_date time = date_for_people(field_text(event, "time"));
+
+		printf("%s  ", time.text);
 		if (!filter->who)
 			printf("%-*s  ", (int)min_u64(width, 16), field_text(event, "user") ?: "-");
-		puts(field_text(event, "text") ?: "");
+		text_print(field_text(event, "text") ?: "", time.at);
 	}
 }
 

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "core/os/clock.h"
-#include "core/types/result.h"
 #include "core/users/lookup.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/publish/event_flood.h"
@@ -121,7 +120,7 @@ void event_record(const struct event *event, const char *fmt, ...)
 	struct event_entry entry = {
 		.kind = event->kind,
 		.name = names[event->kind],
-		.time_ms = event->at ? event->at * 1000 : gq_wall_ms(),
+		.time_ms = event->at_ms ?: gq_wall_ms(),
 		.uid = -1,
 		.gid = -1,
 		.login = -1,
@@ -129,7 +128,6 @@ void event_record(const struct event *event, const char *fmt, ...)
 		.ends_at = event->ends_at,
 		.bytes = event->bytes,
 		.echo = event->echo,
-		.routine = event->routine,
 	};
 	struct gq_text lines = GQ_TEXT(sizeof(entry.text));
 	va_list args;
@@ -140,8 +138,6 @@ void event_record(const struct event *event, const char *fmt, ...)
 		return;
 	gq_text_copy(entry.cause, event->cause ?: "", sizeof(entry.cause));
 	gq_text_copy(entry.by, event->by ?: "", sizeof(entry.by));
-	entry.routine |=
-		entry.kind == EVENT_JOB_ENDED && gq_result_parse(entry.cause) == GQ_RESULT_OK;
 
 	va_start(args, fmt);
 	gq_text_vadd(&lines, fmt, args);

@@ -54,10 +54,7 @@ struct event {
 	/* Another event says the same in words, so only scripts need to see this one. */
 	bool echo;
 
-	/* It comes for many users or jobs, and asks nothing of them, so no program is notified. */
-	bool routine;
-
-	int64_t at; /* when it happened, in seconds since 1970, if that was not just now */
+	int64_t at_ms; /* when it happened, counted from 1970, if that was not just now */
 	const struct event_audience *audience;
 };
 

@@ -20,7 +20,7 @@ struct event_entry {
 	int64_t ends_at;
 	uint64_t bytes;
 	uint64_t repeats; /* how many earlier events it stands for, besides itself */
-	bool echo, routine;
+	bool echo;
 
 	/* Each bound is on one user's entries of one *sort*, so a flood pushes out no others. */
 	int64_t sort;

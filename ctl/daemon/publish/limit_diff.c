@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/publish/limit_diff.h"
 
+#include "core/policy/gpu_rules.h"
 #include "core/policy/names.h"
 
 #define VALUE_SIZE 256
@@ -14,7 +15,8 @@ static bool key_is_pool(enum gq_key key)
 
 static bool key_is_limit(enum gq_key key)
 {
-	return key < GQ_PERSONAL_KEYS || key_is_pool(key) || key == GQ_KEY_ENFORCE;
+	return key < GQ_PERSONAL_KEYS || key_is_pool(key) || key == GQ_KEY_ENFORCE ||
+	       gq_key_table[key].sections == 1 << GQ_SECTION_GPU;
 }
 
 const struct gq_section *section_at(const struct policy_at *at, const struct gq_section *like)
@@ -53,16 +55,20 @@ key_set sections_differ(const struct gq_section *old, const struct gq_section *n
 	return keys;
 }
 
-/* A key that is not set reads as the value that would mean the same, so that the two are equal. */
-static const char *unset_value(enum gq_key key)
+/* Adds the value that applies where no section of a user sets @key. */
+static void default_add(struct gq_text *text, const struct gq_policy *policy, enum gq_key key)
 {
-	if (gq_key_is_size(key) || key == GQ_KEY_USER_GPU_COUNT)
-		return "max";
-	if (key == GQ_KEY_ALLOWED_GPUS)
-		return "all";
-	if (key == GQ_KEY_MODE)
-		return gq_mode_name(GQ_MODE_ENFORCE);
-	return key == GQ_KEY_ENFORCE ? "yes" : "unset";
+	static const char *const defaults[GQ_KEYS] = {
+		[GQ_KEY_ALLOWED_GPUS] = "all",      [GQ_KEY_PLACEMENT] = "automatic",
+		[GQ_KEY_UNIFIED_MEMORY] = "charge", [GQ_KEY_WEIGHT] = "100",
+		[GQ_KEY_MODE] = "enforce",          [GQ_KEY_IDLE_KILL] = "never",
+		[GQ_KEY_IDLE_KILL_WHEN] = "always", [GQ_KEY_ENFORCE] = "yes",
+	};
+
+	if (key == GQ_KEY_IDLE_AFTER)
+		gq_text_add(text, "%s", gq_time_exact(gq_policy_idle_ms(policy)).str);
+	else
+		gq_text_add(text, "%s", defaults[key] ?: "max");
 }
 
 struct value {
@@ -86,7 +92,7 @@ static struct value value_of(const struct gq_subject *subject, const struct gq_p
 	for (size_t i = 0; i < sources.count; i++)
 		setting_add(&text, sources.sections[i], key);
 	if (!text.len)
-		gq_text_add(&text, "%s", unset_value(key));
+		default_add(&text, subject->policy, key);
 	return value;
 }
 
@@ -132,4 +138,44 @@ key_set limits_differ(const struct policy_at *old, const struct policy_at *new,
 				found |= bit;
 	}
 	return found;
+}
+
+static void change_add(struct gq_text *text, enum gq_key key, const char *was, const char *is)
+{
+	if (strcmp(was, is) != 0)
+		gq_text_add(text, "%s%s from %s to %s", text->len ? ", " : "", gq_key_name(key),
+			    was, is);
+}
+
+static void word_change_add(struct gq_text *text, enum gq_key key, bool was, bool is)
+{
+	change_add(text, key, gq_key_table[key].words[was], gq_key_table[key].words[is]);
+}
+
+static struct value owner_of(const struct gq_gpu_rules *rules)
+{
+	struct value value;
+	struct gq_text text = gq_text_on(value.str, sizeof(value.str));
+
+	if (rules->owner)
+		gq_setting_print(GQ_KEY_OWNER, rules->owner, &text);
+	else
+		gq_text_add(&text, "nobody");
+	return value;
+}
+
+void gpu_rules_differ(const struct gq_policy *old, const struct gq_policy *new, int index,
+		      const struct gq_uuid *uuid, struct gq_text *text)
+{
+	struct gq_gpu_rules was = gq_gpu_rules_of(old, index, uuid),
+			    is = gq_gpu_rules_of(new, index, uuid);
+
+	if (is.closed && (!was.closed || strcmp(was.closed->text, is.closed->text) != 0))
+		gq_text_add(text, "it is closed (%.200s)", is.closed->text);
+	else if (was.closed && !is.closed)
+		gq_text_add(text, "it is open again");
+	change_add(text, GQ_KEY_OWNER, owner_of(&was).str, owner_of(&is).str);
+	word_change_add(text, GQ_KEY_LEND, was.lend, is.lend);
+	word_change_add(text, GQ_KEY_FAIR_SHARE, was.fair_share, is.fair_share);
+	word_change_add(text, GQ_KEY_RECLAIM, was.terminate, is.terminate);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* How the limits of one user differ between two policies, or between two times. */
+/* How the limits of a user or the rules of a GPU differ between two policies, or two times. */
 #pragma once
 
 #include "core/policy/rights.h"
@@ -25,3 +25,7 @@ key_set sections_differ(const struct gq_section *old, const struct gq_section *n
  */
 key_set limits_differ(const struct policy_at *old, const struct policy_at *new,
 		      const struct gq_identity *identity, key_set keys, struct gq_text *text);
+
+/* Adds to the empty @text words such as "owner from nobody to alice" for each rule that differs. */
+void gpu_rules_differ(const struct gq_policy *old, const struct gq_policy *new, int index,
+		      const struct gq_uuid *uuid, struct gq_text *text);

@@ -13,6 +13,7 @@
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/publish/limit_diff.h"
 #include "ctl/daemon/publish/people.h"
+#include "ctl/daemon/state/gpu.h"
 
 /* The tool saves the file before it says who it is. A change waits this long for that. */
 #define AUTHOR_MS 500
@@ -40,7 +41,8 @@ static struct policy_at told;
 
 /* The change of the policy that has not been told yet. */
 static struct edit {
-	int64_t at; /* by gq_now_ms(); 0 if there is no such change */
+	int64_t at;      /* by gq_now_ms(); 0 if there is no such change */
+	int64_t wall_ms; /* the same moment, counted from 1970 */
 	char by[64];
 } edit;
 
@@ -66,6 +68,27 @@ bool section_audience(const struct gq_policy *policy, const struct gq_section *s
 	return settings.serves_all || group || (own && own->user.id == who->id);
 }
 
+struct author {
+	char str[80];
+};
+
+/* Returns the words that follow "were changed". */
+static struct author step_author(const struct step *step)
+{
+	struct author author = { "in the policy" };
+
+	if (step->timed || step->by)
+		gq_format(author.str, sizeof(author.str), "by %s",
+			  step->by ?: "the end of a grant");
+	return author;
+}
+
+/* An edit is told late, and is dated so that it comes before whatever it has caused. */
+static int64_t step_time_ms(const struct step *step)
+{
+	return step->timed ? step->new.now * 1000 : edit.wall_ms - 1;
+}
+
 /* Whether @grant, which is a section of the old policy or the new, ends with @step. */
 static bool grant_ends(const struct step *step, const struct gq_section *grant)
 {
@@ -85,8 +108,8 @@ static bool grant_is_for(const struct step *step, const struct gq_section *grant
 }
 
 /*
- * Records what @step means for @identity. @event says who that is, and @whose does so in words. If
- * @only is set, the end of any other grant is not told.
+ * Records what @step means for @identity. @event says who that is, and @whose gives the name, or is
+ * NULL for everybody. If @only is set, the end of any other grant is not told.
  */
 static void identity_tell(const struct step *step, const struct gq_identity *identity,
 			  struct event event, const struct gq_section *only, const char *whose)
@@ -99,7 +122,7 @@ static void identity_tell(const struct step *step, const struct gq_identity *ide
 	limits_differ(&step->old, &step->new, identity, step->keys, &changes);
 	gq_text_add(&by, "%s%s", step->by ? " by " : "", step->by ?: "");
 	event.by = step->by;
-	event.at = step->timed ? step->new.now : 0;
+	event.at_ms = step_time_ms(step);
 	event.kind = EVENT_GRANT_ENDED;
 	for (size_t i = 0; i < step->count; i++) {
 		const struct gq_section *grant = step->changed[i];
@@ -120,10 +143,8 @@ static void identity_tell(const struct step *step, const struct gq_identity *ide
 	gq_rights_of(&subject, &rights);
 	event.kind = EVENT_LIMIT_CHANGED;
 	event.echo = ended;
-	event_record(&event, "%s were changed%s: %s%s%s", whose,
-		     step->timed ? " by the end of a grant" :
-		     step->by    ? by.buf :
-				   " in the policy",
+	event_record(&event, "the %s%s were changed %s: %s%s%s",
+		     whose ? "limits of " : "default limits", whose ?: "", step_author(step).str,
 		     changes.buf, rights.grant_until ? "; a grant applies until " : "",
 		     rights.grant_until ? gq_date_at(rights.grant_until).text : "");
 }
@@ -133,38 +154,16 @@ static bool is_told_alone(const struct user *user)
 	return user && !user->person && user_is_identified(user) && user_is_governed(user);
 }
 
-/* Whether @step changes only what is meant for everybody. */
-static bool step_is_general(const struct step *step)
-{
-	for (size_t i = 0; i < step->count; i++)
-		if (gq_kind_is_named(step->changed[i]->kind))
-			return false;
-	return true;
-}
-
-static bool has_work(const struct user *user)
-{
-	const struct job *job;
-
-	list_for_each(job, &jobs, node)
-		if (job_person(job) == user)
-			break;
-	return job || !list_empty(&user->account.members);
-}
-
 static void seen_users_tell(const struct step *step, json_t *alone)
 {
-	bool general = step_is_general(step);
 	struct user *user;
 
 	list_for_each(user, &users, node) {
-		struct event event = { .user = user };
-
 		if (!is_told_alone(user))
 			continue;
-		event.routine = general && !has_work(user);
 		json_array_append_new(alone, json_sprintf("u%u", user->identity.user.id));
-		identity_tell(step, &user->identity, event, NULL, "the limits");
+		identity_tell(step, &user->identity, (struct event){ .user = user }, NULL,
+			      user->name);
 	}
 }
 
@@ -174,8 +173,7 @@ static const struct gq_policy *policy_of(const struct step *step, const struct g
 	return section_at(&step->new, section) ? step->new.policy : step->old.policy;
 }
 
-/* A user can have changed both in a grant and in a section, and @done keeps them from two events.
- */
+/* Both a user's grant and their section can have changed, and @done keeps that to one event. */
 static void named_users_tell(const struct step *step, json_t *alone)
 {
 	json_auto_t *done = json_object();
@@ -195,7 +193,7 @@ static void named_users_tell(const struct step *step, json_t *alone)
 		json_object_set_new(done, key, json_true());
 		json_array_append_new(alone, json_string(key));
 		identity_tell(step, people_identity(bare.user.id) ?: &bare,
-			      (struct event){ .audience = &audience }, NULL, "the limits");
+			      (struct event){ .audience = &audience }, NULL, bare.user.name);
 	}
 }
 
@@ -236,14 +234,13 @@ static void section_tell(const struct step *step, const struct gq_section *secti
 	struct event_audience audience;
 	json_auto_t *except = NULL;
 	AUTO_FREE char *text = NULL;
-	char whose[GQ_NAME_SIZE + 32] = "the default limits";
+	char whose[GQ_NAME_SIZE + 1];
 
 	if (!section_audience(policy_of(step, section), section, &group, &audience) ||
 	    audience.user)
 		return;
 	member.group_count = audience.group != NULL;
-	if (audience.group)
-		gq_format(whose, sizeof(whose), "the limits of @%s", section->name);
+	gq_format(whose, sizeof(whose), "@%s", section->name);
 	own.keys =
 		sections_differ(section_at(&step->old, section), section_at(&step->new, section));
 	except = json_copy((json_t *)alone);
@@ -251,9 +248,41 @@ static void section_tell(const struct step *step, const struct gq_section *secti
 		unaffected_add(step, &member, own.keys, except);
 	text = json_dumps(except, JSON_COMPACT);
 	audience.except = text;
-	identity_tell(&own, &member,
-		      (struct event){ .audience = &audience, .routine = !audience.group }, section,
-		      whose);
+	identity_tell(&own, &member, (struct event){ .audience = &audience }, section,
+		      audience.group ? whose : NULL);
+}
+
+/* Tells everybody of the GPUs whose rules differ. Those that have changed alike share an event. */
+static void gpus_tell(const struct step *step)
+{
+	struct gpu *gpus[GQ_GPUS_MAX];
+	unsigned int count = gpus_list(gpus);
+	gq_gpu_mask done = 0;
+
+	for (unsigned int first = 0; first < count; first++) {
+		struct gq_text changes = GQ_TEXT(600), which = GQ_TEXT(GQ_MASK_TEXT_SIZE);
+		struct event event = { EVENT_LIMIT_CHANGED, .by = step->by,
+				       .at_ms = step_time_ms(step),
+				       .audience = &(struct event_audience){ 0 } };
+
+		if (done & gq_gpu_bit(gpus[first]->index))
+			continue;
+		gpu_rules_differ(step->old.policy, step->new.policy, gpus[first]->index,
+				 &gpus[first]->uuid, &changes);
+		for (unsigned int i = first; changes.len && i < count; i++) {
+			struct gq_text other = GQ_TEXT(600);
+
+			gpu_rules_differ(step->old.policy, step->new.policy, gpus[i]->index,
+					 &gpus[i]->uuid, &other);
+			if (!gpu_is_instance(gpus[i]) && !strcmp(other.buf, changes.buf))
+				event.gpus |= gq_gpu_bit(gpus[i]->index);
+		}
+		done |= event.gpus;
+		gq_gpu_mask_print(event.gpus, true, &which);
+		if (event.gpus)
+			event_record(&event, "the rules of GPU %s were changed %s: %s", which.buf,
+				     step_author(step).str, changes.buf);
+	}
 }
 
 /* Lists the sections of @at that @step changes. Those of the old policy count only if they go. */
@@ -264,7 +293,7 @@ static void changed_add(struct step *step, const struct policy_at *at)
 		const struct gq_section *new = section_at(&step->new, section);
 		key_set keys = sections_differ(section_at(&step->old, section), new);
 
-		if (!keys || (at == &step->new) != (new != NULL))
+		if (!keys || section->kind == GQ_SECTION_GPU || (at == &step->new) != (new != NULL))
 			continue;
 		step->changed[step->count++] = section;
 		step->keys |= keys;
@@ -288,6 +317,7 @@ static void step_tell(struct step step)
 	for (size_t i = 0; settings.serves_all && i < step.count; i++)
 		section_tell(&step, step.changed[i], alone, &searches);
 	free(step.changed);
+	gpus_tell(&step);
 }
 
 /* Returns when the next grant of the policy that was told runs out, or INT64_MAX. */
@@ -369,6 +399,7 @@ void limit_events_see_policy(void)
 		tell_up_to(old);
 	told_replace(old);
 	edit.at = gq_now_ms();
+	edit.wall_ms = gq_wall_ms();
 	dropped_users_look_up(old, new);
 }
 
@@ -394,6 +425,9 @@ void limit_events_tick(void)
 	int64_t waited = gq_now_ms() - (edit.at ?: settings.started_at);
 
 	if (!limit_events_are_pending() || (edit.at && waited < AUTHOR_MS))
+		return;
+	/* An edit that was made while no daemon ran can be about GPUs that NVML has yet to list. */
+	if (edit.at && !gpus_inventory()->count && gq_now_ms() - settings.started_at < LOOKUP_MS)
 		return;
 	if (waited >= LOOKUP_MS ||
 	    !(names_are_pending(LOOKUP_MS) || people_are_pending(LOOKUP_MS) ||

@@ -6,6 +6,7 @@
  * A group can be a whole university. So only the users whom the daemon has seen, and those whose
  * own section has changed, get an event each. One more event stands for all other users to whom a
  * changed section of a group or [default] applies, and "gpuquota log" finds out who those are.
+ * A change in the rules of a GPU is one event for everybody.
  */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/os/clock.h"
+#include "core/types/result.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/notify_program.h"
 
@@ -46,8 +47,7 @@ static json_t *number_or_null(int64_t number)
 	return number < 0 ? json_null() : json_integer(number);
 }
 
-/* The fields up to "repeats" are in every event. The others are left out where they do not apply.
- */
+/* The fields after "repeats" are left out where they do not apply. */
 static void entry_send(const struct event_entry *entry, uint64_t repeats)
 {
 	/* clang-format off */
@@ -65,7 +65,7 @@ static void entry_send(const struct event_entry *entry, uint64_t repeats)
 		"echo", entry->echo ? json_true() : NULL);
 	/* clang-format on */
 
-	notify_program_queue(program(), json ? json_dumps(json, JSON_COMPACT) : NULL);
+	notify_program_queue(program(), entry->uid, json ? json_dumps(json, JSON_COMPACT) : NULL);
 	json_decref(json);
 }
 
@@ -101,7 +101,10 @@ void notify_event(const struct event_entry *entry)
 {
 	struct rate *rate = NULL;
 
-	if (!program() || entry->routine)
+	if (!program())
+		return;
+	/* A program that mails every event must not do so for each run of a sweep. */
+	if (entry->kind == EVENT_JOB_ENDED && gq_result_parse(entry->cause) == GQ_RESULT_OK)
 		return;
 	if (per_window[entry->kind])
 		rate = rate_find(entry->kind, entry->uid) ?: rate_add(entry->kind, entry->uid);

@@ -22,6 +22,8 @@
 
 struct run {
 	struct list node;
+	int64_t uid;
+	uint64_t round; /* by which @runs is sorted; a user has one run in each */
 	char *input;
 	struct gq_error error; /* set by the thread */
 	char program[];
@@ -122,34 +124,59 @@ static void run_execute(struct worker *worker)
 	}
 }
 
+static void run_free(struct run *run)
+{
+	list_del(&run->node);
+	free(run->input);
+	free(run);
+}
+
 static void run_done(struct worker *worker, bool ran)
 {
 	if (*current->error.text && strcmp(current->error.text, last_error.text) != 0)
 		log_line("%s", current->error.text);
 	if (ran)
 		last_error = current->error;
-	list_del(&current->node);
-	free(current->input);
-	free(current);
+	run_free(current);
 	worker_request(worker);
 }
 
 static struct worker runner = { .prepare = run_prepare, .run = run_execute, .done = run_done };
 
-void notify_program_queue(const char *program, char *input)
+static void run_enqueue(struct run *run)
 {
-	size_t size = strlen(program) + 1, waiting = list_length(&runs);
-	struct run *run = input && waiting < WAITING_MAX ? calloc(1, sizeof(*run) + size) : NULL;
+	struct run *other;
 
-	if (!run) {
+	if (!list_empty(&runs))
+		run->round = container_of(runs.next, struct run, node)->round;
+	list_for_each(other, &runs, node)
+		if (other->uid == run->uid)
+			run->round = other->round + 1;
+	list_for_each(other, &runs, node)
+		if (other->round > run->round)
+			break;
+	list_add(other ? &other->node : &runs, &run->node);
+}
+
+void notify_program_queue(const char *program, int64_t uid, char *input)
+{
+	size_t size = strlen(program) + 1;
+	struct run *run = input ? calloc(1, sizeof(*run) + size) : NULL;
+	bool full = list_length(&runs) >= WAITING_MAX;
+
+	if (!run || full)
 		gq_error_set(&last_error, "notify: %s cannot keep up, and events are lost",
 			     program);
+	if (!run) {
 		free(input);
 		return;
 	}
+	run->uid = uid;
 	run->input = input;
 	memcpy(run->program, program, size);
-	list_add(&runs, &run->node);
+	run_enqueue(run);
+	if (full)
+		run_free(container_of(runs.prev, struct run, node));
 	worker_request(&runner);
 }
 

@@ -106,6 +106,7 @@ def test_a_period_and_a_number_of_lines(lab):
     assert "in that period" in lab.tool("log", "--until", "40d").stdout
     for words in ("--since soon", "--lines x", "--since 1d --until 2d", "--until 1d -f", "7"):
         lab.tool("log", *words.split(), expect=2)
+    assert "12h or 2027-01-15" in lab.tool("log", "--since", "yesterday", expect=2).stderr
 
 
 def test_events_expire(lab):
@@ -142,6 +143,7 @@ def test_every_job_that_is_turned_away_is_told(lab):
     starts += ["job 6 (outgrown) was not started: "]
     assert [event["text"][: len(start)] for event, start in zip(events, starts)] == starts
     assert "user_mem" in events[0]["text"] and "secret" not in json.dumps(events)
+    assert [event["event"] for event in log(lab)[-2:]] == ["limit_changed", "not_started"]
     holder.finish()
 
 

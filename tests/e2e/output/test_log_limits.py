@@ -24,7 +24,7 @@ def test_set_says_who_and_from_what(lab):
     (event,) = log(lab)
     assert (event["event"], event["user"], event["by"]) == ("limit_changed", USER, USER)
     changes = "user_mem from 1G to 2G, allowed_gpus from all to 0"
-    assert event["text"] == f"the limits were changed by {USER}: {changes}"
+    assert event["text"] == f"the limits of {USER} were changed by {USER}: {changes}"
 
 
 def test_an_edit_by_hand_has_no_author_even_while_the_daemon_is_down(lab):
@@ -36,7 +36,7 @@ def test_an_edit_by_hand_has_no_author_even_while_the_daemon_is_down(lab):
     lab.kill_daemon(signal.SIGTERM)
     lab.write_policy("[default]\nuser_mem = 2G\nuser_gpu_count = 1\n")
     lab.start_daemon()
-    start = "the limits were changed in the policy: "
+    start = f"the limits of {USER} were changed in the policy: "
     assert told(lab) == [start + "user_mem from 1G to 2G", start + "user_gpu_count from max to 1"]
 
 
@@ -78,6 +78,47 @@ def test_a_group_takes_one_row_and_one_notification(server):
     file = server.logs / "events"
     event = json.loads(eventually(lambda: file.exists() and file.read_text()))
     assert (event["event"], event["user"], event["group"]) == ("limit_changed", None, "phd")
+
+
+def test_a_key_that_was_not_set_had_its_default(lab):
+    lab.start_daemon()
+    lab.tool("set", USER, "weight=100", "idle_kill=never", "unified_memory=charge")
+    lab.tool("set", "global", "idle_after=1h")
+    lab.tool("set", USER, "idle_kill=8h", "idle_kill_when=needed")
+    assert [text.partition(": ")[2] for text in told(lab)] == [
+        "idle_after from 2h to 1h",
+        "idle_kill from never to 8h, idle_kill_when from always to needed",
+    ]
+
+
+def test_everybody_is_told_of_the_rules_of_a_gpu(server):
+    server.start_daemon()
+    server.tool("set", "gpu:0", "closed=new fan")
+    server.tool("set", "gpu:1-2", "owner=bob", "lend=yes")
+    owned = "".join(f"[gpu {index}]\nowner = bob\nlend = yes\n" for index in (1, 2))
+    server.set_policy(f"{ONE_GIB}[gpu 0]\nclosed = new fan\n{owned}")
+    server.kill_daemon(signal.SIGTERM)
+    server.write_policy(ONE_GIB + owned)
+    server.start_daemon()
+    assert told(server, BOB) == [
+        "the rules of GPU 0 were changed by root: it is closed (new fan)",
+        "the rules of GPU 1,2 were changed by root: owner from nobody to bob, lend from no to yes",
+        "the rules of GPU 0 were changed in the policy: it is open again",
+    ]
+
+
+def test_a_personal_daemon_tells_of_a_gpu_too(lab):
+    lab.start_daemon()
+    lab.tool("set", "gpu:0", "closed=new fan")
+    (event,) = log(lab)
+    assert event["gpu"] == 0 and "closed (new fan)" in event["text"]
+
+
+def test_a_time_has_its_zone_only_for_a_reader_in_another(lab):
+    lab.start_daemon(env={"TZ": "AAA-2"})
+    lab.tool("grant", USER, "user_mem=3G", "--until", "2099-01-02 03:04 +02:00")
+    assert "until 2099-01-02 03:04\n" in lab.tool("log", env={"TZ": "AAA-2"}).stdout
+    assert "until 2099-01-02 03:04 +02:00\n" in lab.tool("log", env={"TZ": "UTC"}).stdout
 
 
 def test_a_grant_begins_and_is_revoked(lab):

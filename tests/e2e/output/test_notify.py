@@ -291,3 +291,29 @@ def test_the_tail_of_a_flood_is_sent_when_its_minute_is_over(lab):
     assert lab.actor()("churn", 1, 500, 2 * G) == [0, 500, 0]
     eventually(lambda: len(events(lab, "refused")) == 2, 90)
     assert [event["repeats"] for event in events(lab, "refused")] == [0, 498]
+
+
+def test_only_a_job_that_ends_well_is_kept_from_the_program(lab):
+    listen(lab)
+    lab.start_daemon()
+    lab.tool("status")
+    lab.tool("set", "default", "user_mem=2G")
+    lab.tool("run", "true")
+    lab.tool("run", "false", expect=1)
+    assert [event["job"] for event in eventually(lambda: events(lab, "job_ended"))] == ["2"]
+    sent = [event["text"] for event in events(lab, "limit_changed")]
+    assert sent[0].startswith(f"the limits of {USER} ") and len(sent) == 1 + (os.getuid() == 0)
+
+
+def test_users_take_turns_at_a_slow_program(server):
+    gate = server.dir / "gate"
+    listen(server, script=f"until [ -e {gate} ]; do sleep 0.05; done; cat >>{server.logs}/events")
+    server.start_daemon()
+    for name, uid in ("a1", ALICE), ("a2", ALICE), ("a3", ALICE), ("a4", ALICE), ("b1", BOB):
+        refusal(server, "--mem", "3G", "--name", name, uid=uid)
+    assert len(log(server, name="not_started")) == 5
+    gate.touch()
+    eventually(lambda: len(events(server, "not_started")) == 5)
+    order = [re.search(r"\((..)\)", event["text"])[1] for event in events(server, "not_started")]
+    assert order.index("b1") < order.index("a3")
+    assert [name for name in order if name != "b1"] == ["a1", "a2", "a3", "a4"]
