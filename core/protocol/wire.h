@@ -50,6 +50,9 @@
 #define GQ_WIRE_VERSION 1
 #define GQ_GPU_NAME_SIZE 64
 
+/* The most targets in one request that tells the daemon of a kill. */
+#define GQ_KILL_TARGETS_MAX 20
+
 /* How long a daemon may be silent or unreachable before it counts as down. */
 #define GQ_DAEMON_TIMEOUT_MS 2000
 

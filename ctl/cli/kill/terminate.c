@@ -9,13 +9,13 @@
 #include "core/os/clock.h"
 #include "core/os/task.h"
 #include "core/protocol/messages.h"
+#include "core/protocol/wire.h"
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/kill/target.h"
 
 #define GIVE_UP_MS 30000 /* a driver can take many seconds to tear a large process down */
 #define POLL_MS 50
-#define ANNOUNCED_MAX 20 /* targets in one request, whose size is limited */
 
 /* One signal that is sent to several processes, and what came of it. */
 struct signal_batch {
@@ -149,7 +149,7 @@ static void targets_announce(const struct gq_site *site, const struct list *targ
 	list_for_each(target, targets, node) {
 		if (!target_signal(target, 0).reached)
 			continue;
-		if (json_array_size(named) == ANNOUNCED_MAX &&
+		if (json_array_size(named) == GQ_KILL_TARGETS_MAX &&
 		    !announcement_send(site, named, reason, false))
 			return;
 		json_array_append_new(named, target->is_job ?

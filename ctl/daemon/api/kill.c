@@ -2,6 +2,7 @@
 #include "ctl/daemon/api/kill.h"
 
 #include "core/os/task.h"
+#include "core/protocol/wire.h"
 #include "ctl/daemon/enforce/terminate.h"
 
 #define REASON_SIZE 201
@@ -102,6 +103,8 @@ static void targets_announce(const struct call *call, const struct user *login)
 
 json_t *verb_kill(struct call *call)
 {
+	if (json_array_size(json_object_get(call->request, "targets")) > GQ_KILL_TARGETS_MAX)
+		return call_failure("the request has too many targets");
 	if (!call->peer->acted) {
 		struct user *login = login_behind(call);
 		bool named = call->user->lookup.ended && (!login || login->lookup.ended);

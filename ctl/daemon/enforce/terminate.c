@@ -15,7 +15,7 @@
 #include "ctl/daemon/state/job_end.h"
 #include "ctl/daemon/state/job_record.h"
 
-#define REASON_LATE "it is being ended, and the daemon was short of descriptors or memory"
+#define REASON_LATE "it is being ended, for the reason logged before"
 #define REASON_SURVIVOR "it keeps the memory of a process that was ended"
 #define REASON_IGNORED "it has outlived SIGTERM by 5 s"
 
@@ -175,16 +175,40 @@ static int process_signal(const struct process *process, int sig, const char *re
 	return batch.error;
 }
 
+static bool was_told_within(const struct termination *termination, int64_t ms)
+{
+	return termination->told_at && gq_now_ms() - termination->told_at < ms;
+}
+
+/* Whether @process has just been told of its end, and may have yet to print that. */
+static bool notice_is_pending(const struct process *process)
+{
+	bool told = was_told_within(&process->termination, GQ_NOTICE_MS);
+
+	for (const struct job *job = process->job; job; job = job->parent)
+		told |= was_told_within(&job->termination, GQ_NOTICE_MS);
+	return told && process->ledger.page && !process->activity.stopped_at &&
+	       !gq_notice_is_printed(process->ledger.page);
+}
+
 /*
- * Tries to send SIGTERM. The time until SIGKILL counts from the try that succeeds. The roster is
- * written first, so that the next daemon knows of every SIGTERM that was sent.
+ * Tries to send SIGTERM, once the work has printed why. The time until SIGKILL counts from the try
+ * that succeeds. The roster is written first, so that the next daemon knows of every SIGTERM that
+ * was sent.
  */
 static void job_sigterm(struct job *job, const char *reason)
 {
-	job->termination.since = gq_now_ms();
-	job->termination.sigterm_pending = false;
+	struct termination *termination = &job->termination;
+	const struct gq_member *member;
+
+	termination->since = gq_now_ms();
+	termination->sigterm_pending = false;
+	list_for_each(member, &job->account.members, node)
+		termination->sigterm_pending |= notice_is_pending(process_of_member(member));
+	if (termination->sigterm_pending)
+		return;
 	job_record_update(job);
-	job->termination.sigterm_pending = job_signal(job, SIGTERM, reason) < 0;
+	termination->sigterm_pending = job_signal(job, SIGTERM, reason) < 0;
 	job_record_update(job);
 }
 
@@ -192,7 +216,9 @@ static void job_sigterm(struct job *job, const char *reason)
 static void process_sigterm(struct process *process, const char *reason)
 {
 	process->termination.since = gq_now_ms();
-	process->termination.sigterm_pending = false;
+	process->termination.sigterm_pending = notice_is_pending(process);
+	if (process->termination.sigterm_pending)
+		return;
 	process_record_termination(process);
 	process->termination.sigterm_pending = process_signal(process, SIGTERM, reason) < 0;
 	process_record_termination(process);
@@ -291,11 +317,6 @@ static struct end_text victim_tell(struct job *job, struct process *process, con
 	return notice;
 }
 
-static bool was_told_within(const struct termination *termination, int64_t ms)
-{
-	return termination->told_at && gq_now_ms() - termination->told_at < ms;
-}
-
 /* Whether @process, which may be NULL, or @job or a job around it is known to be ending. */
 static bool is_announced(const struct job *job, const struct process *process)
 {
@@ -353,15 +374,9 @@ bool terminate_notice_is_pending(void)
 		if (was_told_within(&job->termination, GQ_NOTICE_MS) && job_is_pending(job) &&
 		    !job->message.listener && !job->queue.stopped)
 			return true;
-	list_for_each(process, &processes, node) {
-		bool told = was_told_within(&process->termination, GQ_NOTICE_MS);
-
-		for (job = process->job; job; job = job->parent)
-			told |= was_told_within(&job->termination, GQ_NOTICE_MS);
-		if (told && process->ledger.page && !process->activity.stopped_at &&
-		    !gq_notice_is_printed(process->ledger.page))
+	list_for_each(process, &processes, node)
+		if (notice_is_pending(process))
 			return true;
-	}
 	return false;
 }
 

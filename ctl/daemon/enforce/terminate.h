@@ -2,9 +2,10 @@
 /*
  * Ending a job or a process. It gets SIGTERM and SIGCONT, and SIGKILL after GQ_KILL_AFTER_MS. Each
  * signal goes through a pidfd, and is logged with its reason. A job's keeper and its "run" get no
- * signal, so that they can report how it went. A signal that a shortage holds up is tried again at
- * each tick. For a dead process, its survivors get the signals, once a sample has shown that the
- * memory is still there. A display server or an MPS server never gets any.
+ * signal, so that they can report how it went. SIGTERM waits up to GQ_NOTICE_MS for the shim to
+ * print why. A signal that this or a shortage holds up is tried again at each tick. For a dead
+ * process, its survivors get the signals, once a sample has shown that the memory is still there. A
+ * display server or an MPS server never gets any.
  */
 #pragma once
 
