@@ -80,6 +80,9 @@ static void value_consider(const struct limit_query *query, struct lowered_limit
 {
 	value.fits = value.from == GQ_UNLIMITED ? value.at_ms > query->began_ms + START_ERROR_MS :
 						  value.from >= query->wanted;
+	if (value.from == GQ_UNLIMITED && !value.fits && !value.by_grant &&
+	    value.at_ms <= query->first_work_ms)
+		return;
 	if (value.from > query->limit.max && (value.fits || !best->fits))
 		*best = value;
 }

@@ -20,7 +20,8 @@ struct limit_query {
 	struct gq_limit limit;            /* as it is now */
 	uint64_t capacity;                /* of the GPU */
 	uint64_t wanted;                  /* the least limit that would have allowed the request */
-	int64_t began_ms; /* when the work that was refused began, counted from 1970 */
+	int64_t began_ms;      /* when the work that was refused began, counted from 1970 */
+	int64_t first_work_ms; /* when the user was first seen to use a GPU, counted from 1970 */
 };
 
 /* A higher value that a limit has had. */
@@ -34,6 +35,7 @@ struct lowered_limit {
 /*
  * Returns the latest value that would have allowed the request, or else the latest higher one. It
  * looks back a day, or to when the work began. Any request fits where there was no limit, so that
- * counts as @fits only for work that began then.
+ * counts as @fits only for work that began then. For a user who had not yet used a GPU it does not
+ * count at all, or else every refusal in a new lab would tell of it.
  */
 struct lowered_limit past_lowered_limit(const struct limit_query *query);

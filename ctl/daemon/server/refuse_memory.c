@@ -258,6 +258,7 @@ static void lowered_limit_note(const struct process *process, const struct gq_ro
 		.capacity = process->ledger.usages[failure->device].gpu->capacity,
 		.wanted = add_ceil(room->used, bytes),
 		.began_ms = gq_wall_ms() - (gq_now_ms() - gq_task_start_ms(start)),
+		.first_work_ms = gq_wall_ms() - (gq_now_ms() - process->user->first_work_at),
 	};
 
 	for (size_t i = 0; room->limit.scope == GQ_SCOPE_GROUP && i < identity->group_count; i++)

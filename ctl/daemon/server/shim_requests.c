@@ -189,6 +189,7 @@ static int handle_join(struct peer *peer, const struct gq_join *join, size_t len
 	process->peer = peer;
 	peer->process = process;
 	peer->page = NULL;
+	process->user->first_work_at = process->user->first_work_at ?: gq_now_ms();
 	launch_join(process);
 	title_take_from_page(process);
 	slurm_resize();

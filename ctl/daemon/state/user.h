@@ -56,6 +56,7 @@ struct user {
 	char *would_refuse;      /* the latest refusal that was waived, or NULL */
 	int64_t observed_at;     /* when why/failures.c last updated the account's peaks */
 	uint64_t observed_round; /* the round of the request for which it did so */
+	int64_t first_work_at;   /* when a process of theirs first joined this daemon, or 0 */
 	struct totals totals;
 	struct ended_titles *ended_titles; /* or NULL; see owner/titles.c */
 

@@ -98,9 +98,20 @@ def test_a_limit_that_was_raised_or_is_anothers_is_not_mentioned(lab):
     assert "lowered" not in actor.stderr + prose(lab)
 
 
-def test_a_first_limit_is_only_noted_for_work_that_began_under_it(lab):
+def test_a_first_limit_is_no_news_to_work_that_began_under_it(lab):
     lab.write_policy("")
     lab.start_daemon()
     lab.set_policy(ONE_GIB)
-    assert lab.actor().is_refused(2 * G)
-    assert kinds(lab) == ["too_large"] and "lowered from unlimited to 1.0 GiB" in prose(lab)
+    actor = lab.actor()
+    assert actor.is_refused(2 * G)
+    assert kinds(lab) == ["too_large"] and "lowered" not in actor.stderr + prose(lab)
+
+
+def test_a_first_limit_is_noted_for_a_user_who_was_at_work_before_it(lab):
+    lab.write_policy("")
+    lab.start_daemon()
+    lab.holder(2 * G).finish()
+    lab.set_policy(ONE_GIB)
+    actor = lab.actor()
+    assert actor.is_refused(2 * G) and kinds(lab) == ["too_large"]
+    assert all("lowered from unlimited to 1.0 GiB" in text for text in (actor.stderr, prose(lab)))
