@@ -616,7 +616,8 @@ that only repeats another, and is left out of the plain list.
 
 *report* gives the first of these, or with *--jobs* the second. "result" is "ok",
 "failed", "out_of_memory", "signal", "reclaimed", "idle", "untracked", "killed",
-"not_started", "cancelled" or "unknown". A job that never started has no "start".
+"not_started", "cancelled" or "unknown". For a job that never started, "start" is
+the same as "end".
 
 ```
 {"version": 1, "since", "warnings": [],

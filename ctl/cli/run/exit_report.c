@@ -59,7 +59,7 @@ void exit_report_step(struct exit_report *report)
 		return;
 	if (poll(&reply, 1, 0) > 0)
 		reply_take(report);
-	else if (!daemon_may_return(report))
+	else if (report->hurried || !daemon_may_return(report))
 		report->pending = false;
 	else if (report->fd < 0)
 		request_send(report);

@@ -2,7 +2,8 @@
 /*
  * Telling the daemon how a job's command has ended. The keeper does this, since "gpuquota run" may
  * have been killed. If the daemon is down, the keeper stays and tries again, for as long as a new
- * daemon would still know the job from the roster, and for an hour at most.
+ * daemon would still know the job from the roster, and for an hour at most. SIGTERM ends the wait,
+ * so that a keeper never holds up a shutdown.
  */
 #pragma once
 
@@ -18,6 +19,7 @@ struct exit_report {
 	struct gq_job_name job;
 	int fd;       /* on which the daemon's reply will come, or -1 */
 	bool pending; /* there is a report, and no daemon has answered it */
+	bool hurried; /* the keeper has had SIGTERM */
 	int exit_code, signal;
 	int64_t exited_at; /* by gq_now_ms() */
 };

@@ -202,6 +202,7 @@ static _Noreturn void keeper_serve(int channel, int signals, pid_t command,
 		poll(watched, ARRAY_SIZE(watched), report.pending ? EXIT_REPORT_RETRY_MS : -1);
 		exit_report_step(&report);
 		while (read(signals, &info, sizeof(info)) > 0) {
+			report.hurried |= info.ssi_signo == SIGTERM;
 			if ((pid_t)info.ssi_pid == manager)
 				sigaddset(&received, (int)info.ssi_signo);
 			if ((int)info.ssi_signo == GQ_KEEPER_GIVEN_BACK && !command)

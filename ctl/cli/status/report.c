@@ -135,6 +135,14 @@ static void csv_print(const char *const *keys, const json_t *rows)
 	}
 }
 
+/* Scripts rely on a date as the start, so a job that never ran gets its end, and lasts no time. */
+static void starts_fill(json_t *jobs)
+{
+	rows_for_each(job, jobs)
+		if (!field_text(job, "start"))
+			json_object_set(job, "start", json_object_get(job, "end"));
+}
+
 static int report_print(const struct options *options, json_t *rows, json_t *losses)
 {
 	const struct column *columns = options->jobs ? job_columns : user_columns;
@@ -143,6 +151,8 @@ static int report_print(const struct options *options, json_t *rows, json_t *los
 	if (!options->json)
 		rows_for_each(loss, losses)
 			print_error(0, GQ_MESSAGE_WARNING "%s", json_string_value(loss));
+	if (options->jobs && (options->json || options->csv))
+		starts_fill(rows);
 	if (options->json)
 		json_print_new(json_pack("{si ss? sO sO}", "version", REPORT_VERSION, "since",
 					 options->since_ms ? since.text : NULL,

@@ -96,8 +96,11 @@ void end_print(const json_t *json, const struct record *record)
 	struct findings findings;
 
 	heading_print(json, record);
-	print_paragraph("Cause:   ", "%s%s%s", record->cause, *record->message ? ": " : "",
-			record->message);
+	/* The heading has told of a kill, so only the reason that was given for it is left to say.
+	 */
+	if (*record->message)
+		print_paragraph(field_text(json, "rule") ? "Cause:   " : "Reason:  ", "%s",
+				record->message);
 	if (field_text(json, "rule"))
 		print_paragraph("Rule:    ", "%s", field_text(json, "rule"));
 	if (record->running)
@@ -105,7 +108,7 @@ void end_print(const json_t *json, const struct record *record)
 	else if (record->self.bytes)
 		print_paragraph("Outcome: ", "It held %s, and has exited.",
 				SIZE(record->self.bytes));
-	else
+	else if (!field_is_true(json, "waiting"))
 		print_paragraph("Outcome: ", "It has exited.");
 	end_diagnose(json, &findings);
 	print_finding(&findings.list[0]);

@@ -40,9 +40,9 @@ struct options {
 
 /* The records that answer one question. Any may be NULL. */
 struct answer {
-	const json_t *main;   /* a process's record, or an end */
-	const json_t *result; /* of the job that @main is in, or that is asked about */
-	bool earlier;         /* an earlier failure or end is on record too */
+	const json_t *main;    /* a process's record, or an end */
+	const json_t *result;  /* of the job that @main is in, or that is asked about */
+	const json_t *earlier; /* a failure or an end that the answer should not hide */
 };
 
 /* The daemon is dead or hung. We have said so, and do not ask it again. */
@@ -331,6 +331,23 @@ static bool is_fatal(const json_t *json)
 	return field_text(json, "cause") && !field_is(json, "outcome", "recovered");
 }
 
+static bool is_own_kill(const json_t *json)
+{
+	return field_is(json, "cause", gq_result_word(GQ_RESULT_KILLED)) &&
+	       field_is(json, "by", field_text(json, "user") ?: "");
+}
+
+/* Returns what went wrong last in the day before @latest, or NULL. */
+static const json_t *trouble_before(const json_t *records, const json_t *latest)
+{
+	rows_for_each(json, records)
+		if (json != latest && record_time(json) <= record_time(latest) &&
+		    record_time(latest) - record_time(json) < FATAL_LEAD_MS && !is_own_kill(json) &&
+		    (is_fatal(json) || record_is_mishap(json)))
+			return json;
+	return NULL;
+}
+
 /*
  * Chooses the answer from @records, and sets *@of_job to the records of its job. A job that has
  * failed is itself the answer if that is the latest news, unless one of its records explains it.
@@ -348,13 +365,16 @@ static struct answer answer_choose(const struct gq_site *site, const json_t *rec
 	if (job_filter.job)
 		*of_job = records_gather(site, job_filter, &charged_uid);
 	answer.result = by_job ? newest : result_find(*of_job, job_filter.job);
-	if (!by_job)
+	if (!by_job) {
+		/* Users often kill what is left of work that has failed. */
+		answer.earlier = is_own_kill(chosen) ? trouble_before(records, chosen) : NULL;
 		return answer;
+	}
 	answer.main = record_choose(*of_job, &job_filter);
 	if (is_fatal(answer.main))
 		return answer;
 	answer.main = largest_find(*of_job);
-	answer.earlier = field_text(chosen, "cause");
+	answer.earlier = trouble_before(records, newest);
 	return answer;
 }
 
@@ -448,6 +468,19 @@ static json_t *answer_json(struct answer chosen, const struct record *latest)
 	return answer;
 }
 
+static void earlier_print(const json_t *json)
+{
+	struct gq_text what = GQ_TEXT(64);
+
+	if (field_text(json, "job"))
+		gq_text_add(&what, "job %s", field_text(json, "job"));
+	else
+		gq_text_add(&what, "pid %d", (int)field_number(json, "pid"));
+	putchar('\n');
+	print_paragraph("", "Before that, %s went wrong at %s: see 'gpuquota why --list'.",
+			what.buf, date_for_people(field_text(json, "time") ?: "").text);
+}
+
 /* A job's result comes first, unless a failure or an end explains it. */
 static void records_print(struct answer answer)
 {
@@ -473,7 +506,7 @@ static void records_print(struct answer answer)
 		result_print(answer.result, record_has_pool(&record));
 	}
 	if (answer.earlier)
-		puts("\nAn earlier failure is on record too: see 'gpuquota why --list'.");
+		earlier_print(answer.earlier);
 }
 
 /* Prints @answer for people, after a word on @latest, which may be NULL. */
@@ -537,8 +570,10 @@ static int explain(const struct gq_site *site, const json_t *records, const stru
 	if (!json && filter->job)
 		return no_such_job_print(site, filter->job);
 	if (!json && filter->pid > 0)
-		return print_error(EXIT_FAILURE, "pid %d is not on record as having used a GPU",
-				   (int)filter->pid);
+		return print_error(
+			EXIT_FAILURE,
+			"pid %d is not on record as having used a GPU; for a job, write --job %d",
+			(int)filter->pid, (int)filter->pid);
 	/* The user may be asking about a later failure, inside a pool, which we could not see. */
 	record_read(&latest, latest_json);
 	mention = latest_json && (!json || record_has_pool(&latest));
@@ -546,8 +581,9 @@ static int explain(const struct gq_site *site, const json_t *records, const stru
 		json_print_new(answer_json(answer, mention ? &latest : NULL));
 	else
 		answer_print(answer, mention ? &latest : NULL);
-	if (!options->as_json && filter->uid == getuid() &&
-	    (!json || latest_json || (record_is_mishap(json) && answer.main)))
+	if (!options->as_json && filter->uid == getuid() && !record_is_end(json) &&
+	    (!json || (record_is_result(json) ? record_is_mishap(json) && answer.main :
+						latest_json != NULL)))
 		shown_gpus_note(site);
 	return EXIT_SUCCESS;
 }
@@ -592,7 +628,7 @@ static int list_print(const json_t *records, bool as_json)
 		{ "COMMAND", "command", cell_title, SHRINK | TITLE },
 		{ "GPU", "gpu", cell_gpu, RIGHT },
 		{ "ASKED", "requested", cell_size_or_blank, RIGHT | DROPPABLE },
-		{ "CAUSE", "cause", cell_cause, SHRINK },
+		{ "CAUSE", "cause", cell_cause, 0 },
 		{ "OUTCOME", "outcome", cell_text, 0 },
 		{ "FINDING", "findings", cell_kind, 0 },
 		{ 0 },

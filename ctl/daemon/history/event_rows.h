@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The SQL of the history's table "events". schema.c runs it with that of the other tables. */
+/* The SQL of the history's table "events" and of lost jobs. schema.c runs it with the rest. */
 #pragma once
 
 /*
@@ -37,16 +37,35 @@
 	" nullif(:pid, 0), :job, nullif(:gpu, -1), :record, :cause, :author, :count, :echo, :sort," \
 	" nullif(:gid, -1), :left_out)"
 
-/* The jobs that are still in "running" and were not seen have ended with the machine. */
-#define EVENTS_OF_UNSEEN_JOBS \
-	"INSERT INTO events (id, uid, time_ms, event, user, job, text, cause, count, echo, sort)" \
-	" SELECT " EVENT_NEXT_ID " + r.rowid, uid, time_ms, 'job_ended'," \
-	" coalesce((SELECT name FROM users WHERE uid = r.uid), uid), r.id," \
-	" 'job ' || r.id || ' (' || coalesce(name, program, '') || ') was last seen at this" \
-	" time; it ended with the machine, or while the daemon was down', 'unknown', 1, 0, 0" \
+/*
+ * A job is *lost* if it is still in "running" and a new daemon has not found it. It has its row in
+ * "jobs" already if it ended under release 0.1.0, which leaves "running" alone.
+ */
+#define FROM_LOST_JOBS \
 	" FROM running AS r WHERE NOT seen" \
 	" AND NOT EXISTS (SELECT 1 FROM jobs WHERE uid = r.uid AND id = r.id" \
-	"  AND started_ms BETWEEN r.started_ms - 1000 AND r.started_ms + 1000);"
+	"  AND started_ms BETWEEN r.started_ms - 1000 AND r.started_ms + 1000)"
+#define LOST_USER "coalesce((SELECT name FROM users WHERE uid = r.uid), '' || uid)"
+#define LOST_NAME "coalesce(name, program, '')"
+#define LOST_TEXT \
+	"'was last seen at this time; it ended with the machine, or while the daemon was down'"
+
+/* These records are like those of why/ends.c. Their severity is ROW_MISHAP. */
+#define CASES_OF_LOST_JOBS \
+	"INSERT OR IGNORE INTO cases SELECT uid, 4, time_ms, 'lost-' || key, 0, id," \
+	" json_object('key', 'lost-' || key, 'uid', uid, 'user', " LOST_USER ", 'job', id," \
+	"  'job_name', " LOST_NAME ", 'time_ms', time_ms," \
+	"  'time', strftime('%Y-%m-%dT%H:%M:%SZ', time_ms / 1000, 'unixepoch'), 'peak', peak," \
+	"  'self', json_object('user', " LOST_USER ", 'command', " LOST_NAME ")," \
+	"  'outcome', 'exited', 'result', 'unknown', 'message', 'it ' || " LOST_TEXT "," \
+	"  'mishap', json('true')), NULL" FROM_LOST_JOBS " AND slurm_job IS NULL AND NOT EXISTS" \
+	" (SELECT 1 FROM cases WHERE uid = r.uid AND severity >= 4 AND job = r.id);"
+
+#define EVENTS_OF_LOST_JOBS \
+	"INSERT INTO events (id, uid, time_ms, event, user, job, text, cause, count, echo, sort)" \
+	" SELECT " EVENT_NEXT_ID " + r.rowid, uid, time_ms, 'job_ended', " LOST_USER ", r.id," \
+	" 'job ' || r.id || ' (' || " LOST_NAME " || ') ' || " LOST_TEXT ", 'unknown', 1, 0, 0" \
+	FROM_LOST_JOBS ";"
 
 #define EVENTS_MERGE \
 	"INSERT OR IGNORE INTO main.events SELECT * FROM old.events;" \

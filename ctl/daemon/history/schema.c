@@ -332,21 +332,20 @@ int schema_insert(sqlite3 *db, const struct list *rows)
 	return ret;
 }
 
-/* A job has its row already if it ended under release 0.1.0, which leaves "running" alone. */
 int schema_insert_all_running(sqlite3 *db, const struct list *rows)
 {
-	static const char end_unseen[] =
-		"INSERT INTO jobs SELECT " JOB_COLUMNS " FROM running AS r WHERE NOT seen"
-		" AND NOT EXISTS (SELECT 1 FROM jobs WHERE uid = r.uid AND id = r.id"
-		"  AND started_ms BETWEEN r.started_ms - 1000 AND r.started_ms + 1000);"
+	/* clang-format off */
+	static const char end_lost[] =
+		EVENTS_OF_LOST_JOBS
+		CASES_OF_LOST_JOBS
+		"INSERT INTO jobs SELECT " JOB_COLUMNS FROM_LOST_JOBS ";"
 		"DELETE FROM running WHERE NOT seen";
+	/* clang-format on */
 	int ret = execute(db, "UPDATE running SET seen = 0");
 
 	if (!ret)
 		ret = schema_insert(db, rows);
-	if (!ret)
-		ret = execute(db, EVENTS_OF_UNSEEN_JOBS);
-	return ret ?: execute(db, end_unseen);
+	return ret ?: execute(db, end_lost);
 }
 
 /*
@@ -463,7 +462,7 @@ int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
 	static const char *const expiries[] = {
 		"DELETE FROM cases WHERE time_ms < ?1",   "DELETE FROM jobs WHERE time_ms < ?1",
 		"DELETE FROM changes WHERE time_ms < ?1", "DELETE FROM losses WHERE time_ms < ?1",
-		"DELETE FROM events WHERE time_ms < ?1",
+		"DELETE FROM events WHERE time_ms < ?1",  "DELETE FROM results WHERE time_ms < ?1",
 	};
 	int64_t expiry = (int64_t)sub_floor(time->now_ms, keep_ms);
 	int ret = SQLITE_OK;

@@ -20,6 +20,7 @@ void not_started_job(const struct job *job)
 	/* The event "killed" has told of a job that "gpuquota kill" took from the queue. */
 	event.echo = job->end.cause == GQ_RESULT_KILLED;
 	if (event.echo) {
+		event.cause = gq_result_word(GQ_RESULT_KILLED);
 		how = "it was killed";
 		message = "";
 	}

@@ -2,6 +2,7 @@
 #include "ctl/daemon/why/ends.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "core/os/clock.h"
 #include "core/os/task.h"
@@ -80,6 +81,9 @@ void ends_note_order(const struct job *job, const struct process *process,
 		order_record(process->job, process, false, order);
 		return;
 	}
+	/* It is no bad news that users have taken their own jobs from the queue. */
+	if (job_is_pending(job) && order->by && !strcmp(order->by, job_person(job)->name))
+		return;
 	if (list_empty(&job->account.members))
 		order_record(job, NULL, true, order);
 	list_for_each(member, &job->account.members, node)
@@ -89,11 +93,12 @@ void ends_note_order(const struct job *job, const struct process *process,
 
 /*
  * Whether @end is bad news that no other record tells. Ctrl-C and a closed pipe are the user's own
- * doing.
+ * doing. A result is unknown if something has killed the whole job with its keeper.
  */
 static bool is_mishap(const struct gq_job_end *end)
 {
 	return end->result == GQ_RESULT_FAILED || end->result == GQ_RESULT_NOT_STARTED ||
+	       end->result == GQ_RESULT_UNKNOWN ||
 	       (end->result == GQ_RESULT_SIGNAL && end->signal != SIGINT && end->signal != SIGPIPE);
 }
 
@@ -127,6 +132,9 @@ void ends_close_job(const struct job *job)
 	struct gq_job_end end = job_end_of(job);
 	struct gq_text result = GQ_TEXT(160);
 
+	/* Only Slurm knows how its job has ended, or whether it is merely between two steps. */
+	if (gq_job_slurm(job->id) && end.result == GQ_RESULT_UNKNOWN)
+		return;
 	ends_note_exit(job);
 	if (!job_has_started(job))
 		return;
@@ -135,6 +143,7 @@ void ends_close_job(const struct job *job)
 				      .job = job,
 				      .cause = gq_result_word(end.result),
 				      .by = end.by,
+				      .at_ms = gq_wall_ms() - job_end_ago_ms(job),
 				      .echo = job->end.whole && gq_result_is_cause(end.result) },
 		     "%s %s", terminate_name_of(job, NULL).str, result.buf);
 }

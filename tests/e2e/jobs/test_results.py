@@ -10,8 +10,8 @@ import sqlite3
 import time
 
 import pytest
-from histories import log, path_of, seed
-from lab import TIMEOUT, G, M, eventually, state_of, wait_gone
+from histories import log, path_of, seed, sql
+from lab import ALICE, TIMEOUT, G, M, eventually, state_of, wait_gone
 from paths import ROOT
 from runs import hold, jobs, queue, refusal, results, submit, worker
 from whys import fail, prose, why
@@ -54,7 +54,8 @@ def test_each_way_to_end(lab):
         ("ok", 0), ("failed", 3), ("signal", 142), ("failed", 127), ("not_started", None),
         ("out_of_memory", 1), ("ok", 0), ("ok", 0), ("not_started", None), ("cancelled", None),
     ]  # fmt: skip
-    assert [row["id"] for row in rows if row["start"] is None] == ["5", "9", "10"]
+    # Release 0.1.0 had a date as the start of every job.
+    assert all(row["start"] == row["end"] for row in rows if row["exit_code"] is None)
     for row in rows:
         assert why(lab, "--job", row["id"])["result"] == row["result"]
         assert (row["result"] == "ok") >= ("looks wrong" in prose(lab, "--job", row["id"]))
@@ -69,7 +70,7 @@ def test_each_way_to_end(lab):
         assert cell in table
     head, *lines = csv.reader(lab.tool("report", "--jobs", "--csv").stdout.splitlines())
     assert head[9:] == ["refusals", "wait_seconds", "result", "exit_code"]
-    assert lines[1][-2:] == ["failed", "3"]
+    assert lines[1][-2:] == ["failed", "3"] and all(line[4] for line in lines)
 
 
 def test_the_wait_is_recorded_over_a_restart(lab):
@@ -95,7 +96,7 @@ def test_a_job_that_failed_by_itself_is_the_latest_news_and_not_about_memory(lab
         assert (answer["cause"], answer["result"], answer["exit_code"]) == (None, "failed", 3)
         assert "failed with exit code 3" in text and "not a lack of GPU memory" in text
         assert "looks wrong" not in text
-    assert "An earlier failure is on record" in prose(lab)
+    assert "Before that, pid " in prose(lab)
     assert "failed (3)" in prose(lab, "--list").partition("user_mem")[0]
 
     lab.tool("run", "true")
@@ -109,6 +110,7 @@ def test_a_job_that_was_turned_away_is_explained(lab):
     answer = why(lab)
     assert answer["result"] == "not_started" and answer["message"] in said
     assert "was not started" in prose(lab)
+    assert "write --job 1" in lab.tool("why", "1", expect=1).stderr
 
 
 def test_the_status_is_known_if_run_is_killed(lab):
@@ -123,7 +125,7 @@ def test_the_status_is_unknown_if_the_keeper_is_killed(lab):
     os.kill(jobs(lab)[0]["keeper"], signal.SIGKILL)
     job.finish()
     assert ends(lab, 1) == [("unknown", None)]
-    assert "its exit code is not known" in prose(lab, "--job", "1")
+    assert "its exit code is not known" in prose(lab)
 
 
 @pytest.mark.parametrize("sig", [signal.SIGKILL, signal.SIGTERM])
@@ -140,6 +142,7 @@ def test_the_status_waits_for_the_next_daemon_but_run_does_not(lab, sig):
     lab.start_daemon()
     assert ends(lab, 1) == [("failed", 3)]
     assert results(lab, 1)[0]["end"] <= time.strftime("%FT%TZ", time.gmtime(ended + 1))
+    assert log(lab, name="job_ended")[0]["time"] <= time.strftime("%FT%TZ", time.gmtime(ended + 1))
     wait_gone(keeper)
 
 
@@ -151,6 +154,41 @@ def test_the_keeper_leaves_once_no_daemon_could_know_its_job(lab):
     job.finish()
     (lab.dir / "socket.roster").unlink()
     wait_gone(keeper)
+
+
+def test_a_keeper_that_waits_for_a_daemon_holds_up_no_shutdown(lab):
+    lab.start_daemon()
+    job = hold(lab, "--mem", "1G")
+    keeper = jobs(lab)[0]["keeper"]
+    lab.strays.append(keeper)
+    lab.kill_daemon()
+    job.finish()
+    os.kill(keeper, signal.SIGTERM)
+    wait_gone(keeper)
+
+
+def test_results_grow_old_even_without_their_job(lab):
+    lab.start_daemon()
+    lab.tool("run", "true")
+    results(lab, 1)
+    lab.kill_daemon(signal.SIGTERM)
+    # Release 0.1.0 leaves such a row, if a job that a later daemon has seen ends under it.
+    sql(lab, "INSERT INTO results (key, uid, time_ms, id) VALUES ('9@1', 0, 1000, '9')")
+    lab.start_daemon()
+    eventually(lambda: sql(lab, "SELECT id FROM results") == [("1",)])
+
+
+def test_the_end_of_a_slurm_job_is_not_guessed(server, slurm):
+    for _ in range(2):
+        slurm.prolog(123, ALICE, shards=2, gpus=(0, 1))
+        actor = slurm.actor(123, ALICE)
+        actor.alloc(M)
+        actor.finish()
+        slurm.epilog(123)
+        eventually(lambda: not server.status()["jobs"])
+    assert ends(server, 1) == [("unknown", None)]
+    assert log(server, name="job_ended") == []
+    assert "is not known" not in prose(server, "--job", "slurm-123")
 
 
 def test_a_status_and_a_refusal_outlive_a_restart(lab):
@@ -202,3 +240,17 @@ def test_a_job_that_ends_with_the_machine_has_an_unknown_result(lab):
     job.finish()
     lab.start_daemon()
     assert ends(lab, 1) == [("unknown", None)]
+    assert (why(lab)["job"], why(lab)["result"]) == ("1", "unknown")
+
+
+def test_why_tells_of_a_healthy_job_that_ended_with_the_machine(lab):
+    lab.start_daemon()
+    job = worker(lab, "--mem", "500M", "--name", 'lr"3')
+    job.alloc(M)
+    lab.kill_daemon(signal.SIGTERM)
+    (lab.dir / "socket.roster").unlink()
+    job.finish()
+    lab.start_daemon()
+    assert ends(lab, 1) == [("unknown", None)]
+    for text in prose(lab), prose(lab, "--job", "1"):
+        assert 'job 1 (lr"3)' in text and "with the machine" in text and "looks wrong" not in text

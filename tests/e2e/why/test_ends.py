@@ -157,10 +157,20 @@ def test_killed_waiting_jobs_are_told_and_recorded(lab):
         assert run.process.wait(TIMEOUT) == -signal.SIGTERM
         assert run.stderr.count(f"job {number} is being ended by {USER}: wrong data") == 1
     rows = results(lab, 22)
-    assert {summary(row, "result", "start", "exit_code") for row in rows} == {
-        ("killed", None, None)
-    }
-    assert "while it waited in the queue" in prose(lab, "--job", "23")
+    assert {summary(row, "result", "exit_code") for row in rows} == {("killed", None)}
+    assert all(row["start"] == row["end"] for row in rows)
+    assert f"was killed by {USER}" in prose(lab, "--job", "23")
+    assert {event["cause"] for event in log(lab, name="not_started")} == {"killed"}
+    assert listed(lab) == []
+
+
+def test_a_waiting_job_is_bad_news_if_somebody_else_kills_it(server):
+    server.start_daemon()
+    hold(server, "--mem", "1G", uid=ALICE)
+    queue(server, "--mem", "1G", uid=ALICE)
+    server.tool("kill", "-y", "--all-users", "--waiting")
+    text = prose(server, uid=ALICE)
+    assert "while it waited in the queue" in text and "exited" not in text
 
 
 def test_a_job_whose_run_is_gone_is_told_through_its_processes(lab):
@@ -215,3 +225,37 @@ def test_a_process_that_was_refused_and_then_killed(lab):
     lab.tool("kill", "-y", victim.pid)
     assert why(lab)["cause"] == why(lab, victim.pid)["cause"] == "killed"
     assert [row["cause"] for row in listed(lab)] == ["killed", "user_mem"]
+
+
+@pytest.mark.parametrize("in_job", [False, True])
+def test_work_with_no_run_to_speak_for_it_prints_its_end_before_the_signal(server, in_job):
+    with_gpus(server, 16 * G).write_policy(LENT)
+    server.start_daemon()
+    victim = worker(server, "--on", "0", uid=BOB) if in_job else server.actor(uid=BOB)
+    victim.alloc(12 * G)
+    if in_job:
+        victim.kill()
+    server.tool("run", "--mem", "10G", "--wait", "true", uid=ALICE)
+    assert "is being ended: it borrows GPU 0" in victim.stderr
+    assert "Cause: it borrows GPU 0" in " ".join(prose(server, uid=BOB).split())
+
+
+def test_a_kill_of_ones_own_points_to_the_failure_before_it(lab):
+    def kill_one():
+        lab.tool("kill", "-y", lab.holder().pid)
+        assert why(lab)["cause"] == "killed"
+        return " ".join(prose(lab).split())
+
+    assert "Before that" not in kill_one()
+    lab.tool("run", "false", expect=1)
+    kill_one()
+    assert "Before that, job 1 went wrong at " in kill_one()
+    failed = lab.actor()
+    fail(failed, 2 * G)
+    assert f"Before that, pid {failed.pid} went wrong" in kill_one()
+
+
+def test_a_request_to_kill_has_only_so_many_targets(lab):
+    hold(lab, "--mem", "1G")
+    assert "error" in lab.ask(verb="kill", targets=[{"job": "1"}] * 21)
+    assert log(lab, name="killed") == []
