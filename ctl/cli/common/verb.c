@@ -41,6 +41,11 @@ int output_finish(int status)
 	return print_error(EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
 }
 
+static bool is_long_option(const char *word)
+{
+	return !strncmp(word, "--", 2) && !strchr(word, ' ');
+}
+
 int option_next(const struct verb *verb, int argc, char **argv, const char *letters,
 		const struct option *options)
 {
@@ -52,6 +57,9 @@ int option_next(const struct verb *verb, int argc, char **argv, const char *lett
 		fputs(verb->help, stdout);
 		exit(output_finish(EXIT_SUCCESS));
 	}
+	/* In "--name $EMPTY --detach", the value is missing as well. */
+	if (option > 0 && optarg == argv[optind - 1] && is_long_option(optarg))
+		exit(print_usage_error(verb, "'%s' needs a value", argv[optind - 2]));
 	if (option == ':')
 		exit(print_usage_error(verb, "'%s' needs a value", argv[optind - 1]));
 	if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)

@@ -122,12 +122,9 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 	int option;
 
 	*options = (struct run_options){ verb, for_container, .size = GQ_UNLIMITED, .wait_ms = -1 };
-	while ((option = option_next(verb, argc, argv, "+:hqm:", known)) > 0) {
-		if (option != 'n' && optarg == argv[optind - 1] && !strncmp(optarg, "--", 2))
-			return print_usage_error(verb, "'%s' needs a value", argv[optind - 2]);
+	while ((option = option_next(verb, argc, argv, "+:hqm:", known)) > 0)
 		if (option_apply(options, option, optarg))
 			return EXIT_USAGE;
-	}
 	options->argv = argv + optind;
 	if (optind == argc)
 		return print_usage_error(verb, "run needs a command");

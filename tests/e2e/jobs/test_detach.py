@@ -214,6 +214,13 @@ def test_log_needs_detach_and_a_name(lab):
         lab.tool("run", "--detach", "--log", name, "true", expect=2)
 
 
+@pytest.mark.parametrize("words", [["--name", "--detach"], ["--detach", "--log", "--"]])
+def test_an_empty_variable_does_not_swallow_the_next_option(lab, words):
+    assert f"'{words[-2]}' needs a value" in lab.tool("run", *words, "true", expect=2).stderr
+    for name in (["--name=--lr"], ["--name", "--lr 3"]):
+        lab.tool("run", *name, "true")
+
+
 def test_what_python_has_printed_is_kept_when_it_is_killed(lab):
     code = "import time; print('epoch 1'); open('ready', 'w'); time.sleep(600)"
     job = lab.tool("run", "--detach", "--log", "py.log", sys.executable, "-c", code).stdout
