@@ -307,6 +307,12 @@ void cell_result(struct gq_text *cell, const json_t *row, const char *key)
 	const char *word = field_text(row, key) ?: "";
 	enum gq_result result = gq_result_parse(word);
 
+	/* Beside "running" and "waiting", these words would be read as the state of a living job.
+	 */
+	if (result == GQ_RESULT_IDLE || result == GQ_RESULT_UNTRACKED)
+		gq_text_add(cell, "ended: ");
+	if (result == GQ_RESULT_NOT_STARTED)
+		word = "never started";
 	for (; *word; word++)
 		gq_text_add(cell, "%c", *word == '_' ? ' ' : *word);
 	if (result == GQ_RESULT_FAILED)

@@ -41,13 +41,14 @@ static void cancellation_watch(const char *id)
 	sigaction(SIGTERM, &action, NULL);
 }
 
-int detach_finish(const struct gq_site *site, const char *id, struct gq_error *error)
+int detach_finish(const struct gq_site *site, const char *id, const char *command,
+		  struct gq_error *error)
 {
 	AUTO_CLOSE int log = -1;
 
 	if (foreground < 0)
 		return 0;
-	log = log_file_create(&log_request, site, id, error);
+	log = log_file_create(&log_request, site, id, command, error);
 	if (log < 0)
 		return log;
 	dup2(log, STDOUT_FILENO);

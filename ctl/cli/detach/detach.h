@@ -19,7 +19,8 @@
 bool detach_start(const struct log_request *request, int *status);
 
 /*
- * Makes the log of the queued job @id our stdout and stderr, and lets the foreground return. Only
- * the first call does anything. Returns 0, or -errno and a message.
+ * Makes the log of the queued job @id our stdout and stderr, notes its @command, and lets the
+ * foreground return. Only the first call does anything. Returns 0, or -errno and a message.
  */
-int detach_finish(const struct gq_site *site, const char *id, struct gq_error *error);
+int detach_finish(const struct gq_site *site, const char *id, const char *command,
+		  struct gq_error *error);

@@ -18,6 +18,7 @@
 #define CREATE_FLAGS (O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC)
 #define STEM_SIZE 64
 
+#define COMMAND_SUFFIX ".command"
 #define LINK_KEPT_S (90 * 24 * 3600)
 #define PRUNE_EVERY 32   /* jobs, on average */
 #define CLOCK_SKEW_S 600 /* between this machine and the server of the user's home */
@@ -88,15 +89,17 @@ static int default_create(const struct log_request *request, const char *id, cha
 	return fd;
 }
 
-static bool link_path(const struct gq_site *site, const char *id, char path[PATH_MAX])
+static bool link_path(const struct gq_site *site, const char *id, const char *suffix,
+		      char path[PATH_MAX])
 {
 	struct utsname host = { 0 };
 	char state[PATH_MAX];
 
 	uname(&host);
 	return gq_site_state_dir(false, state) &&
-	       gq_format(path, PATH_MAX, "%s/logs-%016" PRIx64 "/%s", state,
-			 gq_hash_add(gq_hash_add(GQ_HASH_START, host.nodename), site->socket), id);
+	       gq_format(path, PATH_MAX, "%s/logs-%016" PRIx64 "/%s%s", state,
+			 gq_hash_add(gq_hash_add(GQ_HASH_START, host.nodename), site->socket), id,
+			 suffix);
 }
 
 static void old_links_remove(const char *folder)
@@ -121,12 +124,13 @@ static bool is_root_in_a_users_home(void)
 	return !geteuid() && !stat(gq_getenv("HOME") ?: "/", &home) && home.st_uid;
 }
 
-/* A failure costs only the path in "gpuquota jobs", so the job goes on without the link. */
-static void link_make(const struct gq_site *site, const char *id, const char *log)
+/* A failure costs only a detail in "gpuquota jobs", so the job goes on without the links. */
+static void links_make(const struct gq_site *site, const char *id, const char *log,
+		       const char *command)
 {
 	char path[PATH_MAX], target[PATH_MAX];
 
-	if (is_root_in_a_users_home() || !link_path(site, id, path) || !realpath(log, target))
+	if (is_root_in_a_users_home() || !link_path(site, id, "", path) || !realpath(log, target))
 		return;
 	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
 		*slash = '\0';
@@ -134,12 +138,15 @@ static void link_make(const struct gq_site *site, const char *id, const char *lo
 		*slash = '/';
 	}
 	unlink(path);
-	if (!symlink(target, path) && gq_job_id_parse(id) % PRUNE_EVERY == 0)
+	if (symlink(target, path) || !link_path(site, id, COMMAND_SUFFIX, path))
+		return;
+	unlink(path);
+	if ((!command || !symlink(command, path)) && gq_job_id_parse(id) % PRUNE_EVERY == 0)
 		old_links_remove(dirname(path));
 }
 
 int log_file_create(const struct log_request *request, const struct gq_site *site, const char *id,
-		    struct gq_error *error)
+		    const char *command, struct gq_error *error)
 {
 	char name[NAME_MAX];
 	const char *path = request->path ?: name;
@@ -151,21 +158,31 @@ int log_file_create(const struct log_request *request, const struct gq_site *sit
 		fd = open(path, is_null_device(path) ? O_WRONLY | O_CLOEXEC : CREATE_FLAGS, 0666);
 	if (fd < 0)
 		return creation_fail(path, error);
-	link_make(site, id, path);
+	links_make(site, id, path, request->name && *request->name ? NULL : command);
 	return fd;
 }
 
-bool log_file_find(const struct gq_site *site, const char *id, time_t queued, char path[PATH_MAX])
+static bool link_read(const struct gq_site *site, const char *id, const char *suffix, time_t queued,
+		      char target[PATH_MAX])
 {
 	char link[PATH_MAX];
 	struct stat info;
 	ssize_t len;
 
 	/* Ids start again when the history is deleted, so an older link is another job's. */
-	if (!link_path(site, id, link) || lstat(link, &info) ||
+	if (!link_path(site, id, suffix, link) || lstat(link, &info) ||
 	    info.st_mtime < queued - CLOCK_SKEW_S)
 		return false;
-	len = readlink(link, path, PATH_MAX - 1);
-	path[len > 0 ? len : 0] = '\0';
+	len = readlink(link, target, PATH_MAX - 1);
+	target[len > 0 ? len : 0] = '\0';
 	return len > 0;
+}
+
+bool log_file_find(const struct gq_site *site, const char *id, time_t queued, struct job_log *log)
+{
+	if (!link_read(site, id, "", queued, log->path))
+		return false;
+	if (!link_read(site, id, COMMAND_SUFFIX, queued, log->command))
+		log->command[0] = '\0';
+	return true;
 }

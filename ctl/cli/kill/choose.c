@@ -207,9 +207,11 @@ static int jobs_add(struct list *targets, const json_t *status, const struct cho
 		else
 			ret = job_add(targets, status, range.first, owner, error);
 		if (ret == -ENOENT)
-			missing += print_error(1, "there is no job %s%s; see 'gpuquota jobs'",
-					       gq_job_name(range.first).str,
-					       choice->name ? " of such a name" : "");
+			missing += print_error(
+				1,
+				"there is no job %s%s; 'gpuquota jobs --all' also lists those that have ended",
+				gq_job_name(range.first).str,
+				choice->name ? " of such a name" : "");
 		else if (ret)
 			return ret;
 	}

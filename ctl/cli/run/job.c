@@ -149,7 +149,9 @@ static void reason_print(struct job *job, const char *reason)
 /* With --detach, lets the caller go on. Returns 0, or -EIO and a message. */
 static int job_detach(const struct job *job, struct gq_error *error)
 {
-	return detach_finish(&job->site, job->id ?: "?", error) ? -EIO : 0;
+	const char *command = field_text(job->reply, "command");
+
+	return detach_finish(&job->site, job->id ?: "?", command, error) ? -EIO : 0;
 }
 
 static int job_time_out(const struct job *job, struct gq_error *error)

@@ -35,6 +35,14 @@ static void cell_state_or_result(struct gq_text *cell, const json_t *row, const 
 		cell_text(cell, row, key);
 }
 
+/* The history gives a job without a name its program's, which says less than its command. */
+static void cell_job_name(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (field_is(row, "state", "ended") && field_text(row, "command"))
+		key = "command";
+	cell_name_or_command(cell, row, key);
+}
+
 /* Returns what follows @folder and a slash in @path, or NULL if @path is not inside @folder. */
 static const char *path_within(const char *path, const char *folder)
 {
@@ -83,7 +91,7 @@ static const struct column all_columns[] = {
 	{ "RAN", "run_ms", cell_duration, RIGHT },
 	{ "PEAK", "peak", cell_size_or_blank, RIGHT | DROPPABLE },
 	{ "GPUS", "gpus", cell_gpus, DROPPABLE },
-	{ "NAME", "name", cell_name_or_title, SHRINK | TITLE },
+	{ "NAME", "name", cell_job_name, SHRINK },
 	{ "LOG", "log", cell_path, SHRINK },
 	{ 0 },
 };
@@ -146,6 +154,7 @@ static void ended_job_complete(json_t *job)
 	int64_t start = field_time(job, "start");
 
 	json_object_set_new(job, "state", json_string("ended"));
+	json_object_set_new(job, "command", json_null());
 	json_object_set_new(job, "wait_ms",
 			    json_is_integer(waited) ?
 				    json_integer(json_integer_value(waited) * 1000) :
@@ -186,16 +195,20 @@ static int ended_jobs_add(const struct gq_site *site, json_t *jobs)
 	return rows_sort(jobs, job_compare, NULL) ? print_error(EXIT_FAILURE, "out of memory") : 0;
 }
 
-/* Returns the path of the log of @job, if that is the caller's and was detached, or else null. */
-static json_t *log_json(const struct gq_site *site, const json_t *job)
+/* Gives @job its "log", which is null unless the caller has detached it, and any lost "command". */
+static void log_add(const struct gq_site *site, json_t *job)
 {
 	time_t end = field_time(job, "end") ?: time(NULL);
 	time_t queued = end - (field_number(job, "wait_ms") + field_number(job, "run_ms")) / 1000;
-	char path[PATH_MAX];
+	struct job_log log;
 
-	if (!log_file_find(site, field_text(job, "id") ?: "?", queued, path))
-		return json_null();
-	return json_string(path) ?: json_string(gq_text_clean(path));
+	json_object_set_new(job, "log", json_null());
+	if (!log_file_find(site, field_text(job, "id") ?: "?", queued, &log))
+		return;
+	json_object_set_new(job, "log",
+			    json_string(log.path) ?: json_string(gq_text_clean(log.path)));
+	if (*log.command && !field_text(job, "command"))
+		json_object_set_new(job, "command", json_string(gq_text_clean(log.command)));
 }
 
 /* Returns those of @jobs that @options ask for, each with its "log". */
@@ -208,10 +221,16 @@ static json_t *jobs_choose(const struct gq_site *site, const struct options *opt
 		if (options->user && field_number(job, "uid") != options->uid &&
 		    !field_is(job, "login", options->user_name))
 			continue;
-		json_object_set_new(job, "log", log_json(site, job));
+		log_add(site, job);
 		json_array_append(chosen, job);
 	}
 	return chosen;
+}
+
+/* The job of an alias has its person's uid, and is known by its log. */
+static bool is_callers(const json_t *job)
+{
+	return field_number(job, "uid") == getuid() || field_text(job, "log");
 }
 
 /* Keeps the caller's own runs from drowning in everybody's. Returns how many rows it removed. */
@@ -222,23 +241,41 @@ static size_t others_cut(json_t *jobs)
 	for (size_t i = json_array_size(jobs); i--;) {
 		const json_t *job = json_array_get(jobs, i);
 
-		if (field_is(job, "state", "ended") && field_number(job, "uid") != getuid() &&
-		    json_is_null(json_object_get(job, "log")) && ++others > OTHERS_MAX)
+		if (field_is(job, "state", "ended") && !is_callers(job) && ++others > OTHERS_MAX)
 			json_array_remove(jobs, i);
 	}
 	return sub_floor(others, OTHERS_MAX);
+}
+
+/* Points to "why" for the last of the caller's jobs that has not ended well. */
+static void why_hint_print(const json_t *jobs)
+{
+	const char *id = NULL;
+
+	rows_for_each(job, jobs)
+		if (field_text(job, "result") && !field_is(job, "result", "ok") && is_callers(job))
+			id = field_text(job, "id");
+	if (id)
+		printf("\n'gpuquota why --job %s' explains a result, and 'gpuquota log' all of them\n",
+		       id);
 }
 
 static int jobs_print(const struct options *options, json_t *jobs)
 {
 	size_t cut = options->user ? 0 : others_cut(jobs);
 
-	if (!json_array_size(jobs))
-		return puts("no jobs") < 0;
+	if (!json_array_size(jobs)) {
+		puts("no jobs");
+		fflush(stdout);
+		if (!options->all)
+			print_error(0, "'gpuquota jobs --all' also lists those that have ended");
+		return EXIT_SUCCESS;
+	}
 	if (table_print(options->all ? all_columns : columns, jobs))
 		return print_error(EXIT_FAILURE, "cannot print the table");
 	if (cut)
 		printf("and %zu more of other users; --user lists all of one user's\n", cut);
+	why_hint_print(jobs);
 	reasons_print(jobs);
 	return EXIT_SUCCESS;
 }

@@ -46,6 +46,32 @@ def test_one_table_tells_what_became_of_twelve_runs(lab):
     lab.tool("kill", "-y", "--name", "lr*")
 
 
+def test_a_sweep_without_names_is_told_apart_by_its_commands(lab):
+    for status in (0, 3):
+        detach(lab, script=f"exit {status}")
+    detach(lab, "--name", "lr", script="exit 4")
+    eventually(lambda: [row["state"] for row in all_jobs(lab)] == ["ended"] * 3)
+    assert [row["command"] for row in all_jobs(lab)] == ["sh -c exit 0", "sh -c exit 3", None]
+    lines = lab.tool("jobs", "--all").stdout.splitlines()
+    assert " ok " in lines[1] and " sh -c exit 0 " in lines[1]
+    assert " failed (3) " in lines[2] and " sh -c exit 3 " in lines[2]
+    assert " lr " in lines[3]
+
+
+def test_each_answer_leads_to_the_next(lab):
+    detach(lab)
+    eventually(lambda: not jobs(lab))
+    assert "'gpuquota jobs --all'" in lab.tool("jobs").stderr
+    assert "'gpuquota jobs --all'" in lab.tool("kill", "-y", "--job", 1, expect=1).stderr
+    assert "why" not in lab.tool("jobs", "--all").stdout
+    with_room = hold(lab, "--mem", "1G")
+    detach(lab, "--mem", "1G", "--wait=1s")
+    eventually(lambda: len(jobs(lab)) == 1)
+    text = lab.tool("jobs", "--all").stdout
+    assert " never started " in text and "'gpuquota why --job 3'" in text
+    with_room.finish()
+
+
 def test_times_of_a_job_that_runs_and_of_one_that_waits(lab):
     with_gpus(lab, 8 * G)
     first, second = hold(lab, "--mem", "5G"), queue(lab, "--mem", "5G")
@@ -97,7 +123,8 @@ def test_results_and_logs_without_the_daemon_and_for_the_owner_alone(system):
     alice = {"uid": ALICE, "env": {"HOME": home, "XDG_STATE_HOME": None}}
     detach(system, "--log", home / "secret\x1b/out", script="exit 3", **alice)
     eventually(lambda: not jobs(system))
-    assert all_jobs(system, uid=BOB, env=alice["env"])[0]["log"] is None
+    (row,) = all_jobs(system, uid=BOB, env=alice["env"])
+    assert row["log"] is row["command"] is None
     system.run("grep", "-rs", "secret", "/var/lib/gpuquota", "/run/gpuquota", expect=1)
 
     system.kill_daemon(15)

@@ -214,7 +214,6 @@ def test_no_part_of_a_jobs_folder_is_taken_for_its_program(server, folder):
     start(server, server.gpuquota, "run", python, write(server, "t.py"), shim=False, uid=ALICE)
     assert jobs(server, uid=BOB)[0]["command"] == "python3"
     assert jobs(server, uid=ALICE)[0]["title"] == "python3 t.py"
-    assert "  python3 t.py" in server.tool("jobs", "--all", uid=ALICE).stdout
 
 
 def test_an_alias_is_its_person_and_shows_its_login(server):
