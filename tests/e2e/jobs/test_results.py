@@ -66,7 +66,7 @@ def test_each_way_to_end(lab):
 
     table = lab.tool("report", "--jobs").stdout
     assert max(map(len, table.splitlines())) <= 80
-    for cell in ("WAITED", "failed (3)", "signal 14", "out of memory", "not started"):
+    for cell in ("WAITED", "failed (3)", "signal 14", "out of memory", "never started"):
         assert cell in table
     head, *lines = csv.reader(lab.tool("report", "--jobs", "--csv").stdout.splitlines())
     assert head[9:] == ["refusals", "wait_seconds", "result", "exit_code"]
