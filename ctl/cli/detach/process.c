@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "ctl/cli/common/args.h"
 #include "ctl/cli/common/verb.h"
 
 #define EXIT_CANNOT_RUN 126
@@ -65,4 +66,17 @@ void descriptors_close_from(int first, int keep, int keep_too)
 	if (syscall(SYS_close_range, fd, ~0U, 0))
 		for (; fd < limit && fd < 65536; fd++)
 			close(fd);
+}
+
+/*
+ * Every descendant of a service inherits the variables. Before systemd 248 there is only the
+ * second, and the main process is known by leading its session.
+ */
+bool is_main_process_of_unit(void)
+{
+	const char *pid = getenv("SYSTEMD_EXEC_PID");
+
+	if (pid)
+		return args_parse_pid(pid) == getpid();
+	return getenv("INVOCATION_ID") && getsid(0) == getpid();
 }

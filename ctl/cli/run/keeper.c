@@ -22,7 +22,6 @@
 #include "core/os/socket.h"
 #include "core/site/site.h"
 #include "core/types/jobid.h"
-#include "ctl/cli/common/args.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/detach/process.h"
 #include "ctl/cli/run/exit_report.h"
@@ -289,19 +288,6 @@ static _Noreturn void keeper_main(int channel, int signals, const struct job *jo
 	keeper_serve(channel, signals, command, &start.name, container);
 }
 
-/*
- * Whether we are a unit's ExecStart. Every descendant of a service inherits the variables. Before
- * systemd 248 there is only the second, and the main process is known by leading its session.
- */
-static bool is_main_process(void)
-{
-	const char *pid = getenv("SYSTEMD_EXEC_PID");
-
-	if (pid)
-		return args_parse_pid(pid) == getpid();
-	return getenv("INVOCATION_ID") && getsid(0) == getpid();
-}
-
 int keeper_start(struct keeper *keeper, const struct job *job, struct keeper_container *container,
 		 struct gq_error *error)
 {
@@ -314,9 +300,8 @@ int keeper_start(struct keeper *keeper, const struct job *job, struct keeper_con
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &inherited_mask);
 
-	manager = is_main_process() ? getppid() : -1;
+	manager = is_main_process_of_unit() ? getppid() : -1;
 	*keeper = (struct keeper){ 0 };
-	sigemptyset(&keeper->fatal);
 	keeper->signals = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (keeper->signals < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) ||
 	    (keeper->pid = fork()) < 0)
@@ -381,11 +366,7 @@ static void signals_pass_on(struct keeper *keeper, bool early)
 			gq_socket_send(keeper->channel, &relay, sizeof(relay), -1);
 		if (sig == SIGTSTP || sig == SIGTTIN || sig == SIGTTOU)
 			signal_raise(sig);
-		/* After Ctrl-C, a shell breaks out of a loop only if its child has died of SIGINT.
-		 */
-		if (info.ssi_code == SI_KERNEL ? sig == SIGINT && getsid(0) != getpid() :
-						 signal_is_for_command(&info))
-			sigaddset(&keeper->fatal, sig);
+		keeper->interrupted |= sig == SIGINT && info.ssi_code == SI_KERNEL;
 	}
 }
 
@@ -426,10 +407,13 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job)
 
 void keeper_release(struct keeper *keeper)
 {
+	/* After Ctrl-C, a shell breaks out of a loop only if its child has died of SIGINT. */
+	bool breaks_loop = keeper->interrupted && keeper->signal == SIGINT && getsid(0) != getpid();
+
 	close(keeper->channel);
 	if (!keeper->stays)
 		waitpid(keeper->pid, NULL, 0);
-	if (!keeper->signal || (manager < 0 && !sigismember(&keeper->fatal, keeper->signal)))
+	if (!keeper->signal || (manager < 0 && !breaks_loop))
 		return;
 	/* A core dump of ours would be of no use, and could replace the command's. */
 	prctl(PR_SET_DUMPABLE, false);

@@ -11,7 +11,6 @@
  */
 #pragma once
 
-#include <signal.h>
 #include <sys/types.h>
 
 #include "ctl/cli/container/watcher.h"
@@ -40,7 +39,7 @@ struct keeper {
 	int channel;         /* a socket to the keeper */
 	int signals;         /* a signalfd for all our signals */
 	int signal;          /* the one that ended the command, or 0 */
-	sigset_t fatal;      /* those sent to us, of which we die if the command does */
+	bool interrupted;    /* the terminal has sent SIGINT */
 	bool work_continues; /* the command has left something running */
 	bool stays;          /* the keeper will not exit as soon as it is released */
 };
@@ -62,6 +61,6 @@ int keeper_run(struct keeper *keeper, const char *gpus, struct job *job);
 /*
  * Lets the keeper exit once the job's work has ended. Until this call the keeper stays, and so does
  * the daemon's record of the job. If a signal ended the command, we die of it here, provided that
- * it was sent to us or that we are a service's main process. Other callers expect 128 + the signal.
+ * it was Ctrl-C or that we are a service's main process. Other callers expect 128 + the signal.
  */
 void keeper_release(struct keeper *keeper);

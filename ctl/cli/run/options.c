@@ -6,6 +6,7 @@
 
 #include "core/policy/keys.h"
 #include "core/protocol/page.h"
+#include "ctl/cli/detach/process.h"
 
 /* The current time can be added to this without overflow. */
 #define WAIT_FOREVER_MS (INT64_MAX / 2)
@@ -140,6 +141,10 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 		return print_usage_error(
 			verb,
 			"--log needs --detach; without that, write '>FILE 2>&1' after the command");
+	if (options->detach && is_main_process_of_unit())
+		return print_usage_error(
+			verb,
+			"systemd would end the job when run returns; in a unit, write --wait in place of --detach");
 	if (options->detach && !options->has_wait)
 		options->wait_ms = WAIT_FOREVER_MS;
 	/* A job without a size always finds room, so to wait can only mean to wait for whole GPUs.

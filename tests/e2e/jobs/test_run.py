@@ -186,16 +186,22 @@ def test_signals_are_passed_on(lab):
     assert listener.process.wait(TIMEOUT) == 42
 
 
+MAIN_PROCESS = ["sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh"]
+
+
+@pytest.mark.parametrize("in_unit", [False, True])
 @pytest.mark.parametrize("sig", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
-def test_it_dies_of_a_signal_that_it_was_sent_if_the_command_does(lab, sig):
+def test_only_in_a_unit_does_it_die_of_a_signal_that_it_was_sent(lab, sig, in_unit):
     def allow_cores():
         resource.setrlimit(resource.RLIMIT_CORE, (resource.getrlimit(resource.RLIMIT_CORE)[1],) * 2)
 
-    run = job(lab, script="ulimit -c 0; echo 0; exec sleep 600", preexec_fn=allow_cores)
+    command = [lab.gpuquota, "run", "sh", "-c", "ulimit -c 0; echo 0; exec sleep 600"]
+    run = lab.drive(*MAIN_PROCESS * in_unit, *command, preexec_fn=allow_cores)
     run.receive()
     run.process.send_signal(sig)
     end = os.waitid(os.P_PID, run.pid, os.WEXITED | os.WNOWAIT)
-    assert (end.si_code, end.si_status) == (os.CLD_KILLED, sig)
+    expected = (os.CLD_KILLED, sig) if in_unit else (os.CLD_EXITED, 128 + sig)
+    assert (end.si_code, end.si_status) == expected
     assert f"ended by signal {sig:d}" in run.stderr
 
 
@@ -212,10 +218,14 @@ def test_only_a_services_main_process_dies_of_any_signal(lab, start, status):
     lab.run("sh", "-c", f"{start} {lab.gpuquota} run sh -c 'kill -KILL $$'", expect=status)
 
 
+def test_a_units_main_process_may_not_detach(lab):
+    done = lab.run(*MAIN_PROCESS, lab.gpuquota, "run", "--detach", "true", expect=2)
+    assert "write --wait in place of --detach" in done.stderr
+
+
 def test_a_signal_to_all_of_a_unit_arrives_once(lab):
     """The test stands in for systemd, as the parent of the main process."""
-    main = ["sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh", lab.gpuquota, "run"]
-    run = lab.drive(*main, sys.executable, "-c", LISTENER)
+    run = lab.drive(*MAIN_PROCESS, lab.gpuquota, "run", sys.executable, "-c", LISTENER)
     (command,) = run.receive()
     # With run stopped, a second copy could not be merged with the first.
     stop(run.pid)
