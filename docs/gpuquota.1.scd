@@ -95,7 +95,10 @@ verb takes *--help*.
 
 	*--all* adds the jobs that ended in the last 7 days, with their results. Of
 	other users' the table has only the latest 20, unless *--user* is given. These
-	come from the history, so they are listed even while the daemon is down.
+	come from the history, so they are listed even while the daemon is down. An ended
+	job without a name has its program's, or its command line for the user who
+	detached it. "never started" means that it was turned away or that its wait ran
+	out; *why --job* says which.
 
 *top*
 	The status, live, with a graph for each GPU that keeps brief peaks, the queue
@@ -268,7 +271,9 @@ verb takes *--help*.
 
 	A job that can never fit, a command that is not found, a log that cannot be
 	made and a daemon that is down are errors of *run* itself, and leave no log.
-	If *--wait* is given too, *run* waits for that daemon before it returns.
+	If *--wait* is given too, *run* waits for that daemon before it returns. It is
+	wrong usage to detach a unit's *ExecStart*, or a container that has *-it*
+	without the engine's own *-d*.
 	_docs/sharing.md_ says what to do where systemd ends processes at logout.
 
 *--log* _FILE_
@@ -317,9 +322,11 @@ For a personal daemon it goes to _changes.log_ in the state folder.
 
 # TITLES
 
-The kernel calls every Python program "python3". So *status*, *top*, *why*, *kill*
-and refusals show a _title_ to a process's user, under any of their aliases, and
-to root. Everybody else sees the kernel's name.
+The kernel's name for "python3 finetune.py" is "python3". So *status*, *top*, *why*,
+*kill* and refusals show a _title_ to a process's user, under any of their aliases,
+and to root. Everybody else sees the kernel's name, and of a job the program without
+its folder. For a script that is started as ./finetune.py, either can be the
+script's own name; start it through python3 to keep that from others.
 
 ```
 python3 -u a/b/finetune.py --lr 3    python3 finetune.py
@@ -338,7 +345,7 @@ file's name if it runs under the shim and JPY_SESSION_NAME gives that, as it was
 when the notebook started. Otherwise it has its working folder. A table that is
 too narrow leaves out a title's beginning; *--json* has up to 159 bytes of it.
 
-Titles are stored nowhere. The daemon remembers those of each login's last 256
+The daemon stores no title. It remembers those of each login's last 256
 ended processes until it stops, and after that *why* has the kernel's name. In its
 JSON, "title" is then null, as it is where it would only repeat "command".
 
@@ -523,7 +530,8 @@ index. Fields and values may be added, but are never removed or changed.
   both under "jobs", with the "state" "running" or "waiting". A job's "id" is a
   string, and its "pid" is that of *run*. There each job also has "log", a path
   or null. *--all* adds jobs with the "state" "ended", which have the fields of
-  *report --jobs*, and "log", "wait_ms" and "run_ms".
+  *report --jobs*, and "log", "wait_ms", "run_ms" and "command". The last is null
+  unless the caller has detached the job without a name.
 - A job that asks for a percentage has "mem_percent". Its "mem_per_gpu" is null
   until it starts, and then the most that it has on one GPU. "works" is null unless
   the job is _idle_, and then says whether it may be working on the processor.
@@ -689,7 +697,7 @@ or *run* itself fails, 126 if the command cannot be run and 127 if it is not
 found. With *--detach*, 0 means that the job is queued.
 
 In two cases *run* dies of the signal that ended its command, which a shell also
-shows as 128 plus the signal: if that signal was sent to *run*, and if *run* is the
+shows as 128 plus the signal: after Ctrl-C on its terminal, and if *run* is the
 main process of a systemd service. It leaves no core dump of its own.
 
 # EXAMPLES
