@@ -218,14 +218,15 @@ a repeated header continues its section.
 
 With *idle_after = 2h* and *idle_kill = 8h*, work that has done nothing for two
 hours is warned, and is ended six hours later. The warning names that time. It
-goes to the process's stderr, to a job's *gpuquota run*, and to *gpuquota log*
-and *notify*. Any work cancels it, and a later idle spell brings a new one. For
-what counts as work, see _idle_ in *gpuquota*(1).
+goes to the process's stderr, or else to a job's *gpuquota run*, and to
+*gpuquota log* and *notify*. Any work cancels it, and a later idle spell brings
+a new one. For what counts as work, see _idle_ in *gpuquota*(1).
 
 The warning comes at least a quarter of *idle_kill* before the end, or an hour if
 that is less, and never less than 2 s. If *idle_after* is too long for that, work
 is idle that much before *idle_kill*. Work that is overdue gets the same notice:
-when the key is newly set or changed, a grant ends, or the daemon restarts.
+when the key is newly set or changed, a grant ends, or the daemon has been down
+for a minute. A shorter restart changes nothing.
 
 A job that was given GPUs is ended whole, and only if all of it is idle. So is one
 that has a booking, and neither uses it nor works on the processor. Any other
@@ -235,7 +236,7 @@ With *idle_kill_when = needed*, the warning is the same. From its time on, the
 work is ended once that would let a waiting job start, or make room for a job or
 an allocation that was refused within the last minute. The user may be the same.
 What has been idle longest goes first, and no more goes than is needed. A refused
-program is not started again; its next try finds the room.
+program is told so, and is not started again; its next try finds the room.
 
 These are never ended:
 
@@ -251,6 +252,8 @@ These are never ended:
   each process, and when NVML has been down for a minute. Its time starts anew.
 
 A stopped or dead process is ended too, though only the event can warn its owner.
+So is a service that gets no requests; give its user *idle_kill = never*. A
+program that hangs while it spins or polls looks busy, and is not ended.
 
 # SIZES
 

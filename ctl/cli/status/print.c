@@ -256,6 +256,30 @@ static void users_keep_active(json_t *users)
 	}
 }
 
+/* Returns the earlier of @first and the first time at which idle_kill ends @user's work in @rows.
+ */
+static const char *first_idle_end(const json_t *rows, const char *user, const char *first)
+{
+	rows_for_each(row, rows) {
+		const char *ends = field_text(row, "idle_ends");
+
+		if (ends && !strcmp(field_text(row, "user") ?: "", user) &&
+		    (!first || strcmp(ends, first) < 0))
+			first = ends;
+	}
+	return first;
+}
+
+static void idle_ends_print(const json_t *status, const char *caller_name)
+{
+	const char *first = first_idle_end(json_object_get(status, "processes"), caller_name, NULL);
+
+	first = first_idle_end(json_object_get(status, "jobs"), caller_name, first);
+	if (first)
+		printf("your idle work may be ended from %s; see 'gpuquota log'\n",
+		       date_for_people(first).text);
+}
+
 int print_status(json_t *status, bool whole, bool all_users)
 {
 	char caller_name[GQ_NAME_SIZE];
@@ -272,8 +296,10 @@ int print_status(json_t *status, bool whole, bool all_users)
 		if (!json_array_size(rows))
 			continue;
 		ret = list_print(id, rows, caller_name, keep);
-		if (id == STATUS_GPUS)
+		if (id == STATUS_GPUS) {
 			rules_print(status);
+			idle_ends_print(status, caller_name);
+		}
 		if (id == STATUS_USERS)
 			footnote_print(rows);
 	}

@@ -26,6 +26,7 @@ struct refusal {
 
 static struct refusal refusals[REFUSALS_MAX];
 static struct refusal *chosen_for; /* by the last choice, or NULL */
+static bool had_candidates;        /* at the last choice */
 static int64_t paused_until;
 
 /* Each user has one place, so that one who keeps failing does not push the others out. */
@@ -61,23 +62,32 @@ static bool own_limits_allow(const struct process *process, const struct gq_gpu 
 	}
 }
 
-void idle_need_note_memory(struct process *process, unsigned int device, uint64_t bytes)
+/* Fills @refusal for @bytes more on @device. Returns false if no end of other work could help. */
+static bool allocation_describe(const struct process *process, unsigned int device, uint64_t bytes,
+				struct refusal *refusal)
 {
 	const struct gq_gpu *gpu = process->ledger.usages[device].gpu;
 
-	/* Asking is work, so the asker is never ended to meet its own need. */
-	process->activity.active_at = gq_now_ms();
-	if (!own_limits_allow(process, gpu, bytes) ||
-	    !own_limits_allow(process, GQ_ALL_GPUS, bytes))
-		return;
-	refusal_add(&(struct refusal){
+	*refusal = (struct refusal){
 		.at = gq_now_ms(),
 		.user = process->user,
 		.asker = { process->task.pid, process->task.start },
 		.gpu = gpu_from(gpu)->uuid,
 		.here = add_ceil(gq_process_current(&process->ledger, gpu), bytes),
 		.total = add_ceil(gq_process_current(&process->ledger, GQ_ALL_GPUS), bytes),
-	});
+	};
+	return own_limits_allow(process, gpu, bytes) &&
+	       own_limits_allow(process, GQ_ALL_GPUS, bytes);
+}
+
+void idle_need_note_memory(struct process *process, unsigned int device, uint64_t bytes)
+{
+	struct refusal refusal;
+
+	/* Asking is work, so the asker is never ended to meet its own need. */
+	process->activity.active_at = gq_now_ms();
+	if (allocation_describe(process, device, bytes, &refusal))
+		refusal_add(&refusal);
 }
 
 void idle_need_note_job(const struct job *job)
@@ -189,6 +199,33 @@ static void leaving_suppose(bool gone)
 	}
 }
 
+static bool is_due(const struct termination *termination)
+{
+	return termination->idle.at && gq_now_ms() >= termination->idle.ends_at;
+}
+
+bool idle_need_will_be_met(const struct process *asker, unsigned int device, uint64_t bytes)
+{
+	struct process *process;
+	struct refusal refusal;
+	struct job *job;
+	bool met;
+
+	if (!had_candidates || !allocation_describe(asker, device, bytes, &refusal))
+		return false;
+	leaving_suppose(true);
+	met = allocation_fits(&refusal);
+	list_for_each(process, &processes, node)
+		if (process != asker && is_due(&process->termination))
+			process->termination.supposed_gone = true;
+	list_for_each(job, &jobs, node)
+		if (&job->termination.idle != idle_warning_of(asker) && is_due(&job->termination))
+			job_suppose(job, true);
+	met = !met && allocation_fits(&refusal);
+	leaving_suppose(false);
+	return met;
+}
+
 /* Does what idle_need_choose() does, for one need that is not met yet. @units are in order. */
 static size_t units_choose(const struct refusal *refusal, struct idle_unit *units, size_t count,
 			   const struct user **needy)
@@ -234,6 +271,7 @@ size_t idle_need_choose(struct idle_unit *units, size_t count, const struct user
 	size_t chosen = 0;
 
 	chosen_for = NULL;
+	had_candidates = count;
 	if (gq_now_ms() < paused_until || queue_is_starting())
 		return 0;
 	if (count)
@@ -262,16 +300,10 @@ size_t idle_need_choose(struct idle_unit *units, size_t count, const struct user
 
 void idle_need_serve(void)
 {
-	struct process *asker;
-
 	paused_until = gq_now_ms() + PAUSE_MS;
 	if (!chosen_for)
 		return;
 	/* The next try may come from another process, which would seem to be in this one's way. */
 	chosen_for->at = 0;
 	chosen_for->served_at = gq_now_ms();
-	asker = process_find(chosen_for->asker.pid, chosen_for->asker.start);
-	if (asker)
-		process_tell(asker,
-			     "idle work is being ended to make room; try again in a few seconds");
 }

@@ -14,6 +14,10 @@
 /* Notes that @process has been refused @bytes more on @device, by a limit or by a full card. */
 void idle_need_note_memory(struct process *process, unsigned int device, uint64_t bytes);
 
+/* Whether, if @asker is now refused @bytes more on @device, idle work will be ended to make room.
+ */
+bool idle_need_will_be_met(const struct process *asker, unsigned int device, uint64_t bytes);
+
 /* Notes that @job has been turned away, where it could have waited. */
 void idle_need_note_job(const struct job *job);
 

@@ -285,6 +285,23 @@ static void lowered_limit_explain(const struct lowered_limit *lowered, const str
 			    lowered->by_grant ? ", when a grant ran out" : "");
 }
 
+/* Says so if idle work is about to be ended for @failure, or its user would not try again. */
+static void room_coming_explain(const struct process *process, struct failure *failure)
+{
+	char *const texts[] = { failure->text, failure->text_with_titles };
+
+	if (!failure->room.account ||
+	    !idle_need_will_be_met(process, failure->device,
+				   sub_floor(failure->requested, failure->taken)))
+		return;
+	for (size_t i = 0; i < ARRAY_SIZE(texts) && *texts[i]; i++) {
+		struct gq_text text = { texts[i], sizeof(failure->text), strlen(texts[i]) };
+
+		gq_text_add(&text,
+			    "  idle work is being ended to make room; try again in ten seconds\n");
+	}
+}
+
 void refuse_by_limit(struct process *process, const struct gq_request *request, uint64_t bytes,
 		     const struct gq_room *room, struct failure *failure)
 {
@@ -338,6 +355,7 @@ void refuse_by_limit(struct process *process, const struct gq_request *request, 
 	ended_grant_note(process, room, bytes, failure);
 	if (room->limit.scope != GQ_SCOPE_CLAIM)
 		failure->room = *room;
+	room_coming_explain(process, failure);
 }
 
 void refuse_by_access(struct process *process, const struct gq_request *request,
@@ -468,6 +486,7 @@ void refuse_by_full_gpu(struct process *process, const struct gq_request *reques
 	gq_refusal_print_full(&refusal, other, room, &text);
 	if (titles_begin(&refusal, failure, &text))
 		gq_refusal_print_full(&refusal, other, room, &text);
+	room_coming_explain(process, failure);
 }
 
 /* Returns what is free on @gpu, by the ledger or by NVML, whichever is less. */

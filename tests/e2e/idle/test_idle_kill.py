@@ -142,6 +142,7 @@ def test_a_sleeper_is_warned_and_then_ended(lab, cc):
     (event,) = eventually(lambda: scene.events("warned"))
     assert event["pid"] == sleeper.pid and WARNING in event["text"]
     assert lab.row(sleeper.pid)["idle_ends"]
+    assert "your idle work may be ended from" in lab.tool("status").stdout
     scene.hours(5.9)
     assert lives(sleeper)
     scene.hours(0.1)
@@ -512,7 +513,7 @@ def test_needed_ends_no_more_than_is_needed_and_the_longest_idle_first(lab, cc, 
         refusal(lab, "--on", "0", "--mem", "4G")
     else:
         asker = lab.holder(2 * G - 300 * M)
-        assert asker.is_refused(2 * G + 300 * M)
+        assert asker.is_refused(2 * G + 300 * M) and "to make room" in asker.stderr
         asker.finish()
     assert is_ended(older)
     scene.settle()
@@ -527,7 +528,7 @@ def test_needed_ends_nothing_for_what_would_still_not_fit(lab, cc):
     (sleeper,) = idle_in_turn(scene, 3 * G)
     for size in 6 * G, 7 * G + 1, 100 * G:
         asker = lab.actor()
-        assert asker.is_refused(size)
+        assert asker.is_refused(size) and "make room" not in asker.stderr
         asker.finish()
         scene.settle()
     refusal(lab, "--mem", "9G")
@@ -564,9 +565,8 @@ def test_needed_frees_a_pool_only_from_the_members_of_its_group(server, cc):
     (carols,) = idle_in_turn(scene, 2 * G, uid=CAROL)
     (bobs,) = idle_in_turn(scene, 2 * G, uid=BOB, device=1)
     asker = server.actor(uid=ALICE)
-    assert asker.is_refused(2 * G)
+    assert asker.is_refused(2 * G) and "being ended to make room" in asker.stderr
     assert is_ended(bobs)
-    eventually(lambda: "being ended to make room" in asker.stderr)
     assert lives(carols)
 
 
