@@ -3,9 +3,15 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "core/os/clock.h"
+#include "core/types/jobid.h"
 #include "core/users/lookup.h"
+#include "ctl/cli/common/daemon.h"
+#include "ctl/cli/common/history.h"
+#include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 
 int args_lookup_fail(const char *name, bool group, int ret, struct gq_error *error)
@@ -66,19 +72,74 @@ static int date_parse(const char *text, bool start, int64_t *ms, struct gq_error
 	return ret;
 }
 
+/* Parses the time of day @clock, which may be "", on the day @days_ago. */
+static int day_parse(int days_ago, const char *clock, bool start, int64_t *ms)
+{
+	time_t now = time(NULL);
+	char text[64];
+	struct tm day;
+
+	/* At noon, a change of the clocks cannot move the day. */
+	localtime_r(&now, &day);
+	day.tm_mday -= days_ago;
+	day.tm_hour = 12;
+	gq_format(text, sizeof(text), "%.10s%s%s", gq_date_at(mktime(&day)).text, *clock ? " " : "",
+		  clock + (*clock == ' '));
+	return date_parse(text, start, ms, NULL);
+}
+
+static int ago_parse(const char *text, int64_t *ms)
+{
+	char minutes[64];
+	int64_t ago;
+
+	/* Here nothing is lost if "30m" was meant as months, so it is taken for "30min". */
+	gq_format(minutes, sizeof(minutes), "%sin", text);
+	if (gq_time_parse(text, &ago, NULL) && gq_time_parse(minutes, &ago, NULL))
+		return -EINVAL;
+	*ms = (int64_t)sub_floor(gq_wall_ms(), ago);
+	return 0;
+}
+
 int args_parse_moment(const char *text, bool start, int64_t *ms, struct gq_error *error)
 {
-	int64_t ago;
+	const char *today = text_after(text, "today"), *yesterday = text_after(text, "yesterday");
+	int ret;
 
 	if (isdigit((unsigned char)*text) && strchr(text, '-'))
 		return date_parse(text, start, ms, error);
-	if (!isdigit((unsigned char)*text) && *text != '.')
-		return gq_fail(error, -EINVAL,
-			       "'%.64s' is no time or date; write one like 12h or 2027-01-15",
-			       text);
-	if (gq_time_parse(text, &ago, error))
-		return -EINVAL;
-
-	*ms = (int64_t)sub_floor(gq_wall_ms(), ago);
+	if (today || yesterday) {
+		ret = day_parse(!today, today ?: yesterday, start, ms);
+	} else if (strchr(text, ':')) {
+		ret = day_parse(0, text, start, ms);
+		/* In the morning, "since 22:00" means last night. */
+		if (!ret && start && *ms > gq_wall_ms())
+			ret = day_parse(1, text, start, ms);
+	} else {
+		ret = ago_parse(text, ms);
+	}
+	if (ret)
+		return gq_fail(
+			error, -EINVAL,
+			"'%.64s' is neither a time nor a date; write 30min, 8h, 2d, 1w, 08:10, "
+			"today, yesterday, 2027-01-15 or '2027-01-15 18:00'",
+			text);
 	return 0;
+}
+
+bool args_pid_is_own_job(const struct gq_site *site, pid_t pid)
+{
+	struct gq_job_name id = gq_job_name(pid);
+	struct history_filter filter = {
+		.uid = getuid() ?: INT64_C(-1), .pid = -1, .job = id.str, .limit = 1
+	};
+	json_auto_t *job = daemon_ask(site, json_pack("{ss ss}", "verb", "job_show", "id", id.str),
+				      false, NULL);
+	json_auto_t *records = NULL;
+	struct gq_error error;
+
+	if (field_text(job, "id"))
+		return !getuid() || field_number(job, "uid") == getuid();
+	records = history_failures(site, &filter, &error);
+	return json_array_size(records);
 }

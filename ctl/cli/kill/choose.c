@@ -80,14 +80,28 @@ static bool is_owned(const char *user, const char *owner)
 	return !owner || !strcmp(user ?: "", owner);
 }
 
-/* Leaves in @status only the jobs whose names match @pattern, and their processes. */
-static void status_narrow(json_t *status, const char *pattern)
+static bool has_job_named(const json_t *status, const char *name, const char *owner)
+{
+	field_for_each(job, status, "jobs")
+		if (field_is(job, "name", name) && is_owned(field_text(job, "user"), owner))
+			return true;
+	return false;
+}
+
+/*
+ * Leaves in @status only the jobs whose names match @pattern, and their processes. The very name of
+ * one of @owner's jobs is no pattern, so that "lr[1]" does not end "lr1" as well.
+ */
+static void status_narrow(json_t *status, const char *pattern, const char *owner)
 {
 	json_t *jobs = json_array(), *processes = json_array();
 	json_auto_t *ids = json_object();
+	bool exact = has_job_named(status, pattern, owner);
 
 	field_for_each(job, status, "jobs") {
-		if (fnmatch(pattern, field_text(job, "name") ?: "", 0) != 0)
+		const char *name = field_text(job, "name") ?: "";
+
+		if ((exact ? strcmp(pattern, name) : fnmatch(pattern, name, 0)) != 0)
 			continue;
 		json_array_append(jobs, job);
 		json_object_set_new(ids, field_text(job, "id"), json_true());
@@ -218,14 +232,18 @@ static int jobs_add(struct list *targets, const json_t *status, const struct cho
 	return missing;
 }
 
-static int pids_add(struct list *targets, const json_t *status, char **pids, const char *owner,
-		    struct gq_error *error)
+static int pids_add(const struct gq_site *site, struct list *targets, const json_t *status,
+		    char **pids, const char *owner, struct gq_error *error)
 {
 	int ret = 0;
 
 	for (char **word = pids; !ret && *word; word++) {
 		struct target *target = target_of_pid(status, args_parse_pid(*word));
 
+		if (!target && args_pid_is_own_job(site, args_parse_pid(*word)))
+			return gq_fail(error, -ESRCH,
+				       "pid %s is not on a GPU; did you mean --job %s?", *word,
+				       *word);
 		if (!target)
 			return gq_fail(
 				error, -ESRCH,
@@ -375,11 +393,11 @@ int targets_choose(const struct gq_site *site, const struct choice *choice, stru
 		daemon_rename_namesakes(
 			status, owner, choice->user ? choice->uid : field_number(status, "caller"));
 	if (choice->name)
-		status_narrow(status, choice->name);
+		status_narrow(status, choice->name, owner);
 	if (choice->job_count)
 		return jobs_add(targets, status, choice, owner, error);
 	if (*choice->pids)
-		return pids_add(targets, status, choice->pids, owner, error);
+		return pids_add(site, targets, status, choice->pids, owner, error);
 	if (choice->flag)
 		idle_add(targets, status, choice, gpus, owner);
 	else if (choice->gpu_list)

@@ -569,6 +569,9 @@ static int explain(const struct gq_site *site, const json_t *records, const stru
 
 	if (!json && filter->job)
 		return no_such_job_print(site, filter->job);
+	if (!json && filter->pid > 0 && args_pid_is_own_job(site, (pid_t)filter->pid))
+		return print_error(EXIT_FAILURE, "pid %d is not on record; did you mean --job %d?",
+				   (int)filter->pid, (int)filter->pid);
 	if (!json && filter->pid > 0)
 		return print_error(
 			EXIT_FAILURE,
