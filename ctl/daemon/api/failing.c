@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/api/failing.h"
 
+#include "core/os/clock.h"
 #include "core/users/lookup.h"
 #include "ctl/daemon/api/status.h"
 #include "ctl/daemon/enforce/gpu_access.h"
@@ -123,6 +124,7 @@ static void stranded_add(void *arg, uint32_t uid, const struct gq_identity *iden
 /* Adds the waiting jobs of @person, or with NULL everybody's, that can never fit. */
 static void unfit_add(json_t *list, const struct user *person)
 {
+	int64_t left_ms = queue_stay_ms();
 	struct plan_input input;
 	size_t count = 0;
 	bool planned = !plan_input_build(&input, NULL) && input.plan.gpu_count;
@@ -133,20 +135,26 @@ static void unfit_add(json_t *list, const struct user *person)
 		const struct job *job = input.jobs[i];
 
 		if (job->state != JOB_WAITING || (person && job_person(job) != person) ||
-		    !gq_outcome_is_never(input.plan.jobs[i].outcome) || ++count > UNFIT_MAX)
+		    !gq_outcome_is_never(input.plan.jobs[i].outcome))
 			continue;
-		json_array_append_new(
-			list,
-			json_sprintf("waiting %s of %s no longer fits, and will be turned away",
-				     terminate_name_of(job, NULL).str, job_person(job)->name));
+		/* An earlier edit may have started the job's time. */
+		if (job->queue.leaves_at)
+			left_ms = (int64_t)min_u64(left_ms,
+						   sub_floor(job->queue.leaves_at, gq_now_ms()));
+		if (++count <= UNFIT_MAX)
+			json_array_append_new(
+				list,
+				json_sprintf(
+					"waiting %s of %s no longer fits, and will be turned away",
+					terminate_name_of(job, NULL).str, job_person(job)->name));
 	}
 	if (count)
 		json_array_append_new(
 			list,
 			json_sprintf(
-				"%zu waiting job%s in all; to keep %s, undo the change within %s",
+				"%zu waiting job%s in all; to keep %s, undo the change within %d s",
 				count, count > 1 ? "s" : "", count > 1 ? "them" : "it",
-				gq_time_exact(queue_stay_ms()).str));
+				(int)(left_ms / 1000)));
 	plan_input_release(&input);
 }
 

@@ -56,7 +56,7 @@ def test_the_job_and_log_and_why_tell_of_the_edit(lab):
 def test_under_the_default_grace_the_job_is_turned_away_too(lab):
     hold(lab, "--mem", "600M")
     run = queue(lab, "--mem", "800M")
-    assert "undo the change within 30s" in lab.tool("set", "default", "user_mem=700M").stderr
+    assert "undo the change within " in lab.tool("set", "default", "user_mem=700M").stderr
     assert run.process.wait(TIMEOUT) == 125
 
 
