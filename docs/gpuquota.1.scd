@@ -134,6 +134,7 @@ verb takes *--help*.
 	the rest are still ended. Waiting jobs go first, so none starts meanwhile.
 
 	*--name* means the jobs whose *--name* matches a shell pattern, such as 'lr\*'.
+	The exact name of one of the user's jobs is not taken as a pattern.
 	A job without a name matches only '\*'. With *--job*, *--waiting*, *--idle*,
 	*--orphans* or *--gpu*, it narrows their choice to those jobs.
 
@@ -153,8 +154,11 @@ verb takes *--help*.
 	Lists the events in the history, the oldest first: refusals, jobs that did
 	not start, warnings, ends, and changes of limits. They are the caller's own,
 	and for root everybody's, unless *--user* or *--all-users* is given. It needs
-	no daemon. *--since* and *--until* take how long ago, or a date; a bare date
-	includes its day. Only the last 1000 are shown, with a warning if there are
+	no daemon. *--since* and *--until* take how long ago, such as _30m_, _8h_ or _1w_,
+	where _m_ is minutes; a date; _today_ or _yesterday_; or a time of day, alone or
+	after one of those. A bare day is included whole. A time of day alone is today's,
+	but for *--since* one that is still to come is yesterday's.
+	Only the last 1000 events are shown, with a warning if there are
 	more, unless *--lines* gives another count or _all_. *--follow* goes on to
 	print new events, until it is interrupted or its output is closed.
 	*--state-dir* is as for *report*. *gpuquotad*(8) lists the events.
@@ -172,7 +176,7 @@ verb takes *--help*.
 *show*
 	Shows the limits on the caller, another user, a member of a @group,
 	*containers* or *default*, and the line that set each. The closed and the owned
-	GPUs are among them. *--all* shows everyone
+	GPUs are among them, with *lend* and *reclaim*. *--all* shows everyone
 	whom the policy names or has in a group. It reads the policy itself, and needs
 	no daemon.
 
@@ -303,9 +307,13 @@ Names and ids are alike.
 
 All six return once the change holds for running jobs, and signal nobody. They
 warn of each job and process that will fail when it needs more, or needs its peak
-again; an edit of one user's section names only that user's. With
+again, and of each waiting job that can no longer fit; an edit of one user's
+section names only that user's. Such a waiting job stays in the queue, and holds
+nobody up, for 30 s, or for *grace* if that is less. It is then turned away,
+unless it fits again. With
 *--dry-run* they change nothing and list who would be over a limit or is on a
-closed GPU, and the idle work that *idle_kill* would warn. A booking
+closed GPU, the waiting jobs that would be turned away, and the idle work that
+*idle_kill* would warn. A booking
 counts in full, and a job is on all of its GPUs, whether it uses them or not. If the
 system daemon is not running, they save the file and warn. If it does not answer,
 they fail, and say whether the file was saved.
@@ -579,7 +587,8 @@ row of "over" has a user or a group, and a pid for a limit on each process. Its
 {"version": 1,
  "over": [{"user", "group", "pid", "gpu", "key", "current", "booked", "max",
            "mode"}],
- "idle": [{"user", "pid", "job", "idle_ms"}]}
+ "idle": [{"user", "pid", "job", "idle_ms"}],
+ "turned_away": [{"job", "name", "user"}]}
 ```
 
 *why* gives this, with null or nothing in each field if it has no record; with

@@ -248,7 +248,7 @@ const struct verb verb_log = {
 		"\n"
 		"  -u, --user USER        this user's\n"
 		"      --all-users        everybody's\n"
-		"      --since TIME|DATE  from this long ago, such as 12h, or from 2027-01-15\n"
+		"      --since TIME|DATE  such as 12h, 1w, 08:10, yesterday or 2027-01-15\n"
 		"      --until TIME|DATE  up to then; a bare date includes its day\n"
 		"  -n, --lines COUNT      only the last COUNT, or 'all'; default: 1000\n"
 		"  -f, --follow           go on, and print new events as they come\n"

@@ -106,7 +106,6 @@ def test_a_period_and_a_number_of_lines(lab):
     assert "in that period" in lab.tool("log", "--until", "40d").stdout
     for words in ("--since soon", "--lines x", "--since 1d --until 2d", "--until 1d -f", "7"):
         lab.tool("log", *words.split(), expect=2)
-    assert "12h or 2027-01-15" in lab.tool("log", "--since", "yesterday", expect=2).stderr
 
 
 def test_events_expire(lab):
