@@ -377,9 +377,11 @@ _idle_
 	It has had no GPU work, allocation or CPU time (above 2%) for *idle_after*,
 	nor has any of its descendants or any process of its job. For a rank or a
 	worker, its parent and that parent's other descendants count too. Under
-	*idle_kill*, a burst of a millisecond in the main thread is work, such as a
-	short cell of a notebook. Waiting for a processor, a disk or a job in the
-	queue is work too. The time goes on over a restart of the daemon.
+	*idle_kill*, lighter work counts: a burst of a millisecond in the main thread,
+	such as a short cell of a notebook, or of 5 ms in another, such as a request;
+	and a main thread that is woken over 30 times a second, as by a download. The
+	last always counts for a descendant. Waiting for a processor, a disk or a job
+	in the queue is work too. The time goes on over a restart of the daemon.
 
 	A desktop is never idle, nor is the work of a user whose mode is *off*. An
 	_orphan_ can be idle after only a minute. Where NVML has no figures for each

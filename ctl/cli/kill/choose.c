@@ -274,10 +274,19 @@ static bool is_idle_enough(const json_t *row, const struct choice *choice)
 static void idle_add(struct list *targets, const json_t *status, const struct choice *choice,
 		     gq_gpu_mask gpus, const char *owner)
 {
-	field_for_each(row, status, "processes")
-		if (is_owned(field_text(row, "user"), owner) && is_idle_enough(row, choice) &&
-		    holds_memory_on(row, gpus))
+	bool others = false;
+
+	field_for_each(row, status, "processes") {
+		if (!is_idle_enough(row, choice) || !holds_memory_on(row, gpus))
+			continue;
+		if (is_owned(field_text(row, "user"), owner))
 			target_add(targets, target_of_row(status, row));
+		else
+			others = true;
+	}
+	/* Root most likely means everybody's. */
+	if (others && !choice->user && !geteuid())
+		print_error(0, OTHERS_LEFT);
 	/* Only Slurm can end one of its jobs, which have no keeper. */
 	field_for_each(row, status, "jobs") {
 		const char *id = field_text(row, "id") ?: "";

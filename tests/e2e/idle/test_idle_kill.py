@@ -627,6 +627,14 @@ def test_a_dry_run_names_the_work_that_would_be_warned(lab, cc):
     assert not sleeper.stderr
 
 
+def test_root_is_told_that_kill_leaves_the_idle_work_of_others(server):
+    server.write_policy("[default]\nidle_after = 100ms\n")
+    sleeper = server.holder(uid=ALICE)
+    eventually(lambda: server.row(sleeper.pid)["flags"] == ["idle"])
+    assert "--all-users" in server.tool("kill", "--idle", "--dry-run").stderr
+    assert not server.tool("kill", "--idle", "--dry-run", uid=BOB).stderr
+
+
 def test_the_keys_are_set_shown_and_checked(server):
     server.write_policy("[global]\nidle_after = 1h\n")
     server.tool("set", "default", "idle_kill=8h", "idle_kill_when=needed")
