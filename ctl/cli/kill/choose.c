@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <unistd.h>
 
 #include "core/os/title.h"
 #include "core/protocol/messages.h"

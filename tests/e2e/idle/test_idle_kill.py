@@ -629,6 +629,7 @@ def test_a_dry_run_names_the_work_that_would_be_warned(lab, cc):
 
 def test_root_is_told_that_kill_leaves_the_idle_work_of_others(server):
     server.write_policy("[default]\nidle_after = 100ms\n")
+    server.start_daemon()
     sleeper = server.holder(uid=ALICE)
     eventually(lambda: server.row(sleeper.pid)["flags"] == ["idle"])
     assert "--all-users" in server.tool("kill", "--idle", "--dry-run").stderr
