@@ -88,7 +88,8 @@ static bool subject_take(struct event_entry *entry, const struct event *event,
  * The text of a failure is what its process was told. So it does not name that process, and its
  * later lines are advice for the moment.
  */
-static void text_take(struct event_entry *entry, const char *lines, const struct job *job)
+static void text_take(struct event_entry *entry, const char *lines, const struct job *job,
+		      bool lowered)
 {
 	struct gq_text text = gq_text_on(entry->text, sizeof(entry->text));
 	struct gq_text sentence = GQ_TEXT(sizeof(entry->text));
@@ -107,7 +108,8 @@ static void text_take(struct event_entry *entry, const char *lines, const struct
 			gq_text_add(&sentence, " of job %s", job_name(job).str);
 		if (job && *job->label)
 			gq_text_add(&sentence, " (%s)", job->label);
-		gq_text_add(&sentence, ": %.*s", (int)strcspn(lines, "\n"), lines);
+		gq_text_add(&sentence, ": %.*s%s", (int)strcspn(lines, "\n"), lines,
+			    lowered ? "; this limit had been lowered" : "");
 	}
 	gq_text_shorten(entry->sentence, sentence.len ? sentence.buf : entry->text,
 			sizeof(entry->sentence));
@@ -142,7 +144,7 @@ void event_record(const struct event *event, const char *fmt, ...)
 	va_start(args, fmt);
 	gq_text_vadd(&lines, fmt, args);
 	va_end(args);
-	text_take(&entry, lines.buf, job);
+	text_take(&entry, lines.buf, job, event->lowered);
 	flood_submit(&entry);
 }
 

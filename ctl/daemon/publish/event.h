@@ -50,6 +50,7 @@ struct event {
 	const char *by;          /* the name of the user who did it, or for whom it was done */
 	int64_t ends_at;         /* when the work or the grant will end, in seconds since 1970 */
 	uint64_t bytes;          /* how much was asked for */
+	bool lowered;            /* the limit that has refused it was higher not long ago */
 
 	/* Another event says the same in words, so only scripts need to see this one. */
 	bool echo;

@@ -148,6 +148,7 @@ static void failure_event_record(const struct process *process, const struct fai
 		.gpus = gq_gpu_bit(failure->index),
 		.cause = failure->cause,
 		.bytes = failure->requested,
+		.lowered = failure->lowered.from,
 	};
 
 	event_record(&event, "%s", failure->text);

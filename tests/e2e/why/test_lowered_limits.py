@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+from histories import log
 from lab import BOB, ONE_GIB, USER, G, M, eventually
 from whys import kinds, prose
 
@@ -31,6 +32,7 @@ def test_set(lab, started):
         lab.tool("set", "default", f"process_mem={size}G")
     check(lab, actor or lab.holder(700 * M))
     assert kinds(lab) == ["limit_lowered"]
+    assert log(lab, name="refused")[0]["text"].endswith("; this limit had been lowered")
 
 
 @pytest.mark.parametrize("key", ["user_mem", "user_mem_per_gpu", "process_mem"])
