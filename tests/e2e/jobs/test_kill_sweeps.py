@@ -102,7 +102,7 @@ def test_a_job_whose_command_is_about_to_start(lab):
     first.finish()
     eventually(lambda: "job 2 starts" in second.stderr)
     assert "ended job 2 " in lab.tool("kill", "-y", "--job", 2).stdout
-    assert second.process.wait(TIMEOUT) == -15
+    assert second.process.wait(TIMEOUT) in (-15, 128 + 15)
 
 
 def idle_pids(lab, *args):
