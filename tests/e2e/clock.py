@@ -3,6 +3,7 @@
 
 import json
 import struct
+import subprocess
 import time
 
 from lab import eventually
@@ -72,7 +73,9 @@ class Clock:
         """Returns after a tick of the daemon has seen the new time."""
         self.seconds += seconds
         self._write()
-        self.lab.status()
+        # All the daemon's timers are due at once, which on a loaded machine can outlast the tool.
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        eventually(lambda: not self.lab.spawn(self.lab.gpuquota, "status", **quiet).wait(), 90)
         time.sleep(0.3)
 
     def skip_until(self, condition):

@@ -271,21 +271,20 @@ def test_nothing_is_ended_where_nvml_cannot_tell_who_works(lab, cc, blindness):
     eventually(lambda: scene.hours(9) or not lives(kernel), 60)
 
 
+@pytest.mark.plain
 def test_a_moment_of_work_in_nobodys_name_puts_an_end_off_and_no_more(lab, cc):
-    scene = Scene(lab, cc)
-    sleeper, neighbour = lab.holder(), lab.holder()
+    scene = Scene(lab, cc, NEEDED, [8 * G])
+    sleeper, neighbour = lab.holder(5 * G), lab.holder()
     lab.sim.set(working_pid=neighbour.pid)
-    scene.hours(3)
-    eventually(lambda: warnings(sleeper))
-    scene.clock.skip(8 * HOUR - 100 - lab.row(sleeper.pid)["idle_ms"] // 1000)
-    scene.clock.skip_until(lambda: lab.row(sleeper.pid)["idle_ms"] > 8e3 * HOUR - 45e3)
-    lab.sim.set(working_pid=0)
-    scene.clock.skip(2)
-    # The neighbour copies a model to the GPU. It has used the processor, so it is not in doubt.
-    lab.sim.set(utilization=30)
-    while lab.row(sleeper.pid)["idle_ms"] < 8e3 * HOUR + 3000:
+    scene.a_day_passes()
+    # The neighbour copies a model to the GPU, which NVML puts down to no process.
+    lab.sim.set(working_pid=0, utilization=30)
+    began = time.monotonic()
+    while time.monotonic() - began < 8:
         neighbour.free(neighbour.alloc(M))
-        scene.clock.skip(1)
+        if time.monotonic() - began > 5:
+            assert neighbour.is_refused(4 * G)
+        time.sleep(0.1)
     assert lives(sleeper)
     lab.sim.set(working_pid=neighbour.pid)
     assert is_ended(sleeper) and "after all" not in sleeper.stderr
