@@ -23,6 +23,7 @@
 #define GATHER_MS 1500  /* how long a new daemon waits for requests and look-ups */
 #define STOPPED_MS 1000 /* between two looks at whether a waiting "run" is stopped */
 #define STAY_MS 30000   /* the most that an admin has to undo an edit; see job_stays() */
+#define TICKS_MS 50     /* the error of times that the kernel keeps in clock ticks */
 
 #define DIRECTORY "the user directory (such as LDAP), to say which groups "
 
@@ -105,7 +106,7 @@ int64_t queue_stay_ms(void)
  */
 static bool edit_is_to_blame(const struct job *job)
 {
-	int64_t waited_ms = gq_now_ms() - gq_task_start_ms(job->keeper.start);
+	int64_t waited_ms = gq_now_ms() - gq_task_start_ms(job->keeper.start) + TICKS_MS;
 	int64_t edited_ms = policy_edited_ms();
 
 	return job->state == JOB_WAITING && edited_ms >= gq_wall_ms() - waited_ms &&

@@ -67,7 +67,8 @@ def test_the_job_stays_over_a_restart(lab):
     lab.kill_daemon()
     lab.write_policy("[default]\nuser_mem = 700M\n")
     lab.start_daemon()
-    eventually(lambda: STAYS in run.stderr)
+    eventually(lambda: STAYS in run.stderr or run.process.poll())
+    assert STAYS in run.stderr
     lab.tool("set", "default", "user_mem=1G")
     holder.finish()
     assert run.receive()
