@@ -16,6 +16,7 @@ from datetime import datetime
 import pytest
 from clock import Clock, with_events
 from lab import ALICE, TIMEOUT, USER, G, M, eventually, state_of, stop
+from origins import contained
 from runs import display_server, hold, jobs, queue, refusal, submit, with_gpus, worker
 
 pytestmark = pytest.mark.sanitized
@@ -395,6 +396,28 @@ def test_a_booking_that_waits_for_a_download_is_left(lab):
         assert is_ended(hold(lab, "--mem", "1G"))
     assert lives(fetching)
     lab.tool("kill", "--job", "1", "--yes")
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("rootless", [None, ALICE])
+def test_a_process_in_a_container_is_ended(server, rootless):
+    server.write_policy("[default]\nidle_kill = 3s\n")
+    server.start_daemon()
+    sleeper = contained(server, rootless=rootless)
+    sleeper.alloc(G)
+    assert is_ended(sleeper) and WARNING in sleeper.stderr
+
+
+@pytest.mark.plain
+def test_a_kernel_under_a_busy_parent_is_ended(lab):
+    lab.write_policy("[default]\nidle_kill = 3s\n")
+    script = f'exec 3<&0; LD_PRELOAD={lab.shim} "$0" <&3 & while :; do :; done'
+    kernel = lab.drive("sh", "-c", script, lab.actor_path)
+    kernel.ok("use", 0)
+    kernel.alloc(M)
+    lab.strays += [row["pid"] for row in lab.status()["processes"]]
+    eventually(lambda: not lab.status()["processes"])
+    assert lives(kernel) and WARNING in kernel.stderr
 
 
 def test_a_job_without_a_size_is_ended(lab, cc):
