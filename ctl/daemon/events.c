@@ -18,6 +18,7 @@
 #include "ctl/daemon/loop/pidwatch.h"
 #include "ctl/daemon/loop/throttle.h"
 #include "ctl/daemon/measure/activity.h"
+#include "ctl/daemon/measure/gpu_work.h"
 #include "ctl/daemon/measure/leftover.h"
 #include "ctl/daemon/measure/overhead.h"
 #include "ctl/daemon/measure/reconcile.h"
@@ -170,7 +171,7 @@ void on_sample(const struct sample *sample)
 	numbers_see(policy_current(), gpus_inventory());
 	limits_file_allow();
 	reconcile_end(sample);
-	activity_take_sample(sample);
+	gpu_work_take_sample(sample);
 	titles_read();
 	gpu_health_update();
 	idle_end_due();

@@ -17,7 +17,7 @@
 #include "ctl/daemon/history/row.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/loop/throttle.h"
-#include "ctl/daemon/measure/nvml_child.h"
+#include "ctl/daemon/nvml/child.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Replaces @name in all calls from other files. fuzz.mk finds each SEAM, and tells the linker. */

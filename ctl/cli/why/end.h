@@ -8,7 +8,7 @@
 
 #include "core/types/result.h"
 #include "ctl/cli/common/json.h"
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 static inline bool record_is_end(const json_t *json)
 {

@@ -7,7 +7,7 @@
 #include "core/types/jobid.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/table.h"
-#include "ctl/cli/why/advice.h"
+#include "ctl/cli/findings/advice.h"
 
 #define WIDTH 80
 #define PLOT_COLUMNS 64

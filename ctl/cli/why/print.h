@@ -2,7 +2,7 @@
 /* Printing a record for people, in 80 columns: what happened, who held what, and the findings. */
 #pragma once
 
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 /* Prints wrapped text, with @lead before the first line and an equal indent before the others. */
 void print_paragraph(const char *lead, const char *fmt, ...) PRINTF(2, 3);

@@ -2,7 +2,7 @@
 /*
  * The event loop. All of the daemon's state belongs to this one thread, so nothing has a lock.
  * Whatever can block runs beside the loop: name look-ups and writes in threads (worker.h), and NVML
- * in a child process (measure/nvml_child.h). A request that needs their answer is parked.
+ * in a child process (nvml/child.h). A request that needs their answer is parked.
  */
 #pragma once
 

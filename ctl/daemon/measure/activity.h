@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Whether a process is using the memory that it holds. We *look* at each process about once a
- * second, at its processor time, its allocations and /proc, and NVML's samples say who runs
+ * second, at its processor time, its allocations and /proc, and gpu_work.h says who runs
  * kernels. From that we tell whether it is idle, stopped or an orphan, and whether its context on a
  * GPU is a stray.
  */
@@ -10,6 +10,8 @@
 #include <jansson.h>
 
 #include "ctl/daemon/state/process.h"
+
+#define ACTIVITY_LOOK_MS 1000
 
 /*
  * NVML may fail to tell who works for this long, as while it opens or the daemon restarts. Nothing
@@ -34,9 +36,6 @@ void activity_update_exactly(void);
 
 /* Looks at all processes if a look is due, and returns whether it was. */
 bool activity_tick(void);
-
-/* Notes whose work @sample shows on each GPU. The ledger must have taken @sample already. */
-void activity_take_sample(const struct sample *sample);
 
 /* Call this when a user is new, or has new rights. */
 void activity_apply_policy(void);

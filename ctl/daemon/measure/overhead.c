@@ -6,8 +6,8 @@
 #include "core/os/clock.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/measure/first_context.h"
-#include "ctl/daemon/measure/nvml_warnings.h"
 #include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/nvml/warnings.h"
 #include "ctl/daemon/state/context_cost.h"
 
 /* Only this many replies a second wait for a sample, in case a program makes contexts in a loop. */

@@ -9,9 +9,9 @@
 #include "core/protocol/messages.h"
 #include "core/types/driver_code.h"
 #include "ctl/daemon/measure/leftover.h"
-#include "ctl/daemon/measure/nvml_warnings.h"
 #include "ctl/daemon/measure/overhead.h"
 #include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/nvml/warnings.h"
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/owner/ownerless.h"
 

@@ -10,8 +10,8 @@
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/loop/loop.h"
-#include "ctl/daemon/measure/nvml_child.h"
-#include "ctl/daemon/measure/nvml_warnings.h"
+#include "ctl/daemon/nvml/child.h"
+#include "ctl/daemon/nvml/warnings.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/process.h"
 

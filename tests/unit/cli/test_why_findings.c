@@ -2,8 +2,8 @@
 /* The findings of "gpuquota why": each kind, their order, and healthy records that get none. */
 #include "tests/unit/cli/cli_unit.h"
 
-#include "ctl/cli/why/advice.h"
-#include "ctl/cli/why/diagnose.h"
+#include "ctl/cli/findings/advice.h"
+#include "ctl/cli/findings/diagnose.h"
 
 #define G GQ_GIB
 #define M GQ_MIB

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/holders.h"
+#include "ctl/cli/findings/holders.h"
 
 #include <string.h>
 
 #include "core/os/task.h"
 #include "core/protocol/messages.h"
-#include "ctl/cli/why/advice.h"
+#include "ctl/cli/findings/advice.h"
 
 /* A finding names this many holders, and adds up the rest. */
 #define NAMED_MAX 3

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/gpu_choice.h"
+#include "ctl/cli/findings/gpu_choice.h"
 
 #include <string.h>
 
 #include "core/site/site.h"
-#include "ctl/cli/why/advice.h"
+#include "ctl/cli/findings/advice.h"
 
 /* A job whose peak on a GPU is below this does not work on that GPU. */
 #define WORKING_MIN (256 * GQ_MIB)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/record.h"
+#include "ctl/cli/findings/record.h"
 
 #include "ctl/cli/common/json.h"
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/trend.h"
+#include "ctl/cli/findings/trend.h"
 
 #include <string.h>
 
-#include "ctl/cli/why/advice.h"
+#include "ctl/cli/findings/advice.h"
 
 /* In a run shorter than this, a climb or a jump may be only the program starting up. */
 #define START_UP_MS 60000

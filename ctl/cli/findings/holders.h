@@ -2,7 +2,7 @@
 /* Findings about who held the memory, and whether they were using it. */
 #pragma once
 
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 /* Adds a finding for each class of other processes that held enough of the limit to matter. */
 void holders_find_in_the_way(struct diagnosis *diag);

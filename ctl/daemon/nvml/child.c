@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/daemon/measure/nvml_child.h"
+#include "ctl/daemon/nvml/child.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,7 +11,7 @@
 #include "core/os/socket.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/loop/loop.h"
-#include "ctl/daemon/measure/nvml_reader.h"
+#include "ctl/daemon/nvml/reader.h"
 #include "ctl/daemon/state/gpu.h"
 
 /*

@@ -2,7 +2,7 @@
 /* What is particular to each framework: its advice, and notes on behaviour that is no fault. */
 #pragma once
 
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 /* What to do, in the terms of one framework. Each advice is whole sentences, or is empty. */
 struct advice {

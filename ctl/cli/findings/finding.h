@@ -2,7 +2,7 @@
 /* Findings, and the list in which the rules of this folder collect them. */
 #pragma once
 
-#include "ctl/cli/why/record.h"
+#include "ctl/cli/findings/record.h"
 
 #define FINDING_TEXT_SIZE 640
 

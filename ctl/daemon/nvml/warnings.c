@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/daemon/measure/nvml_warnings.h"
+#include "ctl/daemon/nvml/warnings.h"
 
 #include <string.h>
 

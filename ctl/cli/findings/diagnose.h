@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 /* Fills @findings, the most pressing first. It does no I/O. */
 void diagnose(const struct record *record, struct findings *findings);

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/diagnose.h"
+#include "ctl/cli/findings/diagnose.h"
 
 #include <string.h>
 
-#include "ctl/cli/why/gpu_choice.h"
-#include "ctl/cli/why/holders.h"
-#include "ctl/cli/why/own_use.h"
-#include "ctl/cli/why/trend.h"
+#include "ctl/cli/findings/gpu_choice.h"
+#include "ctl/cli/findings/holders.h"
+#include "ctl/cli/findings/own_use.h"
+#include "ctl/cli/findings/trend.h"
 
 /* How the findings about the job's own use bear on the other findings. */
 struct own_fault {

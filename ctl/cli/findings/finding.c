@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 void finding_begin(struct diagnosis *diag)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/advice.h"
+#include "ctl/cli/findings/advice.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/daemon/measure/nvml_reader.h"
+#include "ctl/daemon/nvml/reader.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -2,7 +2,7 @@
 /*
  * The child process that asks NVML for us, because NVML's calls can hang for good. The child is
  * started on demand and then stays, since opening NVML can take seconds. While it lives, it holds
- * every GPU open. nvml_reader.c is the code that it runs.
+ * every GPU open. reader.c is the code that it runs.
  */
 #pragma once
 

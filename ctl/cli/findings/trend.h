@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 /* Adds "growth" if the memory climbed as it does with a leak. Returns whether it did. */
 bool trend_find_growth(struct diagnosis *diag);

@@ -2,7 +2,7 @@
 /* Findings about the job's own size. A rule that returns a bool says whether it has added one. */
 #pragma once
 
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 /* Adds "grant_ended" if a grant that has run out had eased the rule that refused. */
 void own_use_find_ended_grant(struct diagnosis *diag);

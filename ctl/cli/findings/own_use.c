@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/why/own_use.h"
+#include "ctl/cli/findings/own_use.h"
 
 #include <string.h>
 
 #include "ctl/cli/common/json.h"
-#include "ctl/cli/why/advice.h"
-#include "ctl/cli/why/gpu_choice.h"
+#include "ctl/cli/findings/advice.h"
+#include "ctl/cli/findings/gpu_choice.h"
 
 static const char *limit_name(const struct record *record)
 {

@@ -2,7 +2,7 @@
 /* Findings about how the job was spread over GPUs, and whether another GPU would have done. */
 #pragma once
 
-#include "ctl/cli/why/finding.h"
+#include "ctl/cli/findings/finding.h"
 
 /* Adds "imbalance" if one GPU carried far more of the job than the rest. Returns whether it did. */
 bool gpus_find_imbalance(struct diagnosis *diag);

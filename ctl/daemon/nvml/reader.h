@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The code that calls NVML. It runs only in the child process of nvml_child.h. */
+/* The code that calls NVML. It runs only in the child process of child.h. */
 #pragma once
 
 /* The argument that makes gpuquotad that child. */
