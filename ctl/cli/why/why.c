@@ -155,6 +155,13 @@ static void cell_cause(struct gq_text *cell, const json_t *row, const char *key)
 		cell_result(cell, row, "result");
 }
 
+/* An outcome is a process's, and a job that never started had none. */
+static void cell_outcome(struct gq_text *cell, const json_t *row, const char *key)
+{
+	if (!field_is(row, "result", gq_result_word(GQ_RESULT_NOT_STARTED)))
+		cell_text(cell, row, key);
+}
+
 /* Whether @json is a job's mishap that none of @records explains. */
 static bool is_unexplained(const json_t *json, const json_t *records)
 {
@@ -176,7 +183,7 @@ static int list_print(const json_t *records, bool as_json)
 		{ "GPU", "gpu", cell_gpu, RIGHT },
 		{ "ASKED", "requested", cell_size_or_blank, RIGHT | DROPPABLE },
 		{ "CAUSE", "cause", cell_cause, 0 },
-		{ "OUTCOME", "outcome", cell_text, 0 },
+		{ "OUTCOME", "outcome", cell_outcome, 0 },
 		{ "FINDING", "findings", cell_kind, 0 },
 		{ 0 },
 	};

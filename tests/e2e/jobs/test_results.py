@@ -110,6 +110,7 @@ def test_a_job_that_was_turned_away_is_explained(lab):
     answer = why(lab)
     assert answer["result"] == "not_started" and answer["message"] in said
     assert "was not started" in prose(lab)
+    assert "never started" in prose(lab, "--list") and "exited" not in prose(lab, "--list")
     assert "write --job 1" in lab.tool("why", "1", expect=1).stderr
 
 
