@@ -15,8 +15,9 @@
 #define IN_USER (1 << GQ_SECTION_USER)
 #define IN_GROUP (1 << GQ_SECTION_GROUP | 1 << GQ_SECTION_GROUP_GRANT)
 #define IN_GRANT (1 << GQ_SECTION_USER_GRANT | 1 << GQ_SECTION_GROUP_GRANT)
-#define IN_PERSONAL \
-	(1 << GQ_SECTION_DEFAULT | 1 << GQ_SECTION_CONTAINERS | IN_GROUP | IN_USER | IN_GRANT)
+#define IN_PERSONAL                                                                               \
+	(1 << GQ_SECTION_DEFAULT | 1 << GQ_SECTION_CONTAINERS | 1 << GQ_SECTION_GROUP | IN_USER | \
+	 IN_GRANT)
 
 /* A setting stores the index of its word, so each list is in the order of the key's enum. */
 static const char *const down_words[] = { "local", "deny", "wait", NULL };

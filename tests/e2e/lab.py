@@ -346,4 +346,6 @@ class Lab:
         finally:
             if self.daemon_pid():
                 self.kill_daemon()
+            # A job's keeper waits for the next daemon for as long as there is a roster.
+            Path(f"{self.socket}.roster").unlink(missing_ok=True)
             shutil.rmtree(self.dir)

@@ -140,6 +140,7 @@ bool args_pid_is_own_job(const struct gq_site *site, pid_t pid)
 
 	if (field_text(job, "id"))
 		return !getuid() || field_number(job, "uid") == getuid();
+	daemon_sync_history(site);
 	records = history_failures(site, &filter, &error);
 	return json_array_size(records);
 }

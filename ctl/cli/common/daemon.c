@@ -16,6 +16,8 @@
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/common/which_daemon.h"
 
+#define SYNC_MS 1500
+
 /* The daemon may itself wait up to 2 s for a look-up of users, so we allow it twice that. */
 #define REPLY_MS (2 * GQ_DAEMON_TIMEOUT_MS)
 #define RETRY_MS 20
@@ -102,6 +104,11 @@ void daemon_tell(const struct gq_site *site, json_t *request, int64_t timeout_ms
 		json_decref(daemon_receive(fd));
 	else if (fd >= 0)
 		close(fd);
+}
+
+void daemon_sync_history(const struct gq_site *site)
+{
+	daemon_tell(site, json_pack("{ss}", "verb", "sync"), SYNC_MS);
 }
 
 static bool is_absent(int ret)

@@ -58,6 +58,9 @@ json_t *daemon_receive(int fd);
  */
 void daemon_tell(const struct gq_site *site, json_t *request, int64_t timeout_ms);
 
+/* Has a running daemon write to the history what it has not yet written. */
+void daemon_sync_history(const struct gq_site *site);
+
 /* Fills @site and asks its daemon for @verb. Returns the reply, or prints an error and NULL. */
 json_t *daemon_query(struct gq_site *site, const char *verb);
 

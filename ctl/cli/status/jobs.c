@@ -18,7 +18,6 @@
 #define REASON_KEY_SIZE 512
 #define RECENT_DAYS 7
 #define OTHERS_MAX 20 /* ended jobs of other users, in the table */
-#define SYNC_MS 1500
 
 struct options {
 	const char *user;
@@ -287,7 +286,7 @@ static json_t *reply_fetch(struct gq_site *site, const struct options *options)
 	struct gq_error error;
 
 	if (reply && options->all)
-		daemon_tell(site, json_pack("{ss}", "verb", "sync"), SYNC_MS);
+		daemon_sync_history(site);
 	if (reply || !options->all || site_find(site, &error))
 		return reply;
 	return json_pack("{si sn s[s] s[]}", "version", 1, "policy", "warnings",

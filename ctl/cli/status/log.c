@@ -17,7 +17,6 @@
 #define LOG_VERSION 1
 #define LINES_DEFAULT 1000
 #define LINES_ALL (INT64_MAX - 1)
-#define SYNC_MS 1500
 #define FOLLOW_MS 250
 
 struct options {
@@ -222,8 +221,7 @@ static int log_main(int argc, char **argv)
 	/* A reader such as "head" that has seen enough is no error. */
 	signal(SIGPIPE, SIG_IGN);
 	filter.echoes = options.json;
-	/* A daemon that is running may have events that it has not yet written. */
-	daemon_tell(&site, json_pack("{ss}", "verb", "sync"), SYNC_MS);
+	daemon_sync_history(&site);
 	status = past_print(&options, &filter);
 	if (!status && options.follow)
 		follow(&options, &filter);

@@ -9,6 +9,7 @@
 #include "core/util/units.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/cells.h"
+#include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/history.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
@@ -208,6 +209,8 @@ static int report_main(int argc, char **argv)
 		return status;
 	if (site_find(&site, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
+	if (options.jobs)
+		daemon_sync_history(&site);
 	if (options.jobs)
 		rows = history_jobs(&site, options.state_dir, options.since_ms, &error);
 	else

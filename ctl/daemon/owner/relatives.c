@@ -142,8 +142,11 @@ static void entry_judge(const struct reading *now, struct entry *entry)
 		job_mark(process->job, process->activity.active_at);
 	}
 	/* On an overloaded machine or a slow disk, work gets next to no processor time. */
-	if ((!process && entry_is_fed(now, entry, old)) || (old && old->running && entry->running))
+	if ((!process && entry_is_fed(now, entry, old)) ||
+	    (old && old->running && entry->running)) {
 		ancestry_mark(now, entry, now->at);
+		origin_mark(entry->pid, now->at);
+	}
 	if (old && old->start == entry->start)
 		ticks = sub_floor(ticks, old->reaped_cpu + (process ? 0 : old->cpu));
 	if (!gq_task_cpu_is_work(ticks, (int64_t)min_u64(now->at - last.at, SPAN_MAX_MS)))

@@ -44,18 +44,17 @@ struct gpu {
 		unsigned int for_one; /* that for failures.user */
 	} announced;
 
-	unsigned int context_misses; /* see measure/first_context.c */
-
-	/* Whose work keeps it busy. measure/activity.c writes this. */
+	/* Whose work keeps it busy. measure/gpu_work.c writes this. */
 	struct {
 		bool unwanted;    /* samples need not ask, as no process here may be idle */
 		bool unnamed;     /* it is busy, and NVML has not lately said with whose work */
 		bool unexplained; /* it is unnamed, and not because it has only just become busy */
-		bool untrusted; /* it is unexplained, and not for a moment between answers that name
-				   somebody */
-		int64_t named_at;   /* when NVML last named a process that worked here */
+		bool untrusted;   /* it is unexplained, and not just between two named samples */
+		int64_t named_at; /* when NVML last named a process that worked here */
 		int64_t resting_at; /* when it was last not busy, and NVML could have named one */
 	} work;
+
+	unsigned int context_misses; /* see measure/first_context.c */
 
 	/* From the last sample: */
 	enum sample_compute_mode compute_mode;

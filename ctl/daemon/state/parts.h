@@ -15,7 +15,7 @@
 #include "ctl/daemon/loop/pidwatch.h"
 
 /*
- * What a process is doing, with times by gq_now_ms(). measure/activity.c writes it, except that
+ * What a process is doing, with times by gq_now_ms(). measure/ writes it, except that
  * owner/relatives.c writes what concerns its relatives.
  */
 struct activity {

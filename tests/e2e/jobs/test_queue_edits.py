@@ -2,10 +2,12 @@
 """What an edit of the policy does to the jobs that wait, and who is told."""
 
 import json
+import os
+import signal
 
 import pytest
 from histories import log
-from lab import ALICE, BOB, TIMEOUT, USER, G, eventually
+from lab import ALICE, BOB, TIMEOUT, USER, G, eventually, stop
 from runs import hold, jobs, queue, refusal, with_gpus
 
 pytestmark = pytest.mark.sanitized
@@ -64,9 +66,11 @@ def test_the_job_stays_over_a_restart(lab):
     lab.start_daemon()
     holder = hold(lab, "--mem", "600M")
     run = queue(lab, "--mem", "800M")
+    stop(run.pid)  # or else it would start a daemon of its own
     lab.kill_daemon()
     lab.write_policy("[default]\nuser_mem = 700M\n")
     lab.start_daemon()
+    os.kill(run.pid, signal.SIGCONT)
     eventually(lambda: STAYS in run.stderr or run.process.poll())
     assert STAYS in run.stderr
     lab.tool("set", "default", "user_mem=1G")

@@ -78,8 +78,8 @@ def test_the_wait_is_recorded_over_a_restart(lab):
     blocker, began = hold(lab, "--mem", "1G"), time.monotonic()
     waiting = queue(lab, "--mem", "1G")
     time.sleep(1.1)
-    lab.kill_daemon()
-    lab.start_daemon()
+    lab.kill_daemon()  # the job that waits starts another
+    eventually(lab.daemon_pid)
     blocker.finish()
     assert waiting.finish() == 0
     assert 1 <= results(lab, 2)[1]["wait_seconds"] <= time.monotonic() - began
@@ -111,7 +111,7 @@ def test_a_job_that_was_turned_away_is_explained(lab):
     assert answer["result"] == "not_started" and answer["message"] in said
     assert "was not started" in prose(lab)
     assert "never started" in prose(lab, "--list") and "exited" not in prose(lab, "--list")
-    assert "write --job 1" in lab.tool("why", "1", expect=1).stderr
+    assert "did you mean --job 1?" in lab.tool("why", "1", expect=1).stderr
 
 
 def test_the_status_is_known_if_run_is_killed(lab):
