@@ -209,12 +209,12 @@ static int report_main(int argc, char **argv)
 		return status;
 	if (site_find(&site, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
-	if (options.jobs)
+	if (options.jobs) {
 		daemon_sync_history(&site);
-	if (options.jobs)
 		rows = history_jobs(&site, options.state_dir, options.since_ms, &error);
-	else
+	} else {
 		rows = history_usage(&site, options.state_dir, options.since_ms, &error);
+	}
 	if (rows)
 		losses = history_losses(&site, options.state_dir, options.since_ms, &error);
 	if (!losses)

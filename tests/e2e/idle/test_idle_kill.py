@@ -3,6 +3,9 @@
 
 The daemon's clock is put forward, so the rule can be one of hours. To show that something is left
 alone, a test lets a *control* beside it be ended, or lets more than a day pass.
+
+Each test waits some seconds for the daemon's looks, so only one for each path through the code also
+runs under the sanitizers.
 """
 
 import json
@@ -18,8 +21,6 @@ from clock import Clock, with_events
 from lab import ALICE, TIMEOUT, USER, G, M, eventually, state_of, stop
 from origins import contained
 from runs import display_server, hold, jobs, queue, refusal, submit, with_gpus, worker
-
-pytestmark = pytest.mark.sanitized
 
 HOUR = 3600
 BOB, CAROL = 61002, 61003
@@ -131,6 +132,7 @@ def works_for(pid, seconds=0.7):
     eventually(lambda: ticks() - before > 100 * seconds)
 
 
+@pytest.mark.sanitized
 def test_a_sleeper_is_warned_and_then_ended(lab, cc):
     scene = Scene(lab, cc)
     sleeper = lab.holder(G)
@@ -176,6 +178,7 @@ def test_work_cancels_the_end_and_a_later_spell_warns_again(lab, cc, work):
     assert lives(sleeper) and warnings(sleeper)[1] == about(5)
 
 
+@pytest.mark.sanitized
 def test_a_new_rule_gives_an_hours_notice_and_never_takes_it_back(lab, cc):
     scene = Scene(lab, cc, "")
     sleeper = lab.holder()
@@ -237,6 +240,7 @@ def test_only_an_enforced_user_loses_work(lab, cc, lenient):
     assert (lab.row(sleeper.pid)["flags"], jobs(lab)[0]["flags"]) == (flags, flags)
 
 
+@pytest.mark.sanitized
 def test_a_long_kernel_works_and_its_neighbour_does_not(lab, cc):
     scene = Scene(lab, cc)
     busy, sleeper = lab.holder(), lab.holder()
@@ -272,7 +276,6 @@ def test_nothing_is_ended_where_nvml_cannot_tell_who_works(lab, cc, blindness):
     eventually(lambda: scene.hours(9) or not lives(kernel), 60)
 
 
-@pytest.mark.plain
 def test_a_moment_of_work_in_nobodys_name_puts_an_end_off_and_no_more(lab, cc):
     scene = Scene(lab, cc, NEEDED, [8 * G])
     sleeper, neighbour = lab.holder(5 * G), lab.holder()
@@ -305,6 +308,7 @@ def test_a_desktop_and_an_untracked_process_are_left(lab, cc):
     assert is_ended(untracked) and state_of(desktop["pid"]) in "RS"
 
 
+@pytest.mark.sanitized
 def test_a_stopped_process_is_ended(lab, cc):
     scene = Scene(lab, cc)
     stopped = lab.holder()
@@ -323,7 +327,6 @@ def test_a_slurm_job_is_left_to_slurm(server, slurm):
     assert lives(step) and not step.stderr
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("worker_is", ["its child", "in its job", "another rank"])
 def test_whoever_waits_for_a_busy_worker_is_left(lab, worker_is):
     lab.write_policy("[default]\nidle_kill = 3s\n")
@@ -347,7 +350,6 @@ def test_whoever_waits_for_a_busy_worker_is_left(lab, worker_is):
     eventually(lambda: not lab.row(row["pid"]))
 
 
-@pytest.mark.plain
 def test_a_worker_that_is_starved_of_the_processor_still_works(lab):
     lab.write_policy("[default]\nidle_kill = 3s\n")
     cpu = min(os.sched_getaffinity(0))
@@ -362,6 +364,7 @@ def test_a_worker_that_is_starved_of_the_processor_still_works(lab):
     assert lives(waiter)
 
 
+@pytest.mark.sanitized
 def test_an_unused_booking_and_an_idle_job_are_ended_whole(lab, cc):
     scene = Scene(lab, cc)
     unused, idle = hold(lab, "--mem", "6G"), worker(lab, "--mem", "6G")
@@ -377,7 +380,6 @@ def test_an_unused_booking_and_an_idle_job_are_ended_whole(lab, cc):
     eventually(lambda: [event["job"] for event in scene.events("idle_ended")] == ["1", "2"])
 
 
-@pytest.mark.plain
 def test_a_booking_that_works_on_the_processor_is_left(lab):
     with_gpus(lab, 8 * G).write_policy("[default]\nidle_kill = 3s\n")
     busy = submit(lab, "--mem", "1G", script=SPIN)
@@ -387,7 +389,6 @@ def test_a_booking_that_works_on_the_processor_is_left(lab):
     assert lives(busy) and WARNING not in busy.stderr
 
 
-@pytest.mark.plain
 def test_a_booking_that_waits_for_a_download_is_left(lab):
     with_gpus(lab, 8 * G).write_policy("[default]\nidle_kill = 5s\n")
     fetching = submit(lab, "--mem", "1G", script=f"echo 0; {DOWNLOAD}; :")
@@ -398,7 +399,6 @@ def test_a_booking_that_waits_for_a_download_is_left(lab):
     lab.tool("kill", "--job", "1", "--yes")
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("rootless", [None, ALICE])
 def test_a_process_in_a_container_is_ended(server, rootless):
     server.write_policy("[default]\nidle_kill = 3s\n")
@@ -408,7 +408,6 @@ def test_a_process_in_a_container_is_ended(server, rootless):
     assert is_ended(sleeper) and WARNING in sleeper.stderr
 
 
-@pytest.mark.plain
 def test_a_kernel_under_a_busy_parent_is_ended(lab):
     lab.write_policy("[default]\nidle_kill = 3s\n")
     script = f'exec 3<&0; LD_PRELOAD={lab.shim} "$0" <&3 & while :; do :; done'
@@ -441,6 +440,7 @@ def test_a_waiting_job_and_whoever_waits_for_it_are_left(lab, cc):
     assert is_ended(control) and lives(parent) and jobs(lab)[0]["state"] == "waiting"
 
 
+@pytest.mark.sanitized
 def test_the_clock_outlives_a_restart_and_the_warning_comes_again(lab, cc):
     scene = Scene(lab, cc)
     sleeper, booking = lab.holder(), hold(lab, "--mem", "1G")
@@ -485,7 +485,6 @@ def test_frequent_restarts_neither_put_the_end_off_nor_repeat_the_warning(lab, c
     assert [idler.stderr.count(WARNING) for idler in idlers] == [1, 1, 1]
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("unseen", [None, "allocation", "child"])
 def test_work_while_no_daemon_ran_counts(lab, cc, unseen):
     scene = Scene(lab, cc, RULE + "[global]\non_daemon_down = local\n")
@@ -524,6 +523,7 @@ def idle_in_turn(scene, *sizes, **options):
 
 
 @pytest.mark.parametrize("need", ["a waiting job", "a refused job", "a full card"])
+@pytest.mark.sanitized
 def test_needed_ends_no_more_than_is_needed_and_the_longest_idle_first(lab, cc, need):
     scene = Scene(lab, cc, NEEDED, [8 * G, 4 * G])
     (elsewhere,) = idle_in_turn(scene, G, device=1)
@@ -582,6 +582,7 @@ def test_needed_frees_a_quota_only_from_those_who_share_it(server, cc):
     assert lives(bobs)
 
 
+@pytest.mark.sanitized
 def test_needed_frees_a_pool_only_from_the_members_of_its_group(server, cc):
     scene = Scene(server, cc, NEEDED + "[group phd]\ngroup_mem = 3G\n")
     (carols,) = idle_in_turn(scene, 2 * G, uid=CAROL)
@@ -604,6 +605,7 @@ def test_needed_ends_nothing_more_when_a_new_process_takes_the_room(lab, cc):
     assert lives(newer)
 
 
+@pytest.mark.sanitized
 def test_needed_takes_an_unused_booking_for_a_whole_job(lab, cc):
     scene = Scene(lab, cc, NEEDED, [8 * G])
     booking = hold(lab, "--mem", "1G")
@@ -612,7 +614,6 @@ def test_needed_takes_an_unused_booking_for_a_whole_job(lab, cc):
     assert queue(lab, "--gpus", "1").receive() == [0] and is_ended(booking)
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("work", ["cell", "request"])
 def test_light_work_is_work_and_a_heartbeat_is_not(lab, work):
     lab.write_policy("[default]\nidle_after = 3s\nidle_kill = 1h\n")
@@ -624,7 +625,6 @@ def test_light_work_is_work_and_a_heartbeat_is_not(lab, work):
     kernel.process.kill()
 
 
-@pytest.mark.plain
 def test_a_slow_download_is_work(lab):
     lab.write_policy("[default]\nidle_kill = 4s\n")
     kernel = lab.drive(sys.executable, "-c", KERNEL, env={"LD_PRELOAD": lab.shim})
@@ -636,6 +636,7 @@ def test_a_slow_download_is_work(lab):
     kernel.process.kill()
 
 
+@pytest.mark.sanitized
 def test_a_dry_run_names_the_work_that_would_be_warned(lab, cc):
     scene = Scene(lab, cc, "")
     sleeper, _ = lab.holder(), hold(lab, "--mem", "1G")
@@ -658,6 +659,7 @@ def test_root_is_told_that_kill_leaves_the_idle_work_of_others(server):
     assert not server.tool("kill", "--idle", "--dry-run", uid=BOB).stderr
 
 
+@pytest.mark.sanitized
 def test_the_keys_are_set_shown_and_checked(server):
     server.write_policy("[global]\nidle_after = 1h\n")
     server.tool("set", "default", "idle_kill=8h", "idle_kill_when=needed")
