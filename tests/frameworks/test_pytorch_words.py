@@ -204,11 +204,14 @@ def test_a_notebook_that_holds_only_cache(machine, torch):
     eventually(lambda: lab.connect() and lab.current() == 3300 * M)
     job = ("troubles.py", "steady", "resnet18", 64, 0, "steps=2")
     assert torch.run(lab, *job).status == 1
-    (finding,) = why(lab)["findings"]
+    failure = why(lab)
+    (finding,) = failure["findings"]
     assert finding["advice"].index("empty_cache()") < finding["advice"].index("gpuquota kill")
     lab.tool(*shlex.split(finding["command"])[1:], "--yes")
     torch.finish(lab, notebook)
-    assert why(lab)["findings"][0]["command"] is None and "has ended since" in prose(lab)
+    assert why(lab)["cause"] == "killed"
+    assert why(lab, failure["pid"])["findings"][0]["command"] is None
+    assert "has ended since" in prose(lab, failure["pid"])
     assert torch.run(lab, *job).status == 0
 
 
