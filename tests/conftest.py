@@ -14,6 +14,9 @@ from paths import BUILD
 
 ADDR_NO_RANDOMIZE = 0x0040000
 SANITIZERS = ["asan", "tsan"]
+# These folders test the daemon's loop and the tool, which have one thread each. The others test the
+# threads, so TSan would take minutes here to see the same ones again.
+WITHOUT_TSAN = {"containers", "idle", "jobs", "why"}
 
 # Each worker keeps thousands of tests in memory, and would search them for garbage over and over.
 gc.set_threshold(50_000)
@@ -47,7 +50,9 @@ def pytest_generate_tests(metafunc):
         return
     marked = metafunc.definition.get_closest_marker
     if "build" in metafunc.fixturenames and marked("sanitized") and not marked("plain"):
-        metafunc.parametrize("build", ["plain", *SANITIZERS], indirect=True)
+        folder = metafunc.definition.path.parent.name
+        sanitizers = ["asan"] if folder in WITHOUT_TSAN else SANITIZERS
+        metafunc.parametrize("build", ["plain", *sanitizers], indirect=True)
 
 
 def _uses_a_sanitizer(item):
