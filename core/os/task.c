@@ -153,6 +153,8 @@ time_t gq_task_start_time(uint64_t start)
 	clock_gettime(CLOCK_REALTIME, &now);
 	clock_gettime(CLOCK_BOOTTIME, &uptime);
 	booted_ms = (now.tv_sec - uptime.tv_sec) * 1000 + (now.tv_nsec - uptime.tv_nsec) / 1000000;
+	/* A damaged roster can give any start, and none lies in the future. */
+	start = min_u64(start, gq_task_start_now());
 	return (booted_ms + (int64_t)start * 1000 / sysconf(_SC_CLK_TCK)) / 1000;
 }
 
