@@ -57,6 +57,7 @@ LAYERS = {
         "common": "",
         "detach": "common",
         "status": "common detach",
+        "report": "common",
         "policy": "common",
         "container": "common",
         "run": "common detach container",
