@@ -19,8 +19,8 @@
 #include "ctl/cli/common/edit_file.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
-#include "ctl/cli/policy/dry_run.h"
 #include "ctl/cli/policy/names.h"
+#include "ctl/cli/replay/dry_run.h"
 
 #define SAVE_TRIES 8 /* while an editor, which takes no lock, keeps changing the file */
 #define LOG_LINE_SIZE 512

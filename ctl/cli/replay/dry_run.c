@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/policy/dry_run.h"
+#include "ctl/cli/replay/dry_run.h"
 
 #include <time.h>
 
@@ -7,7 +7,7 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
-#include "ctl/cli/policy/dry_run_queue.h"
+#include "ctl/cli/replay/dry_run_queue.h"
 
 /* Memory, in the two kinds that count against a limit. The names are those of the status. */
 struct amount {

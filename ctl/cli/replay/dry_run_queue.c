@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ctl/cli/policy/dry_run_queue.h"
+#include "ctl/cli/replay/dry_run_queue.h"
 
 #include <time.h>
 
