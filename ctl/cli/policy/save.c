@@ -11,7 +11,6 @@
 
 #include "core/policy/cover.h"
 #include "core/policy/parse.h"
-#include "core/policy/rights.h"
 #include "core/users/lookup.h"
 #include "core/users/unknown_names.h"
 #include "ctl/cli/common/args.h"
@@ -20,29 +19,12 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/policy/names.h"
+#include "ctl/cli/policy/notes.h"
+#include "ctl/cli/policy/save_state.h"
 #include "ctl/cli/replay/dry_run.h"
 
 #define SAVE_TRIES 8 /* while an editor, which takes no lock, keeps changing the file */
 #define LOG_LINE_SIZE 512
-
-/* What we learn while saving one change. */
-struct save {
-	struct change *change;
-	struct gq_site site;
-	bool daemon_down;              /* the system daemon is not running */
-	struct gq_inventory inventory; /* empty if the GPUs are not known */
-	enum gq_cover cover;           /* of the last good policy */
-	bool file_is_held;             /* the file has lost the limits of the last good policy */
-
-	struct gq_principal who; /* the user or group whose section is edited, if @who_known */
-	bool who_known;
-	int lookup_result; /* of looking up @who */
-
-	struct gq_policy *before; /* without the edit, if that text parses */
-	struct gq_policy *policy; /* with the edit applied */
-	bool differs;             /* the edit changes the file's text */
-	struct gq_date old_end;   /* of the grant that is edited, if that was running */
-};
 
 /* Finds out which policy is meant, and lists the GPUs. The system daemon need not be running. */
 static int site_prepare(struct save *save, struct gq_error *error)
@@ -93,16 +75,6 @@ static bool list_has(const struct gq_section *section, enum gq_key key, const st
 	return false;
 }
 
-/* Whether @name looks like a spelling of the user or group whose section is edited. */
-static bool may_be_who(const struct save *save, const struct gq_name *name)
-{
-	const struct gq_header *header = &save->change->edit.header;
-
-	return save->who_known && name->group == gq_kind_is_group(header->kind) &&
-	       (name->id == save->who.id || gq_names_resemble(name->text, header->name) ||
-		gq_names_resemble(name->text, save->who.name ?: ""));
-}
-
 /*
  * Looks up the names of @policy that the edit of @section concerns. The others are left alone,
  * because a name that hangs must not stand in the way of every other change.
@@ -111,7 +83,7 @@ static void names_look_up(const struct save *save, struct gq_policy *policy,
 			  const struct gq_section *section)
 {
 	gq_for_each_policy_name(name, policy)
-		if (may_be_who(save, name) || list_has(section, GQ_KEY_ALIASES, name) ||
+		if (save_may_be_who(save, name) || list_has(section, GQ_KEY_ALIASES, name) ||
 		    list_has(section, GQ_KEY_OWNER, name))
 			gq_name_look_up(name);
 	gq_names_index(policy);
@@ -388,125 +360,6 @@ static int daemon_notify(const struct save *save)
 	field_for_each(line, reply, "failing")
 		print_error(0, "warning: %s", json_string_value(line) ?: "");
 	return reply || save->daemon_down ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-/*
- * Prints a note for each edited key of a user that some other section decides, such as a grant. The
- * admin would otherwise expect the edit to have taken effect.
- */
-static void overrides_print(const struct save *save)
-{
-	const struct gq_edit *edit = &save->change->edit;
-	struct gq_identity identity;
-	struct gq_subject subject = { save->policy, &identity, time(NULL) };
-
-	policy_names_recall(&save->site, save->policy);
-	gq_for_each_policy_name(name, save->policy)
-		if (name->state == GQ_NAME_UNANSWERED && (name->group || may_be_who(save, name)))
-			gq_name_look_up(name);
-	gq_names_index(save->policy);
-	if (gq_identity_lookup(save->policy, save->who.id, &identity))
-		return;
-	for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {
-		struct gq_sources sources = gq_sources_of(&subject, key);
-		const struct gq_section *source = sources.count ? sources.sections[0] : NULL;
-
-		if (!source || source->kind == edit->header.kind)
-			continue;
-		if (edit->values[key] || edit->removed[key] ||
-		    (edit->clear && gq_kind_is_grant(source->kind)))
-			print_error(0, "note: for now, %s of %s comes from %s (%s:%u)",
-				    gq_key_name(key), edit->header.name,
-				    gq_header_text(source->kind, source->name).str,
-				    strrchr(save->site.policy, '/') + 1,
-				    source->settings[key].line);
-	}
-	gq_identity_release(&identity);
-}
-
-/* Prints a note for each other section that still closes one of the GPUs that were to be opened. */
-static void still_closed_print(const struct save *save)
-{
-	struct gq_gpu_set opened, closed;
-
-	gq_gpu_set_parse(save->change->edit.header.name, &opened, NULL);
-	for (const struct gq_section *section = save->policy->gpu_sections; section;
-	     section = section->next_gpu_section) {
-		gq_section_gpus(section, &closed);
-		if (gq_section_setting(section, GQ_KEY_CLOSED) &&
-		    gq_gpu_sets_overlap(&opened, &closed, &save->inventory))
-			print_error(
-				0,
-				"note: [gpu %s] is still closed; 'gpuquota unset gpu:%s closed' opens all of it",
-				section->name, section->name);
-	}
-}
-
-static bool has_placement_off(const struct gq_policy *policy)
-{
-	for (size_t i = 0; i < policy->count; i++) {
-		const struct gq_setting *setting =
-			gq_section_setting(policy->sections[i], GQ_KEY_PLACEMENT);
-
-		if (setting && setting->word == GQ_PLACEMENT_OFF)
-			return true;
-	}
-	return false;
-}
-
-static bool has_idle_kill(const struct gq_policy *policy)
-{
-	for (size_t i = 0; i < policy->count; i++) {
-		const struct gq_setting *setting =
-			gq_section_setting(policy->sections[i], GQ_KEY_IDLE_KILL);
-
-		if (setting && setting->ms != GQ_NEVER)
-			return true;
-	}
-	return false;
-}
-
-/* Whoever has turned placement off relies on the numbers, which shift when a GPU is hidden. */
-static void renumbering_print(const struct save *save)
-{
-	struct gq_gpu_set set;
-	gq_gpu_mask hidden;
-	int first;
-
-	gq_gpu_set_parse(save->change->edit.header.name, &set, NULL);
-	hidden = gq_gpu_set_resolve(&set, &save->inventory);
-	first = hidden ? gq_gpu_mask_first(hidden) : GQ_GPUS_MAX;
-	if (first + gq_gpu_mask_count(hidden) < save->inventory.count &&
-	    has_placement_off(save->policy))
-		print_error(
-			0,
-			"note: where GPU %d is hidden, those after it get lower cuda:N numbers, also under placement = off; numbers in CUDA_VISIBLE_DEVICES keep their meaning",
-			first);
-}
-
-static void notes_print(const struct save *save)
-{
-	const struct gq_edit *edit = &save->change->edit;
-	const struct gq_header *header = &edit->header;
-	struct gq_date end;
-
-	if (gq_name_is_id(header->name) && save->who.name &&
-	    strcmp(header->name, save->who.name) != 0)
-		print_error(0, "note: %s is the id of %s", header->name, save->who.name);
-	if (edit->values[GQ_KEY_UNTIL] && !gq_date_parse(edit->values[GQ_KEY_UNTIL], &end, NULL) &&
-	    end.at < save->old_end.at)
-		print_error(0, "note: this cuts short a grant that ran until %s",
-			    save->old_end.text);
-	if (save->who_known && !gq_kind_is_group(header->kind))
-		overrides_print(save);
-	if (header->kind == GQ_SECTION_GPU && (edit->removed[GQ_KEY_CLOSED] || edit->clear))
-		still_closed_print(save);
-	if (edit->values[GQ_KEY_CLOSED] || edit->values[GQ_KEY_OWNER])
-		renumbering_print(save);
-	if (edit->values[GQ_KEY_IDLE_KILL_WHEN] && !has_idle_kill(save->policy))
-		print_error(
-			0,
-			"note: idle_kill_when does nothing until idle_kill is set, as in idle_kill=12h");
 }
 
 static int save_finish(const struct save *save)

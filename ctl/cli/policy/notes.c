@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/cli/policy/notes.h"
+
+#include <time.h>
+
+#include "core/policy/rights.h"
+#include "core/users/lookup.h"
+#include "ctl/cli/policy/names.h"
+
+/*
+ * Prints a note for each edited key of a user that some other section decides, such as a grant. The
+ * admin would otherwise expect the edit to have taken effect.
+ */
+static void overrides_print(const struct save *save)
+{
+	const struct gq_edit *edit = &save->change->edit;
+	struct gq_identity identity;
+	struct gq_subject subject = { save->policy, &identity, time(NULL) };
+
+	policy_names_recall(&save->site, save->policy);
+	gq_for_each_policy_name(name, save->policy)
+		if (name->state == GQ_NAME_UNANSWERED &&
+		    (name->group || save_may_be_who(save, name)))
+			gq_name_look_up(name);
+	gq_names_index(save->policy);
+	if (gq_identity_lookup(save->policy, save->who.id, &identity))
+		return;
+	for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {
+		struct gq_sources sources = gq_sources_of(&subject, key);
+		const struct gq_section *source = sources.count ? sources.sections[0] : NULL;
+
+		if (!source || source->kind == edit->header.kind)
+			continue;
+		if (edit->values[key] || edit->removed[key] ||
+		    (edit->clear && gq_kind_is_grant(source->kind)))
+			print_error(0, "note: for now, %s of %s comes from %s (%s:%u)",
+				    gq_key_name(key), edit->header.name,
+				    gq_header_text(source->kind, source->name).str,
+				    strrchr(save->site.policy, '/') + 1,
+				    source->settings[key].line);
+	}
+	gq_identity_release(&identity);
+}
+
+/* Prints a note for each other section that still closes one of the GPUs that were to be opened. */
+static void still_closed_print(const struct save *save)
+{
+	struct gq_gpu_set opened, closed;
+
+	gq_gpu_set_parse(save->change->edit.header.name, &opened, NULL);
+	for (const struct gq_section *section = save->policy->gpu_sections; section;
+	     section = section->next_gpu_section) {
+		gq_section_gpus(section, &closed);
+		if (gq_section_setting(section, GQ_KEY_CLOSED) &&
+		    gq_gpu_sets_overlap(&opened, &closed, &save->inventory))
+			print_error(
+				0,
+				"note: [gpu %s] is still closed; 'gpuquota unset gpu:%s closed' opens all of it",
+				section->name, section->name);
+	}
+}
+
+static bool has_placement_off(const struct gq_policy *policy)
+{
+	for (size_t i = 0; i < policy->count; i++) {
+		const struct gq_setting *setting =
+			gq_section_setting(policy->sections[i], GQ_KEY_PLACEMENT);
+
+		if (setting && setting->word == GQ_PLACEMENT_OFF)
+			return true;
+	}
+	return false;
+}
+
+static bool has_idle_kill(const struct gq_policy *policy)
+{
+	for (size_t i = 0; i < policy->count; i++) {
+		const struct gq_setting *setting =
+			gq_section_setting(policy->sections[i], GQ_KEY_IDLE_KILL);
+
+		if (setting && setting->ms != GQ_NEVER)
+			return true;
+	}
+	return false;
+}
+
+/* Whoever has turned placement off relies on the numbers, which shift when a GPU is hidden. */
+static void renumbering_print(const struct save *save)
+{
+	struct gq_gpu_set set;
+	gq_gpu_mask hidden;
+	int first;
+
+	gq_gpu_set_parse(save->change->edit.header.name, &set, NULL);
+	hidden = gq_gpu_set_resolve(&set, &save->inventory);
+	first = hidden ? gq_gpu_mask_first(hidden) : GQ_GPUS_MAX;
+	if (first + gq_gpu_mask_count(hidden) < save->inventory.count &&
+	    has_placement_off(save->policy))
+		print_error(
+			0,
+			"note: where GPU %d is hidden, those after it get lower cuda:N numbers, also under placement = off; numbers in CUDA_VISIBLE_DEVICES keep their meaning",
+			first);
+}
+
+void notes_print(const struct save *save)
+{
+	const struct gq_edit *edit = &save->change->edit;
+	const struct gq_header *header = &edit->header;
+	struct gq_date end;
+
+	if (gq_name_is_id(header->name) && save->who.name &&
+	    strcmp(header->name, save->who.name) != 0)
+		print_error(0, "note: %s is the id of %s", header->name, save->who.name);
+	if (edit->values[GQ_KEY_UNTIL] && !gq_date_parse(edit->values[GQ_KEY_UNTIL], &end, NULL) &&
+	    end.at < save->old_end.at)
+		print_error(0, "note: this cuts short a grant that ran until %s",
+			    save->old_end.text);
+	if (save->who_known && !gq_kind_is_group(header->kind))
+		overrides_print(save);
+	if (header->kind == GQ_SECTION_GPU && (edit->removed[GQ_KEY_CLOSED] || edit->clear))
+		still_closed_print(save);
+	if (edit->values[GQ_KEY_CLOSED] || edit->values[GQ_KEY_OWNER])
+		renumbering_print(save);
+	if (edit->values[GQ_KEY_IDLE_KILL_WHEN] && !has_idle_kill(save->policy))
+		print_error(
+			0,
+			"note: idle_kill_when does nothing until idle_kill is set, as in idle_kill=12h");
+}
