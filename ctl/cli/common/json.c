@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "core/os/host.h"
+
 gq_gpu_mask field_mask(const json_t *object, const char *key)
 {
 	gq_gpu_mask mask = 0;
@@ -56,11 +58,26 @@ json_t *principal_json(const struct gq_principal *who)
 	return json_string(name);
 }
 
-void json_print_new(json_t *value)
+static void answer_print(json_t *answer, size_t layout)
 {
-	json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+	/* Jansson keeps the order of the keys, so the host comes right after the version. */
+	json_auto_t *whole = json_pack("{sO* ss}", "version", json_object_get(answer, "version"),
+				       "host", gq_host_name().str);
+
+	json_object_update(whole, answer);
+	json_dumpf(whole, stdout, layout | JSON_REAL_PRECISION(15));
 	putchar('\n');
-	json_decref(value);
+	json_decref(answer);
+}
+
+void json_print_new(json_t *answer)
+{
+	answer_print(answer, JSON_INDENT(2));
+}
+
+void json_print_line_new(json_t *answer)
+{
+	answer_print(answer, JSON_COMPACT);
 }
 
 struct gq_date date_for_people(const char *text)

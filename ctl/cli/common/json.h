@@ -56,8 +56,14 @@ int rows_sort(json_t *rows, int (*compare)(const void *, const void *, void *), 
 /* Returns a new string with the cleaned name of @who, or with the id if there is no name. */
 json_t *principal_json(const struct gq_principal *who);
 
-/* Prints @value on stdout, and drops the caller's reference to it. */
-void json_print_new(json_t *value);
+/*
+ * Prints a verb's @answer, which is an object, on stdout, with this machine's name as its "host"
+ * unless it has one. Drops the caller's reference to it.
+ */
+void json_print_new(json_t *answer);
+
+/* As json_print_new(), on one line. */
+void json_print_line_new(json_t *answer);
 
 /*
  * Converts a time stamp of the daemon's JSON to local time. The text has seconds unless the time is

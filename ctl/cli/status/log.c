@@ -84,11 +84,13 @@ static void events_print(const struct log_filter *filter, const json_t *events)
 /* With --follow each document is one line, so that a reader knows where it ends. */
 static void document_print(const struct options *options, json_t *events, json_t *warnings)
 {
-	json_auto_t *document = json_pack("{si sO sO}", "version", LOG_VERSION, "events", events,
-					  "warnings", warnings);
+	json_t *document = json_pack("{si sO sO}", "version", LOG_VERSION, "events", events,
+				     "warnings", warnings);
 
-	json_dumpf(document, stdout, options->follow ? JSON_COMPACT : JSON_INDENT(2));
-	putchar('\n');
+	if (options->follow)
+		json_print_line_new(document);
+	else
+		json_print_new(document);
 }
 
 static int past_print(const struct options *options, struct log_filter *filter)

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 
+#include "core/os/host.h"
 #include "ctl/cli/common/history_query.h"
 #include "ctl/cli/common/json.h"
 
@@ -87,7 +88,7 @@ static json_t *event_row(sqlite3_stmt *statement)
 	int64_t at = sqlite3_column_int64(statement, 0) / 1000;
 
 	/* clang-format off */
-	return json_pack("{ss so so so so so so so so so sb}",
+	return json_pack("{ss ss so so so so so so so so so sb}", "host", gq_host_name().str,
 		"time", gq_date_utc(at).text, "event", text_json(statement, 2),
 		"user", text_json(statement, 3), "pid", number_json(statement, 4),
 		"job", text_json(statement, 5), "gpu", number_json(statement, 6),

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/os/clock.h"
+#include "core/os/host.h"
 #include "core/types/result.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/notify_program.h"
@@ -51,8 +52,8 @@ static json_t *number_or_null(int64_t number)
 static void entry_send(const struct event_entry *entry, uint64_t repeats)
 {
 	/* clang-format off */
-	json_t *json = json_pack("{si ss ss ss? so ss? so ss? ss? so ss sI ss* ss* ss* so*}",
-		"version", 1, "event", entry->name,
+	json_t *json = json_pack("{si ss ss ss ss? so ss? so ss? ss? so ss sI ss* ss* ss* so*}",
+		"version", 1, "host", gq_host_name().str, "event", entry->name,
 		"time", gq_date_utc(entry->time_ms / 1000).text,
 		"user", text_or_null(entry->user), "uid", number_or_null(entry->uid),
 		"group", text_or_null(entry->group), "pid", number_or_null(entry->pid ?: -1),

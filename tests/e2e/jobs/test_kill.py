@@ -59,7 +59,7 @@ def test_kill_follows_term(lab):
     for time in ("run_ms", "idle_ms"):
         del reply["targets"][0][time]
     assert reply == {
-        "version": 1, "freed": 100 * M,
+        "version": 1, "host": os.uname().nodename, "freed": 100 * M,
         "targets": [{"kind": "process", "pid": actor.pid, "job": None, "user": USER, "gpus": [0],
                      "command": "actor", "current": 100 * M, "flags": [], "survivors": [],
                      "title": "actor", "login": USER, "outcome": "killed"}],

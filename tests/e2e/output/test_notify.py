@@ -53,7 +53,7 @@ def test_a_flood_of_refusals_is_one_event_and_its_text_stays_text(lab):
     assert refused.pop("text").startswith("refused 2.0 GiB on GPU 0")
     assert refused == {
         "version": 1, "event": "refused", "user": USER, "uid": os.getuid(), "group": None,
-        "pid": actor.pid, "job": None, "gpu": 0, "repeats": 0,
+        "pid": actor.pid, "job": None, "gpu": 0, "repeats": 0, "host": os.uname().nodename,
     }  # fmt: skip
 
 
