@@ -9,6 +9,8 @@
 #
 # FOLDER/v1/CONTROLLER, if there, is a link to a cgroup v1 folder that is yet to be made. It is
 # treated like CGROUP, and is the machine's /cgroup-v1/CONTROLLER.
+#
+# FOLDER/net, if there, is a link to another machine's network namespace, which this one shares.
 set -eu
 tree=$1 folder=$2 cgroup=$3
 v1=$(find "$folder" -maxdepth 2 -path "$folder/v1/*" -printf '%f\n')
@@ -95,7 +97,9 @@ launch)
 		mkdir "$(readlink "$folder/v1/$controller")"
 		echo 0 >"$folder/v1/$controller/cgroup.procs"
 	done
-	exec unshare -mpfnuiC --kill-child "$0" "$tree" "$folder" "$cgroup" init
+	network="unshare --net"
+	[ ! -L "$folder/net" ] || network="nsenter --net=$folder/net"
+	exec $network unshare -mpfuiC --kill-child "$0" "$tree" "$folder" "$cgroup" init
 	;;
 *)
 	mkdir "$folder/memory" "$cgroup"

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Fixtures: each test gets a machine of its own, bare or with gpuquota at work on it."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ pytest.register_assert_rewrite("lab", "machine")
 
 import tree  # noqa: E402
 from lab import ONE_GIB, G  # noqa: E402
-from machine import Machine  # noqa: E402
+from machine import Machine, connect  # noqa: E402
 
 
 @pytest.fixture
@@ -32,19 +33,39 @@ def before_boot():
 
 
 @pytest.fixture
-def bare(build, gpus, before_boot):
+def boot(build, before_boot):
+    """A function that boots a machine. All the machines of one test share a network."""
     if tree.obstacle():
         pytest.skip(tree.obstacle())
     assert tree.TREE.exists(), "there is no root tree; 'make check-system' builds it"
-    machine = Machine(build, gpus)
-    try:
+    booted = []
+
+    def boot_one(gpus, name="localhost"):
+        machine = Machine(build, gpus, name)
+        stack.callback(machine.stop)
         before_boot(machine)
-        machine.boot()
-        yield machine
+        machine.boot(beside=booted[0] if booted else None)
+        booted.append(machine)
+        return machine
+
+    with contextlib.ExitStack() as stack:
+        yield boot_one
         # pytest shows it if the test has failed.
-        print(machine.run("journalctl", "--lines=40", "--output=cat").stdout)
-    finally:
-        machine.stop()
+        for machine in booted:
+            print(machine.run("journalctl", "--lines=40", "--output=cat").stdout)
+
+
+@pytest.fixture
+def bare(boot, gpus):
+    return boot(gpus)
+
+
+@pytest.fixture
+def two_bare(boot):
+    """The machines "big" and "small", whose users can ssh to either by its name."""
+    machines = boot([80 * G, 80 * G, 48 * G, 48 * G], "big"), boot([24 * G, 11 * G], "small")
+    connect(*machines)
+    return machines
 
 
 @pytest.fixture

@@ -27,6 +27,16 @@ cp /root/.ssh/id_ed25519.pub /etc/ssh/authorized_keys
 echo "127.0.0.1 $(cat /etc/ssh/ssh_host_ed25519_key.pub)" >/root/.ssh/known_hosts
 systemctl start ssh
 """
+# Each user of each machine has the same key, and knows every machine's.
+SHARE_KEY = """
+for user in root $0; do
+    home=$(getent passwd $user | cut -d: -f6)
+    install -d -o $user -m 700 $home/.ssh
+    install -o $user -m 600 /etc/ssh/user_key $home/.ssh/id_ed25519
+done
+echo "* $(cat /etc/ssh/ssh_host_ed25519_key.pub)" >/etc/ssh/ssh_known_hosts
+systemctl start ssh
+"""
 
 
 def telling_pid(*argv):
@@ -39,8 +49,27 @@ def over_ssh(user, *argv):
     return ["ssh", "-oKexAlgorithms=curve25519-sha256", f"{user}@127.0.0.1", shlex.join(argv)]
 
 
+def connect(*machines):
+    """Starts sshd on machines that share a network, so that "ssh NAME" works for all their users.
+
+    Each listens on a loopback address of its own, from 127.0.1.1 on.
+    """
+    addresses = {machine: f"127.0.1.{i}" for i, machine in enumerate(machines, 1)}
+    names = "".join(f"{address} {machine.name}\n" for machine, address in addresses.items())
+    machines[0].shell("ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/user_key")
+    key, public = (machines[0].read(f"/etc/ssh/user_key{end}") + "\n" for end in ("", ".pub"))
+    for machine, address in addresses.items():
+        machine.put("/etc/hosts", "127.0.0.1 localhost\n" + names)
+        machine.put("/etc/ssh/user_key", key, "600")
+        machine.put("/etc/ssh/authorized_keys", public)
+        machine.put("/etc/ssh/ssh_config.d/test.conf", "KexAlgorithms curve25519-sha256\n")
+        machine.configure_sshd(address)
+        machine.run("sh", "-ec", SHARE_KEY, " ".join(USERS))
+
+
 class Machine:
-    def __init__(self, build, gpus):
+    def __init__(self, build, gpus, name="localhost"):
+        self.name = name
         self.dir = Path(tempfile.mkdtemp(prefix="gq-system-", dir="/tmp"))
         self.cgroup = tree.own_cgroup() / self.dir.name
         self.sim = Simulator(self.dir / "gpus", gpus=gpus)
@@ -50,8 +79,8 @@ class Machine:
         self._lay(TELL_PID, b'#!/bin/sh\necho $$\nexec "$@"\n', 0o755)
         for library in build.glob("sim/*.so.1"):
             self._lay(f"/usr/lib/{library.name}", library.read_bytes())
-        self._lay("/etc/hostname", b"localhost\n")
-        self._lay("/etc/hosts", b"127.0.0.1 localhost\n")
+        self._lay("/etc/hostname", f"{name}\n".encode())
+        self._lay("/etc/hosts", f"127.0.0.1 localhost {name}\n".encode())
 
     def _lay(self, path, content, mode=0o644):
         target = self.dir / "files" / path.lstrip("/")
@@ -61,7 +90,10 @@ class Machine:
         for folder in target.relative_to(self.dir).parents[:-1]:
             (self.dir / folder).chmod(0o755)
 
-    def boot(self):
+    def boot(self, beside=None):
+        """With `beside`, this machine shares that one's network, which has only a loopback."""
+        if beside:
+            (self.dir / "net").symlink_to(f"/proc/{beside.init}/ns/net")
         script = Path(__file__).with_name("boot.sh")
         self.keeper = subprocess.Popen(
             [script, tree.TREE, self.dir, self.cgroup],
@@ -147,9 +179,12 @@ class Machine:
         self.run("touch", "/stop")
         assert starter.finish() == 0 and starter.stderr == ""
 
-    def start_sshd(self):
-        settings = "ListenAddress 127.0.0.1\nAuthorizedKeysFile /etc/ssh/authorized_keys\n"
+    def configure_sshd(self, address):
+        settings = f"ListenAddress {address}\nAuthorizedKeysFile /etc/ssh/authorized_keys\n"
         self.put("/etc/ssh/sshd_config.d/test.conf", settings)
+
+    def start_sshd(self):
+        self.configure_sshd("127.0.0.1")
         self.shell(START_SSHD)
 
     def unit(self, name, unit=DAEMON):
