@@ -141,9 +141,12 @@ static void entry_judge(const struct reading *now, struct entry *entry)
 		ancestry_mark(now, entry, process->activity.active_at);
 		job_mark(process->job, process->activity.active_at);
 	}
-	/* On an overloaded machine or a slow disk, work gets next to no processor time. */
+	/*
+	 * On an overloaded machine or a slow disk, work gets next to no processor time. A first
+	 * reading has nothing to compare with, so there it is enough to be running now.
+	 */
 	if ((!process && entry_is_fed(now, entry, old)) ||
-	    (old && old->running && entry->running)) {
+	    (entry->running && (old ? old->running : !last.at))) {
 		ancestry_mark(now, entry, now->at);
 		origin_mark(entry->pid, now->at);
 	}

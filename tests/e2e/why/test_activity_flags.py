@@ -108,10 +108,8 @@ def stays_active_beside(lab, pid):
     return not flags(lab, pid)
 
 
-@pytest.mark.plain
-@pytest.mark.parametrize("worker_is", ["a grandchild", "in its job"])
-def test_the_work_of_a_relative_is_work(lab, worker_is):
-    lab.write_policy(POLICY.replace("2s", "1s"))
+def waiter_and_worker(lab, worker_is):
+    """Starts a process that holds memory and waits, and its busy relative. Returns their pids."""
     spin = "setsid sh -c 'echo $$; while :; do :; done'"
     if worker_is == "in its job":
         script = f'({spin} &); exec "$0"'
@@ -125,9 +123,29 @@ def test_the_work_of_a_relative_is_work(lab, worker_is):
     waiter.alloc(M)
     (row,) = lab.status()["processes"]
     lab.strays.append(row["pid"])
-    assert stays_active_beside(lab, row["pid"])
+    return row["pid"], busy
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("worker_is", ["a grandchild", "in its job"])
+def test_the_work_of_a_relative_is_work(lab, worker_is):
+    lab.write_policy(POLICY.replace("2s", "1s"))
+    waiter, busy = waiter_and_worker(lab, worker_is)
+    assert stays_active_beside(lab, waiter)
     os.kill(busy, signal.SIGKILL)
-    eventually(lambda: flags(lab, row["pid"]) == {"idle"})
+    eventually(lambda: flags(lab, waiter) == {"idle"})
+
+
+@pytest.mark.plain
+def test_a_relative_that_has_only_begun_to_work_is_at_work_when_first_seen(lab):
+    lab.write_policy(POLICY.replace("2s", "1h"))
+    waiter, busy = waiter_and_worker(lab, "in its job")
+    stop(busy)
+    # A status would have the daemon look at the relatives, so time must pass without one.
+    time.sleep(2.5)
+    os.kill(busy, signal.SIGCONT)
+    lab.set_policy(POLICY.replace("2s", "1s"))
+    assert not flags(lab, waiter)
 
 
 @pytest.mark.plain
