@@ -18,6 +18,7 @@
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/history/database.h"
+#include "ctl/daemon/history/last_hour.h"
 #include "ctl/daemon/history/row.h"
 #include "ctl/daemon/history/totals.h"
 #include "ctl/daemon/loop/loop.h"
@@ -272,6 +273,7 @@ void history_stop(void)
 
 	if (!*writer.database.path || !writer_join(&deadline))
 		return;
+	last_hour_update();
 	totals_advance();
 	writer.last = true;
 	writer_start();

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/os/clock.h"
+#include "ctl/daemon/history/gpu_totals.h"
 
 /* This is indexed by a GPU's id in the ledger. An entry that is never touched costs no memory. */
 static struct hour {
@@ -16,11 +17,13 @@ static struct hour {
 static uint64_t pending[GQ_GPUS_MAX];
 
 /*
- * Adds the recent peaks of one process to @pending, and clears them in its page. What the process
- * still holds afterwards is not lost, because the next call counts the current bytes too.
+ * Adds the recent peaks of one process to @pending and to the history's totals, and clears them in
+ * its page. What the process still holds afterwards is not lost, because the next call counts the
+ * current bytes too.
  */
-static void recent_peaks_take(const struct gq_process *ledger)
+static void recent_peaks_take(const struct process *process)
 {
+	const struct gq_process *ledger = &process->ledger;
 	struct gq_page *page = ledger->page;
 
 	for (unsigned int i = 0; i < ledger->device_count; i++) {
@@ -28,7 +31,9 @@ static void recent_peaks_take(const struct gq_process *ledger)
 		uint64_t peak = page ? atomic_exchange(&page->devices[i].recent_peak, 0) : 0;
 
 		peak = min_u64(peak, usage->gpu->capacity) + usage->overhead;
-		pending[usage->gpu->id] += max_u64(peak, gq_usage_current(ledger, i));
+		peak = max_u64(peak, gq_usage_current(ledger, i));
+		pending[usage->gpu->id] += peak;
+		gpu_totals_note_peak(process, i, peak);
 	}
 }
 
@@ -56,7 +61,8 @@ void last_hour_update(void)
 	const struct process *process;
 
 	list_for_each(process, &processes, node)
-		recent_peaks_take(&process->ledger);
+		recent_peaks_take(process);
+	gpu_totals_add_peaks();
 	for (unsigned int i = gpus_list(gpus); i--;)
 		hour_add(gpus[i], pending[gpus[i]->ledger.id] +
 					  sub_floor(gpus[i]->ledger.unowned, gpus[i]->driver_own));
@@ -67,7 +73,7 @@ void last_hour_take_peaks(const struct process *process)
 {
 	/* An update visits every process, which is too slow to do for each of many that end. */
 	if (processes_are_many())
-		recent_peaks_take(&process->ledger);
+		recent_peaks_take(process);
 	else
 		last_hour_update();
 }

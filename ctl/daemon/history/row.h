@@ -29,6 +29,9 @@ enum row_kind {
 	ROW_LOSS,      /* rows have been lost; the record says which */
 	ROW_BOOKED,    /* what a user has had booked and unused over a short time */
 	ROW_EVENT,     /* an entry for "gpuquota log" */
+	ROW_GPU_USAGE, /* the part of a user's totals that is on one GPU */
+	ROW_GPU_LOAD,  /* a GPU's totals over a short time */
+	ROW_GPU,       /* a GPU that the machine has */
 	ROW_KINDS,
 };
 
@@ -40,8 +43,10 @@ enum row_kind {
 	X(gid) X(gpu) X(count) X(echo) X(sort) \
 	X(uid) X(time_ms) X(started_ms) X(first_ms) X(last_ms) X(pid) X(slurm_job) \
 	X(mem_per_gpu) X(booked) X(peak) X(refusals) X(would_refuse) \
-	X(wait_ms) X(exit_code) X(signal)
-#define ROW_REALS(X) X(byte_seconds) X(idle_byte_seconds)
+	X(wait_ms) X(exit_code) X(signal) X(number) X(capacity)
+#define ROW_REALS(X) \
+	X(byte_seconds) X(idle_byte_seconds) X(booked_byte_seconds) \
+	X(gpu_seconds) X(idle_gpu_seconds) X(seconds) X(measured_seconds) X(busy_seconds)
 #define ROW_TEXTS(X) \
 	X(event) X(cause) X(author) X(left_out) \
 	X(key) X(job) X(record) X(id) X(name) X(program) X(gpus) X(change) \

@@ -1,20 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Usage is written in rows of one second, which are merged into longer spans as they age. So a user
- * has some 1400 rows for a year. Each row has the first and last moment that it covers, from which
- * a report works out how much of the row lies in its period.
- *
- * The table "booked" has the same form as "usage", for memory that was booked and not used. Of its
- * figures, only byte_seconds is filled in.
- */
 #include "ctl/daemon/history/schema.h"
 
 #include <inttypes.h>
 #include <string.h>
+#include <time.h>
 
 #include "core/site/site.h"
 #include "core/types/jobid.h"
+#include "core/util/calendar.h"
 #include "ctl/daemon/history/event_rows.h"
+#include "ctl/daemon/history/span_rows.h"
 
 #define SECOND_MS INT64_C(1000)
 #define MINUTE_MS (60 * SECOND_MS)
@@ -28,19 +23,15 @@
 #define TABLE "CREATE TABLE IF NOT EXISTS "
 #define INDEX "CREATE INDEX IF NOT EXISTS "
 
-#define USAGE_COLUMNS                                                                         \
-	"(span_ms INTEGER, start_ms INTEGER, uid INTEGER, first_ms INTEGER, last_ms INTEGER," \
-	" byte_seconds REAL, idle_byte_seconds REAL, peak INTEGER, refusals INTEGER,"         \
-	" would_refuse INTEGER, PRIMARY KEY (span_ms, start_ms, uid)) WITHOUT ROWID;"
-
 /*
- * Release 0.1.0 lacks the tables from "booked" on. They do not upset it, so the version is the
- * same. More columns in "jobs" would, so those are in "results", under the same uid, time and id.
+ * Release 0.1.0 has "users", "usage", "cases", "jobs" and "changes". The others do not upset it, so
+ * the version is the same. More columns in "jobs" would, so those are in "results", under the same
+ * uid, time and id.
  */
 /* clang-format off */
 static const char tables[] =
 	TABLE "users (uid INTEGER PRIMARY KEY, name TEXT NOT NULL);"
-	TABLE "usage " USAGE_COLUMNS
+	SPAN_TABLES(SPAN_TABLE)
 	TABLE "cases (uid INTEGER, severity INTEGER, time_ms INTEGER, key TEXT UNIQUE,"
 	" pid INTEGER, job TEXT, record TEXT, slurm_job INTEGER);"
 	INDEX "cases_by_user ON cases (uid, severity);"
@@ -53,7 +44,6 @@ static const char tables[] =
 	TABLE "changes (uid INTEGER, time_ms INTEGER, name TEXT, change TEXT);"
 	INDEX "changes_by_user ON changes (uid);"
 	INDEX "changes_by_time ON changes (time_ms);"
-	TABLE "booked " USAGE_COLUMNS
 	TABLE "running (key TEXT PRIMARY KEY, seen INTEGER, " JOB_COLUMNS ");"
 	TABLE "results (key TEXT PRIMARY KEY, uid INTEGER, time_ms INTEGER, id TEXT,"
 	" wait_ms INTEGER, result TEXT, exit_code INTEGER, signal INTEGER, ended_by TEXT);"
@@ -64,25 +54,12 @@ static const char tables[] =
 	TABLE "progress (writes INTEGER, written_ms INTEGER, believed_ms INTEGER, read_ms INTEGER,"
 	" since_ms INTEGER);"
 	EVENT_TABLES
+	GPUS_TABLE
 	/* In a file of that release, the newest row is the best witness of the time. */
 	"INSERT INTO progress SELECT 0, 0, at, at, at FROM (SELECT max(at) AS at FROM"
 	" (SELECT max(last_ms) AS at FROM usage UNION SELECT max(time_ms) FROM jobs"
 	"  UNION SELECT max(time_ms) FROM changes)) WHERE NOT EXISTS (SELECT 1 FROM progress)";
 /* clang-format on */
-
-/* Adds a row of usage to the one that the user already has for that span. */
-#define USAGE_MERGE                                                                  \
-	" ON CONFLICT (span_ms, start_ms, uid) DO UPDATE SET"                        \
-	" first_ms = min(first_ms, excluded.first_ms),"                              \
-	" last_ms = max(last_ms, excluded.last_ms),"                                 \
-	" byte_seconds = byte_seconds + excluded.byte_seconds,"                      \
-	" idle_byte_seconds = idle_byte_seconds + excluded.idle_byte_seconds,"       \
-	" peak = max(peak, excluded.peak), refusals = refusals + excluded.refusals," \
-	" would_refuse = would_refuse + excluded.would_refuse"
-
-#define USAGE_INSERT(table)                                                                \
-	"INSERT INTO " table " VALUES (1000, :last_ms - :last_ms % 1000, :uid, :first_ms," \
-	" :last_ms, :byte_seconds, :idle_byte_seconds, :peak, :refusals, :would_refuse)" USAGE_MERGE
 
 /* Keeps the newest @rows rows that match @alike. Age goes by rowid, which no clock can upset. */
 #define TRIM(table, alike, rows)                                                       \
@@ -133,8 +110,11 @@ static const struct {
 			 .trim = TRIM("changes", "uid = ?1", 2000) },
 	[ROW_EVENT] = { .insert = EVENT_INSERT,
 			.trim = TRIM("events", "uid = ?1 AND sort = ?3", 2000) },
-	[ROW_USAGE] = { .insert = USAGE_INSERT("usage") },
-	[ROW_BOOKED] = { .insert = USAGE_INSERT("booked") },
+	[ROW_USAGE] = { .insert = SPAN_INSERT("usage", USER, ":uid") },
+	[ROW_BOOKED] = { .insert = SPAN_INSERT("booked", USER, ":uid") },
+	[ROW_GPU_USAGE] = { .insert = SPAN_INSERT("gpu_usage", USER_GPU, ":uid, :gpu") },
+	[ROW_GPU_LOAD] = { .insert = SPAN_INSERT("gpu_load", GPU, ":gpu") },
+	[ROW_GPU] = { .insert = GPUS_INSERT },
 	[ROW_NAME] = { .insert = "INSERT INTO users VALUES (:uid, :name) ON CONFLICT (uid)"
 				 " DO UPDATE SET name = :name WHERE name != :name" },
 };
@@ -148,6 +128,14 @@ static const struct tier {
 	{ HOUR_MS, 14 * DAY_MS },
 	{ DAY_MS, 0 },
 };
+
+#define SPAN_STATEMENTS(table, kind)                                       \
+	{ table, SPAN_WIDEN(table, kind), "DELETE FROM " table SPAN_RANGE, \
+	  "DELETE FROM " table SPAN_RANGE " AND last_ms < ?3", SPAN_MERGE(table, kind) },
+
+static const struct span_table {
+	const char *name, *widen, *drop, *expire, *merge;
+} span_tables[] = { SPAN_TABLES(SPAN_STATEMENTS) };
 
 /* Runs @sql with ?1, ?2 and ?3, of which it need not use all. */
 static int run(sqlite3 *db, const char *sql, int64_t first, int64_t second, int64_t third)
@@ -208,6 +196,38 @@ int schema_check(sqlite3 *db, const char *name)
 	return strcmp(verdict.text, "ok") != 0 ? SQLITE_CORRUPT : SQLITE_OK;
 }
 
+/* The SQL function next_span(SPAN) gives the span of the tier after that one. */
+static void next_span(sqlite3_context *context, int count, sqlite3_value **values)
+{
+	for (size_t i = 1; i < ARRAY_SIZE(tiers); i++)
+		if (tiers[i - 1].span_ms == sqlite3_value_int64(values[0]))
+			sqlite3_result_int64(context, tiers[i].span_ms);
+}
+
+/*
+ * The SQL function span_start(SPAN, TIME) gives the start of the span in which TIME lies. Spans go
+ * by UTC, but one in which a local day begins is cut in two there. So no row lies in two local days
+ * or months, and a report need not guess how much of it belongs to which.
+ */
+static void span_start(sqlite3_context *context, int count, sqlite3_value **values)
+{
+	int64_t span = sqlite3_value_int64(values[0]), at = sqlite3_value_int64(values[1]);
+	int64_t start = at - at % span, midnight = span > MINUTE_MS ? gq_day_start(at) : start;
+
+	sqlite3_result_int64(context, midnight > start ? midnight : start);
+}
+
+static int functions_create(sqlite3 *db)
+{
+	int ret = sqlite3_create_function(db, "next_span", 1, SQLITE_UTF8, NULL, next_span, NULL,
+					  NULL);
+
+	if (ret)
+		return ret;
+	return sqlite3_create_function(db, "span_start", 2, SQLITE_UTF8, NULL, span_start, NULL,
+				       NULL);
+}
+
 int schema_create(sqlite3 *db)
 {
 	int64_t version;
@@ -217,6 +237,8 @@ int schema_create(sqlite3 *db)
 	gq_format(sql, sizeof(sql), "PRAGMA user_version = %d", GQ_HISTORY_VERSION);
 	if (!ret && !version)
 		ret = execute(db, sql);
+	if (!ret)
+		ret = functions_create(db);
 	return ret ?: execute(db, tables);
 }
 
@@ -359,14 +381,6 @@ int schema_insert_all_running(sqlite3 *db, const struct list *rows)
 	" AS o"                                                                                \
 	" WHERE NOT EXISTS (SELECT 1 FROM main." table " WHERE " same ");"
 
-#define MERGE_USAGE(table)                                                       \
-	"INSERT INTO main." table " SELECT * FROM old." table                    \
-	" AS o WHERE NOT EXISTS (SELECT 1 FROM"                                  \
-	" (SELECT 1000 AS span UNION ALL VALUES (60000), (3600000), (86400000))" \
-	" CROSS JOIN main." table " WHERE span_ms = span AND uid = o.uid"        \
-	" AND start_ms = o.start_ms - o.start_ms % span"                         \
-	" AND first_ms <= o.first_ms AND last_ms >= o.last_ms)" USAGE_MERGE
-
 /* Runs @sql if the file that is attached as "old" has @table, and otherwise @instead. */
 static int merge_either(sqlite3 *db, const char *table, const char *sql, const char *instead)
 {
@@ -398,8 +412,7 @@ int schema_merge(sqlite3 *db, const struct row *loss)
 		      "key = o.key")
 		MERGE("jobs", JOB_COLUMNS, "time_ms = o.time_ms AND +uid = o.uid AND id IS o.id")
 		MERGE("changes", "uid, time_ms, name, change",
-		      "time_ms = o.time_ms AND +uid = o.uid AND change IS o.change")
-		MERGE_USAGE("usage");
+		      "time_ms = o.time_ms AND +uid = o.uid AND change IS o.change");
 	/* clang-format on */
 	static const char merge_added[] =
 		"INSERT OR IGNORE INTO main.running SELECT * FROM old.running;"
@@ -412,45 +425,33 @@ int schema_merge(sqlite3 *db, const struct row *loss)
 		ret = merge_if_there(
 			db, "results",
 			"INSERT OR IGNORE INTO main.results SELECT * FROM old.results");
+	for (size_t i = 0; !ret && i < ARRAY_SIZE(span_tables); i++)
+		ret = merge_if_there(db, span_tables[i].name, span_tables[i].merge);
 	if (!ret)
-		ret = merge_if_there(db, "booked", MERGE_USAGE("booked"));
+		ret = merge_if_there(db, "gpus", GPUS_MERGE);
 	if (!ret)
 		ret = merge_either(db, "events", EVENTS_MERGE, EVENTS_MERGE_NONE);
 	return ret ?: row_run_once(db, "DELETE FROM main.losses WHERE message = :record", loss);
 }
 
 /* Merges the rows of @tier that start from @from_ms and before @to_ms into the next tier. */
-static int tier_merge(sqlite3 *db, const char *table, const struct tier *tier, int64_t from_ms,
-		      int64_t to_ms)
+static int tier_merge(sqlite3 *db, const struct span_table *table, const struct tier *tier,
+		      int64_t from_ms, int64_t to_ms)
 {
-	char merge[1024], drop[128];
-	int ret;
+	int ret = run(db, table->widen, tier->span_ms, from_ms, to_ms);
 
-	gq_format(
-		merge, sizeof(merge),
-		"INSERT INTO %s SELECT %" PRId64 ", start_ms - start_ms %% %" PRId64 ", uid,"
-		" first_ms, last_ms, byte_seconds, idle_byte_seconds, peak, refusals, would_refuse"
-		" FROM %s WHERE span_ms = ?1 AND start_ms >= ?2 AND start_ms < ?3" USAGE_MERGE,
-		table, tier[1].span_ms, tier[1].span_ms, table);
-	gq_format(drop, sizeof(drop),
-		  "DELETE FROM %s WHERE span_ms = ?1 AND start_ms >= ?2 AND start_ms < ?3", table);
-	ret = run(db, merge, tier->span_ms, from_ms, to_ms);
-	return ret ?: run(db, drop, tier->span_ms, from_ms, to_ms);
+	return ret ?: run(db, table->drop, tier->span_ms, from_ms, to_ms);
 }
 
 /*
  * Drops the rows of @tier that ended before @expiry, and merges old ones into the next tier. Rows
  * that are dated after the believed time grow old by the clock that dated them.
  */
-static int tier_tidy(sqlite3 *db, const char *table, const struct tier *tier,
+static int tier_tidy(sqlite3 *db, const struct span_table *table, const struct tier *tier,
 		     const struct believed_time *time, int64_t expiry)
 {
-	char expire[128];
-	int ret;
+	int ret = run(db, table->expire, tier->span_ms, INT64_MIN, expiry);
 
-	gq_format(expire, sizeof(expire),
-		  "DELETE FROM %s WHERE span_ms = ?1 AND start_ms < ?2 AND last_ms < ?2", table);
-	ret = run(db, expire, tier->span_ms, expiry, 0);
 	if (ret || !tier->kept_ms)
 		return ret;
 	ret = tier_merge(db, table, tier, INT64_MIN, time->now_ms - tier->kept_ms);
@@ -463,15 +464,15 @@ int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
 		"DELETE FROM cases WHERE time_ms < ?1",   "DELETE FROM jobs WHERE time_ms < ?1",
 		"DELETE FROM changes WHERE time_ms < ?1", "DELETE FROM losses WHERE time_ms < ?1",
 		"DELETE FROM events WHERE time_ms < ?1",  "DELETE FROM results WHERE time_ms < ?1",
+		"DELETE FROM gpus WHERE last_ms < ?1",
 	};
 	int64_t expiry = (int64_t)sub_floor(time->now_ms, keep_ms);
 	int ret = SQLITE_OK;
 
-	for (size_t i = 0; !ret && i < ARRAY_SIZE(tiers); i++) {
-		ret = tier_tidy(db, "usage", &tiers[i], time, expiry);
-		if (!ret)
-			ret = tier_tidy(db, "booked", &tiers[i], time, expiry);
-	}
+	tzset();
+	for (size_t i = 0; i < ARRAY_SIZE(span_tables); i++)
+		for (size_t j = 0; !ret && j < ARRAY_SIZE(tiers); j++)
+			ret = tier_tidy(db, &span_tables[i], &tiers[j], time, expiry);
 	for (size_t i = 0; !ret && i < ARRAY_SIZE(expiries); i++)
 		ret = run(db, expiries[i], expiry, 0, 0);
 	return ret;
