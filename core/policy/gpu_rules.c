@@ -3,23 +3,48 @@
 
 #include "core/policy/names.h"
 
-struct gq_gpu_rules gq_gpu_rules_of(const struct gq_policy *policy, int index,
-				    const struct gq_uuid *uuid)
+/* Fills @sources, which starts as all NULL, with the section that decides each key. */
+static void sources_find(const struct gq_policy *policy, int index, const struct gq_uuid *uuid,
+			 const struct gq_section *sources[GQ_KEYS])
 {
-	const struct gq_setting *found[GQ_KEYS] = { 0 };
+	int ranks[GQ_KEYS] = { 0 };
 
 	for (const struct gq_section *section = policy ? policy->gpu_sections : NULL; section;
 	     section = section->next_gpu_section) {
 		struct gq_gpu_set set;
+		int rank;
 
 		gq_section_gpus(section, &set);
 		if (!gq_gpu_set_has(&set, index, uuid))
 			continue;
-		for (int key = 0; key < GQ_KEYS; key++)
-			if (section->settings[key].line &&
-			    (!found[key] || gq_gpu_set_has(&set, -1, uuid)))
-				found[key] = &section->settings[key];
+		rank = set.all ? 1 : 2 + gq_gpu_set_has(&set, -1, uuid);
+		for (int key = 0; key < GQ_KEYS; key++) {
+			if (section->settings[key].line && rank > ranks[key]) {
+				sources[key] = section;
+				ranks[key] = rank;
+			}
+		}
 	}
+}
+
+const struct gq_section *gq_source_of_gpu(const struct gq_policy *policy, int index,
+					  const struct gq_uuid *uuid, enum gq_key key)
+{
+	const struct gq_section *sources[GQ_KEYS] = { 0 };
+
+	sources_find(policy, index, uuid, sources);
+	return sources[key];
+}
+
+struct gq_gpu_rules gq_gpu_rules_of(const struct gq_policy *policy, int index,
+				    const struct gq_uuid *uuid)
+{
+	const struct gq_section *sources[GQ_KEYS] = { 0 };
+	const struct gq_setting *found[GQ_KEYS];
+
+	sources_find(policy, index, uuid, sources);
+	for (int key = 0; key < GQ_KEYS; key++)
+		found[key] = sources[key] ? &sources[key]->settings[key] : NULL;
 	return (struct gq_gpu_rules){
 		.policy = policy,
 		.owner = found[GQ_KEY_OWNER],

@@ -14,7 +14,13 @@ struct gq_gpu_rules {
 	unsigned int reclaim_line;
 };
 
-/* If two sections set one key, the section that names the GPU by UUID wins. */
+/*
+ * Returns the section that decides @key for one GPU, or NULL. A section that names the GPU by UUID
+ * wins over one that has its index, and that wins over [gpu all].
+ */
+const struct gq_section *gq_source_of_gpu(const struct gq_policy *policy, int index,
+					  const struct gq_uuid *uuid, enum gq_key key);
+
 struct gq_gpu_rules gq_gpu_rules_of(const struct gq_policy *policy, int index,
 				    const struct gq_uuid *uuid);
 

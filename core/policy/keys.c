@@ -31,11 +31,11 @@ static const char *const yes_no_words[] = { "no", "yes", NULL };
 
 const struct gq_key_info gq_key_table[GQ_KEYS] = {
 	/* clang-format off */
-	[GQ_KEY_PROCESS_MEM] = { "process_mem", VALUE_BYTES, IN_PERSONAL, NULL },
+	[GQ_KEY_PROCESS_MEM] = { "process_mem", VALUE_SUM, IN_PERSONAL, NULL },
 	[GQ_KEY_PROCESS_MEM_PER_GPU] =
-		{ "process_mem_per_gpu", VALUE_BYTES_OR_SHARE, IN_PERSONAL, NULL },
-	[GQ_KEY_USER_MEM] = { "user_mem", VALUE_BYTES, IN_PERSONAL, NULL },
-	[GQ_KEY_USER_MEM_PER_GPU] = { "user_mem_per_gpu", VALUE_BYTES_OR_SHARE, IN_PERSONAL, NULL },
+		{ "process_mem_per_gpu", VALUE_PER_GPU, IN_PERSONAL, NULL },
+	[GQ_KEY_USER_MEM] = { "user_mem", VALUE_SUM, IN_PERSONAL, NULL },
+	[GQ_KEY_USER_MEM_PER_GPU] = { "user_mem_per_gpu", VALUE_PER_GPU, IN_PERSONAL, NULL },
 	[GQ_KEY_ALLOWED_GPUS] = { "allowed_gpus", VALUE_GPUS, IN_PERSONAL, NULL },
 	[GQ_KEY_USER_GPU_COUNT] = { "user_gpu_count", VALUE_COUNT, IN_PERSONAL, NULL },
 	[GQ_KEY_PLACEMENT] = { "placement", VALUE_WORD, IN_PERSONAL, placement_words },
@@ -45,8 +45,8 @@ const struct gq_key_info gq_key_table[GQ_KEYS] = {
 	[GQ_KEY_IDLE_AFTER] = { "idle_after", VALUE_INTERVAL, IN_PERSONAL | IN_GLOBAL, NULL },
 	[GQ_KEY_IDLE_KILL] = { "idle_kill", VALUE_INTERVAL_OR_NEVER, IN_PERSONAL, NULL },
 	[GQ_KEY_IDLE_KILL_WHEN] = { "idle_kill_when", VALUE_WORD, IN_PERSONAL, idle_when_words },
-	[GQ_KEY_GROUP_MEM] = { "group_mem", VALUE_BYTES, IN_GROUP, NULL },
-	[GQ_KEY_GROUP_MEM_PER_GPU] = { "group_mem_per_gpu", VALUE_BYTES_OR_SHARE, IN_GROUP, NULL },
+	[GQ_KEY_GROUP_MEM] = { "group_mem", VALUE_SUM, IN_GROUP, NULL },
+	[GQ_KEY_GROUP_MEM_PER_GPU] = { "group_mem_per_gpu", VALUE_PER_GPU, IN_GROUP, NULL },
 	[GQ_KEY_ALIASES] = { "aliases", VALUE_NAMES, IN_USER, NULL },
 	[GQ_KEY_UNTIL] = { "until", VALUE_DATE, IN_GRANT, NULL },
 	[GQ_KEY_REASON] = { "reason", VALUE_TEXT, IN_GRANT, NULL },
@@ -86,7 +86,12 @@ const char *gq_mode_name(enum gq_mode mode)
 
 bool gq_key_is_size(enum gq_key key)
 {
-	return gq_key_table[key].type <= VALUE_BYTES_OR_SHARE;
+	return gq_key_table[key].type <= VALUE_PER_GPU;
+}
+
+bool gq_key_is_sum(enum gq_key key)
+{
+	return gq_key_table[key].type == VALUE_SUM;
 }
 
 bool gq_key_is_text(enum gq_key key)

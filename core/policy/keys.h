@@ -116,8 +116,8 @@ enum gq_unified {
  * first, and from VALUE_TEXT on a setting points to allocated memory.
  */
 enum value_type {
-	VALUE_BYTES,             /* 8G, or max */
-	VALUE_BYTES_OR_SHARE,    /* 8G, max, or a percentage of the GPU */
+	VALUE_SUM,               /* 8G, max, or a percentage of all GPUs together */
+	VALUE_PER_GPU,           /* 8G, max, or a percentage of the GPU */
 	VALUE_WORD,              /* one of the key's words */
 	VALUE_COUNT,             /* a whole number, or max */
 	VALUE_WEIGHT,            /* a number from 1 to 10000 */
@@ -170,6 +170,9 @@ struct gq_header_text {
 struct gq_header_text gq_header_text(enum gq_section_kind kind, const char *name);
 
 bool gq_key_is_size(enum gq_key key);
+
+/* Whether @key is a size that is summed over all GPUs. */
+bool gq_key_is_sum(enum gq_key key);
 
 /* Whether the value of @key is free text, in which ';' and '#' start no comment. */
 bool gq_key_is_text(enum gq_key key);

@@ -25,6 +25,9 @@ int gq_section_clash(const struct gq_policy *policy, const struct gq_section *se
 		if (other == section)
 			continue;
 		gq_section_gpus(other, &other_set);
+		/* [gpu all] gives way to any other section. */
+		if (set.all || other_set.all)
+			continue;
 		for (int key = 0; key < GQ_KEYS; key++)
 			if (section->settings[key].line && other->settings[key].line &&
 			    gq_gpu_sets_overlap(&set, &other_set, inventory))

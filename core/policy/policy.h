@@ -30,6 +30,12 @@ struct gq_policy {
 	bool has_aliases;
 	unsigned int refs; /* not atomic, so only one thread may get and put */
 
+	/*
+	 * What a percentage in a summed limit is taken of: the bytes of all the machine's GPUs, or
+	 * 0 if they are not known. The policy's owner sets it, and other threads do not read it.
+	 */
+	uint64_t memory;
+
 	struct gq_name *names; /* each once, sorted by text */
 	struct gq_name **names_by_id;
 	size_t name_count, unanswered;

@@ -14,13 +14,29 @@ static const enum gq_section_kind levels[] = { GQ_SECTION_USER_GRANT, GQ_SECTION
 /* The search for the sections that decide one key. */
 struct choice {
 	enum gq_key key;
+	uint64_t memory; /* the machine's, or 0 */
 	struct gq_sources sources;
 	struct gq_gpu_set *united; /* collects the lists of allowed_gpus, unless it is NULL */
 };
 
-static bool is_percentage(enum gq_key key, const struct gq_section *section)
+static uint64_t memory_of(const struct gq_subject *subject)
 {
-	return gq_key_is_size(key) && section->settings[key].size.ppm;
+	return subject->policy ? subject->policy->memory : 0;
+}
+
+/* Returns what @section says for the key, with a percentage of the machine turned into a size. */
+static struct gq_setting choice_value(const struct choice *choice, const struct gq_section *section)
+{
+	struct gq_setting value = section->settings[choice->key];
+
+	if (gq_key_is_sum(choice->key) && choice->memory)
+		value.size = (struct gq_size){ .bytes = gq_size_bytes(value.size, choice->memory) };
+	return value;
+}
+
+static bool is_percentage(enum gq_key key, const struct gq_setting *setting)
+{
+	return gq_key_is_size(key) && setting->size.ppm;
 }
 
 /*
@@ -39,15 +55,15 @@ static void choice_offer(struct choice *choice, const struct gq_section *section
 		gq_gpu_set_unite(choice->united, section->settings[key].gpus);
 
 	for (size_t i = 0; i < sources->count; i++) {
-		const struct gq_section *best = sources->sections[i];
+		struct gq_setting best = choice_value(choice, sources->sections[i]);
+		struct gq_setting offered = choice_value(choice, section);
 
-		if (best == section)
+		if (sources->sections[i] == section)
 			return;
 		if (key == GQ_KEY_ALLOWED_GPUS ||
-		    is_percentage(key, best) != is_percentage(key, section))
+		    is_percentage(key, &best) != is_percentage(key, &offered))
 			continue;
-		if (gq_setting_rank(key, &section->settings[key]) >
-		    gq_setting_rank(key, &best->settings[key]))
+		if (gq_setting_rank(key, &offered) > gq_setting_rank(key, &best))
 			sources->sections[i] = section;
 		return;
 	}
@@ -98,6 +114,7 @@ static void choose_for_user(const struct gq_subject *subject, struct choice *cho
 
 static void choose(const struct gq_subject *subject, struct choice *choice)
 {
+	choice->memory = memory_of(subject);
 	if (subject->identity->user.id == GQ_CONTAINERS_ID)
 		choice_offer(choice,
 			     section_with_key(subject, GQ_SECTION_CONTAINERS, "", choice->key));
@@ -117,35 +134,38 @@ struct gq_sources gq_sources_of(const struct gq_subject *subject, enum gq_key ke
 }
 
 /*
- * Enters @setting, which may be NULL, in @quota. A percentage has 0 bytes, and so lowers the size
- * to 0 unless another setting has given a size.
+ * Enters @setting, which may be NULL, in @quota, on a machine that has @memory. A percentage of
+ * each GPU has 0 bytes, and so lowers the size to 0 unless another setting has given a size.
  */
-static void quota_set(struct gq_quota *quota, bool per_gpu, const struct gq_setting *setting)
+static void quota_set(struct gq_quota *quota, enum gq_key key, const struct gq_setting *setting,
+		      uint64_t memory)
 {
+	bool per_gpu = !gq_key_is_sum(key);
 	struct gq_limit *limit = per_gpu ? &quota->per_gpu : &quota->total;
 
 	if (!setting)
 		return;
-	if (setting->size.ppm) {
+	if (setting->size.ppm && per_gpu) {
 		quota->share_ppm = setting->size.ppm;
 		quota->share_line = setting->line;
 	}
 	if (!setting->size.ppm || !limit->line) {
-		limit->max = setting->size.bytes;
+		limit->max = gq_size_bytes(setting->size, per_gpu ? 0 : memory);
 		limit->line = setting->line;
 	}
 }
 
-static void rights_set(struct gq_rights *rights, enum gq_key key, const struct gq_setting *setting)
+static void rights_set(struct gq_rights *rights, enum gq_key key, const struct gq_setting *setting,
+		       uint64_t memory)
 {
 	switch (key) {
 	case GQ_KEY_PROCESS_MEM:
 	case GQ_KEY_PROCESS_MEM_PER_GPU:
-		quota_set(&rights->process, key != GQ_KEY_PROCESS_MEM, setting);
+		quota_set(&rights->process, key, setting, memory);
 		break;
 	case GQ_KEY_USER_MEM:
 	case GQ_KEY_USER_MEM_PER_GPU:
-		quota_set(&rights->user, key != GQ_KEY_USER_MEM, setting);
+		quota_set(&rights->user, key, setting, memory);
 		break;
 	case GQ_KEY_ALLOWED_GPUS:
 		rights->gpus_line = rights->gpus_line ?: setting->line;
@@ -211,7 +231,7 @@ static void rights_collect(const struct gq_subject *subject, struct gq_rights *r
 			const struct gq_section *section = choice.sources.sections[i];
 			const struct gq_setting *until = gq_section_setting(section, GQ_KEY_UNTIL);
 
-			rights_set(rights, key, &section->settings[key]);
+			rights_set(rights, key, &section->settings[key], choice.memory);
 			if (until &&
 			    (!rights->grant_until || until->date->at < rights->grant_until))
 				rights->grant_until = until->date->at;
@@ -265,12 +285,12 @@ bool gq_rights_are_in_doubt(const struct gq_subject *subject, bool identified)
 }
 
 /* Lowers @quota to @setting. A size and a percentage are compared on a GPU of @capacity bytes. */
-static void quota_tighten(struct gq_quota *quota, bool per_gpu, const struct gq_setting *setting,
-			  uint64_t capacity)
+static void quota_tighten(struct gq_quota *quota, enum gq_key key, const struct gq_setting *setting,
+			  uint64_t capacity, uint64_t memory)
 {
 	struct gq_quota other = gq_quota_unlimited(quota->total.scope);
 
-	quota_set(&other, per_gpu, setting);
+	quota_set(&other, key, setting, memory);
 	gq_limit_tighten(&quota->total, other.total);
 	if (gq_quota_on_gpu(&other, capacity).max >= gq_quota_on_gpu(quota, capacity).max)
 		return;
@@ -281,7 +301,8 @@ static void quota_tighten(struct gq_quota *quota, bool per_gpu, const struct gq_
 /* Takes the GPUs out of @rights that @setting does not list in the same form. */
 static void gpus_tighten(struct gq_rights *rights, const struct gq_setting *setting)
 {
-	struct gq_gpu_set both = { .indices = rights->gpus.indices & setting->gpus->indices };
+	struct gq_gpu_set both = { .indices = rights->gpus.indices & setting->gpus->indices,
+				   .open = rights->gpus.open && setting->gpus->open };
 
 	if (setting->gpus->all)
 		return;
@@ -295,18 +316,18 @@ static void gpus_tighten(struct gq_rights *rights, const struct gq_setting *sett
 }
 
 static void rights_tighten(struct gq_rights *rights, enum gq_key key,
-			   const struct gq_setting *setting, uint64_t capacity)
+			   const struct gq_setting *setting, uint64_t capacity, uint64_t memory)
 {
 	if (key == GQ_KEY_PROCESS_MEM || key == GQ_KEY_PROCESS_MEM_PER_GPU)
-		quota_tighten(&rights->process, key != GQ_KEY_PROCESS_MEM, setting, capacity);
+		quota_tighten(&rights->process, key, setting, capacity, memory);
 	else if (key == GQ_KEY_USER_MEM || key == GQ_KEY_USER_MEM_PER_GPU)
-		quota_tighten(&rights->user, key != GQ_KEY_USER_MEM, setting, capacity);
+		quota_tighten(&rights->user, key, setting, capacity, memory);
 	else if (key == GQ_KEY_ALLOWED_GPUS)
 		gpus_tighten(rights, setting);
 	else if ((key == GQ_KEY_USER_GPU_COUNT && setting->count < rights->gpu_count) ||
 		 (key == GQ_KEY_UNIFIED_MEMORY && setting->word < rights->unified) ||
 		 (key == GQ_KEY_MODE && setting->word < rights->mode))
-		rights_set(rights, key, setting);
+		rights_set(rights, key, setting, memory);
 }
 
 /* Returns the index in levels[] of the sections that decide @key now, or one past the last. */
@@ -336,7 +357,8 @@ static void rights_tighten_by_name(const struct gq_subject *subject, const struc
 		/* Within a level the most generous value wins, so only a higher level can take. */
 		for (int key = 0; key < GQ_PERSONAL_KEYS; key++)
 			if (section->settings[key].line && level < level_of_key[key])
-				rights_tighten(rights, key, &section->settings[key], capacity);
+				rights_tighten(rights, key, &section->settings[key], capacity,
+					       memory_of(subject));
 	}
 }
 
@@ -354,7 +376,7 @@ static void rights_tighten_by_sharing(const struct gq_subject *subject, const st
 		const struct gq_setting *pool =
 			gq_section_setting(gq_source_of_group(subject, &group, key), key);
 
-		quota_tighten(&rights->user, key != GQ_KEY_GROUP_MEM, pool, doubt->capacity);
+		quota_tighten(&rights->user, key, pool, doubt->capacity, memory_of(subject));
 		shares |= pool != NULL;
 	}
 	if (shares && !doubt->overdue)
@@ -404,7 +426,8 @@ struct gq_quota gq_quota_of_group(const struct gq_subject *subject,
 	struct gq_quota quota = gq_quota_unlimited(GQ_SCOPE_GROUP);
 
 	for (int key = GQ_KEY_GROUP_MEM; key <= GQ_KEY_GROUP_MEM_PER_GPU; key++)
-		quota_set(&quota, key != GQ_KEY_GROUP_MEM,
-			  gq_section_setting(gq_source_of_group(subject, group, key), key));
+		quota_set(&quota, key,
+			  gq_section_setting(gq_source_of_group(subject, group, key), key),
+			  memory_of(subject));
 	return quota;
 }

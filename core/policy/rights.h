@@ -32,8 +32,9 @@ struct gq_subject {
 
 /*
  * The sections that decide one key for one user. Usually there is one. A limit for each GPU can
- * have two, one with a size and one with a percentage. allowed_gpus has one for each list that was
- * united, of which only the first GQ_SOURCES_MAX are recorded.
+ * have two, one with a size and one with a percentage; so can a summed limit while the machine's
+ * memory is not known. allowed_gpus has one for each list that was united, of which only the first
+ * GQ_SOURCES_MAX are recorded.
  */
 struct gq_sources {
 	const struct gq_section *sections[GQ_SOURCES_MAX];

@@ -11,19 +11,6 @@
 #define INTERVAL_MIN_MS 100
 #define WEIGHT_MAX 10000
 
-static int size_parse(const struct gq_key_info *key, const char *value, struct gq_size *size,
-		      struct gq_error *error)
-{
-	if (gq_size_parse(value, size, error))
-		return -EINVAL;
-	if (key->type == VALUE_BYTES && strchr(value, '%'))
-		return gq_fail(
-			error, -EINVAL,
-			"it is summed over all GPUs and takes no percentage; %s_per_gpu does",
-			key->name);
-	return 0;
-}
-
 static int interval_parse(const char *value, int64_t *ms, struct gq_error *error)
 {
 	if (gq_time_parse(value, ms, error))
@@ -155,7 +142,7 @@ static int value_parse(const struct gq_key_info *key, char *value, struct gq_set
 			return -EINVAL;
 		return setting_store(setting, &date, sizeof(date), error);
 	default:
-		return size_parse(key, value, &setting->size, error);
+		return gq_size_parse(value, &setting->size, error);
 	}
 }
 

@@ -2,9 +2,12 @@
 #include "core/types/gpu_numbers.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define MEMORY_WORD "memory "
 
 static const struct gq_uuid no_card;
 
@@ -73,6 +76,16 @@ void gq_numbers_print(const struct gq_gpu_numbers *numbers, struct gq_text *text
 			gq_text_add(text, "%d %s %s\n", i,
 				    gq_uuid_format(&numbers->confirmed[i], was),
 				    card_format(&numbers->seen[i], is, "-"));
+	if (numbers->memory)
+		gq_text_add(text, MEMORY_WORD "%" PRIu64 "\n", numbers->memory);
+}
+
+static bool memory_parse(const char *digits, struct gq_gpu_numbers *numbers)
+{
+	char *rest;
+
+	numbers->memory = strtoull(digits, &rest, 10);
+	return numbers->memory <= INT64_MAX && !strcmp(rest, "\n");
 }
 
 /* Reads the line at *@str, and moves on to the next. Returns whether the line is sound. */
@@ -97,8 +110,10 @@ int gq_numbers_parse(const char *str, struct gq_gpu_numbers *numbers)
 	memset(numbers, 0, sizeof(*numbers));
 	if (sound)
 		str += strlen(GQ_NUMBERS_HEAD);
-	while (sound && *str)
+	while (sound && *str && strncmp(str, MEMORY_WORD, strlen(MEMORY_WORD)) != 0)
 		sound = line_parse(&str, numbers);
+	if (sound && *str)
+		sound = memory_parse(str + strlen(MEMORY_WORD), numbers);
 	if (sound)
 		return 0;
 	memset(numbers, 0, sizeof(*numbers));

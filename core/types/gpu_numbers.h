@@ -4,19 +4,22 @@
  * or added, or fails to come up, and a policy that uses them then means other cards.
  *
  * The daemon keeps this in its state folder, as text. The first line is GQ_NUMBERS_HEAD. Each other
- * line has a number, the confirmed UUID and the seen one, with "-" for no card.
+ * line has a number, the confirmed UUID and the seen one, with "-" for no card. The last line may
+ * be "memory" and a number of bytes.
  */
 #pragma once
 
 #include "core/types/gpuset.h"
 
 #define GQ_NUMBERS_HEAD "gpuquota numbers 1\n"
-#define GQ_NUMBERS_TEXT_SIZE (sizeof(GQ_NUMBERS_HEAD) + GQ_GPUS_MAX * (4 + 2 * GQ_UUID_TEXT_SIZE))
+#define GQ_NUMBERS_TEXT_SIZE \
+	(sizeof(GQ_NUMBERS_HEAD) + (GQ_GPUS_MAX + 1) * (4 + 2 * GQ_UUID_TEXT_SIZE))
 
 /* A UUID of zeros stands for no card. */
 struct gq_gpu_numbers {
 	struct gq_uuid confirmed[GQ_GPUS_MAX]; /* the card that the admin takes each number for */
 	struct gq_uuid seen[GQ_GPUS_MAX];      /* the card that NVML last had there */
+	uint64_t memory; /* of all cards together, or 0 if that is not known */
 };
 
 /*

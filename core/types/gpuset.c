@@ -6,7 +6,7 @@
 #include <strings.h>
 
 #define BLANKS " \t"
-#define FORMS "write 0,2 or 1-7, UUIDs, all or none"
+#define FORMS "write 0,2 or 1-7 or 2-, UUIDs, all or none"
 
 static bool set_has_uuid(const struct gq_gpu_set *set, const struct gq_uuid *uuid)
 {
@@ -46,6 +46,10 @@ static const char *range_take(const char **str, struct gq_gpu_set *set)
 	if (**str == '-') {
 		*str += 1 + strspn(*str + 1, BLANKS);
 		last = index_take(str);
+		if (last < 0 && (!**str || **str == ',' || strchr(BLANKS, (*str)[-1]))) {
+			last = (int)max_u64(first, GQ_GPUS_MAX - 1);
+			set->open = true;
+		}
 	}
 	if (first < 0 || last < 0)
 		return "is not a list of GPUs; " FORMS;
@@ -135,15 +139,29 @@ bool gq_gpu_set_names_any(const struct gq_gpu_set *set)
 	return !set->all && (set->indices || set->uuid_count);
 }
 
+/* Returns the index at which the open range of @set starts, or GQ_GPUS_MAX if it has none. */
+static int open_range_start(const struct gq_gpu_set *set)
+{
+	int start = GQ_GPUS_MAX;
+
+	while (set->open && set->indices & gq_gpu_bit(start - 1))
+		start--;
+	return start;
+}
+
 void gq_gpu_set_print(const struct gq_gpu_set *set, struct gq_text *text)
 {
+	int start = open_range_start(set);
+	gq_gpu_mask closed = set->indices & (gq_gpu_bit(start) - 1);
 	char uuid[GQ_UUID_TEXT_SIZE];
 
 	if (!gq_gpu_set_names_any(set)) {
 		gq_text_add(text, "%s", set->all ? "all" : "none");
 		return;
 	}
-	gq_gpu_mask_print(set->indices, true, text);
+	gq_gpu_mask_print(closed, true, text);
+	if (set->open)
+		gq_text_add(text, "%s%d-", closed ? "," : "", start);
 	for (unsigned int i = 0; i < set->uuid_count; i++)
 		gq_text_add(text, "%s%s", i || set->indices ? "," : "",
 			    gq_uuid_format(&set->uuids[i], uuid));
@@ -152,6 +170,7 @@ void gq_gpu_set_print(const struct gq_gpu_set *set, struct gq_text *text)
 void gq_gpu_set_unite(struct gq_gpu_set *set, const struct gq_gpu_set *other)
 {
 	set->all |= other->all;
+	set->open |= other->open;
 	set->indices |= other->indices;
 	for (unsigned int i = 0; i < other->uuid_count; i++)
 		set_add_uuid(set, &other->uuids[i]);
@@ -173,11 +192,12 @@ static bool inventory_has(const struct gq_inventory *inventory, const struct gq_
 int gq_gpu_set_check(const struct gq_gpu_set *set, const struct gq_inventory *inventory,
 		     struct gq_error *error)
 {
+	int end = open_range_start(set);
 	char uuid[GQ_UUID_TEXT_SIZE];
 
 	if (!inventory->count)
 		return 0;
-	for (int i = (int)inventory->count; i < GQ_GPUS_MAX; i++)
+	for (int i = (int)inventory->count; i < end; i++)
 		if (set->indices & gq_gpu_bit(i))
 			return gq_fail(error, -ENODEV, "unknown GPU %d (the last one is %u)", i,
 				       inventory->count - 1);

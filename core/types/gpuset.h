@@ -5,6 +5,9 @@
  * A struct gq_gpu_set is a list as people write it: "2,3", "1-7", UUIDs, "all" or "none". A
  * gq_gpu_mask has one bit for each of nvidia-smi's indices. To turn a set into a mask takes an
  * *inventory*, which says which UUID has which index on this machine.
+ *
+ * An *open range*, such as "2-", has the GPUs from that index on, however many a machine has. It
+ * may have none.
  */
 #pragma once
 
@@ -24,6 +27,7 @@ typedef unsigned __int128 gq_gpu_mask;
 struct gq_gpu_set {
 	gq_gpu_mask indices;
 	bool all;
+	bool open; /* the last run of @indices, which reaches the highest bit, is an open range */
 	unsigned int uuid_count;
 	struct gq_uuid uuids[GQ_SET_UUIDS_MAX];
 };
@@ -84,7 +88,10 @@ bool gq_gpu_set_has(const struct gq_gpu_set *set, int index, const struct gq_uui
 /* Whether @set names particular GPUs, which a machine may lack. "all" and "none" do not. */
 bool gq_gpu_set_names_any(const struct gq_gpu_set *set);
 
-/* Returns 0, or -ENODEV with a message if @set names a GPU that the machine is known to lack. */
+/*
+ * Returns 0, or -ENODEV with a message if @set names a GPU that the machine is known to lack. An
+ * open range is never at fault.
+ */
 int gq_gpu_set_check(const struct gq_gpu_set *set, const struct gq_inventory *inventory,
 		     struct gq_error *error);
 

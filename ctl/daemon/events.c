@@ -168,6 +168,7 @@ void on_sample(const struct sample *sample)
 		limits_file_outdate();
 		slurm_resize();
 	}
+	gpus_sum_memory();
 	numbers_see(policy_current(), gpus_inventory());
 	limits_file_allow();
 	reconcile_end(sample);

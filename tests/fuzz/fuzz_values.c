@@ -77,7 +77,7 @@ static void gpus_check(const char *list)
 	gq_gpu_set_print(&set, &text);
 	must(text.len <= strlen(list)); /* a header is normalised in place */
 	must(!gq_gpu_set_parse(printed, &again, &error));
-	must(again.all == set.all && again.indices == set.indices);
+	must(again.all == set.all && again.open == set.open && again.indices == set.indices);
 	must(again.uuid_count == set.uuid_count);
 	must(!memcmp(again.uuids, set.uuids, set.uuid_count * sizeof(set.uuids[0])));
 }

@@ -19,23 +19,24 @@
 #include "ctl/cli/policy/names.h"
 
 /* Adds the setting of @key in @section to @limits, if there is one. */
-static void limit_add(json_t *limits, const struct gq_section *section, enum gq_key key)
+static void limit_add(json_t *limits, const struct gq_policy *policy,
+		      const struct gq_section *section, enum gq_key key)
 {
 	const struct gq_setting *setting = gq_section_setting(section, key);
 	const struct gq_setting *until = gq_section_setting(section, GQ_KEY_UNTIL);
 	const struct gq_setting *reason = gq_section_setting(section, GQ_KEY_REASON);
 	struct gq_text text = GQ_TEXT(GQ_SET_TEXT_SIZE);
-	bool sized;
+	uint64_t max = GQ_UNLIMITED;
 
 	if (!setting)
 		return;
 	gq_setting_print(key, setting, &text);
-	sized = gq_key_is_size(key) && !setting->size.ppm && setting->size.bytes != GQ_UNLIMITED;
+	if (gq_key_is_size(key) && (!setting->size.ppm || (gq_key_is_sum(key) && policy->memory)))
+		max = gq_size_bytes(setting->size, policy->memory);
 	json_array_append_new(
 		limits,
 		json_pack("{ss ss so si ss ss? ss?}", "key", gq_key_name(key), "value", text.buf,
-			  "max",
-			  sized ? json_integer((json_int_t)setting->size.bytes) : json_null(),
+			  "max", max == GQ_UNLIMITED ? json_null() : json_integer((json_int_t)max),
 			  "line", setting->line, "section",
 			  gq_header_text(section->kind, section->name).str, "until",
 			  until ? gq_date_utc(until->date->at).text : NULL, "reason",
@@ -49,30 +50,31 @@ static json_t *limits_of(const struct gq_subject *subject, enum gq_mode mode)
 	json_t *limits = json_array();
 
 	if (!gq_policy_enforces(subject->policy))
-		limit_add(limits, gq_policy_section(subject->policy, GQ_SECTION_GLOBAL, ""),
+		limit_add(limits, subject->policy,
+			  gq_policy_section(subject->policy, GQ_SECTION_GLOBAL, ""),
 			  GQ_KEY_ENFORCE);
 	for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {
 		struct gq_sources sources = gq_sources_of(subject, key);
 
 		if (mode != GQ_MODE_OFF || key == GQ_KEY_MODE)
 			for (size_t i = 0; i < sources.count; i++)
-				limit_add(limits, sources.sections[i], key);
+				limit_add(limits, subject->policy, sources.sections[i], key);
 		if (mode != GQ_MODE_OFF && key == GQ_KEY_IDLE_AFTER && !sources.count)
-			limit_add(limits, gq_policy_section(subject->policy, GQ_SECTION_GLOBAL, ""),
-				  key);
+			limit_add(limits, subject->policy,
+				  gq_policy_section(subject->policy, GQ_SECTION_GLOBAL, ""), key);
 	}
 	for (size_t i = 0; i < identity->group_count && mode != GQ_MODE_OFF; i++)
 		for (int key = GQ_KEY_GROUP_MEM; key <= GQ_KEY_GROUP_MEM_PER_GPU; key++)
-			limit_add(limits, gq_source_of_group(subject, &identity->groups[i], key),
-				  key);
+			limit_add(limits, subject->policy,
+				  gq_source_of_group(subject, &identity->groups[i], key), key);
 	for (const struct gq_section *gpus = subject->policy ? subject->policy->gpu_sections : NULL;
 	     gpus; gpus = gpus->next_gpu_section) {
-		limit_add(limits, gpus, GQ_KEY_CLOSED);
+		limit_add(limits, subject->policy, gpus, GQ_KEY_CLOSED);
 		if (mode == GQ_MODE_OFF)
 			continue;
-		limit_add(limits, gpus, GQ_KEY_OWNER);
-		limit_add(limits, gpus, GQ_KEY_LEND);
-		limit_add(limits, gpus, GQ_KEY_RECLAIM);
+		limit_add(limits, subject->policy, gpus, GQ_KEY_OWNER);
+		limit_add(limits, subject->policy, gpus, GQ_KEY_LEND);
+		limit_add(limits, subject->policy, gpus, GQ_KEY_RECLAIM);
 	}
 	return limits;
 }
@@ -169,6 +171,10 @@ static void limit_print(const json_t *limit, const char *file)
 	printf("  %-20s %-8s %s:%" JSON_INTEGER_FORMAT " %s", field_text(limit, "key"),
 	       field_text(limit, "value"), file, field_number(limit, "line"),
 	       field_text(limit, "section"));
+	if (strchr(field_text(limit, "value"), '%') &&
+	    json_is_integer(json_object_get(limit, "max")))
+		printf("\n%32swhich is %s on this machine", "",
+		       gq_size_human(field_number(limit, "max")).str);
 	if (field_text(limit, "until"))
 		printf("\n%32suntil %s", "", date_for_people(field_text(limit, "until")).text);
 	if (field_text(limit, "reason"))

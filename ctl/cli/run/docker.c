@@ -41,7 +41,7 @@ static int engine_gpus_resolve(const struct container *container, gq_gpu_mask *g
 
 	*gpus = names->count ? 0 : ALL_GPUS;
 	for (size_t i = 0; i < names->count; i++) {
-		if (gq_gpu_set_parse(names->list[i], &set, NULL))
+		if (gq_gpu_set_parse(names->list[i], &set, NULL) || set.open)
 			return -ENOTSUP;
 		if (gq_gpu_set_check(&set, inventory, &cause))
 			return gq_fail(error, -ENODEV, "the GPUs given to %s: %s",

@@ -120,6 +120,7 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 		{ "quiet", no_argument, NULL, 'q' },
 		OPTIONS_END,
 	};
+	unsigned int named = 0;
 	int option;
 
 	*options = (struct run_options){ verb, for_container, .size = GQ_UNLIMITED, .wait_ms = -1 };
@@ -131,8 +132,10 @@ int run_options_parse(struct run_options *options, const struct verb *verb, bool
 		return print_usage_error(verb, "run needs a command");
 	if (!strcmp(argv[optind - 1], "--wait") && loose_time_check(verb, argv[optind]))
 		return EXIT_USAGE;
-	if (options->one_gpu &&
-	    (options->count ?: gq_gpu_mask_count(options->on.indices) + options->on.uuid_count) > 1)
+	/* As with "all", an open range leaves the choice of one GPU to us. */
+	if (!options->on.open)
+		named = gq_gpu_mask_count(options->on.indices) + options->on.uuid_count;
+	if (options->one_gpu && (options->count ?: named) > 1)
 		return print_usage_error(verb,
 					 "--mem is for one GPU; for several, give --mem-per-gpu");
 	if (options->has_on && !options->on.all && !gq_gpu_set_names_any(&options->on))
@@ -165,7 +168,7 @@ static int on_option_apply(struct run_options *options, const struct caller_gpus
 
 	if (gq_gpu_set_check(&options->on, &caller->inventory, &cause))
 		return gq_fail(error, -ENODEV, "--on: %s", cause.text);
-	if (options->on.all)
+	if (options->on.all || options->on.open)
 		named &= visible & (caller->pinned ? caller->pin : named);
 	if (caller->in_slurm && (named & ~caller->assigned))
 		return gq_fail(error, -EPERM, "Slurm did not give this job the machine's GPU %d",

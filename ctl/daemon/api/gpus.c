@@ -11,6 +11,7 @@
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
+#include "ctl/daemon/policy/numbers.h"
 
 /* Returns what a new program of the caller is shown. The caller may be about to start one. */
 static struct shown shown_to_caller(const struct call *call)
@@ -77,6 +78,7 @@ json_t *verb_gpus(struct call *call)
 		"slurm_gpus",
 		job_slurm_id(job) && job_gpus(job) ? status_mask(job_gpus(job)) : json_null());
 	json_object_update_new(reply, shown);
+	json_object_set_new(reply, "memory", json_integer((json_int_t)numbers_memory()));
 	json_object_set_new(
 		reply, "none_open",
 		status_text(gpu_access_none_open(&user_person(call->user)->identity).str));

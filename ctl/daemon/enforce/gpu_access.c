@@ -53,6 +53,11 @@ struct none_open gpu_access_none_open(const struct gq_identity *identity)
 		else
 			return none;
 	}
+	if (!text.len && gpus_inventory()->count && rights.gpus.open) {
+		gq_text_add(&text, "the last GPU is %u, and allowed_gpus is ",
+			    gpus_inventory()->count - 1);
+		gq_gpu_set_print(&rights.gpus, &text);
+	}
 	gq_text_shorten(none.str, text.buf, sizeof(none.str));
 	return none;
 }

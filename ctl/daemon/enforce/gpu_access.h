@@ -43,7 +43,7 @@ bool gpu_access_is_barred(const struct process *process, unsigned int device);
 
 /* Says which GPUs an owner or a fault keeps from a user, if no other is left to them. */
 struct none_open {
-	char str[256]; /* "" if some GPU is open, or if allowed_gpus alone is the cause */
+	char str[256]; /* "" if some GPU is open, or if allowed_gpus means to allow none */
 };
 
 struct none_open gpu_access_none_open(const struct gq_identity *identity);

@@ -153,6 +153,7 @@ void policy_install(struct gq_policy *policy)
 	current.previous = current.policy;
 	current.edition++;
 	current.policy = policy;
+	policy->memory = numbers_memory();
 	current.installed_at = gq_now_ms();
 	grants_apply(false);
 	on_policy_installed(aliases);
@@ -163,8 +164,17 @@ void policy_take_answers(struct gq_policy *copy)
 {
 	gq_policy_put(current.policy);
 	current.policy = copy;
+	copy->memory = numbers_memory();
 	on_names_changed(copy->has_aliases);
 	saved_names_put_policy(copy);
+}
+
+void policy_see_memory(uint64_t bytes, bool complete)
+{
+	if (!numbers_see_memory(bytes, complete) || !current.policy)
+		return;
+	current.policy->memory = numbers_memory();
+	on_policy_applied();
 }
 
 void policy_reject(int ret, const struct gq_error *error)

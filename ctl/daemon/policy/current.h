@@ -13,6 +13,9 @@ void policy_install(struct gq_policy *policy);
 /* Takes over @copy, which is the policy in force with newer answers about its names. */
 void policy_take_answers(struct gq_policy *copy);
 
+/* Applies the policy anew if the GPUs' memory has changed; see numbers_see_memory(). */
+void policy_see_memory(uint64_t bytes, bool complete);
+
 /*
  * Parses @file, which is taken over, and puts it in force. A text that has lost all limits counts
  * as broken, unless somebody who may write the file has @confirmed it. Returns 0 or -errno.

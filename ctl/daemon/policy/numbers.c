@@ -111,6 +111,21 @@ void numbers_see(const struct gq_policy *policy, const struct gq_inventory *inve
 	worker_request(&writer);
 }
 
+uint64_t numbers_memory(void)
+{
+	return numbers.now.memory;
+}
+
+bool numbers_see_memory(uint64_t bytes, bool complete)
+{
+	if (!*settings.site.policy || bytes == numbers.now.memory ||
+	    (bytes < numbers.now.memory && !complete))
+		return false;
+	numbers.now.memory = bytes;
+	worker_request(&writer);
+	return true;
+}
+
 void numbers_confirm(const char *who)
 {
 	gq_gpu_mask moved = gq_numbers_moved(&numbers.now);

@@ -47,6 +47,7 @@ void past_load(const struct gq_policy *last_good)
 	    gq_policy_load(path, &policy, NULL))
 		return;
 	gq_names_inherit(policy, last_good);
+	policy->memory = last_good->memory;
 	past_add(policy, st.st_mtime * INT64_C(1000));
 	gq_policy_put(policy);
 }

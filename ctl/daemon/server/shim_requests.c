@@ -182,6 +182,7 @@ static int handle_join(struct peer *peer, const struct gq_join *join, size_t len
 	if (ret)
 		return peer_reject(peer, strerror(-ret));
 	overhead_reset(process, join->devices, count);
+	gpus_sum_memory();
 	limits_enforce_process(process);
 
 	if (process->peer)

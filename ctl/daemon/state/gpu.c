@@ -96,6 +96,34 @@ bool gpu_is_instance(const struct gpu *gpu)
 	return any_mig && !gpu->from_nvml && !gpu->lost;
 }
 
+/*
+ * Where NVML does not give every card's size, the GPUs that programs have told us of count too.
+ * Those are MIG instances if NVML hides the size of a divided card.
+ */
+void gpus_sum_memory(void)
+{
+	uint64_t by_nvml = 0, by_programs = 0;
+	bool any_lost = false, instances_count = false;
+	unsigned int sized = 0;
+
+	for (const struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
+		any_lost |= gpu->lost;
+		if (!gpu->from_nvml)
+			continue;
+		by_nvml += gpu->ledger.capacity;
+		sized += gpu->ledger.capacity != 0;
+		instances_count |= gpu->mig && !gpu->ledger.capacity;
+	}
+	if (sized && sized == inventory.count) {
+		policy_see_memory(by_nvml, !any_lost);
+		return;
+	}
+	for (const struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
+		if (!gpu->from_nvml && gpu->refs && (instances_count || !gpu_is_instance(gpu)))
+			by_programs += gpu->ledger.capacity;
+	policy_see_memory(by_nvml + by_programs, false);
+}
+
 /* Nothing is ever put on a lost GPU, so its size only decides which jobs may wait for it. */
 static struct gpu *stand_in_for(int index)
 {

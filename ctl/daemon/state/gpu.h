@@ -109,6 +109,9 @@ struct gpu *gpu_by_index(int index);
 /* Takes over what NVML says. Returns whether a GPU's size or index has changed. */
 bool gpus_update(const struct sample *sample);
 
+/* Sums the GPUs' memory for the policy's percentages. Call it when a GPU may have been added. */
+void gpus_sum_memory(void);
+
 /* Returns the machine's GPUs as NVML last gave them. A GPU that is lost keeps its UUID there. */
 const struct gq_inventory *gpus_inventory(void);
 

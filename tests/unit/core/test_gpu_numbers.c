@@ -33,6 +33,8 @@ static void test_a_damaged_file_tells_nothing(void **state)
 		GQ_NUMBERS_HEAD "1 " CARD " -",
 		GQ_NUMBERS_HEAD "1 " CARD "\n",
 		GQ_NUMBERS_HEAD "1 - " CARD "\n",
+		GQ_NUMBERS_HEAD "memory 12",
+		GQ_NUMBERS_HEAD "memory -12\n",
 		GQ_NUMBERS_HEAD "128 " CARD " -\n",
 		GQ_NUMBERS_HEAD "-1 " CARD " -\n",
 		GQ_NUMBERS_HEAD "1 " CARD " -\n" CARD " -\n",

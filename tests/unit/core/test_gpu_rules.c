@@ -60,7 +60,7 @@ static void test_a_key_is_given_once_for_a_gpu(void **state)
 	struct gq_error error;
 
 	assert_refused("[gpu 0-2]\nlend = yes\n[gpu 2,3]\nlend = no\n", "given twice");
-	assert_refused("[gpu all]\nowner = a\n[gpu " UUID "]\nowner = b\n", "given twice");
+	assert_refused("[gpu 2-]\nowner = a\n[gpu 9]\nowner = b\n", "given twice");
 
 	/* Only the inventory can show that the UUID and the index are the same GPU. */
 	assert_int_equal(gq_section_clash(policy, policy->gpu_sections, &inventory, &error), 0);
@@ -69,6 +69,22 @@ static void test_a_key_is_given_once_for_a_gpu(void **state)
 			 -EEXIST);
 	assert_true(gq_gpu_rules_of(policy, 0, &inventory.uuids[0]).lend);
 	gq_policy_put(policy);
+}
+
+static void test_all_gives_way_to_a_list_in_any_order(void **state)
+{
+	static const char *const texts[] = {
+		"[gpu all]\nlend = yes\n[gpu 2-]\nlend = no\n",
+		"[gpu 2-]\nlend = no\n[gpu all]\nlend = yes\n",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+		struct gq_policy *policy = policy_of(texts[i]);
+
+		for (int gpu = 0; gpu < GQ_GPUS_MAX; gpu++)
+			assert_int_equal(gq_gpu_rules_of(policy, gpu, &other).lend, gpu < 2);
+		gq_policy_put(policy);
+	}
 }
 
 static void test_weight_and_grace(void **state)
@@ -92,4 +108,5 @@ static void test_weight_and_grace(void **state)
 UNIT_MAIN(cmocka_unit_test(test_a_list_of_gpus_has_one_normal_form),
 	  cmocka_unit_test(test_owners_go_by_name_id_or_group),
 	  cmocka_unit_test(test_a_key_is_given_once_for_a_gpu),
+	  cmocka_unit_test(test_all_gives_way_to_a_list_in_any_order),
 	  cmocka_unit_test(test_weight_and_grace))

@@ -114,7 +114,7 @@ static void test_errors_name_file_line_and_cause(void **state)
 		{ "[default]\nuser_mem = ; later", "p.ini:2: user_mem: the size is empty" },
 		{ "[default]\nuser_mem = 12", "p.ini:2: user_mem: '12' has no unit" },
 		{ "[default]\nuser_mem = \"1G", "is not a size" },
-		{ "[default]\nuser_mem = 0%", "takes no percentage; user_mem_per_gpu does" },
+		{ "[default]\nuser_mem = 101%", "user_mem: '101%'" },
 		{ "[user bob]\ngroup_mem = 1G",
 		  "'group_mem' cannot stand in [user], only in [group]" },
 		{ "[global]\nuser_mem = 1G", "'user_mem' cannot stand in [global]" },

@@ -195,6 +195,52 @@ static void test_groups_unite_their_gpus_and_take_the_mildest_word(void **state)
 			 GQ_MODE_OFF);
 }
 
+static void test_an_open_range_has_whatever_the_machine_has(void **state)
+{
+	struct gq_inventory inventory = { .count = 4 };
+	struct gq_gpu_set set;
+
+	gq_gpu_set_parse("0,2-", &set, NULL);
+	assert_int_equal(gq_gpu_set_check(&set, &inventory, NULL), 0);
+	assert_true(gq_gpu_set_resolve(&set, &inventory) == 0xd);
+	gq_gpu_set_parse("4-", &set, NULL);
+	assert_int_equal(gq_gpu_set_check(&set, &inventory, NULL), 0);
+	assert_true(!set.all && !gq_gpu_set_resolve(&set, &inventory));
+	gq_gpu_set_parse("5,7-", &set, NULL);
+	assert_true(gq_gpu_set_check(&set, &inventory, NULL) < 0);
+	gq_gpu_set_parse("2-127", &set, NULL);
+	assert_true(gq_gpu_set_check(&set, &inventory, NULL) < 0);
+}
+
+static void test_a_summed_percentage_is_of_the_machine(void **state)
+{
+	static const struct {
+		uint64_t memory, max;
+		unsigned int line, sources;
+	} cases[] = { { 400 * GQ_GIB, 100 * GQ_GIB, 2, 1 },
+		      { 32 * GQ_GIB, 20 * GQ_GIB, 5, 1 },
+		      { 0, 20 * GQ_GIB, 5, 2 } };
+	struct gq_policy *policy =
+		policy_of("[group phd]\nuser_mem = 25%\ngroup_mem = 50%\n"
+			  "[group staff]\nuser_mem = 20G\nprocess_mem = 12.5%\n");
+	struct gq_identity alice = { { 1000, (char *)"alice" }, phd_and_staff, 2 };
+	struct gq_subject subject = { policy, &alice, NOW };
+	struct gq_rights rights;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		policy->memory = cases[i].memory;
+		gq_rights_of(&subject, &rights);
+		assert_int_equal(rights.user.total.max, cases[i].max);
+		assert_int_equal(rights.user.total.line, cases[i].line);
+		assert_int_equal(rights.user.share_ppm, 0);
+		assert_int_equal(rights.process.total.max, cases[i].memory / 8);
+		assert_int_equal(gq_quota_of_group(&subject, phd_and_staff).total.max,
+				 cases[i].memory / 2);
+		assert_int_equal(gq_sources_of(&subject, GQ_KEY_USER_MEM).count, cases[i].sources);
+	}
+	gq_policy_put(policy);
+}
+
 static void test_gpu_lists_as_people_write_them(void **state)
 {
 	static const char *const cases[][2] = {
@@ -204,11 +250,17 @@ static void test_gpu_lists_as_people_write_them(void **state)
 		{ "ALL", "all" },
 		{ "None", "none" },
 		{ "127", "127" },
+		{ "2-", "2-" },
+		{ "0-", "0-" },
+		{ "127-", "127-" },
+		{ "5 - , 0, 4, 9-", "0,4-" },
+		{ "2- " UUID, "2-," UUID },
 		{ "gpu-8932F937-d72c-4106-c12f-20bd9faed9f6, 1," UUID, "1," UUID },
 	};
 	static const char *const wrong[] = { "",         "-1",    "3-1", "128", "1-99999999999",
 					     "1,,2",     "0,all", "1.5", "2x",  "GPU-8932f937",
-					     (UUID "0"), "MIG-1", "1-" };
+					     (UUID "0"), "MIG-1", "-",   "1--", "1-x",
+					     "128-",     "1-GPU" };
 	struct gq_gpu_set set;
 	struct gq_error error;
 
@@ -273,5 +325,7 @@ UNIT_MAIN(cmocka_unit_test(test_user_then_best_group_then_default),
 	  cmocka_unit_test(test_the_more_generous_of_percentage_and_size_depends_on_the_gpu),
 	  cmocka_unit_test(test_a_grant_comes_first_until_its_last_second),
 	  cmocka_unit_test(test_groups_unite_their_gpus_and_take_the_mildest_word),
+	  cmocka_unit_test(test_an_open_range_has_whatever_the_machine_has),
+	  cmocka_unit_test(test_a_summed_percentage_is_of_the_machine),
 	  cmocka_unit_test(test_gpu_lists_as_people_write_them),
 	  cmocka_unit_test(test_dates_are_the_servers_unless_they_have_a_zone))
