@@ -268,7 +268,7 @@ int gq_time_parse(const char *str, int64_t *ms, struct gq_error *error)
 
 	if (end == str || !unit)
 		return gq_fail(error, -EINVAL,
-			       "'%.64s' is not a time; write 500ms, 1.5s, 5min, 2h or 1d", str);
+			       "'%.64s' is not a time; write 500ms, 1.5s, 5min, 2h, 1d or 2w", str);
 	if (number.digits > (unsigned __int128)number.scale * (TIME_MAX_MS / unit))
 		return gq_fail(error, -EINVAL, "'%.64s' is too long", str);
 	*ms = (int64_t)(number.digits * unit / number.scale);

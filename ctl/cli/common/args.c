@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/cli/common/args.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <time.h>
 #include <unistd.h>
@@ -57,13 +56,12 @@ static int date_parse(const char *text, bool start, int64_t *ms, struct gq_error
 {
 	struct gq_date date;
 	char midnight[64];
-	int ret = gq_date_parse(text, &date, error);
+	/* A day without a year is in the past, but a period may run to the end of this month. */
+	int ret = gq_date_parse_by(text, time(NULL) + (start ? 0 : 31 * 86400), &date, error);
 
 	if (!ret && start && !strchr(date.text, ':')) {
-		gq_format(midnight, sizeof(midnight), "%.10s 00:00%s", date.text, date.text + 10);
-		/* A day on which the clocks skip midnight began 23 hours before its end. */
-		if (gq_date_parse(midnight, &date, error))
-			date.at -= INT64_C(23) * 3600;
+		gq_format(midnight, sizeof(midnight), "%s 00:00", date.text);
+		ret = gq_date_parse(midnight, &date, error);
 	}
 	*ms = ret ? 0 : date.at * 1000;
 	/* Times are shown to the second, so a period includes the second at which it ends. */
@@ -83,8 +81,7 @@ static int day_parse(int days_ago, const char *clock, bool start, int64_t *ms)
 	localtime_r(&now, &day);
 	day.tm_mday -= days_ago;
 	day.tm_hour = 12;
-	gq_format(text, sizeof(text), "%.10s%s%s", gq_date_at(mktime(&day)).text, *clock ? " " : "",
-		  clock + (*clock == ' '));
+	gq_format(text, sizeof(text), "%.10s %s", gq_date_at(mktime(&day)).text, clock);
 	return date_parse(text, start, ms, NULL);
 }
 
@@ -103,26 +100,27 @@ static int ago_parse(const char *text, int64_t *ms)
 
 int args_parse_moment(const char *text, bool start, int64_t *ms, struct gq_error *error)
 {
-	const char *today = text_after(text, "today"), *yesterday = text_after(text, "yesterday");
-	int ret;
+	int ret = date_parse(text, start, ms, error);
 
-	if (isdigit((unsigned char)*text) && strchr(text, '-'))
-		return date_parse(text, start, ms, error);
-	if (today || yesterday) {
-		ret = day_parse(!today, today ?: yesterday, start, ms);
-	} else if (strchr(text, ':')) {
+	if (ret != -ENOMSG)
+		return ret;
+	if (!ago_parse(text, ms))
+		return 0;
+	if (!strncasecmp(text, "today", strlen("today"))) {
+		ret = day_parse(0, text + strlen("today"), start, ms);
+	} else if (!strncasecmp(text, "yesterday", strlen("yesterday"))) {
+		ret = day_parse(1, text + strlen("yesterday"), start, ms);
+	} else if (text[strspn(text, " \t")]) {
 		ret = day_parse(0, text, start, ms);
 		/* In the morning, "since 22:00" means last night. */
 		if (!ret && start && *ms > gq_wall_ms())
 			ret = day_parse(1, text, start, ms);
-	} else {
-		ret = ago_parse(text, ms);
 	}
 	if (ret)
 		return gq_fail(
 			error, -EINVAL,
 			"'%.64s' is neither a time nor a date; write 30min, 8h, 2d, 1w, 08:10, "
-			"today, yesterday, 2027-01-15 or '2027-01-15 18:00'",
+			"today, yesterday, '15 Jan', 2027-01-15 or '2027-01-15 18:00'",
 			text);
 	return 0;
 }

@@ -28,7 +28,34 @@ def test_the_ways_to_say_when(lab):
         assert includes("--since", when) and not includes("--until", when), when
     assert includes("--until", "today") and includes("--until", "23:00")
     assert not includes("--until", "yesterday") and not includes("--until", "08:10")
-    assert not includes("--since", "today 23:00")
+    assert not includes("--since", "today 23:00") and not includes("--since", "Today 11pm")
+
+    today = time.gmtime(time.time() + 3600 * offset)
+    for form in ("%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d %b"):
+        day = time.strftime(form, today)
+        assert includes("--since", day) and includes("--until", day.upper()), day
+    # The tables print this form.
+    assert includes("--since", time.strftime("%m-%d 08:10", today))
+    assert not includes("--until", time.strftime("%m-%d 08:10", today))
+
+
+@pytest.mark.parametrize(
+    "when, cause",
+    [
+        ("01/02/2027", "is ambiguous, since it could be 1 Feb or 2 Jan"),
+        ("15 Jan 27", "needs a year of four digits"),
+        ("2027/02/29", "is not in the calendar"),
+    ],
+)
+def test_a_faulty_date_gets_its_cause(lab, when, cause):
+    for words in (["log", "--since"], ["grant", USER, "user_mem=2G", "--until"]):
+        assert f"'{when}' {cause}" in lab.tool(*words, when, expect=2).stderr
+
+
+def test_a_grant_is_written_in_the_normal_form(lab):
+    lab.tool("grant", USER, "user_mem=2G", "--until", "jan 15, 2999 6pm")
+    texts = [file.read_text() for file in lab.policy.parent.rglob("*.ini")]
+    assert any("until = 2999-01-15 18:00\n" in text for text in texts)
 
 
 @pytest.mark.parametrize("verb", ["log", "report"])

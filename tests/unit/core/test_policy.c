@@ -124,7 +124,7 @@ static void test_errors_name_file_line_and_cause(void **state)
 		{ "[grant bob]\nuser_mem = 1G", "p.ini:1: [grant bob] needs an end" },
 		{ "[grant bob]\ngroup_mem = 1G", "cannot stand in a user's [grant]" },
 		{ "[grant @]", "[grant] needs a name" },
-		{ "[grant bob]\nuntil = 15/01/2027", "until: '15/01/2027' is not a date" },
+		{ "[grant bob]\nuntil = 01/02/2027", "until: '01/02/2027' is ambiguous" },
 		{ "[default]\nuser_gpu_count = 1,5", "'1,5' is not a whole number" },
 		{ "[user a]\naliases = b,,c", "'' cannot be the name" },
 		{ "[user a]\naliases = a", "'a' is an alias of a" },

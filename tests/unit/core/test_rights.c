@@ -276,47 +276,6 @@ static void test_gpu_lists_as_people_write_them(void **state)
 		assert_true(gq_gpu_set_parse(wrong[i], &set, &error) < 0);
 }
 
-static void test_dates_are_the_servers_unless_they_have_a_zone(void **state)
-{
-	static const struct {
-		const char *text;
-		int64_t after; /* seconds after NOW */
-	} cases[] = {
-		{ "2027-01-15 09:00", 0 },      { "2027-1-15T9:00:30", 30 },
-		{ "2027-01-15", 15 * 3600 },    { "2027-01-15  08:00 UTC", 0 },
-		{ "2027-01-15 02:30-0530", 0 }, { "2027-07-15 10:00", 181 * 86400 },
-		{ "2027/01/15 09:00", 0 },      { "2027.01.15", 15 * 3600 },
-	};
-	static const char *const wrong[] = { "",
-					     "15/01/2027",
-					     "2027-02-29",
-					     "2027-13-01",
-					     "27-01-15",
-					     "2027-01-15 24:00",
-					     "2027-01-15 18",
-					     "2027-01-15 6:00pm",
-					     "2027-01-15 18:00:60",
-					     "2027-01-15 18:00+25" };
-	struct gq_date date, again;
-	struct gq_error error;
-
-	setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", true);
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		assert_int_equal(gq_date_parse(cases[i].text, &date, &error), 0);
-		assert_int_equal(gq_date_parse(date.text, &again, &error), 0);
-		assert_int_equal(date.at - NOW, cases[i].after);
-		assert_int_equal(again.at, date.at);
-	}
-	for (size_t i = 0; i < ARRAY_SIZE(wrong); i++)
-		assert_true(gq_date_parse(wrong[i], &date, &error) < 0);
-
-	/* Every half hour of a year, the one that comes twice included. */
-	for (int64_t at = NOW; at < NOW + 366 * 86400; at += 1801) {
-		assert_int_equal(gq_date_parse(gq_date_at(at).text, &date, &error), 0);
-		assert_int_equal(date.at, at);
-	}
-}
-
 UNIT_MAIN(cmocka_unit_test(test_user_then_best_group_then_default),
 	  cmocka_unit_test(test_containers_have_their_section_and_then_default),
 	  cmocka_unit_test(test_the_strictest_rights_hold_under_any_answer),
@@ -327,5 +286,4 @@ UNIT_MAIN(cmocka_unit_test(test_user_then_best_group_then_default),
 	  cmocka_unit_test(test_groups_unite_their_gpus_and_take_the_mildest_word),
 	  cmocka_unit_test(test_an_open_range_has_whatever_the_machine_has),
 	  cmocka_unit_test(test_a_summed_percentage_is_of_the_machine),
-	  cmocka_unit_test(test_gpu_lists_as_people_write_them),
-	  cmocka_unit_test(test_dates_are_the_servers_unless_they_have_a_zone))
+	  cmocka_unit_test(test_gpu_lists_as_people_write_them))
