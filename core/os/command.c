@@ -42,7 +42,9 @@ static void command_exec(const struct gq_command *command)
 		    (command->detached || action.sa_handler != SIG_IGN))
 			signal(sig, SIG_DFL);
 	prctl(PR_SET_PDEATHSIG, command->death_signal);
-	if (command->detached)
+	if (command->no_terminal)
+		setsid();
+	else if (command->detached)
 		setpgid(0, 0);
 
 	/* Stdin comes last, since an output may be descriptor 0 if we were started without one. */

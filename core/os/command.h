@@ -17,6 +17,7 @@ struct gq_command {
 	const char *const *envp; /* NULL for our own environment */
 	int streams[3];          /* our descriptors that become its stdin, stdout and stderr */
 	bool detached;           /* it leads a process group of its own, and ignores no signal */
+	bool no_terminal;        /* with @detached: it leads a session too, and has no /dev/tty */
 	int death_signal;        /* what it gets when the calling thread ends, or 0 */
 	int64_t timeout_ms;      /* 0 for none; only a detached command can have one */
 };

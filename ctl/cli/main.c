@@ -71,11 +71,13 @@ static int print_unknown_verb(const char *word)
 	return print_usage_error(NULL, "unknown verb '%s'", word);
 }
 
-/* Whether the word after @argument is the value of --user, in any of its spellings. */
-static bool wants_user(const char *argument)
+/* Whether the word after @argument is the value of --user or --hosts, in any of their spellings. */
+static bool wants_name(const char *argument)
 {
 	if (argument[0] != '-' || strchr(argument, '='))
 		return false;
+	if (!strncmp(argument, "--ho", strlen("--ho")))
+		return true;
 	return argument[1] == '-' ? argument[2] == 'u' : argument[strlen(argument) - 1] == 'u';
 }
 
@@ -85,7 +87,7 @@ static const struct verb *verb_meant(int argc, char **argv)
 	char option[32];
 
 	for (int i = 2; i < argc && strcmp(argv[i], "--") != 0; i++)
-		if (verb_find(argv[i]) && !wants_user(argv[i - 1]))
+		if (verb_find(argv[i]) && !wants_name(argv[i - 1]))
 			return verb_find(argv[i]);
 	gq_format(option, sizeof(option), "%.*s", (int)strcspn(argv[1], "="), argv[1]);
 	return strstr(verb_run.help, option) && !strstr(verb_status.help, option) &&

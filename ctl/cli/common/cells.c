@@ -126,7 +126,7 @@ void cell_limit(struct gq_text *cell, const json_t *row, const char *key)
 void cell_use_percent(struct gq_text *cell, const json_t *row, const char *key)
 {
 	uint64_t max = field_number(row, "max");
-	uint64_t held = field_number(row, key) + field_number(row, "booked");
+	uint64_t held = add_ceil(field_number(row, key), field_number(row, "booked"));
 	double percent;
 
 	if (!max)

@@ -12,6 +12,11 @@
 
 void cell_text(struct gq_text *cell, const json_t *row, const char *key);
 
+/* The first column of a table that --hosts can fill. It is empty, and left out, without that. */
+/* clang-format off */
+#define HOST_COLUMN { "HOST", "host", cell_text, 0 }
+/* clang-format on */
+
 /* Shows a number, and null as 0. */
 void cell_number(struct gq_text *cell, const json_t *row, const char *key);
 

@@ -289,7 +289,8 @@ void daemon_add_titles(const struct gq_site *site, const json_t *rows)
 void daemon_print_warnings(const json_t *reply)
 {
 	field_for_each(warning, reply, "warnings")
-		print_error(0, GQ_MESSAGE_WARNING "%s", json_string_value(warning) ?: "");
+		print_error(0, GQ_MESSAGE_WARNING "%s%s", host_phrase("", reply, ": ").str,
+			    json_string_value(warning) ?: "");
 }
 
 const char *daemon_caller_name(const json_t *status)

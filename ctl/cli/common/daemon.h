@@ -78,7 +78,7 @@ json_t *daemon_ask_gpus(const struct gq_site *site, struct gq_inventory *invento
  */
 void daemon_add_titles(const struct gq_site *site, const json_t *rows);
 
-/* Prints the "warnings" of @reply on stderr. */
+/* Prints the "warnings" of @reply on stderr, each after its "host" if it has one. */
 void daemon_print_warnings(const json_t *reply);
 
 /* Returns the name of the user who asked for @status, or "" if it does not list them. */

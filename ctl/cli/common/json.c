@@ -24,6 +24,16 @@ bool row_has_flag(const json_t *row, const char *flag)
 	return false;
 }
 
+struct host_phrase host_phrase(const char *before, const json_t *object, const char *after)
+{
+	const char *host = field_text(object, "host");
+	struct host_phrase phrase = { "" };
+
+	if (host)
+		gq_format(phrase.str, sizeof(phrase.str), "%s%s%s", before, host, after);
+	return phrase;
+}
+
 json_t *rows_find(const json_t *rows, const char *key, json_int_t number)
 {
 	rows_for_each(row, rows)

@@ -47,6 +47,14 @@ gq_gpu_mask field_mask(const json_t *object, const char *key);
 /* Whether the list "flags" of @row has the word @flag, such as "over" or "idle". */
 bool row_has_flag(const json_t *row, const char *flag);
 
+/* This is returned by value, so that it can be an argument of printf(). */
+struct host_phrase {
+	char str[320];
+};
+
+/* Returns the "host" of an answer or a row between @before and @after, or "" if it has none. */
+struct host_phrase host_phrase(const char *before, const json_t *object, const char *after);
+
 /* Returns the first of @rows whose field @key is @number, or NULL. */
 json_t *rows_find(const json_t *rows, const char *key, json_int_t number);
 

@@ -11,6 +11,7 @@
 const struct status_table status_tables[STATUS_TABLES] = {
 	/* clang-format off */
 	[STATUS_GPUS] = { "gpus", {
+		HOST_COLUMN,
 		{ "GPU", "index", cell_number, RIGHT },
 		{ "NAME", "name", cell_model, SHRINK },
 		{ "MEMORY", "taken", cell_memory_bar, DROP_LAST },
@@ -22,6 +23,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "BUSY", "utilization", cell_percent, RIGHT },
 	} },
 	[STATUS_USERS] = { "users", {
+		HOST_COLUMN,
 		{ "USER", "name", cell_text, SHRINK },
 		{ "CURRENT", "current", cell_size, RIGHT },
 		{ "BOOKED", "booked", cell_size_or_blank, RIGHT },
@@ -33,6 +35,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "STATE", "flags", cell_state, 0 },
 	} },
 	[STATUS_GROUPS] = { "groups", {
+		HOST_COLUMN,
 		{ "GROUP", "name", cell_text, SHRINK },
 		{ "CURRENT", "current", cell_size, RIGHT },
 		{ "LIMIT", "max", cell_limit, RIGHT },
@@ -40,6 +43,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "REFUSED", "refusals", cell_refusals, RIGHT },
 	} },
 	[STATUS_SHARES] = { "shares", {
+		HOST_COLUMN,
 		{ "GPU", "gpu", cell_number, RIGHT },
 		{ "USER", "user", cell_text, SHRINK },
 		{ "HOLDS", "held", cell_size, RIGHT },
@@ -47,6 +51,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "BORROWED", "borrowed", cell_size, RIGHT },
 	} },
 	[STATUS_JOBS] = { "jobs", {
+		HOST_COLUMN,
 		{ "JOB", "id", cell_job, RIGHT },
 		{ "CONTAINER", "container", cell_container, 0 },
 		{ "USER", "user", cell_text, SHRINK },
@@ -61,6 +66,7 @@ const struct status_table status_tables[STATUS_TABLES] = {
 		{ "BOOKING", "flags", cell_state, 0 },
 	} },
 	[STATUS_PROCESSES] = { "processes", {
+		HOST_COLUMN,
 		{ "PID", "pid", cell_number, RIGHT },
 		{ "USER", "user", cell_text, SHRINK },
 		{ "RUNS AS", "login", cell_login, SHRINK | DROP_LAST },

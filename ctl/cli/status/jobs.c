@@ -14,6 +14,7 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/detach/log_file.h"
+#include "ctl/cli/hosts/hosts.h"
 
 #define REASON_KEY_SIZE 512
 #define RECENT_DAYS 7
@@ -24,6 +25,7 @@ struct options {
 	char user_name[GQ_NAME_SIZE]; /* what @user was resolved to */
 	uint32_t uid;                 /* of @user */
 	bool all, json;
+	struct hosts hosts;
 };
 
 static void cell_state_or_result(struct gq_text *cell, const json_t *row, const char *key)
@@ -50,7 +52,7 @@ static const char *path_within(const char *path, const char *folder)
 	return rest && *rest == '/' ? rest + 1 : NULL;
 }
 
-/* Shows a path as briefly as it can be typed in the current folder. */
+/* Shows a path as briefly as it can be typed in the current folder, unless it is elsewhere. */
 static void cell_path(struct gq_text *cell, const json_t *row, const char *key)
 {
 	const char *path = field_text(row, key) ?: "";
@@ -58,7 +60,9 @@ static void cell_path(struct gq_text *cell, const json_t *row, const char *key)
 	const char *here = path_within(path, getcwd(folder, sizeof(folder)));
 	const char *at_home = path_within(path, gq_getenv("HOME"));
 
-	if (!here && at_home)
+	if (field_text(row, "host"))
+		gq_text_add(cell, "%s", path);
+	else if (!here && at_home)
 		gq_text_add(cell, "~/%s", at_home);
 	else
 		gq_text_add(cell, "%s", here ?: path);
@@ -66,6 +70,7 @@ static void cell_path(struct gq_text *cell, const json_t *row, const char *key)
 }
 
 static const struct column columns[] = {
+	HOST_COLUMN,
 	{ "JOB", "id", cell_job, RIGHT },
 	{ "USER", "user", cell_text, SHRINK },
 	{ "PID", "pid", cell_number_or_blank, RIGHT | DROPPABLE },
@@ -82,6 +87,7 @@ static const struct column columns[] = {
 };
 
 static const struct column all_columns[] = {
+	HOST_COLUMN,
 	{ "JOB", "id", cell_job, RIGHT },
 	{ "USER", "user", cell_text, SHRINK },
 	{ "STATE", "state", cell_state_or_result, 0 },
@@ -96,16 +102,16 @@ static const struct column all_columns[] = {
 };
 
 /*
- * Jobs with the same key belong to one user and wait for the same thing. What follows a semicolon,
- * such as the job just ahead, is a detail.
+ * Jobs with the same key belong to one user on one host, and wait for the same thing. What follows
+ * a semicolon, such as the job just ahead, is a detail.
  */
 static const char *reason_key(const json_t *job, char key[REASON_KEY_SIZE])
 {
 	const char *reason = field_text(job, "waiting_for") ?: "";
 
-	gq_format(key, REASON_KEY_SIZE, "%s %llx %.*s", field_text(job, "user"),
-		  (unsigned long long)field_mask(job, "candidates"), (int)strcspn(reason, ";"),
-		  reason);
+	gq_format(key, REASON_KEY_SIZE, "%s %s %llx %.*s", field_text(job, "host") ?: "",
+		  field_text(job, "user") ?: "", (unsigned long long)field_mask(job, "candidates"),
+		  (int)strcspn(reason, ";"), reason);
 	return key;
 }
 
@@ -128,8 +134,8 @@ static void reasons_print(const json_t *jobs)
 		if (!reason || !count)
 			continue;
 		json_object_del(counts, key);
-		printf("%sjob %s of %s", first ? "\n" : "", field_text(job, "id"),
-		       field_text(job, "user"));
+		printf("%s%sjob %s of %s", first ? "\n" : "", host_phrase("", job, ": ").str,
+		       field_text(job, "id") ?: "?", field_text(job, "user") ?: "?");
 		if (count > 1)
 			printf(" and %" JSON_INTEGER_FORMAT " more", count - 1);
 		cell_gpus(&gpus, job, "candidates");
@@ -227,42 +233,59 @@ static json_t *jobs_choose(const struct gq_site *site, const struct options *opt
 }
 
 /* The job of an alias has its person's uid, and is known by its log. */
-static bool is_callers(const json_t *job)
+static bool is_callers(const json_t *reply, const json_t *job)
 {
-	return field_number(job, "uid") == getuid() || field_text(job, "log");
+	return field_number(job, "uid") == field_number(reply, "caller") || field_text(job, "log");
 }
 
 /* Keeps the caller's own runs from drowning in everybody's. Returns how many rows it removed. */
-static size_t others_cut(json_t *jobs)
+static size_t others_cut(const json_t *reply)
 {
+	json_t *jobs = json_object_get(reply, "jobs");
 	size_t others = 0;
 
 	for (size_t i = json_array_size(jobs); i--;) {
 		const json_t *job = json_array_get(jobs, i);
 
-		if (field_is(job, "state", "ended") && !is_callers(job) && ++others > OTHERS_MAX)
+		if (field_is(job, "state", "ended") && !is_callers(reply, job) &&
+		    ++others > OTHERS_MAX)
 			json_array_remove(jobs, i);
 	}
 	return sub_floor(others, OTHERS_MAX);
 }
 
-/* Points to "why" for the last of the caller's jobs that has not ended well. */
-static void why_hint_print(const json_t *jobs)
+/* Points to "why" for the last of the caller's jobs on each host that has not ended well. */
+static void why_hints_print(const json_t *replies)
 {
-	const char *id = NULL;
+	bool first = true;
 
-	rows_for_each(job, jobs)
-		if (field_text(job, "result") && !field_is(job, "result", "ok") && is_callers(job))
-			id = field_text(job, "id");
-	if (id)
-		printf("\n'gpuquota why --job %s' explains a result, and 'gpuquota log' all of them\n",
-		       id);
+	rows_for_each(reply, replies) {
+		const char *id = NULL;
+
+		field_for_each(job, reply, "jobs")
+			if (field_text(job, "result") && !field_is(job, "result", "ok") &&
+			    is_callers(reply, job))
+				id = field_text(job, "id");
+		if (!id)
+			continue;
+		printf("%s%s'gpuquota why --job %s' explains a result, and 'gpuquota log' all of them\n",
+		       first ? "\n" : "", host_phrase("on ", reply, ", ").str, id);
+		first = false;
+	}
 }
 
-static int jobs_print(const struct options *options, json_t *jobs)
+/* Prints this machine's reply, or the answers of other hosts. */
+static int replies_print(json_t *replies, const void *arg)
 {
-	size_t cut = options->user ? 0 : others_cut(jobs);
+	const struct options *options = arg;
+	json_auto_t *jobs = NULL;
+	size_t cut = 0;
 
+	rows_for_each(reply, replies) {
+		daemon_print_warnings(reply);
+		cut += options->user ? 0 : others_cut(reply);
+	}
+	jobs = hosts_rows(replies, "jobs");
 	if (!json_array_size(jobs)) {
 		puts("no jobs");
 		fflush(stdout);
@@ -274,7 +297,7 @@ static int jobs_print(const struct options *options, json_t *jobs)
 		return print_error(EXIT_FAILURE, "cannot print the table");
 	if (cut)
 		printf("and %zu more of other users; --user lists all of one user's\n", cut);
-	why_hint_print(jobs);
+	why_hints_print(replies);
 	reasons_print(jobs);
 	return EXIT_SUCCESS;
 }
@@ -299,6 +322,7 @@ static int options_parse(struct options *options, int argc, char **argv)
 		{ "all", no_argument, NULL, 'a' },
 		{ "user", required_argument, NULL, 'u' },
 		{ "json", no_argument, NULL, 'J' },
+		HOSTS_OPTIONS,
 		OPTIONS_END,
 	};
 	int option;
@@ -308,41 +332,66 @@ static int options_parse(struct options *options, int argc, char **argv)
 			options->user = optarg;
 		options->all |= option == 'a';
 		options->json |= option == 'J';
+		hosts_option(&options->hosts, &verb_jobs, option);
 	}
 	if (optind < argc)
 		return print_usage_error(&verb_jobs, "unexpected argument '%s'", argv[optind]);
-	return options->user ? args_parse_user(options->user, &options->uid, options->user_name) :
-			       0;
+	/* Each host looks the user up for itself, and this machine need not know them. */
+	if (hosts_are_wanted(&options->hosts, &verb_jobs) || !options->user)
+		return 0;
+	return args_parse_user(options->user, &options->uid, options->user_name);
+}
+
+static int hosts_show(const struct options *options)
+{
+	struct hosts_question question = {
+		.verb = &verb_jobs,
+		.list = "jobs",
+		.json = options->json,
+		.print = replies_print,
+		.arg = options,
+	};
+
+	hosts_pass_flag(&question, "--all", options->all);
+	hosts_pass(&question, "--user", options->user);
+	return hosts_ask(&options->hosts, &question);
+}
+
+static int machine_show(const struct options *options)
+{
+	struct gq_site site;
+	json_auto_t *reply = reply_fetch(&site, options), *replies = NULL;
+	int status = EXIT_SUCCESS;
+
+	if (!reply)
+		return EXIT_FAILURE;
+	if (options->all)
+		status = ended_jobs_add(&site, json_object_get(reply, "jobs"));
+	json_object_set_new(reply, "jobs",
+			    jobs_choose(&site, options, json_object_get(reply, "jobs")));
+	json_object_set_new(reply, "caller", json_integer(getuid()));
+	if (options->json) {
+		json_print_new(json_incref(reply));
+		return status;
+	}
+	replies = json_pack("[O]", reply);
+	return replies_print(replies, options) ?: status;
 }
 
 static int jobs_main(int argc, char **argv)
 {
 	struct options options = { 0 };
 	int status = options_parse(&options, argc, argv);
-	json_auto_t *reply = NULL, *jobs = NULL;
-	struct gq_site site;
 
 	if (status)
 		return status;
-	reply = reply_fetch(&site, &options);
-	if (!reply)
-		return EXIT_FAILURE;
-	if (options.all)
-		status = ended_jobs_add(&site, json_object_get(reply, "jobs"));
-	jobs = jobs_choose(&site, &options, json_object_get(reply, "jobs"));
-	if (options.json) {
-		json_object_set(reply, "jobs", jobs);
-		json_print_new(json_incref(reply));
-		return status;
-	}
-	daemon_print_warnings(reply);
-	return jobs_print(&options, jobs) ?: status;
+	return options.hosts.count ? hosts_show(&options) : machine_show(&options);
 }
 
 const struct verb verb_jobs = {
 	.name = "jobs",
 	.summary = "list running and waiting jobs, and the results of recent ones",
-	.help = "Usage: gpuquota jobs [--all] [--user USER] [--json]\n"
+	.help = "Usage: gpuquota jobs [--all] [--user USER] [--hosts A,B] [--json]\n"
 		"\n"
 		"Lists the jobs of 'gpuquota run' in the order in which they came, and what each\n"
 		"waits for. 'gpuquota kill --job' takes one out of the queue or ends it. Slurm's\n"
@@ -350,8 +399,7 @@ const struct verb verb_jobs = {
 		"\n"
 		"  -a, --all        also those that ended in the last 7 days, with their results\n"
 		"  -u, --user USER  only that user's, by name or uid\n"
-		"  -J, --json       for scripts\n"
-		"\n"
+		"  -J, --json       for scripts\n" HOSTS_HELP "\n"
 		"Examples:\n"
 		"  watch gpuquota jobs\n"
 		"  gpuquota jobs --all --user $USER\n",

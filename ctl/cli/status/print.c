@@ -4,16 +4,11 @@
 #include "core/util/units.h"
 #include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/json.h"
+#include "ctl/cli/hosts/hosts.h"
 #include "ctl/cli/status/columns.h"
 
 #define SHORT_LIST 10 /* a list of up to this many rows is never cut */
 #define ROWS_MIN 3    /* a longer list keeps at least this many rows */
-
-/* How to recognise the rows of the user who runs the tool. */
-struct caller {
-	const char *name; /* "" if the status does not list them */
-	const char *key;  /* of the field that has the user's name, in the table at hand */
-};
 
 /* Continues the line about the caller, which has reached *@column, and wraps it at 80. */
 static void clause_print(const char *clause, size_t *column)
@@ -60,11 +55,12 @@ static void clauses_print(const json_t *user, size_t column)
 		clause_print("only watched", &column);
 }
 
-static void caller_print(const json_t *user)
+static void caller_print(const json_t *status, const json_t *user)
 {
-	struct gq_text text = GQ_TEXT(160);
+	struct gq_text text = GQ_TEXT(512);
 
-	gq_text_add(&text, "you: %s holds ", field_text(user, "name") ?: "?");
+	gq_text_add(&text, "you%s: %s holds ", host_phrase(" on ", status, "").str,
+		    field_text(user, "name") ?: "?");
 	cell_size(&text, user, "current");
 	if (json_is_integer(json_object_get(user, "max"))) {
 		gq_text_add(&text, " of ");
@@ -75,26 +71,46 @@ static void caller_print(const json_t *user)
 	puts(table_has_colour() ? "\033[0m" : "");
 }
 
-static bool is_own(const json_t *row, const struct caller *caller)
+/* Returns the caller's row, or NULL if --user has narrowed the list to somebody else. */
+static const json_t *caller_find(const json_t *status)
 {
-	return *caller->name && field_is(row, caller->key, caller->name);
+	return rows_find(json_object_get(status, "users"), "uid", field_number(status, "caller"));
 }
 
-static const char *row_colour(const json_t *row, const void *caller)
+/* Marks the caller's rows while their host is at hand, since the caller's name can differ by it. */
+static void own_rows_mark(const json_t *status)
+{
+	const char *name = field_text(caller_find(status), "name");
+
+	for (enum status_table_id id = 0; id < STATUS_TABLES; id++) {
+		const char *key = id == STATUS_USERS ? "name" : "user";
+
+		field_for_each(row, status, status_tables[id].key)
+			json_object_set_new(row, "own",
+					    json_boolean(name && field_is(row, key, name)));
+	}
+}
+
+static bool is_own(const json_t *row)
+{
+	return json_is_true(json_object_get(row, "own"));
+}
+
+static const char *row_colour(const json_t *row, const void *arg)
 {
 	if (row_has_flag(row, "over"))
 		return "red";
-	return is_own(row, caller) ? "bold" : NULL;
+	return is_own(row) ? "bold" : NULL;
 }
 
 /* The caller's rows come first, then those over a limit, and then the largest. */
-static int row_compare(const void *left, const void *right, void *caller)
+static int row_compare(const void *left, const void *right, void *arg)
 {
 	static const char *const keys[] = { "borrowed", "current", "held", "peak", "pid", "uid" };
 	const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
 
-	if (is_own(a, caller) != is_own(b, caller))
-		return is_own(a, caller) ? -1 : 1;
+	if (is_own(a) != is_own(b))
+		return is_own(a) ? -1 : 1;
 	if (row_has_flag(a, "over") != row_has_flag(b, "over"))
 		return row_has_flag(a, "over") ? -1 : 1;
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
@@ -107,12 +123,12 @@ static int row_compare(const void *left, const void *right, void *caller)
  * Cuts the sorted @rows down to @keep, and returns the bytes that the removed rows held. The
  * caller's rows go first until they take only half of @keep, so that other users stay in view.
  */
-static uint64_t rows_cut(json_t *rows, size_t keep, const struct caller *caller)
+static uint64_t rows_cut(json_t *rows, size_t keep)
 {
 	uint64_t bytes = 0;
 	size_t own = 0;
 
-	while (own < json_array_size(rows) && is_own(json_array_get(rows, own), caller))
+	while (own < json_array_size(rows) && is_own(json_array_get(rows, own)))
 		own++;
 	while (json_array_size(rows) > keep) {
 		size_t at = own > (keep + 1) / 2 ? --own : json_array_size(rows) - 1;
@@ -130,13 +146,16 @@ static bool may_be_cut(enum status_table_id id, size_t count)
 }
 
 /* Returns how many rows each long list can have without pushing the GPUs off the screen. */
-static size_t rows_per_long_list(const json_t *status)
+static size_t rows_per_long_list(const json_t *statuses, json_t *const lists[STATUS_TABLES])
 {
-	/* The policy takes one line, the caller two, and the shell's prompt one. */
-	size_t taken = json_array_size(json_object_get(status, "warnings")) + 4, long_lists = 0;
+	/* The policy takes one line, and the shell's prompt one. */
+	size_t taken = 2, long_lists = 0;
 
+	/* The caller's limits take two lines for each host. */
+	rows_for_each(status, statuses)
+		taken += json_array_size(json_object_get(status, "warnings")) + 2;
 	for (enum status_table_id id = 0; id < STATUS_TABLES; id++) {
-		size_t count = json_array_size(json_object_get(status, status_tables[id].key));
+		size_t count = json_array_size(lists[id]);
 
 		/* Each table has a blank line and titles, and one that is cut ends in a note. */
 		if (may_be_cut(id, count)) {
@@ -149,22 +168,21 @@ static size_t rows_per_long_list(const json_t *status)
 	return max_u64(sub_floor(table_screen_size().ws_row, taken) / (long_lists ?: 1), ROWS_MIN);
 }
 
-/*
- * Prints the warnings, the policy's path and the caller's limits. Returns the caller's name, or
- * NULL if --user has narrowed the list to somebody else.
- */
-static const char *head_print(const json_t *status)
+/* Prints the warnings, the policy's path and the caller's limits. */
+static void head_print(const json_t *status)
 {
-	const json_t *caller =
-		rows_find(json_object_get(status, "users"), "uid", field_number(status, "caller"));
+	const char *policy = field_text(status, "policy");
+	const json_t *caller = caller_find(status);
 
 	field_for_each(warning, status, "warnings")
-		printf("warning: %s\n", json_string_value(warning) ?: "");
-	printf("policy: %s\n",
-	       field_text(status, "policy") ?: "none; only 'run --mem' sets limits");
+		printf("warning: %s%s\n", host_phrase("", status, ": ").str,
+		       json_string_value(warning) ?: "");
+	/* Of other hosts it is only worth a line that they have no policy. */
+	if (!policy || !field_text(status, "host"))
+		printf("policy%s: %s\n", host_phrase(" on ", status, "").str,
+		       policy ?: "none; only 'run --mem' sets limits");
 	if (caller)
-		caller_print(caller);
-	return field_text(caller, "name");
+		caller_print(status, caller);
 }
 
 /* Describes in the empty @text who owns @gpu, how it is shared, and whether it is closed. */
@@ -205,12 +223,14 @@ static void rules_print(const json_t *status)
 		if (!run || !strcmp(rule.buf, next.buf))
 			continue;
 		gq_gpu_mask_print(run, true, &list);
-		printf("GPU %s: %s\n", list.buf, gq_text_clean(rule.buf));
+		printf("GPU %s%s: %s\n", list.buf, host_phrase(" on ", status, "").str,
+		       gq_text_clean(rule.buf));
 		run = 0;
 	}
 	if (field_number(status, "waiting"))
-		printf("waiting jobs: %" JSON_INTEGER_FORMAT "; see 'gpuquota jobs'\n",
-		       field_number(status, "waiting"));
+		printf("waiting jobs%s: %" JSON_INTEGER_FORMAT "; see 'gpuquota jobs%s'\n",
+		       host_phrase(" on ", status, "").str, field_number(status, "waiting"),
+		       host_phrase(" --hosts ", status, "").str);
 }
 
 static void footnote_print(const json_t *users)
@@ -224,20 +244,19 @@ static void footnote_print(const json_t *users)
 }
 
 /* Sorts and prints one list, which must not be empty, and cuts it to @keep rows if it is long. */
-static int list_print(enum status_table_id id, json_t *rows, const char *caller_name, size_t keep)
+static int list_print(enum status_table_id id, json_t *rows, size_t keep)
 {
-	struct caller caller = { caller_name, id == STATUS_USERS ? "name" : "user" };
 	size_t count = json_array_size(rows);
 	uint64_t cut_bytes = 0;
 	int ret;
 
 	putchar('\n');
-	ret = id == STATUS_GPUS ? 0 : rows_sort(rows, row_compare, &caller);
+	ret = id == STATUS_GPUS ? 0 : rows_sort(rows, row_compare, NULL);
 	if (ret)
 		return ret;
 	if (may_be_cut(id, count))
-		cut_bytes = rows_cut(rows, keep, &caller);
-	ret = table_print_coloured(status_tables[id].columns, rows, row_colour, &caller);
+		cut_bytes = rows_cut(rows, keep);
+	ret = table_print_coloured(status_tables[id].columns, rows, row_colour, NULL);
 	if (json_array_size(rows) < count)
 		printf("and %zu more, with %s; see --all, --user or --gpu\n", count - keep,
 		       gq_size_human(cut_bytes).str);
@@ -256,52 +275,63 @@ static void users_keep_active(json_t *users)
 	}
 }
 
-/* Returns the earlier of @first and the first time at which idle_kill ends @user's work in @rows.
- */
-static const char *first_idle_end(const json_t *rows, const char *user, const char *first)
+/* Returns the earlier of @first and the first time at which idle_kill ends one of the own @rows. */
+static const char *first_idle_end(const json_t *rows, const char *first)
 {
 	rows_for_each(row, rows) {
 		const char *ends = field_text(row, "idle_ends");
 
-		if (ends && !strcmp(field_text(row, "user") ?: "", user) &&
-		    (!first || strcmp(ends, first) < 0))
+		if (ends && is_own(row) && (!first || strcmp(ends, first) < 0))
 			first = ends;
 	}
 	return first;
 }
 
-static void idle_ends_print(const json_t *status, const char *caller_name)
+static void idle_ends_print(const json_t *status)
 {
-	const char *first = first_idle_end(json_object_get(status, "processes"), caller_name, NULL);
+	const char *first = first_idle_end(json_object_get(status, "processes"), NULL);
 
-	first = first_idle_end(json_object_get(status, "jobs"), caller_name, first);
+	first = first_idle_end(json_object_get(status, "jobs"), first);
 	if (first)
-		printf("your idle work may be ended from %s; see 'gpuquota log'\n",
-		       date_for_people(first).text);
+		printf("your idle work%s may be ended from %s; see 'gpuquota log'\n",
+		       host_phrase(" on ", status, "").str, date_for_people(first).text);
 }
 
-int print_status(json_t *status, bool whole, bool all_users)
+static int lists_print(const json_t *statuses, json_t *const lists[STATUS_TABLES], size_t keep)
 {
-	char caller_name[GQ_NAME_SIZE];
-	size_t keep;
 	int ret = 0;
 
-	gq_format(caller_name, sizeof(caller_name), "%s", head_print(status) ?: "");
-	if (!all_users)
-		users_keep_active(json_object_get(status, "users"));
-	keep = whole ? SIZE_MAX : rows_per_long_list(status);
 	for (enum status_table_id id = 0; !ret && id < STATUS_TABLES; id++) {
-		json_t *rows = json_object_get(status, status_tables[id].key);
-
-		if (!json_array_size(rows))
+		if (!json_array_size(lists[id]))
 			continue;
-		ret = list_print(id, rows, caller_name, keep);
-		if (id == STATUS_GPUS) {
-			rules_print(status);
-			idle_ends_print(status, caller_name);
-		}
+		ret = list_print(id, lists[id], keep);
 		if (id == STATUS_USERS)
-			footnote_print(rows);
+			footnote_print(lists[id]);
+		if (id != STATUS_GPUS)
+			continue;
+		rows_for_each(status, statuses) {
+			rules_print(status);
+			idle_ends_print(status);
+		}
 	}
+	return ret;
+}
+
+int print_status(const json_t *statuses, bool whole, bool all_users)
+{
+	json_t *lists[STATUS_TABLES];
+	int ret;
+
+	rows_for_each(status, statuses) {
+		head_print(status);
+		own_rows_mark(status);
+	}
+	for (enum status_table_id id = 0; id < STATUS_TABLES; id++)
+		lists[id] = hosts_rows(statuses, status_tables[id].key);
+	if (!all_users)
+		users_keep_active(lists[STATUS_USERS]);
+	ret = lists_print(statuses, lists, whole ? SIZE_MAX : rows_per_long_list(statuses, lists));
+	for (enum status_table_id id = 0; id < STATUS_TABLES; id++)
+		json_decref(lists[id]);
 	return ret;
 }

@@ -9,8 +9,8 @@
 #include <stdbool.h>
 
 /*
- * Sorts the lists of @status in place and prints them. Unless @whole is set, long lists are cut to
- * fit the screen. Unless @all_users is set, users who hold nothing are left out. Returns 0 or
- * -errno.
+ * Prints @statuses, which is a list of this machine's status alone, or of the answers of other
+ * hosts. It changes their rows. Unless @whole is set, long lists are cut to fit the screen. Unless
+ * @all_users is set, users who hold nothing are left out. Returns 0 or -errno.
  */
-int print_status(json_t *status, bool whole, bool all_users);
+int print_status(const json_t *statuses, bool whole, bool all_users);

@@ -9,7 +9,14 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/hosts/hosts.h"
 #include "ctl/cli/status/print.h"
+
+struct options {
+	const char *user, *gpu;
+	bool all, json;
+	struct hosts hosts;
+};
 
 /* Whether a field, which may be a string or a number, equals @word from the command line. */
 static bool field_matches(const json_t *row, const char *key, const char *word)
@@ -83,6 +90,54 @@ static int narrow_to_gpu(json_t *status, const char *word)
 	return 0;
 }
 
+static int statuses_print(json_t *statuses, const void *arg)
+{
+	const struct options *options = arg;
+	const char *user = options->user;
+	size_t users = 0;
+
+	if (print_status(statuses, options->all || user || options->gpu, options->all || user))
+		return print_error(EXIT_FAILURE, "cannot print the tables");
+	rows_for_each(status, statuses)
+		users += json_array_size(json_object_get(status, "users"));
+	if (user && !users)
+		printf("\n%s holds nothing; 'gpuquota show %s' has their limits.\n", user, user);
+	return EXIT_SUCCESS;
+}
+
+static int hosts_show(const struct options *options)
+{
+	struct hosts_question question = {
+		.verb = &verb_status,
+		.list = "gpus",
+		.json = options->json,
+		.print = statuses_print,
+		.arg = options,
+	};
+
+	hosts_pass(&question, "--user", options->user);
+	hosts_pass(&question, "--gpu", options->gpu);
+	return hosts_ask(&options->hosts, &question);
+}
+
+static int machine_show(const struct options *options)
+{
+	struct gq_site site;
+	json_auto_t *status = daemon_query(&site, "status"), *statuses = NULL;
+
+	if (!status)
+		return EXIT_FAILURE;
+	if ((options->user && narrow_to_user(status, options->user)) ||
+	    (options->gpu && narrow_to_gpu(status, options->gpu)))
+		return EXIT_FAILURE;
+	if (options->json) {
+		json_print_new(json_incref(status));
+		return EXIT_SUCCESS;
+	}
+	statuses = json_pack("[O]", status);
+	return statuses_print(statuses, options);
+}
+
 static int status_main(int argc, char **argv)
 {
 	static const struct option known[] = {
@@ -90,40 +145,26 @@ static int status_main(int argc, char **argv)
 		{ "json", no_argument, NULL, 'J' },
 		{ "user", required_argument, NULL, 'u' },
 		{ "gpu", required_argument, NULL, 'g' },
+		HOSTS_OPTIONS,
 		OPTIONS_END,
 	};
-	const char *user = NULL, *gpu = NULL;
-	bool json = false, all = false;
-	struct gq_site site;
-	json_auto_t *status = NULL;
+	struct options options = { 0 };
 	int option;
 
 	while ((option = option_next(&verb_status, argc, argv, ":haJu:g:", known)) > 0) {
-		if (option == 'J')
-			json = true;
-		else if (option == 'a')
-			all = true;
-		else if (option == 'u')
-			user = optarg;
-		else
-			gpu = optarg;
+		if (option == 'u')
+			options.user = optarg;
+		if (option == 'g')
+			options.gpu = optarg;
+		options.all |= option == 'a';
+		options.json |= option == 'J';
+		hosts_option(&options.hosts, &verb_status, option);
 	}
 	if (optind < argc)
 		return print_usage_error(&verb_status, "unexpected argument '%s'", argv[optind]);
-
-	status = daemon_query(&site, "status");
-	if (!status)
-		return EXIT_FAILURE;
-	if ((user && narrow_to_user(status, user)) || (gpu && narrow_to_gpu(status, gpu)))
-		return EXIT_FAILURE;
-
-	if (json)
-		json_print_new(json_incref(status));
-	else if (print_status(status, all || user || gpu, all || user))
-		return print_error(EXIT_FAILURE, "cannot print the tables");
-	else if (user && !json_array_size(json_object_get(status, "users")))
-		printf("\n%s holds nothing; 'gpuquota show %s' has their limits.\n", user, user);
-	return EXIT_SUCCESS;
+	if (hosts_are_wanted(&options.hosts, &verb_status))
+		return hosts_show(&options);
+	return machine_show(&options);
 }
 
 const struct verb verb_status = {
@@ -139,10 +180,11 @@ const struct verb verb_status = {
 		"  -g, --gpu GPU    only this GPU, by nvidia-smi's index or by UUID\n"
 		"  -a, --all        every row, even of users who hold nothing, and though\n"
 		"                   that be more than the terminal holds\n"
-		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n"
+		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n" HOSTS_HELP
 		"\n"
 		"Examples:\n"
 		"  watch gpuquota status --user \"$USER\"\n"
+		"  gpuquota status --hosts gpu1,gpu2,gpu3\n"
 		"  gpuquota status --json | jq '.users[] | {name, current, max}'\n",
 	.main = status_main,
 };

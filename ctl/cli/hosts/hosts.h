@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The option --hosts, with which a verb asks other machines in place of this one. Each is asked for
+ * the verb's --json through ssh, and the verb draws its usual tables from all their *answers*.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "ctl/cli/common/verb.h"
+#include "ctl/cli/hosts/ssh.h"
+
+#define HOSTS_COMMAND_SIZE 4096
+
+/* The entries for a verb's long options, and their lines for its help. */
+/* clang-format off */
+#define HOSTS_OPTIONS \
+	{ "hosts", required_argument, NULL, 'H' }, { "timeout", required_argument, NULL, 'T' }
+#define HOSTS_HELP \
+	"      --hosts A,B  ask these machines through your ssh, and not this one\n" \
+	"      --timeout T  how long to wait for them; 10s if not given\n"
+/* clang-format on */
+
+/* What the command line has asked for. It starts zeroed, and has no hosts without --hosts. */
+struct hosts {
+	const char *names[SSH_CALLS_MAX];
+	size_t count;
+	int64_t timeout_ms; /* 0 if it was not given */
+};
+
+/* What a verb asks of the hosts, and how it shows their answers. */
+struct hosts_question {
+	const struct verb *verb;
+	const char *list;                 /* the key of a list that every answer has */
+	bool json;                        /* print the answers as they are */
+	char options[HOSTS_COMMAND_SIZE]; /* see hosts_pass() */
+	/*
+	 * Prints the list of @answers, which has at least one, and returns an exit status. The
+	 * "host" of each is the name that the user gave. See answer.h for what else they hold.
+	 */
+	int (*print)(json_t *answers, const void *arg);
+	const void *arg;
+};
+
+/*
+ * Takes @option, which option_next() has just returned, if it is one of HOSTS_OPTIONS. Like
+ * option_next(), it exits on wrong usage.
+ */
+void hosts_option(struct hosts *hosts, const struct verb *verb, int option);
+
+/* Whether --hosts was given. It exits if --timeout was given alone. */
+bool hosts_are_wanted(const struct hosts *hosts, const struct verb *verb);
+
+/*
+ * Passes "@option=@value" on to the hosts, or nothing if @value is NULL. It exits if @value cannot
+ * be passed.
+ */
+void hosts_pass(struct hosts_question *question, const char *option, const char *value);
+
+/* Passes @option, which takes no value, on to the hosts if it is @set. */
+void hosts_pass_flag(struct hosts_question *question, const char *option, bool set);
+
+/* Asks, prints the answers, and then prints a line for each host that failed. Returns the status.
+ */
+int hosts_ask(const struct hosts *hosts, const struct hosts_question *question);
+
+/*
+ * Returns a new list with the rows of the list @key of all @answers. Each row gets the "host" of
+ * its answer. This machine's own answer has none yet, so that its tables have no HOST column.
+ */
+json_t *hosts_rows(const json_t *answers, const char *key);
