@@ -6,11 +6,11 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 
 # SYNOPSIS
 
-*gpuquota* [*status*] [*--user* _USER_] [*--gpu* _GPU_] [*--all*] [*--json*]++
+*gpuquota* [*status*] [*--user* _USER_] [*--gpu* _GPU_] [*--all*] [*--hosts* _LIST_] [*--json*]++
 *gpuquota run* [_OPTION_...] [*--*] _COMMAND_...++
 *gpuquota* [_OPTION_...] [*--no-shim*] *docker* *run* _ARGUMENT_...++
 *gpuquota* [_OPTION_...] [*--no-shim*] *podman* *run* _ARGUMENT_...++
-*gpuquota jobs* [*--all*] [*--user* _USER_] [*--json*]++
+*gpuquota jobs* [*--all*] [*--user* _USER_] [*--hosts* _LIST_] [*--json*]++
 *gpuquota top* [*--delay* _TIME_] [*--sort* _KEY_] [*--user* _USER_]++
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
 *gpuquota kill* [_OPTION_...] _PID_... | *--job* _LIST_ | *--name* _PATTERN_ | *--waiting* | *--idle*[=_TIME_] | *--orphans* | *--gpu* _LIST_++
@@ -328,6 +328,32 @@ and the file's owner also wait for a program that is still writing it.
 Each change is logged with its maker: by the system daemon, or else to syslog.
 For a personal daemon it goes to _changes.log_ in the state folder.
 
+# SEVERAL SERVERS
+
+*status*, *jobs* and *report* take these.
+
+*--hosts* _LIST_
+	Asks the machines of _LIST_, as in *gpu1,gpu2,admin@gpu3*, and shows their rows
+	together with a HOST column. This machine is asked only if it is in the list. A
+	host is a name, an address, _USER_@_HOST_, *ssh://*_HOST_:_PORT_ or an alias from
+	_~/.ssh/config_. It may have letters, digits and *. \_ - + : @ %*, and cannot start
+	with a hyphen.
+
+*--timeout* _TIME_
+	How long to wait for all of them. The default is 10s.
+
+All hosts are asked at once, with the caller's own *ssh*(1) and its configuration,
+so the caller sees what they would see after logging in. ssh may not ask anything:
+*ssh* _HOST_ *gpuquota --version* must work without a password or a question about
+the host's key. An open shared connection (*ControlPath*) is used, which helps where
+a login needs a second factor. *--user* and *--gpu* are looked up by each host.
+
+A host that fails gets one line on stderr, after the tables, and makes the exit
+status 1. The line says whether ssh failed, the time ran out, gpuquota is missing
+or older there, or what gpuquota said. What a login prints around the answer is
+skipped, control characters in the answer are replaced, and an answer may have at
+most 64 MiB.
+
 # TITLES
 
 The kernel's name for "python3 finetune.py" is "python3". So *status*, *top*, *why*,
@@ -488,7 +514,18 @@ failure is only recorded.
 # JSON
 
 Sizes are bytes, no limit is null, times are RFC 3339, and "gpu" is nvidia-smi's
-index. Fields and values may be added, but are never removed or changed.
+index. Fields and values may be added, but are never removed or changed. Every
+answer has "host" after "version": the name of the machine, as *uname -n* prints it.
+
+With *--hosts*, "hosts" has an entry for each host, in the order of the list. It is
+that host's own answer, or {"host", "error"} with the name as it was given. A host
+that has answered and then failed has "error" in its answer.
+
+```
+{"version": 1, "host", "hosts": []}
+```
+
+*status* and *jobs* give this.
 
 ```
 {"version": 1, "policy", "warnings": [], "caller", "waiting",
@@ -519,7 +556,7 @@ index. Fields and values may be added, but are never removed or changed.
                 "survivors": [{"pid", "start_ticks"}]}]}
 ```
 
-- "caller" is the uid of the caller's own row.
+- "caller" is the uid of the caller's own row. In *jobs* it is the caller's uid.
 - "processes" has a row for each process and GPU. For its "flags" see *FLAGS*.
   "start_ticks" tells it from a later process with the same pid. A job's "keeper"
   is the ancestor of all its processes.
@@ -629,7 +666,7 @@ that only repeats another, and is left out of the plain list.
 
 ```
 {"version": 1, "warnings": [],
- "events": [{"time", "event", "user", "pid", "job", "gpu", "text", "cause",
+ "events": [{"host", "time", "event", "user", "pid", "job", "gpu", "text", "cause",
              "by", "count", "echo"}]}
 ```
 

@@ -164,8 +164,8 @@ others may not be able to write it; for the system daemon, nor any folder above
 it. It gets one line on stdin; a field that does not apply is null.
 
 ```
-{"version": 1, "event", "time", "user", "uid", "group", "pid", "command",
- "job", "gpu", "text", "repeats"}
+{"version": 1, "host", "event", "time", "user", "uid", "group", "pid",
+ "command", "job", "gpu", "text", "repeats"}
 ```
 
 Four more fields are there only where they apply: a job's "result"; "by", for who

@@ -54,7 +54,7 @@ _gpuquota_keys() {
 
 _gpuquota_options() {
 	case $1 in
-	status) _gpuquota_offer --user --gpu --all --json ;;
+	status) _gpuquota_offer --user --gpu --all --hosts --timeout --json ;;
 	run)
 		_gpuquota_offer --mem --mem-per-gpu --gpus --on --wait --borrow --name --detach --log \
 			--quiet
@@ -64,7 +64,7 @@ _gpuquota_options() {
 		_gpuquota_offer --no-shim
 		return
 		;;
-	jobs) _gpuquota_offer --all --user --json ;;
+	jobs) _gpuquota_offer --all --user --hosts --timeout --json ;;
 	top) _gpuquota_offer --delay --sort --user ;;
 	why) _gpuquota_offer --job --user --list --json ;;
 	kill)
@@ -102,7 +102,7 @@ _gpuquota_arguments() {
 _gpuquota() {
 	local line=${COMP_LINE:0:COMP_POINT} cur typed word value_of='' verb='' who=''
 	local valued='user|gpus?|mem|mem-per-gpu|on|name|for|until|reason|job|delay|sort|since|state-dir'
-	valued+='|log|timeout'
+	valued+='|log|timeout|hosts'
 	local of_run='mem|mem-per-gpu|gpus|on|wait|borrow|name|detach|log|quiet|no-shim'
 	local -a words
 	COMPREPLY=()

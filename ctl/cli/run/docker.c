@@ -292,7 +292,8 @@ static int container_main(int argc, char **argv)
 }
 
 /*
- * Whether @argument is -u, --user, --name or --log, whose value may be "docker" too: "gpuquota
+ * Whether @argument is -u, --user, --name, --log or --hosts, whose value may be "docker" too:
+ * "gpuquota
  * --user docker" shows the status of a user with that name.
  */
 static bool takes_a_name(const char *argument)
@@ -302,7 +303,7 @@ static bool takes_a_name(const char *argument)
 	if (argument[0] == '-' && argument[1] != '-')
 		return argument[len - 1] == 'u';
 	return len > 2 && (!strncmp(argument, "--user", len) || !strncmp(argument, "--name", len) ||
-			   !strncmp(argument, "--log", len));
+			   !strncmp(argument, "--log", len) || !strncmp(argument, "--hosts", len));
 }
 
 const struct verb *docker_verb_find(int argc, char **argv)
