@@ -78,7 +78,8 @@ each_file() {
 	"$1" "$ZSHDIR/_gpuquota" 644 cat etc/completion/_gpuquota
 	"$1" "$DATADIR/gpuquota/ipython-startup.py" 644 \
 		sed "s|@DATADIR@|$DATADIR|" etc/ipython-startup.py
-	for file in etc/policy.ini etc/ipython/*.py etc/prometheus/*.yml; do
+	for file in etc/policy.ini etc/ipython/*.py etc/prometheus/*.yml etc/ansible/*.yml \
+		etc/ansible/roles/*/*/*.yml; do
 		"$1" "$DATADIR/gpuquota/${file#etc/}" 644 cat "$file"
 	done
 	for file in etc/notify/*; do

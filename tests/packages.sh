@@ -91,6 +91,7 @@ need_group() {
 	system)
 		need mmdebstrap has mmdebstrap
 		need procps has pgrep
+		need ansible-core has ansible-playbook
 		need musl-tools has musl-gcc
 		;;
 	fuzz)
