@@ -248,7 +248,8 @@ verb takes *--help*.
 
 *--on* _LIST_
 	Takes these GPUs; with *--gpus*, chooses among them. The job sees its GPUs in
-	the order of their indices.
+	the order of their indices. *all* and an open range such as *2-* stand for
+	those of their GPUs that the caller is shown.
 
 *--wait*[=_TIME_]
 	Queues until there is room on the cards and in the user's quota, and says
@@ -615,7 +616,8 @@ that has answered and then failed has "error" in its answer.
   that it is or is in; or null. Such a job's "id" is like "slurm-7", and its "pid"
   and "keeper" are null.
 
-*show* and *--dry-run* give these. "max" is null for all but a size in bytes. A
+*show* and *--dry-run* give these. "max" is a size in bytes, also for a percentage of
+the machine once a daemon has seen its GPUs; otherwise it is null. A
 row of "over" has a user or a group, and a pid for a limit on each process. Its
 "current" and "booked" together are above "max".
 

@@ -56,7 +56,7 @@ even one other limit applies at once, however much else it has lost.
 
 *[gpu* _LIST_*]*
 	Rules for some cards, listed as for *allowed_gpus*. Two sections may not set
-	one key for the same card.
+	one key for the same card, except that *[gpu all]* gives way to any other.
 
 *[grant* _NAME_*]*, *[grant @*_NAME_*]*
 	For a user or a group, until it runs out. The usual limits then apply to new
@@ -77,21 +77,25 @@ a repeated header continues its section.
 
 *process_mem*, *user_mem*
 	A limit on each process, and on all of a user's processes together, summed
-	over all GPUs.
+	over all GPUs. A percentage is of the whole machine; see *SIZES*.
 
 *group_mem*
 	Only in *[group]* and a group's grant: a limit on all members together. Every
 	group of a user that has one applies.
 
 *process_mem_per_gpu*, *user_mem_per_gpu*, *group_mem_per_gpu*
-	The same on each GPU. Only these take a percentage, of the card's size as
-	nvidia-smi shows it.
+	The same on each GPU. Here a percentage is of the card's size as nvidia-smi
+	shows it.
 
 *allowed_gpus*
 	nvidia-smi's indices, ranges and whole UUIDs, such as *0, 2-3*; or *all* or
 	*none*. A UUID means the same card when the indices change; an index that has
 	come to mean another card brings a warning. MIG instances cannot be named, and
 	are always allowed.
+
+	An open range, such as *2-*, has the GPUs from that index on, however many the
+	machine has. One that starts past the last GPU has none. That is no error, so
+	that unlike machines can share a file.
 
 *user_gpu_count*
 	How many GPUs a user may be on at once, with a context or with memory; or
@@ -263,6 +267,16 @@ program that hangs while it spins or polls looks busy, and is not ended.
 *512M*, *1.5G*, *8 GiB*, *8gb* and *8Gi* are all powers of 1024. There are also
 *4096B*, *25%*, *0* for nothing, and *max* or *unlimited*. Any other bare
 number, a negative, an empty value and an overflow are errors.
+
+In *process_mem*, *user_mem* and *group_mem*, a percentage is of all the machine's
+cards together, whichever of them the user may use. *gpuquota show* gives the size
+that results, and among groups the larger size wins. A card that is closed or lost
+still counts, so no limit falls under running jobs. A card that has been taken out
+counts until the daemon next starts.
+
+The daemon remembers the sum for times when NVML fails. If NVML has never given
+every card's size, the sum is of the cards or MIG instances that programs have
+been shown, and can be too low.
 
 # SYNTAX
 

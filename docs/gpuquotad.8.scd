@@ -368,6 +368,7 @@ _last-good-HASH.ini_, _last-good-HASH.ini.until-TIME_
 _numbers-HASH_
 	In the state folder: which card had which number when that was last confirmed,
 	and which has it now. The warning that the numbers have moved comes from it.
+	It also has the memory of all cards together, for the policy's percentages.
 
 # SEE ALSO
 
