@@ -16,9 +16,6 @@
 /* Follows GQ_MESSAGE_PREFIX in the first line of a refusal. */
 #define GQ_MESSAGE_REFUSED "refused "
 
-/* Starts the warning in the daemon's status that it cannot measure. */
-#define GQ_MESSAGE_NO_NVML "NVML is not available"
-
 /* Starts the warning in the daemon's status that the policy file is held for lack of limits. */
 #define GQ_MESSAGE_NO_LIMITS "no limit is left in "
 

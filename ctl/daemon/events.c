@@ -44,6 +44,8 @@
 #include "ctl/daemon/server/peer.h"
 #include "ctl/daemon/server/shim_requests.h"
 #include "ctl/daemon/state/gpu_health.h"
+#include "ctl/daemon/trouble/gpus.h"
+#include "ctl/daemon/trouble/watch.h"
 #include "ctl/daemon/why/ends.h"
 #include "ctl/daemon/why/failures.h"
 
@@ -90,6 +92,8 @@ void on_tick(void)
 	sampler_tick();
 	gpu_health_update();
 	reload_tick();
+	troubles_tick();
+	roster_mend(list_empty(&processes) && list_empty(&jobs));
 	people_tick();
 	launch_tidy();
 	pins_tick();
@@ -170,6 +174,7 @@ void on_sample(const struct sample *sample)
 	}
 	gpus_sum_memory();
 	numbers_see(policy_current(), gpus_inventory());
+	gpu_troubles_take_sample(sample);
 	limits_file_allow();
 	reconcile_end(sample);
 	gpu_work_take_sample(sample);

@@ -34,6 +34,7 @@
 #include "ctl/daemon/server/listener.h"
 #include "ctl/daemon/server/peer.h"
 #include "ctl/daemon/state/process.h"
+#include "ctl/daemon/trouble/saved.h"
 
 #define EXIT_USAGE 2
 
@@ -221,6 +222,7 @@ static int start(const struct options *options, struct gq_error *error)
 	sampler_restart();
 	reload_init();
 	history_init();
+	saved_troubles_load();
 	ret = roster_open(restore, error);
 	if (ret)
 		return ret;

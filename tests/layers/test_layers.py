@@ -46,12 +46,13 @@ LAYERS = {
         "measure": "base loop policy state nvml publish enforce owner",
         "place": "base loop policy state publish enforce",
         "history": "base loop policy state publish measure",
+        "trouble": "base loop policy state nvml publish measure history",
         "why": "base loop policy state publish enforce measure history",
         "queue": "base loop policy state publish enforce measure",
         "idle": "base loop policy state publish enforce owner measure queue",
         "server": "base loop policy state publish enforce owner measure place why idle",
         "api": "base loop policy state nvml publish enforce owner measure place history why "
-        "queue idle server",
+        "trouble queue idle server",
     },
     "ctl/cli": {
         "common": "",

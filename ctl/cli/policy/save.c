@@ -20,6 +20,7 @@
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/policy/names.h"
 #include "ctl/cli/policy/notes.h"
+#include "ctl/cli/policy/notify.h"
 #include "ctl/cli/policy/save_state.h"
 #include "ctl/cli/replay/dry_run.h"
 
@@ -181,8 +182,8 @@ static int owners_check(const struct gq_policy *policy, const struct gq_section 
 }
 
 /*
- * Checks that the users, groups and GPUs in the edit exist. The rest of the policy is not checked,
- * because a user who has left must not stand in the way of every other change.
+ * Checks that the users, groups, GPUs and program in the edit exist. The rest of the policy is not
+ * checked, because a user who has left must not stand in the way of every other change.
  */
 static int edit_check(const struct save *save, const struct gq_edit *edit, struct gq_error *error)
 {
@@ -199,6 +200,9 @@ static int edit_check(const struct save *save, const struct gq_edit *edit, struc
 					save->lookup_result, error);
 	if (!gq_edit_sets_any(edit))
 		return 0;
+	if (edit->values[GQ_KEY_NOTIFY] &&
+	    notify_verify(&save->site, edit->values[GQ_KEY_NOTIFY], error))
+		return -EINVAL;
 	names_look_up(save, save->policy, section);
 	if (owners_check(save->policy, section, error))
 		return -EINVAL;

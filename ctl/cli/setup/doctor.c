@@ -7,9 +7,11 @@
  */
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "core/os/clock.h"
+#include "core/os/socket.h"
 #include "core/policy/policy.h"
-#include "core/protocol/messages.h"
 #include "core/site/policy_file.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/args.h"
@@ -25,6 +27,7 @@
 
 #define TIMEOUT_MS 30000
 #define FIX_STUCK "look for 'NVRM' in dmesg and reset the GPU or reboot; or give a longer --timeout"
+#define FIX_NOTIFY "name a program with 'gpuquota set global notify=PATH'"
 #define FIX_INSTALL "install gpuquota anew"
 
 enum result {
@@ -36,13 +39,14 @@ enum result {
 
 struct doctor {
 	bool json, failed;
+	bool sends_test; /* to the notify program */
 	int64_t timeout_ms;
 	const char *check;          /* the name of the check that is running */
 	json_t *checks, *untracked; /* the lists that --json prints */
 
 	/* What earlier checks have found, for the later ones. */
 	struct gq_site site;
-	bool has_site, has_driver, has_shim;
+	bool has_site, has_driver, has_shim, policy_failed;
 	json_t *status; /* the daemon's, or NULL */
 };
 
@@ -142,33 +146,37 @@ static void policy_check(struct doctor *doctor)
 	if (!ret)
 		ret = gq_policy_load(site->policy, &policy, &error);
 	gq_policy_put(policy);
+	doctor->policy_failed = ret;
 	if (ret)
 		report(doctor, FAILED, policy_fix(ret), "%s", error.text);
 	else
 		report(doctor, OK, NULL, "%s", site->policy);
 }
 
-/* The daemon may lack NVML though our own trial of it passed, since it can be another user. */
+/* Returns the trouble of which @text is the warning, or NULL. */
+static const json_t *trouble_find(const struct doctor *doctor, const char *text)
+{
+	field_for_each(trouble, doctor->status, "troubles")
+		if (field_is(trouble, "text", text))
+			return trouble;
+	return NULL;
+}
+
+/*
+ * A trouble is a failure, unless another check fails for the same cause. The daemon may lack NVML
+ * though our own trial of it passed, since it can be another user.
+ */
 static void daemon_warnings_report(struct doctor *doctor)
 {
-	json_t *warning;
-	size_t i;
-
-	json_array_foreach(json_object_get(doctor->status, "warnings"), i, warning) {
+	field_for_each(warning, doctor->status, "warnings") {
 		const char *text = json_string_value(warning) ?: "";
+		const json_t *trouble = trouble_find(doctor, text);
 
-		if (text_after(text, GQ_MESSAGE_NO_NVML))
-			report(doctor, FAILED,
-			       "let the daemon's user load NVML and open /dev/nvidia*; "
-			       "then run 'gpuquota reload'",
-			       "%s", text);
-		else if (text_after(text, GQ_MESSAGE_NO_LIMITS))
-			report(doctor, FAILED, "restore the policy, or confirm it", "%s", text);
-		else if (text_after(text, "NVML ") && strstr(text, GQ_MESSAGE_LOST))
-			report(doctor, FAILED, "when the GPU is back, run 'gpuquota reload'", "%s",
-			       text);
-		else
+		if (!trouble || field_is(trouble, "cause", "preload") ||
+		    (field_is(trouble, "cause", "policy") && doctor->policy_failed))
 			report(doctor, WARNING, NULL, "%s", text);
+		else
+			report(doctor, FAILED, field_text(trouble, "fix"), "%s", text);
 	}
 }
 
@@ -252,7 +260,7 @@ static void preload_check(struct doctor *doctor)
 	doctor->has_shim = !gq_sibling_find("/proc/self/exe", GQ_SHIM_NAME, path, &error);
 	if (!doctor->has_shim)
 		report(doctor, FAILED, FIX_INSTALL, "%s", error.text);
-	else if (preload_list_read(path, &error))
+	else if (gq_preload_list_read(path, &error))
 		report(doctor, FAILED, "make " GQ_PRELOAD_FILE " a file with mode 644", "%s",
 		       error.text);
 	else if (*path)
@@ -340,13 +348,66 @@ static void processes_check(struct doctor *doctor)
 	}
 }
 
+/* The program may take longer than daemon_ask() waits. */
+static void notify_test(struct doctor *doctor, const char *program)
+{
+	int fd = daemon_send(&doctor->site, json_pack("{ss}", "verb", "notify_test"));
+	json_auto_t *reply = NULL;
+	const char *output;
+
+	if (fd >= 0 && !gq_wait_readable(fd, gq_now_ms() + doctor->timeout_ms))
+		reply = daemon_receive(fd);
+	else if (fd >= 0)
+		close(fd);
+	output = field_text(reply, "output") ?: "";
+	if (!reply)
+		report(doctor, FAILED, "try again, with a longer --timeout",
+		       "the daemon has not said how the test went");
+	else if (field_text(reply, "error"))
+		report(doctor, FAILED, doctor->site.system ? "use sudo" : NULL, "%s",
+		       field_text(reply, "error"));
+	else if (field_text(reply, "fault"))
+		report(doctor, FAILED, "mend the program or its settings, and try again",
+		       "the test event has failed: %s%s%s", field_text(reply, "fault"),
+		       *output ? ": " : "", output);
+	else
+		report(doctor, OK, NULL, "%s has taken a test event, and succeeded", program);
+}
+
+/* The program is optional, so without --notify this reports only a fault. */
+static void notify_check(struct doctor *doctor)
+{
+	json_auto_t *reply = NULL;
+	struct gq_error error;
+	const char *program;
+
+	if (!doctor->status) {
+		if (doctor->sends_test)
+			report(doctor, SKIPPED, NULL, "it needs the daemon");
+		return;
+	}
+	reply = daemon_ask_verb(&doctor->site, "notify_check", &error);
+	program = field_text(reply, "program");
+	if (field_text(reply, "fault"))
+		report(doctor, FAILED, "mend that, or " FIX_NOTIFY, "%s",
+		       field_text(reply, "fault"));
+	else if (!doctor->sends_test)
+		return;
+	else if (!reply)
+		report(doctor, FAILED, NULL, "%s", error.text);
+	else if (!program)
+		report(doctor, FAILED, FIX_NOTIFY, "the policy names no program to test");
+	else
+		notify_test(doctor, program);
+}
+
 static const struct check {
 	const char *name;
 	void (*run)(struct doctor *doctor);
 } checks[] = {
 	{ "driver", driver_check },       { "nvml", nvml_check },       { "policy", policy_check },
 	{ "daemon", daemon_check },       { "preload", preload_check }, { "limit", limit_check },
-	{ "processes", processes_check },
+	{ "processes", processes_check }, { "notify", notify_check },
 };
 
 static int checks_run(struct doctor *doctor)
@@ -370,6 +431,7 @@ static int doctor_main(int argc, char **argv)
 {
 	static const struct option options[] = {
 		{ "json", no_argument, NULL, 'J' },
+		{ "notify", no_argument, NULL, 'n' },
 		{ "timeout", required_argument, NULL, 't' },
 		{ "trial", required_argument, NULL, 'T' }, /* for doctor_trial_run() */
 		OPTIONS_END,
@@ -384,6 +446,7 @@ static int doctor_main(int argc, char **argv)
 		if (option == 't' && gq_time_parse(optarg, &doctor.timeout_ms, &error))
 			return print_usage_error(&verb_doctor, "--timeout: %s", error.text);
 		doctor.json |= option == 'J';
+		doctor.sends_test |= option == 'n';
 	}
 	if (optind < argc)
 		return print_usage_error(&verb_doctor, "unexpected argument '%s'", argv[optind]);
@@ -395,10 +458,12 @@ const struct verb verb_doctor = {
 	.summary = "check that it all works, and say how to fix what does not",
 	.help = "Usage: gpuquota doctor [OPTION...]\n"
 		"\n"
-		"Checks the driver, NVML, the policy, the daemon and the preload. Runs a small\n"
-		"job to see too much refused, and lists GPU processes that have no shim. Each\n"
-		"failed check names its fix, and makes the exit status 1.\n"
+		"Checks the driver, NVML, the policy, the daemon, its disks, the preload and the\n"
+		"notify program. Runs a small job to see too much refused, and lists GPU\n"
+		"processes that have no shim. Each failed check names its fix, and makes the exit\n"
+		"status 1.\n"
 		"\n"
+		"  --notify          have the daemon send the notify program a test event\n"
 		"  --timeout TIME    for each test process; 30s by default\n"
 		"  -J, --json        for scripts\n"
 		"\n"

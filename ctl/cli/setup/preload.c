@@ -108,7 +108,7 @@ static int preload_main(int argc, char **argv)
 	if (action &&
 	    (argv[optind + 1] || (strcmp(action, "on") != 0 && strcmp(action, "off") != 0)))
 		return print_usage_error(&verb_preload, "preload takes 'on' or 'off'");
-	if (preload_list_read(entry, &error))
+	if (gq_preload_list_read(entry, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
 
 	if (!action)

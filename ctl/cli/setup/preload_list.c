@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * In the list, entries are separated by spaces, tabs, colons and line breaks, and '#' starts a
- * comment anywhere. We add a new entry at the end. glibc overlooks comments that lie far into the
- * file, so text put before them could turn a disabled entry on.
+ * We add a new entry at the end. glibc overlooks comments that lie far into the file, so text put
+ * before them could turn a disabled entry on.
  */
 #include "ctl/cli/setup/preload_list.h"
 
@@ -14,61 +13,8 @@
 #include "core/site/site.h"
 #include "ctl/cli/common/edit_file.h"
 
-#define SEPARATORS " \t:\n"
-#define LIST_SIZE_MAX (1 << 20)
-
 /* A file that does not exist yet cannot be locked, so somebody else may create it first. */
 #define ATTEMPTS 3
-
-struct span {
-	size_t start, end;
-};
-
-static bool names_shim(const char *entry, size_t len)
-{
-	const char *slash = memrchr(entry, '/', len), *name = slash ? slash + 1 : entry;
-
-	return entry + len - name == strlen(GQ_SHIM_NAME) &&
-	       !memcmp(name, GQ_SHIM_NAME, strlen(GQ_SHIM_NAME));
-}
-
-/* Finds our next entry at or after the offset @from. */
-static bool entry_next(const struct gq_file *list, size_t from, struct span *span)
-{
-	while (from < list->len) {
-		const char *at = list->data + from;
-		size_t len = strcspn(at, *at == '#' ? "\n" : SEPARATORS "#");
-
-		*span = (struct span){ from, from + len };
-		if (*at != '#' && names_shim(at, len))
-			return true;
-		from += len ?: 1;
-	}
-	return false;
-}
-
-void preload_list_find(const struct gq_file *list, char entry[PATH_MAX])
-{
-	struct span span;
-
-	*entry = '\0';
-	if (entry_next(list, 0, &span))
-		gq_format(entry, PATH_MAX, "%.*s", (int)(span.end - span.start),
-			  list->data + span.start);
-}
-
-int preload_list_read(char entry[PATH_MAX], struct gq_error *error)
-{
-	struct gq_file list;
-	int ret = gq_file_read(GQ_PRELOAD_FILE, LIST_SIZE_MAX, &list, error);
-
-	*entry = '\0';
-	if (ret)
-		return ret == -ENOENT ? 0 : ret;
-	preload_list_find(&list, entry);
-	free(list.data);
-	return 0;
-}
 
 static void append(struct gq_file *result, const char *data, size_t len)
 {
@@ -86,7 +32,7 @@ static size_t separator_drop(struct gq_file *result, char next)
 {
 	bool starts_line = !result->len || result->data[result->len - 1] == '\n';
 
-	if (next && strchr(starts_line ? SEPARATORS : " \t:", next))
+	if (next && strchr(starts_line ? GQ_PRELOAD_SEPARATORS : " \t:", next))
 		return 1;
 	if (!starts_line && next != '#')
 		result->len--;
@@ -95,14 +41,14 @@ static size_t separator_drop(struct gq_file *result, char next)
 
 int preload_list_rewrite(const struct gq_file *list, const char *entry, struct gq_file *result)
 {
-	struct span span;
+	struct gq_preload_span span;
 	size_t done = 0;
 
 	*result = (struct gq_file){ .data = malloc(list->len + strlen(entry ?: "") +
 						   sizeof("\n\n")) };
 	if (!result->data)
 		return -ENOMEM;
-	while (entry_next(list, done, &span)) {
+	while (gq_preload_list_next(list, done, &span)) {
 		append(result, list->data + done, span.start - done);
 		done = span.end;
 		if (entry)
@@ -127,8 +73,8 @@ static int list_save(struct edit_file *edit_file, const struct gq_file *result,
 {
 	struct stat st;
 
-	if (strspn(result->data, SEPARATORS) == result->len && !lstat(GQ_PRELOAD_FILE, &st) &&
-	    S_ISREG(st.st_mode) && !unlink(GQ_PRELOAD_FILE))
+	if (strspn(result->data, GQ_PRELOAD_SEPARATORS) == result->len &&
+	    !lstat(GQ_PRELOAD_FILE, &st) && S_ISREG(st.st_mode) && !unlink(GQ_PRELOAD_FILE))
 		return 0;
 	return edit_file_replace(edit_file, result, error);
 }

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "core/os/clock.h"
 #include "ctl/daemon/server/peer.h"
 #include "ctl/daemon/state/user.h"
 
@@ -36,6 +37,12 @@ static inline bool call_waits_for(struct call *call, bool pending)
 {
 	call->park = pending && peer_waited_ms(call->peer) < CALL_WAIT_MS;
 	return call->park;
+}
+
+/* Returns when @call came. A look that began then or later has seen what the caller has done. */
+static inline int64_t call_began_at(const struct call *call)
+{
+	return call->peer->parked ? call->peer->parked_at : gq_now_ms();
 }
 
 /* Sends @reply, which is taken over. */

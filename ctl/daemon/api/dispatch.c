@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "core/os/host.h"
 #include "ctl/daemon/api/call.h"
 #include "ctl/daemon/api/failing.h"
 #include "ctl/daemon/api/gpus.h"
@@ -25,9 +26,13 @@
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/reload.h"
+#include "ctl/daemon/publish/event.h"
 #include "ctl/daemon/publish/limit_events.h"
 #include "ctl/daemon/publish/limits_file.h"
+#include "ctl/daemon/publish/notify_check.h"
+#include "ctl/daemon/publish/notify_program.h"
 #include "ctl/daemon/publish/people.h"
+#include "ctl/daemon/trouble/gpus.h"
 
 /*
  * What a reload is charged to its caller's throttle. Its look-ups and its writes happen in other
@@ -73,7 +78,7 @@ static json_t *reload_finish(struct call *call)
 	limit_events_tell();
 	pins_flush();
 	limits_file_flush();
-	if (call_waits_for(call, limits_file_is_pending()))
+	if (call_waits_for(call, limits_file_is_pending() || status_warnings_are_stale(call)))
 		return NULL;
 	reply = status_header();
 	json_object_set_new(reply, "pending",
@@ -99,6 +104,8 @@ static json_t *verb_reload(struct call *call)
 		dispatch_reload(confirmed);
 		if (confirmed && !policy_error())
 			numbers_confirm(user_person(call->user)->name);
+		if (confirmed && !json_object_get(call->request, "change"))
+			gpu_troubles_confirm();
 		call->peer->acted = lift->edition != lifted_before;
 	}
 	reply = reload_finish(call);
@@ -174,6 +181,58 @@ static json_t *verb_sync(struct call *call)
 	return json_object();
 }
 
+/*
+ * Says whether the daemon could run "program", or else the policy's own. The answer shows what the
+ * daemon's user can see, so another program is checked only for somebody who could name it anyway.
+ */
+static json_t *verb_notify_check(struct call *call)
+{
+	const char *own = gq_policy_path(policy_current(), GQ_KEY_NOTIFY);
+	const char *program = json_string_value(json_object_get(call->request, "program")) ?: own;
+	const struct notify_check *check;
+
+	if (!program)
+		return json_object();
+	if (*program != '/' || strlen(program) >= PATH_MAX)
+		return call_failure("the request is malformed");
+	if (strcmp(program, own ?: "") != 0 && !may_confirm(call))
+		return call_failure("it says so only to somebody who may write the policy");
+	check = notify_check_get(program, call_began_at(call));
+	if (call_waits_for(call, !check))
+		return NULL;
+	if (!check)
+		return call_failure("the program's disk does not answer");
+	return json_pack("{ss ss?}", "program", program, "fault",
+			 *check->fault.text ? check->fault.text : NULL);
+}
+
+/* Sends the notify program a test event, and answers when the program has ended. */
+static json_t *verb_notify_test(struct call *call)
+{
+	const struct notify_test *test = notify_program_test();
+
+	if (!call->peer->acted) {
+		if (!may_confirm(call))
+			return call_failure(
+				"only somebody who may write the policy can send a test");
+		if (!gq_policy_path(policy_current(), GQ_KEY_NOTIFY))
+			return call_failure("the policy names no program");
+		/* Callers who come during a test share its result. */
+		if (!test->pending)
+			event_record(&(struct event){ .kind = EVENT_TEST,
+						      .audience = &(struct event_audience){ 0 },
+						      .by = user_person(call->user)->name },
+				     "on %s, %s has sent this test with 'gpuquota doctor --notify'",
+				     gq_host_name().str, user_person(call->user)->name);
+		call->peer->acted = true;
+	}
+	call->park = test->pending;
+	if (call->park)
+		return NULL;
+	return json_pack("{ss? ss}", "fault", *test->error.text ? test->error.text : NULL, "output",
+			 test->output.text);
+}
+
 static const struct verb {
 	const char *name;
 	json_t *(*handle)(struct call *call);
@@ -197,6 +256,8 @@ static const struct verb {
 	{ "sync", verb_sync },
 	{ "not_started", verb_not_started },
 	{ "titles", verb_titles },
+	{ "notify_check", verb_notify_check },
+	{ "notify_test", verb_notify_test },
 };
 
 static json_t *call_dispatch(struct call *call)

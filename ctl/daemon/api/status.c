@@ -26,6 +26,9 @@
 #include "ctl/daemon/publish/notify.h"
 #include "ctl/daemon/state/desktop.h"
 #include "ctl/daemon/state/gpu_health.h"
+#include "ctl/daemon/trouble/disk.h"
+#include "ctl/daemon/trouble/trouble.h"
+#include "ctl/daemon/trouble/watch.h"
 #include "ctl/daemon/why/failures.h"
 
 #define STATUS_VERSION 1
@@ -424,6 +427,8 @@ json_t *status_warnings(void)
 	for (size_t i = 0; nvml_warnings_at(i); i++)
 		json_array_append_new(warnings, json_string(nvml_warnings_at(i)));
 	health_warnings(warnings);
+	troubles_review();
+	troubles_warnings(warnings);
 	untracked_warnings(warnings);
 	leftovers_warnings(warnings);
 	return warnings;
@@ -443,6 +448,7 @@ static json_t *status_json(const struct view *view)
 	const struct job *job;
 	size_t waiting = 0;
 
+	put(status, "troubles", troubles_json());
 	put_count(status, "caller", view->caller->identity.user.id);
 	list = list_put(status, "gpus");
 	for (unsigned int i = 0; i < view->gpu_count; i++)
@@ -482,10 +488,19 @@ static json_t *status_build(struct user *caller)
 	return status;
 }
 
+bool status_warnings_are_stale(const struct call *call)
+{
+	int64_t asked_at = call_began_at(call);
+	bool disk = disk_trouble_look(asked_at), notify = notify_look(asked_at);
+
+	return (disk || notify) && peer_waited_ms(call->peer) < CALL_BRIEF_WAIT_MS;
+}
+
 json_t *verb_status(struct call *call)
 {
 	bool stale = peer_awaits_sample(call->peer, sampler_period_ms() / 10, CALL_WAIT_MS);
 
+	stale |= status_warnings_are_stale(call);
 	if (call_waits_for(call, stale || !call->user->lookup.ended ||
 					 user_lookups_are_running(true, CALL_BRIEF_WAIT_MS) ||
 					 names_are_pending(CALL_BRIEF_WAIT_MS) ||

@@ -23,6 +23,10 @@ json_t *status_policy(void);
 /* Returns an array of lines. */
 json_t *status_warnings(void);
 
+/* Has the disks and the notify program looked at, and returns whether @call should wait for that.
+ */
+bool status_warnings_are_stale(const struct call *call);
+
 /* Returns an object with "version", "policy" and "warnings", with which most replies begin. */
 json_t *status_header(void);
 

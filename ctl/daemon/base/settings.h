@@ -17,6 +17,12 @@ struct settings {
 
 extern struct settings settings;
 
+/* Whether this is the machine's own daemon, and not a personal one or a trial at other places. */
+static inline bool settings_are_the_systems(void)
+{
+	return settings.serves_all && !strcmp(settings.site.socket, GQ_SYSTEM_SOCKET);
+}
+
 /* Returns the mode of a folder that the daemon makes. */
 static inline mode_t settings_dir_mode(void)
 {

@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/measure/reconcile.h"
+#include "core/protocol/messages.h"
 
 #include <errno.h>
 #include <string.h>
 
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
-#include "core/protocol/messages.h"
-#include "core/types/driver_code.h"
 #include "ctl/daemon/measure/leftover.h"
 #include "ctl/daemon/measure/overhead.h"
 #include "ctl/daemon/measure/sampler.h"
@@ -17,7 +16,6 @@
 
 #define RECHECK_MS 10000
 #define DUE_SOON_MS 500
-#define ONLY_HOOKED "so only allocations through the shim count"
 
 static struct {
 	int64_t begun_at;
@@ -46,13 +44,8 @@ static void warnings_find(const struct sample *sample)
 		if (gpu->mig)
 			nvml_warnings_add("GPU %u is in MIG mode, " ONLY_HOOKED " on its instances",
 					  i);
-		else if (sample_gpu_is_lost(gpu))
-			nvml_warnings_add("NVML cannot reach GPU %u" GQ_MESSAGE_LOST "%s", i,
-					  gq_nvml_code_text(gpu->fault).str);
 		else if (gpu->fault)
-			nvml_warnings_add("NVML cannot %s GPU %u, " ONLY_HOOKED " there: %s",
-					  gpu->described ? "list the processes on" : "reach", i,
-					  gq_nvml_code_text(gpu->fault).str);
+			nvml_warnings_add("%s", nvml_fault_text(gpu, (int)i).text);
 	}
 	for (unsigned int i = 0; i < sample->use_count; i++)
 		if (sample->uses[i].bytes == SAMPLE_NO_FIGURE)

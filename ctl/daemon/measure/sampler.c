@@ -6,7 +6,6 @@
 
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
-#include "core/protocol/messages.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/loop/loop.h"
@@ -44,6 +43,7 @@
 #define DEADLINE_MIN_MS 5000
 #define DEADLINE_MAX_MS 60000
 
+#define NO_NVML "NVML is not available"
 #define UNMEASURED "so contexts and untracked processes are not measured"
 
 static struct {
@@ -109,7 +109,7 @@ static void sample_fail(const char *cause)
 {
 	bool first = !*sampler.failure.text;
 
-	gq_error_set(&sampler.failure, GQ_MESSAGE_NO_NVML ", " UNMEASURED ": %s", cause);
+	gq_error_set(&sampler.failure, NO_NVML ", " UNMEASURED ": %s", cause);
 	if (first)
 		log_line("%s", sampler.failure.text);
 	sampling_stop(RETRY_MS);
@@ -137,7 +137,7 @@ static void sample_done(const struct sample *sample)
 /* A shortage says nothing about the GPUs, so the first sample is soon tried again. */
 static void first_sample_put_off(int ret)
 {
-	gq_error_set(&sampler.failure, GQ_MESSAGE_NO_NVML ", " UNMEASURED ": %s", strerror(-ret));
+	gq_error_set(&sampler.failure, NO_NVML ", " UNMEASURED ": %s", strerror(-ret));
 	sampler.begun = 0;
 	sampler.gap_ms = 0;
 	sampler.not_before = gq_now_ms() + REST_MAX_MS;
@@ -236,6 +236,16 @@ int64_t sampler_period_ms(void)
 int64_t sampler_age_ms(void)
 {
 	return gq_now_ms() - sampler.ended_at;
+}
+
+bool sampler_is_resting(void)
+{
+	return !is_busy() && due_at() == NEVER;
+}
+
+const char *sampler_failure(void)
+{
+	return sampler.ended && *sampler.failure.text ? sampler.failure.text : NULL;
 }
 
 const char *sampler_warning(void)

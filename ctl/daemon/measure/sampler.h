@@ -49,6 +49,12 @@ int64_t sampler_period_ms(void);
 /* Returns the time since the last sample ended. */
 int64_t sampler_age_ms(void);
 
+/* Whether no sample is being taken, and none has been asked for. */
+bool sampler_is_resting(void);
+
+/* Returns why the last sample has failed, or NULL. */
+const char *sampler_failure(void);
+
 /* Returns why nothing is being measured, or NULL. */
 const char *sampler_warning(void);
 

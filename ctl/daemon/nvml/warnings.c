@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "core/util/text.h"
+#include "core/protocol/messages.h"
+#include "core/types/driver_code.h"
 #include "ctl/daemon/base/log.h"
 
 #define WARNINGS_MAX 24
@@ -19,6 +20,20 @@ static bool warnings_have(const struct warning_list *warnings, const char *text)
 		if (!strcmp(warnings->texts[i], text))
 			return true;
 	return false;
+}
+
+struct gq_error nvml_fault_text(const struct sample_gpu *gpu, int index)
+{
+	struct gq_code_text cause = gq_nvml_code_text(gpu->fault);
+	struct gq_error warning;
+
+	if (sample_gpu_is_lost(gpu))
+		gq_error_set(&warning, "NVML cannot reach GPU %d" GQ_MESSAGE_LOST "%s", index,
+			     cause.str);
+	else
+		gq_error_set(&warning, "NVML cannot %s GPU %d, " ONLY_HOOKED " there: %s",
+			     gpu->described ? "list the processes on" : "reach", index, cause.str);
+	return warning;
 }
 
 void nvml_warnings_add(const char *fmt, ...)

@@ -5,7 +5,12 @@
  */
 #pragma once
 
-#include "core/util/macro.h"
+#include "ctl/daemon/state/sample.h"
+
+#define ONLY_HOOKED "so only allocations through the shim count"
+
+/* Returns the warning about @gpu, which has a fault, and has @index. */
+struct gq_error nvml_fault_text(const struct sample_gpu *gpu, int index);
 
 /* Adds a warning to the next list, unless that list has the same text already. */
 void nvml_warnings_add(const char *fmt, ...) PRINTF(1, 2);

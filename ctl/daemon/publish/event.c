@@ -28,6 +28,9 @@ static const char *const names[EVENT_KINDS] = {
 	[EVENT_LIMIT_CHANGED] = "limit_changed",
 	[EVENT_GRANT_EXPIRING] = "grant_expiring",
 	[EVENT_GRANT_ENDED] = "grant_ended",
+	[EVENT_TROUBLE] = "trouble",
+	[EVENT_TROUBLE_ENDED] = "trouble_ended",
+	[EVENT_TEST] = "test",
 };
 
 void event_log(const struct event_entry *entry)
@@ -145,7 +148,10 @@ void event_record(const struct event *event, const char *fmt, ...)
 	gq_text_vadd(&lines, fmt, args);
 	va_end(args);
 	text_take(&entry, lines.buf, job, event->lowered);
-	flood_submit(&entry);
+	if (entry.kind == EVENT_TEST)
+		notify_event(&entry);
+	else
+		flood_submit(&entry);
 }
 
 bool event_would_be_told(enum event_kind kind, const struct user *user)

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * An *event* is something that gpuquota did to a user's work or limits, or saw happen to them. Each
- * goes to the daemon's log, to the policy's notify program, and to the history, where "gpuquota
- * log" finds it. If one kind comes too often for one user, the repeats are summed up.
+ * An *event* is something that gpuquota did to a user's work or limits, or saw happen to them or to
+ * the machine. Each goes to the daemon's log, to the policy's notify program, and to the history,
+ * where "gpuquota log" finds it. If one kind comes too often for one user, the repeats are summed
+ * up.
  */
 #pragma once
 
@@ -27,6 +28,9 @@ enum event_kind {
 	EVENT_LIMIT_CHANGED,
 	EVENT_GRANT_EXPIRING,
 	EVENT_GRANT_ENDED,
+	EVENT_TROUBLE, /* see trouble/trouble.h */
+	EVENT_TROUBLE_ENDED,
+	EVENT_TEST, /* only for the notify program */
 	EVENT_KINDS,
 };
 

@@ -8,9 +8,11 @@
 #include "core/os/host.h"
 #include "core/types/result.h"
 #include "ctl/daemon/policy/current.h"
+#include "ctl/daemon/publish/notify_check.h"
 #include "ctl/daemon/publish/notify_program.h"
 
 #define WINDOW_MS 60000
+#define CHECK_MS 2000
 
 /*
  * How often one kind of event about one user may be sent in one window, or 0 for no bound. Failures
@@ -48,11 +50,24 @@ static json_t *number_or_null(int64_t number)
 	return number < 0 ? json_null() : json_integer(number);
 }
 
+static bool is_trouble(enum event_kind kind)
+{
+	return kind == EVENT_TROUBLE || kind == EVENT_TROUBLE_ENDED;
+}
+
+/* A trouble is told only once, and may be when the network is not up, as just after a boot. */
+static enum notify_run run_kind(enum event_kind kind)
+{
+	if (kind == EVENT_TEST)
+		return NOTIFY_TEST;
+	return is_trouble(kind) ? NOTIFY_PERSISTENT : NOTIFY_ONCE;
+}
+
 /* The fields after "repeats" are left out where they do not apply. */
 static void entry_send(const struct event_entry *entry, uint64_t repeats)
 {
 	/* clang-format off */
-	json_t *json = json_pack("{si ss ss ss ss? so ss? so ss? ss? so ss sI ss* ss* ss* so*}",
+	json_t *json = json_pack("{si ss ss ss ss? so ss? so ss? ss? so ss sI ss* ss* ss* ss* so*}",
 		"version", 1, "host", gq_host_name().str, "event", entry->name,
 		"time", gq_date_utc(entry->time_ms / 1000).text,
 		"user", text_or_null(entry->user), "uid", number_or_null(entry->uid),
@@ -61,12 +76,14 @@ static void entry_send(const struct event_entry *entry, uint64_t repeats)
 		"job", entry->job ? gq_job_name(entry->job).str : NULL,
 		"gpu", number_or_null(entry->gpu), "text", entry->text, "repeats", (json_int_t)repeats,
 		"result", entry->kind == EVENT_JOB_ENDED ? entry->cause : NULL,
+		"cause", is_trouble(entry->kind) ? entry->cause : NULL,
 		"by", text_or_null(entry->by),
 		"ends", entry->ends_at ? gq_date_utc(entry->ends_at).text : NULL,
 		"echo", entry->echo ? json_true() : NULL);
 	/* clang-format on */
 
-	notify_program_queue(program(), entry->uid, json ? json_dumps(json, JSON_COMPACT) : NULL);
+	notify_program_queue(run_kind(entry->kind), entry->uid,
+			     json ? json_dumps(json, JSON_COMPACT) : NULL);
 	json_decref(json);
 }
 
@@ -119,10 +136,17 @@ void notify_event(const struct event_entry *entry)
 	entry_send(entry, entry->repeats);
 }
 
+bool notify_look(int64_t at)
+{
+	return program() && !notify_check_get(program(), at);
+}
+
 void notify_tick(void)
 {
 	struct rate *rate, *next;
 
+	notify_look(gq_now_ms() - CHECK_MS);
+	notify_program_tick();
 	list_for_each_safe(rate, next, &rates, node) {
 		if (gq_now_ms() - rate->since < WINDOW_MS)
 			continue;
@@ -140,5 +164,12 @@ void notify_tick(void)
 
 const char *notify_warning(void)
 {
-	return program() ? notify_program_error() : NULL;
+	const struct notify_check *check = notify_check_in_force();
+	static struct gq_error warning;
+	const char *text = check && *check->fault.text ? check->fault.text : notify_program_error();
+
+	if (!check || !text)
+		return NULL;
+	gq_error_set(&warning, "notify: %s", text);
+	return warning.text;
 }

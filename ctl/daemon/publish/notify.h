@@ -13,8 +13,11 @@ void notify_event(const struct event_entry *entry);
 /* Whether an event of @kind about @uid would be held back now. */
 bool notify_holds(enum event_kind kind, uid_t uid);
 
-/* Returns what went wrong with the program's last run, or NULL. */
+/* Has the program checked, unless a check has begun since @at. Returns whether that is to come. */
+bool notify_look(int64_t at);
+
+/* Returns why the program cannot be run, or what went wrong with its last run; or NULL. */
 const char *notify_warning(void);
 
-/* Sends the last of the events that were held back, once it may. */
+/* Checks the program now and then, and sends what was held back or has failed, once it may. */
 void notify_tick(void);

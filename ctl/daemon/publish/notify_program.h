@@ -6,13 +6,31 @@
  */
 #pragma once
 
-#include <stdint.h>
+#include "core/util/text.h"
+
+enum notify_run {
+	NOTIFY_ONCE,
+	NOTIFY_PERSISTENT, /* if it fails, it is tried again later, with the program of that time */
+	NOTIFY_TEST,       /* it waits for no turn, and notify_program_test() has its result */
+};
+
+/* The result of the last run of the kind NOTIFY_TEST. */
+struct notify_test {
+	bool pending;
+	struct gq_error error;  /* "" if the program has succeeded */
+	struct gq_error output; /* the last line on its stderr, which may hold a secret */
+};
 
 /*
- * Queues a run of @program for the user @uid, with @input on its stdin. @input is taken over. If it
- * is NULL, this run is dropped, and if too many runs wait, the last in line. Both give a warning.
+ * Queues a run for the user @uid, with @input on its stdin. @input is taken over. If it is NULL,
+ * this run is dropped, and if too many runs wait, the last in line. Both give a warning.
  */
-void notify_program_queue(const char *program, int64_t uid, char *input);
+void notify_program_queue(enum notify_run kind, int64_t uid, char *input);
 
-/* Returns what went wrong with the last run, or NULL. */
+const struct notify_test *notify_program_test(void);
+
+/* Returns what went wrong with the last run, or NULL. A change of the program puts an end to it. */
 const char *notify_program_error(void);
+
+/* Queues again the runs that have failed, once their pause is over. */
+void notify_program_tick(void);

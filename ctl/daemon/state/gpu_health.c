@@ -2,7 +2,6 @@
 #include "ctl/daemon/state/gpu_health.h"
 
 #include "core/os/clock.h"
-#include "core/protocol/messages.h"
 #include "core/types/driver_code.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
@@ -112,19 +111,12 @@ static void failures_print(const struct gpu *gpu, struct gq_text *text)
 	gq_text_add(text, ": %s", gq_cuda_code_text(failures->code).str);
 }
 
-/* measure/reconcile.c warns of a lost GPU that NVML still counts, because it has NVML's code. */
+/* trouble/gpus.c warns of a lost GPU, because it has NVML's code. */
 bool gpu_health_warning(const struct gpu *gpu, struct gq_text *text)
 {
 	enum gpu_health health = gpu_health_for(gpu, NULL);
-	char uuid[GQ_UUID_TEXT_SIZE];
 
-	if (health == GPU_LOST && (unsigned int)gpu->index >= gpus_inventory()->count) {
-		gq_text_add(
-			text,
-			"NVML no longer lists %s" GQ_MESSAGE_LOST
-			"see 'sudo dmesg | grep NVRM', or restart gpuquotad if it was taken out on purpose",
-			gq_uuid_format(&gpu->uuid, uuid));
-	} else if (health == GPU_CLOSED && gpu->mig) {
+	if (health == GPU_CLOSED && gpu->mig) {
 		gq_text_add(text,
 			    "GPU %d is closed, but that does not reach its MIG instances; "
 			    "remove them with 'sudo nvidia-smi mig'",

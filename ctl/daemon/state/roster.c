@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/os/clock.h"
 #include "core/os/file.h"
 #include "core/os/shortage.h"
 #include "core/types/jobid.h"
@@ -22,6 +23,9 @@
 #define CELL_SIZE sizeof(union roster_record)
 #define CELLS_MAX (UINT32_C(1) << 22)
 #define NOT_KEPT "limits can be passed for a moment if the daemon restarts"
+
+/* The loss of an old roster is past mending, so its warning stays for a while, to be seen. */
+#define LOSS_SHOWN_MS 3600000
 
 struct header {
 	char magic[8];
@@ -49,17 +53,21 @@ static_assert(AT(token.job_id, 24) && AT(token.container, 40), "token");
 static struct {
 	int fd;
 	union roster_record *cells; /* NULL if there is no file */
+	bool published;             /* the file has its final name */
 	uint32_t count;
 	uint32_t used;
 	uint32_t first_free; /* no cell below this one is free */
 	uint64_t last_job_id;
+	struct header header;
 	struct gq_error warning;
+	int64_t warning_until; /* for the loss of an old roster, or 0 */
 } roster = { .first_free = 1 };
 
-static void roster_warn(const char *consequence, const struct gq_error *cause)
+static void roster_warn(const char *consequence, const struct gq_error *cause, int64_t shown_ms)
 {
 	if (*roster.warning.text)
 		return;
+	roster.warning_until = shown_ms ? gq_now_ms() + shown_ms : 0;
 	gq_error_set(&roster.warning, "%s; %s", cause->text, consequence);
 	log_line("%s", roster.warning.text);
 }
@@ -127,7 +135,7 @@ uint32_t roster_add(const union roster_record *record)
 	while (cell < roster.count && roster.cells[cell].type != ROSTER_FREE)
 		cell++;
 	if (cell == roster.count && roster_grow(&error)) {
-		roster_warn(NOT_KEPT, &error);
+		roster_warn(NOT_KEPT, &error, 0);
 		return 0;
 	}
 
@@ -211,7 +219,7 @@ static void old_file_check(const struct gq_file *file, const char *path)
 	gq_error_set(&error, "%s was cut short or damaged", path);
 	roster_warn(
 		"jobs from before the restart may have lost their bookings; see 'gpuquota jobs'",
-		&error);
+		&error, LOSS_SHOWN_MS);
 }
 
 /*
@@ -242,17 +250,28 @@ static ssize_t old_file_read(const struct header *ours, struct gq_file *file,
 	return (ssize_t)(file->len / CELL_SIZE - 1);
 }
 
-static int new_file_create(struct header header, struct gq_error *error)
+static int new_file_create(struct gq_error *error)
 {
 	int ret;
 
 	unlink(socket_file_path("roster.new").str);
 	roster.fd = socket_file_open("roster.new", O_RDWR | O_CREAT | O_EXCL, error);
 	ret = roster.fd < 0 ? roster.fd : roster_grow(error);
-	if (ret)
+	if (ret) {
+		if (roster.fd >= 0)
+			close(roster.fd);
 		return ret;
-	header.last_job_id = roster.last_job_id;
-	memcpy(roster.cells, &header, sizeof(header));
+	}
+	roster.header.last_job_id = roster.last_job_id;
+	memcpy(roster.cells, &roster.header, sizeof(roster.header));
+	return 0;
+}
+
+static int new_file_publish(struct gq_error *error)
+{
+	if (rename(socket_file_path("roster.new").str, socket_file_path("roster").str))
+		return gq_fail_errno(error, "%s", socket_file_path("roster").str);
+	roster.published = true;
 	return 0;
 }
 
@@ -260,17 +279,16 @@ int roster_open(void (*restore)(const union roster_record *records, size_t count
 		struct gq_error *failure)
 {
 	struct gq_file old = { 0 };
-	struct header header;
 	struct gq_error error;
-	int ret = header_make(&header, &error);
-	ssize_t count = ret ? ret : old_file_read(&header, &old, &error);
+	int ret = header_make(&roster.header, &error);
+	ssize_t count = ret ? ret : old_file_read(&roster.header, &old, &error);
 
 	if (gq_is_shortage((int)count))
 		return gq_fail(failure, (int)count, "cannot read the roster: %s", error.text);
 	if (count < 0)
-		roster_warn("running processes count again as they rejoin", &error);
+		roster_warn("running processes count again as they rejoin", &error, LOSS_SHOWN_MS);
 
-	ret = new_file_create(header, &error);
+	ret = new_file_create(&error);
 	if (count > 0) {
 		qsort(old.data + CELL_SIZE, count, CELL_SIZE, record_compare);
 		restore((union roster_record *)old.data + 1, count);
@@ -278,11 +296,19 @@ int roster_open(void (*restore)(const union roster_record *records, size_t count
 	free(old.data);
 
 	/* Until here, a daemon that dies leaves the old file for the next daemon. */
-	if (!ret && rename(socket_file_path("roster.new").str, socket_file_path("roster").str))
-		ret = gq_fail_errno(&error, "%s", socket_file_path("roster").str);
-	if (ret)
-		roster_warn(NOT_KEPT, &error);
+	if (ret || new_file_publish(&error))
+		roster_warn(NOT_KEPT, &error, 0);
 	return 0;
+}
+
+void roster_mend(bool idle)
+{
+	if (!*roster.warning.text || gq_now_ms() < roster.warning_until ||
+	    (!idle && !(roster.warning_until && roster.published)))
+		return;
+	if ((roster.cells || !new_file_create(NULL)) &&
+	    (roster.published || !new_file_publish(NULL)))
+		roster.warning.text[0] = '\0';
 }
 
 void roster_discard(void)

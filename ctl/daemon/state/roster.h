@@ -203,6 +203,12 @@ int roster_open(void (*restore)(const union roster_record *records, size_t count
 /* Returns the first thing that has gone wrong with the roster, or NULL. */
 const char *roster_warning(void);
 
+/*
+ * Makes the file if that has failed so far, and ends the warning. Records that found no room may be
+ * missing until the machine is @idle, which means that it has no process and no job.
+ */
+void roster_mend(bool idle);
+
 /* Stores a copy of @record. Returns its cell, or 0 if it could not be kept. */
 uint32_t roster_add(const union roster_record *record);
 

@@ -47,7 +47,7 @@ static void test_our_first_entry_is_found(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct gq_file list = file_of(cases[i].list);
 
-		preload_list_find(&list, entry);
+		gq_preload_list_find(&list, entry);
 		assert_string_equal(entry, cases[i].found);
 	}
 }

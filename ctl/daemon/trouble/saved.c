@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: MIT */
+#include "ctl/daemon/trouble/saved.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/os/clock.h"
+#include "core/os/host.h"
+#include "core/types/gpuset.h"
+#include "ctl/daemon/base/files.h"
+#include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/loop/worker.h"
+#include "ctl/daemon/trouble/trouble.h"
+
+#define SUFFIX "troubles"
+#define FILE_SIZE 16384
+#define RETRY_MS 1000
+#define SAVED_VERSION 1
+#define ROW "{ss si ss sb sb}"
+
+static struct {
+	json_t *rows;    /* what the files should hold */
+	bool file_stale; /* SOCKET.troubles does not hold that yet */
+	bool copy_stale; /* nor does the state folder */
+	int64_t retry_at;
+} saved;
+
+/* This belongs to the thread while that runs. */
+static struct {
+	char path[PATH_MAX]; /* or "" if there is no state folder */
+	struct gq_file file;
+	int ret;
+} copy;
+
+static json_t *rows_make(void)
+{
+	const struct trouble *trouble;
+	char uuid[GQ_UUID_TEXT_SIZE];
+	json_t *rows = json_array();
+
+	list_for_each(trouble, &troubles, node) {
+		if (!trouble->told && !trouble->expected)
+			continue;
+		if (json_array_append_new(
+			    rows,
+			    json_pack(ROW, "cause", trouble_cause_name(trouble->cause), "gpu",
+				      trouble->gpu, "uuid", gq_uuid_format(&trouble->uuid, uuid),
+				      "expected", trouble->expected, "told", trouble->told))) {
+			json_decref(rows);
+			return NULL;
+		}
+	}
+	return rows;
+}
+
+static void row_restore(json_t *row)
+{
+	enum trouble_cause cause = 0;
+	struct trouble *trouble;
+	int gpu, expected, told;
+	const char *name, *uuid;
+
+	if (json_unpack(row, ROW, "cause", &name, "gpu", &gpu, "uuid", &uuid, "expected", &expected,
+			"told", &told))
+		return;
+	while (cause < TROUBLE_CAUSES && strcmp(name, trouble_cause_name(cause)) != 0)
+		cause++;
+	if (cause == TROUBLE_CAUSES || (cause == TROUBLE_GPU) != !!gq_gpu_bit(gpu))
+		return;
+	trouble = cause == TROUBLE_GPU ? trouble_add(cause) : trouble_get(cause);
+	if (!trouble)
+		return;
+	gq_uuid_parse(uuid, &trouble->uuid);
+	trouble->gpu = gpu;
+	trouble->expected = expected;
+	trouble->told = told;
+}
+
+/* Returns whether the file at @path is whole, and of our version. */
+static bool file_load(const char *path)
+{
+	json_auto_t *document = NULL;
+	struct gq_file file;
+	json_t *rows;
+	int version;
+
+	if (gq_file_read(path, FILE_SIZE, &file, NULL))
+		return false;
+	document = json_loadb(file.data, file.len, 0, NULL);
+	free(file.data);
+	if (json_unpack(document, "{si so}", "version", &version, "troubles", &rows) ||
+	    version != SAVED_VERSION)
+		return false;
+	for (size_t i = 0; i < json_array_size(rows); i++)
+		row_restore(json_array_get(rows, i));
+	return true;
+}
+
+/* Returns the text of the files, for the caller to free; or NULL. */
+static char *text_make(void)
+{
+	json_auto_t *document =
+		json_pack("{si sO}", "version", SAVED_VERSION, "troubles", saved.rows);
+
+	return json_dumps(document, JSON_COMPACT);
+}
+
+static bool file_write(void)
+{
+	AUTO_FREE char *text = text_make();
+	AUTO_CLOSE int fd = socket_file_open(SUFFIX, O_WRONLY | O_CREAT, NULL);
+	char padded[FILE_SIZE + 1];
+
+	return text && fd >= 0 &&
+	       gq_format(padded, sizeof(padded), "%-*s\n", FILE_SIZE - 1, text) &&
+	       pwrite(fd, padded, FILE_SIZE, 0) == FILE_SIZE;
+}
+
+static bool copier_prepare(struct worker *worker)
+{
+	char *text = text_make();
+
+	copy.file = (struct gq_file){ text, text ? strlen(text) : 0, 0644 };
+	saved.copy_stale = !text;
+	return text;
+}
+
+static void copier_run(struct worker *worker)
+{
+	copy.ret = dir_make(settings.state_dir, settings_dir_mode(), NULL);
+	if (!copy.ret)
+		copy.ret = gq_file_replace(copy.path, &copy.file, NULL);
+}
+
+static void copier_done(struct worker *worker, bool ran)
+{
+	saved.copy_stale |= !ran || copy.ret;
+	free(copy.file.data);
+}
+
+static struct worker copier = { .prepare = copier_prepare, .run = copier_run, .done = copier_done };
+
+/* One home folder can be that of many machines, and of several daemons on each. */
+static void copy_name(void)
+{
+	uint64_t hash = gq_hash_add(GQ_HASH_START, settings.site.socket);
+
+	if (!settings_are_the_systems())
+		hash = gq_hash_add(hash, gq_host_name().str);
+	if (!*settings.state_dir ||
+	    !gq_format(copy.path, PATH_MAX, "%s/" SUFFIX "-%016" PRIx64, settings.state_dir, hash))
+		copy.path[0] = '\0';
+}
+
+void saved_troubles_load(void)
+{
+	AUTO_CLOSE int ours = socket_file_open(SUFFIX, O_RDONLY, NULL);
+
+	copy_name();
+	if (ours < 0 || !file_load(socket_file_path(SUFFIX).str))
+		file_load(copy.path);
+	saved.rows = rows_make();
+	/* The last daemon may have found no room for its copy. */
+	saved.copy_stale = json_array_size(saved.rows) || !access(copy.path, F_OK);
+	/* The file takes its room while there is some. A personal daemon leaves no needless file.
+	 */
+	saved.file_stale = !settings.personal && !file_write();
+}
+
+void saved_troubles_update(void)
+{
+	json_auto_t *rows = rows_make();
+
+	if (rows && !json_equal(rows, saved.rows)) {
+		json_decref(saved.rows);
+		saved.rows = json_incref(rows);
+		saved.file_stale = saved.copy_stale = true;
+	} else if (gq_now_ms() < saved.retry_at) {
+		return;
+	}
+	saved.retry_at = gq_now_ms() + RETRY_MS;
+	if (saved.file_stale)
+		saved.file_stale = !file_write();
+	if (saved.copy_stale && *copy.path)
+		worker_request(&copier);
+}

@@ -1,0 +1,258 @@
+# SPDX-License-Identifier: MIT
+"""The admin hears once of each trouble's beginning and once of its end."""
+
+import json
+import resource
+import signal
+import socket
+
+import pytest
+from clock import Clock
+from histories import log
+from lab import ALICE, ONE_GIB, G, eventually
+from simulator import Simulator
+
+HOST = socket.gethostname()
+BOTH = ["trouble", "trouble_ended"]
+
+
+class Admin:
+    """Has a notify program that keeps the events, and a daemon that it can restart."""
+
+    def __init__(self, lab, *daemon_args, start=True):
+        self.lab, self.args, self.file = lab, daemon_args, lab.logs / "events"
+        self.hook = lab.dir / "hook"
+        self.hook.write_text(f"#!/bin/sh\ncat >>{self.file}\n")
+        self.hook.chmod(0o755)
+        self.file.touch()
+        self.policy = f"{ONE_GIB}[global]\nnotify = {self.hook}\npoll = 100ms\n"
+        lab.write_policy(self.policy)
+        if start:
+            lab.start_daemon(*daemon_args)
+            lab.status()
+
+    def heard(self):
+        events = map(json.loads, self.file.read_text().split("\n")[:-1])
+        return [event for event in events if event["event"] in BOTH]
+
+    def hears(self, count):
+        """Waits for that many events without asking the daemon anything, and returns the last."""
+        eventually(lambda: len(self.heard()) >= count)
+        assert len(self.heard()) == count, self.heard()
+        return self.heard()[-1]
+
+    def restart(self, meanwhile=lambda: None):
+        self.lab.kill_daemon(signal.SIGTERM)
+        meanwhile()
+        self.lab.start_daemon(*self.args)
+
+    def reboot(self, meanwhile):
+        """Only the state folder is left afterwards."""
+        kept = self.lab.socket.with_suffix(".troubles")
+        state = self.lab.run_dir.parent / "var/lib/gpuquota"
+        eventually(lambda: self.lab.sim.uuid(0) in kept.read_text())
+        wanted = kept.read_text().strip()
+        eventually(lambda: [file.read_text() for file in state.glob("troubles-*")] == [wanted])
+        self.restart(lambda: (kept.unlink(), meanwhile()))
+
+    def failures(self):
+        done = self.lab.tool("doctor", "--json", expect=1)
+        return [row for row in json.loads(done.stdout)["checks"] if row["result"] == "failed"]
+
+
+def small_disk(server, folder):
+    folder.mkdir()
+    server.run("mount", "-t", "tmpfs", "-o", "size=2m,mode=755", "none", folder)
+    fill = f"cat /dev/zero >{folder}/filler"
+    return lambda: server.run("sh", "-c", fill, expect=1), lambda: server.run(
+        "rm", folder / "filler"
+    )
+
+
+@pytest.mark.parametrize(
+    ("cause", "thing", "advice"),
+    [
+        ("policy", "policy.ini:6", "gpuquota check"),
+        ("gpu", "GPU 1", "dmesg"),
+        ("preload", "preload has been turned off", "gpuquota preload on"),
+        ("disk", "/disk is full", "make room"),
+        ("nvml", "NVML is not available", "gpuquota reload"),
+    ],
+)
+def test_each_trouble_is_told_once_across_restarts(system, cause, thing, advice):
+    preload = system.etc / "ld.so.preload"
+    on_disk = small_disk(system, system.dir / "disk")
+    admin = Admin(system, "--state-dir", system.dir / "disk")
+    begin, end = {
+        "policy": (
+            lambda: system.write_policy(admin.policy + "nonsense\n"),
+            lambda: system.write_policy(admin.policy),
+        ),
+        "gpu": (lambda: system.sim.set(lost_gpus=2), lambda: system.sim.set(lost_gpus=0)),
+        "preload": (
+            lambda: system.tool("preload", "off"),
+            lambda: preload.write_text(f"{system.shim}\n"),
+        ),
+        "disk": on_disk,
+        "nvml": (lambda: system.sim.set(nvml="absent"), lambda: system.sim.set(nvml="ok")),
+    }[cause]
+
+    begin()
+    event = admin.hears(1)
+    assert (event["event"], event["cause"], event["host"]) == ("trouble", cause, HOST)
+    assert (event["user"], event["gpu"]) == (None, 1 if cause == "gpu" else None)
+    assert event["text"].startswith(f"on {HOST}, ")
+    assert thing in event["text"] and advice in event["text"]
+    status = system.status(uid=ALICE)
+    assert [trouble["cause"] for trouble in status["troubles"]] == [cause]
+    assert sum(thing in warning for warning in status["warnings"]) == 1
+    assert all(row["fix"] for row in admin.failures())
+
+    # The status waits for the new daemon's own look, which must not be told again.
+    admin.restart()
+    eventually(lambda: system.status()["troubles"])
+    if cause != "disk":
+        # A second trouble takes as long to be told as a repeat of the first would.
+        on_disk[0]()
+        assert admin.hears(2)["cause"] == "disk"
+        on_disk[1]()
+        admin.hears(3)
+    count = len(admin.heard())
+
+    admin.restart(end)
+    event = admin.hears(count + 1)
+    assert (event["event"], event["cause"]) == ("trouble_ended", cause)
+    eventually(lambda: not system.warnings())
+    if cause != "disk":  # The history loses what a daemon that stops has found no room for.
+        assert [row["event"] for row in log(system) if row["cause"] == cause] == BOTH
+
+
+def test_a_full_disk_is_not_told_again_though_the_socket_is_on_it(server):
+    fill, empty = small_disk(server, server.dir / "disk")
+    server.env["GPUQUOTA_SOCKET"] = server.dir / "disk/socket"
+    server.socket = server.etc.parent / str(server.dir / "disk/socket").lstrip("/")
+    admin = Admin(server, "--state-dir", server.dir / "disk")
+    fill()
+    admin.hears(1)
+    admin.restart(lambda: None)
+    server.run("sh", "-c", f"cat /dev/zero >>{server.dir}/disk/filler", expect=1)
+    server.sim.set(lost_gpus=1)
+    server.status()
+    assert admin.hears(2)["cause"] == "gpu"
+    server.sim.set(lost_gpus=0)
+    empty()
+    admin.hears(4)
+    eventually(lambda: not server.warnings())
+
+
+@pytest.mark.sanitized
+def test_a_disk_that_only_refuses_writes_is_full(lab):
+    admin = Admin(lab)
+    eventually(lambda: list((lab.dir / "state/gpuquota").glob("last-good*")))
+    pid = lab.daemon_pid()
+    limits = resource.prlimit(pid, resource.RLIMIT_FSIZE, (32768, -1))
+    assert lab.actor().is_refused(2 * G)
+    assert admin.hears(1)["cause"] == "disk"
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+    admin.hears(2)
+    assert [row["event"] for row in log(lab) if row["cause"] == "disk"] == BOTH
+
+
+@pytest.mark.sanitized
+def test_a_lost_gpu_that_is_closed_is_no_trouble(lab):
+    admin = Admin(lab)
+    lab.sim.set(lost_gpus=6)
+    lab.status()
+    admin.hears(2)
+    lab.tool("set", "gpu:1-2", "closed=new riser")
+    admin.hears(4)
+    assert all("has been closed" in event["text"] for event in admin.heard()[2:])
+    assert lab.status()["troubles"] == []
+    lab.tool("doctor")
+
+
+def test_a_card_that_is_missing_after_a_reboot_is_trouble_until_that_is_confirmed(system):
+    admin = Admin(system)
+    last = system.sim.uuid(2)
+    admin.reboot(lambda: Simulator(system.sim.path, gpus=[16 * G, 8 * G]))
+    assert last in admin.hears(1)["text"]
+    system.tool("reload", uid=ALICE)
+    system.tool("set", "default", "user_mem=1G")
+    assert last in system.warnings()
+    system.tool("reload")
+    assert "still missing" in admin.hears(2)["text"] and not system.warnings()
+
+
+def test_the_preload_is_missed_only_where_it_was_on(system):
+    preload = system.etc / "ld.so.preload"
+    preload.write_text(f"# {system.shim}\n")
+    admin = Admin(system)
+    assert not system.warnings()
+    preload.write_text(f"{system.shim}\n")
+    eventually(lambda: "preload" in system.socket.with_suffix(".troubles").read_text())
+    admin.reboot(preload.unlink)
+    assert admin.hears(1)["cause"] == "preload"
+
+
+def test_a_daemon_at_other_places_ignores_the_preload(server):
+    (server.etc / "ld.so.preload").write_text(f"{server.shim}\n")
+    Admin(server)
+    (server.etc / "ld.so.preload").unlink()
+    assert not server.warnings()
+
+
+def test_a_trouble_that_flaps_is_soon_one_episode(lab, cc):
+    admin = Admin(lab, start=False)
+    clock = Clock(lab, cc)
+
+    def change(text, seconds):
+        lab.write_policy(text)
+        lab.tool("reload", expect=int(text != admin.policy))
+        assert bool(lab.status()["troubles"]) == (text != admin.policy)
+        clock.skip(seconds)
+
+    for _ in range(7):
+        change("nonsense\n", 2)
+        change(admin.policy, 2)
+    assert "keeps coming back" in admin.hears(7)["text"]
+    clock.skip(300)
+    admin.hears(8)
+    assert [event["event"] for event in admin.heard()] == BOTH * 4
+
+
+def test_a_trouble_that_the_program_fails_to_pass_on_is_tried_again(lab, cc):
+    admin = Admin(lab, start=False)
+    network = lab.dir / "network"
+    admin.hook.write_text(f"#!/bin/sh\ntest -e {network} && cat >>{admin.file}\n")
+    clock = Clock(lab, cc)
+    lab.write_policy("nonsense\n")
+    eventually(lambda: "ended with status 1" in lab.warnings())
+    lab.write_policy(admin.policy)
+    eventually(lambda: log(lab, name="trouble_ended"))
+    network.touch()
+    clock.skip_until(lambda: len(admin.heard()) >= 2)
+    assert [event["event"] for event in admin.heard()] == BOTH and not lab.warnings()
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[]",
+        '{"version":1,"troubles":[7,{"cause":"gpu","gpu":999,"uuid":"","told":true,"expected":true}]}',
+    ],
+)
+def test_a_damaged_file_of_troubles_is_ignored(lab, text):
+    lab.socket.with_suffix(".troubles").write_text(text)
+    lab.start_daemon()
+    assert not lab.warnings()
+
+
+def test_the_warning_of_a_lost_roster_goes(lab, cc):
+    lab.socket.with_suffix(".roster").write_text("nonsense")
+    clock = Clock(lab, cc)
+    lab.holder()
+    assert "roster" in lab.warnings()
+    clock.skip(3600)
+    eventually(lambda: not lab.warnings())
