@@ -14,6 +14,13 @@
 #include "core/site/site.h"
 #include "ctl/cli/common/verb.h"
 
+/* A part of the history: from @since_ms up to, but not including, @until_ms. */
+struct history_part {
+	int64_t since_ms; /* 0 for no start */
+	int64_t until_ms; /* INT64_MAX for no end */
+	int64_t uid;      /* -1 for all users */
+};
+
 /* Which records of failures to return. A negative number or a NULL string matches all. */
 struct history_filter {
 	int64_t uid, pid;
@@ -28,13 +35,18 @@ struct history_filter {
  */
 int64_t history_future_ms(void);
 
+/* Returns the time before which the rows of @part lie, once those of a wrong clock are left out. */
+static inline int64_t history_part_end(const struct history_part *part)
+{
+	return part->since_ms && part->until_ms == INT64_MAX ? history_future_ms() : part->until_ms;
+}
+
 /* Returns the records that "gpuquota why" explains, the newest first. */
 json_t *history_failures(const struct gq_site *site, const struct history_filter *filter,
 			 struct gq_error *error);
 
-/* Returns a row for each user, as "gpuquota report" shows them, the largest use first. */
-json_t *history_usage(const struct gq_site *site, const char *state_dir, int64_t since_ms,
-		      struct gq_error *error);
+/* Returns the uid that had the @name when the history last saw it, or -1. */
+int64_t history_uid_of(const struct gq_site *site, const char *state_dir, const char *name);
 
 /* Returns a row for each job that has ended since @since_ms, in the order of their starts. */
 json_t *history_jobs(const struct gq_site *site, const char *state_dir, int64_t since_ms,

@@ -11,8 +11,8 @@
 #include "core/os/title.h"
 #include "core/site/site.h"
 #include "ctl/cli/common/json.h"
+#include "ctl/cli/common/table_text.h"
 
-#define GAP "  "
 #define SHRUNK_WIDTH_MIN 9
 #define TITLE_LEAD 12  /* how much wider than other shrunk columns a TITLE column stays */
 #define ESCAPE_WIDTH 4 /* of "\xNN" */
@@ -44,13 +44,19 @@ struct winsize table_screen_size(void)
 static size_t character_take(const char **text)
 {
 	wchar_t character;
-	int len = mbtowc(&character, *text, MB_CUR_MAX), width = len > 0 ? wcwidth(character) : -1;
+	int len, width;
 
+	if (**text >= ' ' && **text <= '~') {
+		++*text;
+		return 1;
+	}
+	len = mbtowc(&character, *text, MB_CUR_MAX);
+	width = len > 0 ? wcwidth(character) : -1;
 	*text += width < 0 ? 1 : len;
 	return width < 0 ? ESCAPE_WIDTH : width;
 }
 
-static size_t text_width(const char *text)
+size_t table_text_width(const char *text)
 {
 	size_t width = 0;
 
@@ -65,14 +71,15 @@ static const char *ellipsis(void)
 }
 
 /* Replaces the middle of @whole, because long names tend to differ at one end or the other. */
-static void middle_cut(char cell[CELL_SIZE], const char *whole, size_t width)
+void table_text_cut(char cell[CELL_SIZE], const char *whole, size_t width)
 {
 	const char *head = whole, *tail = whole;
 
 	for (size_t used = character_take(&tail); used <= width / 2; used += character_take(&tail))
 		head = tail;
-	for (tail = head; text_width(tail) > (width - 1) / 2;)
-		character_take(&tail);
+	tail = head;
+	for (size_t rest = table_text_width(tail); rest > (width - 1) / 2;)
+		rest -= character_take(&tail);
 	gq_format(cell, CELL_SIZE, "%.*s%s%s", (int)(head - whole), whole, ellipsis(), tail);
 }
 
@@ -87,18 +94,18 @@ static void title_cut(char cell[CELL_SIZE], const char *title, size_t width)
 
 	for (at = title; notebook && (at = strchr(at + 1, '/')) && strchr(at + 1, '/');) {
 		gq_format(cell, CELL_SIZE, GQ_TITLE_NOTEBOOK " %s%s", ellipsis(), at);
-		if (text_width(cell) <= width)
+		if (table_text_width(cell) <= width)
 			return;
 	}
 	for (at = title; (at = strpbrk(at + 1, separator)); last = at + 1) {
 		gq_format(cell, CELL_SIZE, "%s%s", ellipsis(), notebook ? at : at + 1);
-		if (text_width(cell) <= width)
+		if (table_text_width(cell) <= width)
 			return;
 	}
-	if (text_width(last) <= width)
+	if (table_text_width(last) <= width)
 		gq_format(cell, CELL_SIZE, "%s", last);
 	else
-		middle_cut(cell, last, width);
+		table_text_cut(cell, last, width);
 }
 
 /* Formats one cell, no wider than @width. */
@@ -109,12 +116,12 @@ static void cell_fill(char cell[CELL_SIZE], const struct column *column, const j
 	struct gq_text text = gq_text_on(whole, sizeof(whole) - 4);
 
 	column->show(&text, row, column->key);
-	if (text_width(whole) <= width)
+	if (table_text_width(whole) <= width)
 		memcpy(cell, whole, CELL_SIZE);
 	else if (column->flags & TITLE && field_is(row, "title", whole))
 		title_cut(cell, whole, width);
 	else
-		middle_cut(cell, whole, width);
+		table_text_cut(cell, whole, width);
 }
 
 static void layout_measure(struct table_layout *layout, const json_t *rows)
@@ -126,7 +133,7 @@ static void layout_measure(struct table_layout *layout, const json_t *rows)
 
 		rows_for_each(row, rows) {
 			cell_fill(cell, column, row, SIZE_MAX);
-			width = max_u64(width, text_width(cell));
+			width = max_u64(width, table_text_width(cell));
 		}
 		layout->widths[layout->count++] = width ? max_u64(width, strlen(column->title)) : 0;
 	}
@@ -137,8 +144,8 @@ static bool layout_fits(const struct table_layout *layout, size_t room)
 	size_t total = 0;
 
 	for (size_t i = 0; i < layout->count; i++)
-		total += layout->widths[i] ? layout->widths[i] + strlen(GAP) : 0;
-	return total <= room + strlen(GAP);
+		total += layout->widths[i] ? layout->widths[i] + strlen(TABLE_GAP) : 0;
+	return total <= room + strlen(TABLE_GAP);
 }
 
 /*
@@ -209,7 +216,7 @@ static int columns_add(struct libscols_table *out, const struct table_layout *la
 {
 	/* We have cut the cells already. The library would cut any column, and without a mark. */
 	if (scols_table_set_termforce(out, SCOLS_TERMFORCE_NEVER) ||
-	    scols_table_set_column_separator(out, GAP) ||
+	    scols_table_set_column_separator(out, TABLE_GAP) ||
 	    scols_table_enable_colors(out, table_has_colour()))
 		return -ENOMEM;
 	for (size_t i = 0; i < layout->count; i++) {
@@ -260,6 +267,19 @@ size_t table_text_add(struct gq_text *out, const char *text, size_t room)
 	return used;
 }
 
+void table_text_print(const char *text)
+{
+	while (*text) {
+		const char *character = text;
+
+		if (character_take(&text) == ESCAPE_WIDTH)
+			printf("\\x%02x", (unsigned char)*character);
+		else
+			while (character < text)
+				putchar_unlocked(*character++);
+	}
+}
+
 char *table_line(const struct table_layout *layout, const json_t *row, char buf[TABLE_LINE_SIZE])
 {
 	struct gq_text line = gq_text_on(buf, TABLE_LINE_SIZE);
@@ -275,9 +295,9 @@ char *table_line(const struct table_layout *layout, const json_t *row, char buf[
 			cell_fill(cell, column, row, layout->widths[i]);
 		else
 			gq_format(cell, sizeof(cell), "%s", column->title);
-		slack = (int)sub_floor(layout->widths[i], text_width(cell));
-		gq_text_add(&line, "%s%*s", line.len ? GAP : "", column->flags & RIGHT ? slack : 0,
-			    "");
+		slack = (int)sub_floor(layout->widths[i], table_text_width(cell));
+		gq_text_add(&line, "%s%*s", line.len ? TABLE_GAP : "",
+			    column->flags & RIGHT ? slack : 0, "");
 		table_text_add(&line, cell, SIZE_MAX);
 		gq_text_add(&line, "%*s", column->flags & RIGHT ? 0 : slack, "");
 	}

@@ -1,245 +1,287 @@
 /* SPDX-License-Identifier: MIT */
-/* gpuquota report sums up the history by user or by job, as a table, CSV or JSON. */
+/* gpuquota report sums up the history, or lists its jobs. This file has the options. */
 #include <errno.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "core/protocol/messages.h"
-#include "core/types/jobid.h"
-#include "core/util/units.h"
+#include "core/util/calendar.h"
 #include "ctl/cli/common/args.h"
-#include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/daemon.h"
-#include "ctl/cli/common/history.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
-
-#define REPORT_VERSION 1
+#include "ctl/cli/report/gather.h"
+#include "ctl/cli/report/html.h"
+#include "ctl/cli/report/job_rows.h"
+#include "ctl/cli/report/print.h"
 
 struct options {
-	int64_t since_ms; /* since 1970; 0 for all */
-	const char *state_dir;
-	bool jobs, csv, json;
+	struct report_request request;
+	const char *user, *month;
+	bool jobs;
+	enum report_format format;
 };
 
-static double field_real(const json_t *row, const char *key)
+/* Adds the lists that @text names, as in "gpu" or "user,day", to *@lists. */
+static int lists_parse(const char *text, unsigned int *lists)
 {
-	return json_number_value(json_object_get(row, key));
-}
+	static const char *const words[] = { "users", "groups", "gpus", "days" };
 
-static void cell_hours(struct gq_text *cell, const json_t *row, const char *key)
-{
-	gq_text_add(cell, "%.2f", field_real(row, key));
-}
+	for (const char *word = text;; word++) {
+		size_t len = strcspn(word, ","), i = 0;
 
-static void cell_fraction(struct gq_text *cell, const json_t *row, const char *key)
-{
-	gq_text_add(cell, "%.0f%%", 100 * field_real(row, key));
-}
-
-static const struct column user_columns[] = {
-	{ "USER", "name", cell_text, SHRINK },
-	{ "GIB-HOURS", "gib_hours", cell_hours, RIGHT },
-	{ "PEAK", "peak", cell_size, RIGHT },
-	{ "IDLE", "idle_share", cell_fraction, RIGHT },
-	{ "REFUSALS", "refusals", cell_number, RIGHT },
-	{ "WOULD REFUSE", "would_refuse", cell_number, RIGHT },
-	{ "BOOKED UNUSED", "booked_gib_hours", cell_hours, RIGHT },
-	{ 0 },
-};
-
-/* Shows the Slurm job that one of our own jobs ran in. A Slurm job's id says that already. */
-static void cell_slurm_job(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (!gq_job_slurm(gq_job_id_parse(field_text(row, "id"))))
-		cell_number_or_blank(cell, row, key);
-}
-
-static void cell_seconds(struct gq_text *cell, const json_t *row, const char *key)
-{
-	json_int_t seconds = field_number(row, key);
-
-	if (json_is_integer(json_object_get(row, key)))
-		gq_text_add(cell, "%s", seconds ? gq_age_human(1000 * seconds).str : "0 s");
-}
-
-static void cell_start(struct gq_text *cell, const json_t *row, const char *key)
-{
-	if (field_text(row, key))
-		cell_time(cell, row, key);
-}
-
-/* RESULT includes the exit code of a job that failed. */
-static const struct column job_columns[] = {
-	{ "JOB", "id", cell_text, RIGHT },
-	{ "IN SLURM", "slurm_job", cell_slurm_job, RIGHT },
-	{ "USER", "user", cell_text, SHRINK },
-	{ "NAME", "name", cell_text, SHRINK },
-	{ "WAITED", "wait_seconds", cell_seconds, RIGHT },
-	{ "START", "start", cell_start, DROPPABLE },
-	{ "END", "end", cell_time, 0 },
-	{ "RESULT", "result", cell_result, 0 },
-	{ "PEAK", "peak", cell_size, RIGHT },
-	{ "GPUS", "gpus", cell_gpus, DROPPABLE },
-	{ "BOOKED", "booked", cell_size_or_blank, RIGHT | DROPPABLE },
-	{ "REFUSALS", "refusals", cell_number, RIGHT | DROPPABLE },
-	{ 0 },
-};
-
-/* Scripts count the columns of CSV, so a new one goes at the end. */
-static const char *const user_keys[] = {
-	"name",         "gib_hours",        "peak", "idle_share", "refusals",
-	"would_refuse", "booked_gib_hours", NULL
-};
-static const char *const job_keys[] = { "id",        "slurm_job", "user",         "name",
-					"start",     "end",       "gpus",         "booked",
-					"peak",      "refusals",  "wait_seconds", "result",
-					"exit_code", NULL };
-
-/* A spreadsheet runs text that looks like a formula even in quotes, but not after an apostrophe. */
-static void csv_text_print(const char *text)
-{
-	char first = text[strspn(text, " ")];
-	bool formula = first && strchr("=+-@", first);
-	bool quoted = formula || strpbrk(text, "\",; ");
-
-	printf("%s%s", quoted ? "\"" : "", formula ? "'" : "");
-	for (; *text; text++)
-		printf("%s%c", *text == '"' ? "\"" : "", *text);
-	printf("%s", quoted ? "\"" : "");
-}
-
-/* Numbers are printed as in JSON, so they have a decimal point whatever the locale. */
-static void csv_field_print(const json_t *row, const char *key)
-{
-	const json_t *value = json_object_get(row, key);
-	struct gq_text list = GQ_TEXT(GQ_MASK_TEXT_SIZE);
-
-	/* A list has spaces, because a spreadsheet reads 1-3 as a date and 1,3 as a fraction. */
-	field_for_each(index, row, key)
-		gq_text_add(&list, "%s%d", list.len ? " " : "", (int)json_integer_value(index));
-	if (json_is_number(value))
-		json_dumpf(value, stdout, JSON_ENCODE_ANY);
-	else
-		csv_text_print(json_string_value(value) ?: list.buf);
-}
-
-static void csv_print(const char *const *keys, const json_t *rows)
-{
-	for (const char *const *key = keys; *key; key++)
-		printf("%s%c", *key, key[1] ? ',' : '\n');
-	rows_for_each(row, rows) {
-		for (const char *const *key = keys; *key; key++) {
-			csv_field_print(row, *key);
-			putchar(key[1] ? ',' : '\n');
-		}
+		/* The plural will do too. */
+		while (i < ARRAY_SIZE(words) &&
+		       (len + 1 < strlen(words[i]) || strncasecmp(word, words[i], len) != 0))
+			i++;
+		if (i == ARRAY_SIZE(words))
+			return print_usage_error(&verb_report,
+						 "--by: '%.*s' is not user, group, gpu or day",
+						 (int)len, word);
+		*lists |= 1U << i;
+		word += len;
+		if (!*word)
+			return EXIT_SUCCESS;
 	}
 }
 
-/* Scripts rely on a date as the start, so a job that never ran gets its end, and lasts no time. */
-static void starts_fill(json_t *jobs)
+static int month_parse(const char *text, struct history_part *part)
 {
-	rows_for_each(job, jobs)
-		if (!field_text(job, "start"))
-			json_object_set(job, "start", json_object_get(job, "end"));
+	static const char *const forms[] = { "%Y-%m", "%Y/%m", "%b %Y" };
+	bool last = !strcmp(text, "last"), found = last || !strcmp(text, "this");
+	time_t now = time(NULL);
+	struct tm month;
+
+	tzset();
+	localtime_r(&now, &month);
+	month.tm_mon -= last;
+	for (size_t i = 0; !found && i < ARRAY_SIZE(forms); i++) {
+		const char *end = strptime(text, forms[i], &month);
+
+		found = end && !*end && month.tm_year > 70;
+	}
+	if (!found)
+		return print_usage_error(
+			&verb_report,
+			"--month: '%.64s' is not a month; write 2027-01, last or this", text);
+	part->since_ms = gq_month_start(month.tm_year + 1900, month.tm_mon + 1);
+	part->until_ms = gq_month_start(month.tm_year + 1900, month.tm_mon + 2);
+	return EXIT_SUCCESS;
 }
 
-static int report_print(const struct options *options, json_t *rows, json_t *losses)
+/*
+ * For "log", a period includes the second at which it ends. A report stops short of that second, so
+ * that the periods before and after one moment add up.
+ */
+static int until_parse(const char *text, int64_t *ms, struct gq_error *error)
 {
-	const struct column *columns = options->jobs ? job_columns : user_columns;
-	struct gq_date since = gq_date_utc(options->since_ms / 1000);
+	int64_t start_ms;
+	int ret = args_parse_moment(text, false, ms, error);
 
-	if (!options->json)
-		rows_for_each(loss, losses)
-			print_error(0, GQ_MESSAGE_WARNING "%s", json_string_value(loss));
-	if (options->jobs && (options->json || options->csv))
-		starts_fill(rows);
-	if (options->json)
-		json_print_new(json_pack("{si ss? sO sO}", "version", REPORT_VERSION, "since",
-					 options->since_ms ? since.text : NULL,
-					 options->jobs ? "jobs" : "users", rows, "warnings",
-					 losses));
-	else if (options->csv)
-		csv_print(options->jobs ? job_keys : user_keys, rows);
-	else if (!json_array_size(rows))
-		puts(options->jobs ? "no job is recorded" : "no use is recorded");
-	else if (table_print(columns, rows))
-		return print_error(EXIT_FAILURE, "cannot print the table");
+	if (!ret && !args_parse_moment(text, true, &start_ms, NULL) &&
+	    (*ms - start_ms) % (GQ_HOUR_MS / 2) == 1000)
+		*ms -= 1000;
+	return ret;
+}
+
+static int format_set(struct options *options, enum report_format format)
+{
+	if (options->format && options->format != format)
+		return print_usage_error(&verb_report, "give only one of --csv, --json and --html");
+	options->format = format;
 	return EXIT_SUCCESS;
+}
+
+static int option_take(struct options *options, int option)
+{
+	struct report_request *request = &options->request;
+	struct gq_error error;
+
+	switch (option) {
+	case 's':
+		if (args_parse_moment(optarg, true, &request->part.since_ms, &error))
+			return print_usage_error(&verb_report, "--since: %s", error.text);
+		/* No row is from before 1970, and 0 stands for no start. */
+		request->part.since_ms = request->part.since_ms > 0 ? request->part.since_ms : 0;
+		break;
+	case 'U':
+		if (until_parse(optarg, &request->part.until_ms, &error))
+			return print_usage_error(&verb_report, "--until: %s", error.text);
+		break;
+	case 'm':
+		options->month = optarg;
+		break;
+	case 'u':
+		options->user = optarg;
+		break;
+	case 'b':
+		return lists_parse(optarg, &request->lists);
+	case 'd':
+		request->state_dir = optarg;
+		break;
+	case 'j':
+		options->jobs = true;
+		break;
+	case 'c':
+		return format_set(options, FORMAT_CSV);
+	case 'H':
+		return format_set(options, FORMAT_HTML);
+	default:
+		return format_set(options, FORMAT_JSON);
+	}
+	return EXIT_SUCCESS;
+}
+
+static int options_check(struct options *options)
+{
+	struct report_request *request = &options->request;
+
+	if (options->month && (request->part.since_ms || request->part.until_ms != INT64_MAX))
+		return print_usage_error(&verb_report,
+					 "give --month, or --since and --until, not both");
+	if (request->part.until_ms <= request->part.since_ms)
+		return print_usage_error(&verb_report, "--until must be later than --since");
+	if (options->jobs && request->lists)
+		return print_usage_error(&verb_report, "give --jobs or --by, not both");
+	if (options->format == FORMAT_HTML && (options->jobs || request->lists))
+		return print_usage_error(&verb_report, "--html has all lists, and takes no %s",
+					 options->jobs ? "--jobs" : "--by");
+	if (options->format == FORMAT_CSV && __builtin_popcount(request->lists) > 1)
+		return print_usage_error(&verb_report, "--csv is one table, so give --by one word");
+	if (request->state_dir && access(request->state_dir, X_OK))
+		return print_error(EXIT_FAILURE, "%s: %s", request->state_dir, strerror(errno));
+	request->lists = request->lists ?: (options->format == FORMAT_HTML ? BY_ALL : BY_USER);
+	request->month = options->month;
+	return options->month ? month_parse(options->month, &request->part) : EXIT_SUCCESS;
 }
 
 static int options_parse(int argc, char **argv, struct options *options)
 {
 	static const struct option known[] = { { "since", required_argument, NULL, 's' },
+					       { "until", required_argument, NULL, 'U' },
+					       { "month", required_argument, NULL, 'm' },
+					       { "user", required_argument, NULL, 'u' },
+					       { "by", required_argument, NULL, 'b' },
 					       { "state-dir", required_argument, NULL, 'd' },
 					       { "jobs", no_argument, NULL, 'j' },
 					       { "csv", no_argument, NULL, 'c' },
+					       { "html", no_argument, NULL, 'H' },
 					       { "json", no_argument, NULL, 'J' },
 					       OPTIONS_END };
-	struct gq_error error;
 	int option;
 
-	while ((option = option_next(&verb_report, argc, argv, ":hJ", known)) > 0) {
-		if (option == 's' && args_parse_moment(optarg, true, &options->since_ms, &error))
-			return print_usage_error(&verb_report, "--since: %s", error.text);
-		if (option == 'd')
-			options->state_dir = optarg;
-		options->jobs |= option == 'j';
-		options->csv |= option == 'c';
-		options->json |= option == 'J';
+	while ((option = option_next(&verb_report, argc, argv, ":hJu:", known)) > 0) {
+		int status = option_take(options, option);
+
+		if (status)
+			return status;
 	}
 	if (optind < argc)
 		return print_usage_error(&verb_report, "unexpected argument '%s'", argv[optind]);
-	if (options->csv && options->json)
-		return print_usage_error(&verb_report, "give --csv or --json, not both");
-	if (options->state_dir && access(options->state_dir, X_OK))
-		return print_error(EXIT_FAILURE, "%s: %s", options->state_dir, strerror(errno));
+	return options_check(options);
+}
+
+/* The history has an alias's use under its person, and knows those whose accounts have gone. */
+static int user_find(const struct gq_site *site, const char *word, struct report_request *request)
+{
+	struct gq_identity person;
+	struct gq_principal who;
+	struct gq_policy *policy;
+	struct gq_error error;
+	int ret = gq_user_lookup(word, &who);
+
+	if (ret) {
+		request->part.uid = history_uid_of(site, request->state_dir, word);
+		gq_text_copy(request->user, word, sizeof(request->user));
+		args_lookup_fail(word, false, ret, &error);
+		return request->part.uid < 0 ? print_error(EXIT_FAILURE, "%s", error.text) : 0;
+	}
+	policy = site_last_good(site);
+	ret = gq_identity_lookup(policy, who.id, &person);
+	request->part.uid = ret ? who.id : person.user.id;
+	gq_user_name(ret ? &who : &person.user, request->user, sizeof(request->user));
+	if (!ret)
+		gq_identity_release(&person);
+	gq_policy_put(policy);
+	free(who.name);
+	return EXIT_SUCCESS;
+}
+
+static int jobs_report(const struct gq_site *site, const struct options *options)
+{
+	const struct report_request *request = &options->request;
+	struct gq_error error;
+	json_auto_t *head = report_head(site, request, &error);
+	struct ended_jobs *jobs =
+		head ? ended_jobs_open(site, request->state_dir, &request->part, &error) : NULL;
+	int status;
+
+	if (!jobs)
+		return print_error(EXIT_FAILURE, "%s", error.text);
+	status = job_rows_print(head, jobs, options->format);
+	ended_jobs_close(jobs);
+	return status;
+}
+
+static int use_report(const struct gq_site *site, const struct options *options)
+{
+	struct gq_error error;
+	json_auto_t *report = report_gather(site, &options->request, &error);
+
+	if (!report)
+		return print_error(EXIT_FAILURE, "%s", error.text);
+	if (options->format == FORMAT_TABLE)
+		return report_print(report);
+	if (options->format == FORMAT_HTML)
+		return report_html_print(report);
+	if (options->format == FORMAT_CSV)
+		report_print_csv(report);
+	else
+		json_print_new(json_incref(report));
 	return EXIT_SUCCESS;
 }
 
 static int report_main(int argc, char **argv)
 {
-	struct options options = { 0 };
+	struct options options = { .request.part = { .until_ms = INT64_MAX, .uid = -1 } };
 	int status = options_parse(argc, argv, &options);
 	struct gq_error error;
 	struct gq_site site;
-	json_auto_t *rows = NULL, *losses = NULL;
 
 	if (status)
 		return status;
 	if (site_find(&site, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
-	if (options.jobs) {
-		daemon_sync_history(&site);
-		rows = history_jobs(&site, options.state_dir, options.since_ms, &error);
-	} else {
-		rows = history_usage(&site, options.state_dir, options.since_ms, &error);
-	}
-	if (rows)
-		losses = history_losses(&site, options.state_dir, options.since_ms, &error);
-	if (!losses)
-		return print_error(EXIT_FAILURE, "%s", error.text);
-	return report_print(&options, rows, losses);
+	if (options.user && user_find(&site, options.user, &options.request))
+		return EXIT_FAILURE;
+	daemon_sync_history(&site);
+	return options.jobs ? jobs_report(&site, &options) : use_report(&site, &options);
 }
 
 const struct verb verb_report = {
 	.name = "report",
-	.summary = "sum up each user's past use",
-	.help = "Usage: gpuquota report [--jobs] [--since TIME|DATE] [--csv | --json]\n"
-		"                       [--state-dir DIR]\n"
+	.summary = "sum up past use by user, group, GPU or day",
+	.help = "Usage: gpuquota report [--by WHAT | --jobs] [--user NAME] [--state-dir DIR]\n"
+		"                       [--month MONTH | --since WHEN --until WHEN]\n"
+		"                       [--csv | --json | --html]\n"
 		"\n"
-		"Shows each user's GiB-hours, peak, the share of those hours in which the memory\n"
-		"lay idle, refusals, and the further GiB-hours that were booked and not used.\n"
-		"It reads the history, and needs no daemon.\n"
+		"Shows the memory that was held and for how long, GPU-hours, peaks, idle and\n"
+		"booked memory, refusals and waits. It reads the history, and needs no daemon.\n"
 		"\n"
-		"      --jobs             a row for each job that has ended, Slurm's too, with\n"
-		"                         its wait and its result\n"
-		"      --since TIME|DATE  such as 7d or 2027-01-15; default: all that is kept\n"
-		"      --csv              for spreadsheets\n"
-		"  -J, --json             for scripts\n"
-		"      --state-dir DIR    where the history is, if not where the daemon keeps it\n"
+		"      --by WHAT        user (the default), group, gpu or day; or several of\n"
+		"                       them, with commas\n"
+		"      --jobs           a row for each job that has ended, Slurm's too, with its\n"
+		"                       wait and its result\n"
+		"  -u, --user NAME      only this user's\n"
+		"      --month MONTH    such as 2027-01, last or this\n"
+		"      --since WHEN     such as 7d or 2027-01-15; default: all that is kept\n"
+		"      --until WHEN     a date is included; default: now\n"
+		"      --csv            for spreadsheets\n"
+		"      --html           one page with charts, to mail or to print\n"
+		"  -J, --json           for scripts\n"
+		"      --state-dir DIR  where the history is, if not where the daemon keeps it\n"
 		"\n"
 		"Example:\n"
-		"  gpuquota report --since 30d\n",
+		"  gpuquota report --month last --by gpu\n",
 	.main = report_main,
 };
