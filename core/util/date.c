@@ -53,6 +53,11 @@ static const char *skip(const char *str, const char *const *words)
 /* Reads a day in @order, whose year has @year_digits. Returns what follows it, or NULL. */
 static const char *day_scan(const char *str, const char *order, size_t year_digits, struct tm *tm)
 {
+	if (!strcmp(order, "Ymd") && strspn(str, DIGITS) == strlen("20270115")) {
+		const char *end = scan(str, "%Y%m%d", tm);
+
+		return end == str + strlen("20270115") ? end : NULL;
+	}
 	for (; *order; order++) {
 		size_t digits = strspn(str, DIGITS);
 		const char *end = scan(str, (char[]){ '%', *order, 0 }, tm);

@@ -51,13 +51,26 @@ pid_t args_parse_pid(const char *word)
 	return pid <= INT32_MAX ? (pid_t)pid : 0;
 }
 
+/* Returns noon on the last day of this month. */
+static time_t month_end(void)
+{
+	time_t now = time(NULL);
+	struct tm day;
+
+	localtime_r(&now, &day);
+	day.tm_mon++;
+	day.tm_mday = 0;
+	day.tm_hour = 12;
+	return mktime(&day);
+}
+
 /* Elsewhere a bare date means the end of its day, but "since Monday" includes Monday. */
 static int date_parse(const char *text, bool start, int64_t *ms, struct gq_error *error)
 {
 	struct gq_date date;
 	char midnight[64];
 	/* A day without a year is in the past, but a period may run to the end of this month. */
-	int ret = gq_date_parse_by(text, time(NULL) + (start ? 0 : 31 * 86400), &date, error);
+	int ret = gq_date_parse_by(text, start ? time(NULL) : month_end(), &date, error);
 
 	if (!ret && start && !strchr(date.text, ':')) {
 		gq_format(midnight, sizeof(midnight), "%s 00:00", date.text);
