@@ -113,10 +113,16 @@ static struct gq_unit_text figure_text(const json_t *row, const char *key, enum 
 	return text;
 }
 
-/* Returns the mean and the peak of the memory in use, in GiB. */
+/* Returns the hours of @row in which its cards were recorded, which may be fewer than all. */
+static double known_hours(const json_t *row)
+{
+	return figure(row, "capacity_gib_hours") / (figure(row, "capacity") / GQ_GIB);
+}
+
+/* Returns the mean and the peak of the memory that a day or a card had in use, in GiB. */
 static struct bar memory_bar(const json_t *row)
 {
-	double hours = figure(row, "hours");
+	double hours = field_text(row, "day") ? figure(row, "hours") : known_hours(row);
 
 	return (struct bar){ figure(row, "gib_hours") / hours,
 			     figure(row, "idle_gib_hours") / hours, figure(row, "peak") / GQ_GIB,
@@ -126,7 +132,7 @@ static struct bar memory_bar(const json_t *row)
 /* Returns the mean number of cards in use. */
 static struct bar cards_bar(const json_t *row)
 {
-	double hours = figure(row, "hours");
+	double hours = known_hours(row);
 
 	return (struct bar){ figure(row, "gpu_hours") / hours,
 			     figure(row, "idle_gpu_hours") / hours, NAN,
@@ -149,16 +155,20 @@ static void tiles_print(const json_t *totals)
 	double cards = figure(totals, "gpu_hours") / figure(totals, "capacity_gpu_hours");
 	double waited = figure(totals, "waited_jobs"), jobs = figure(totals, "jobs");
 	double memory = figure(totals, "memory_share");
+	const char *part = json_is_true(json_object_get(totals, "partial")) ?
+				   ", since records of the cards began" :
+				   "";
 	char detail[256], words[64];
 
 	puts("<div class=tiles>");
-	gq_format(detail, sizeof(detail), "%s of %s GPU-hours",
+	gq_format(detail, sizeof(detail), "%s of %s GPU-hours%s",
 		  html_number(figure(totals, "gpu_hours")).str,
-		  html_number(figure(totals, "capacity_gpu_hours")).str);
+		  html_number(figure(totals, "capacity_gpu_hours")).str, part);
 	tile_print(html_percent(cards).str, isfinite(cards), "of the cards were in use, on average",
 		   detail);
-	gq_format(detail, sizeof(detail), "At the peak, %s of %s GiB",
-		  figure_text(totals, "peak", GIB).str, figure_text(totals, "capacity", GIB).str);
+	gq_format(detail, sizeof(detail), "%s of %s GiB at the peak%s",
+		  figure_text(totals, "peak", GIB).str, figure_text(totals, "capacity", GIB).str,
+		  part);
 	tile_print(html_percent(memory).str, isfinite(memory),
 		   "of their memory was in use, on average", detail);
 	gq_format(detail, sizeof(detail), "%s of %s GiB-hours",
