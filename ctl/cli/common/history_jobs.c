@@ -16,8 +16,8 @@
 #include "ctl/cli/common/history_query.h"
 #include "ctl/cli/common/json.h"
 
-/* So many jobs are read in one transaction. */
-#define BATCH_JOBS 256
+/* One statement reads so many rows, since starting it costs more than a row does. */
+#define BATCH_ROWS 256
 
 struct key {
 	int64_t began_ms; /* for a job that never started, its end */
@@ -32,7 +32,12 @@ struct ended_jobs {
 	sqlite3_stmt *fetch;
 	struct key *keys;
 	size_t count, capacity;
-	struct ended_job batch[BATCH_JOBS];
+
+	/* These are for a visit. The last job of a batch waits for the next, which may add to it.
+	 */
+	const struct key *wanted[BATCH_ROWS], *last_read;
+	struct ended_job batch[BATCH_ROWS + 1];
+	size_t batch_count;
 };
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -226,57 +231,86 @@ static void stretch_add(struct ended_job *job, sqlite3_stmt *statement, bool fir
 	job->signal = column_or_unknown(statement, 14);
 }
 
-/* Reads the stretches from @first up to @end into @job, and adds 1 to *@count if it has any. */
-static int job_fetch(struct ended_jobs *jobs, size_t first, size_t end, struct ended_job *job,
-		     size_t *count)
+/* The statement takes a rowid for each place in jobs->wanted, and gives that place back. */
+static int fetch_prepare(struct ended_jobs *jobs)
 {
-	static const char sql[] =
+	struct gq_text sql = GQ_TEXT(512 + 16 * BATCH_ROWS);
+
+	gq_text_add(
+		&sql,
 		"SELECT id, slurm_job, coalesce(users.name, uid), uid, coalesce(jobs.name, program),"
 		" started_ms, time_ms, gpus, booked, peak, refusals, wait_ms / 1000, result,"
-		" exit_code, signal, ended_by FROM jobs LEFT JOIN results USING (time_ms, uid, id)"
-		" LEFT JOIN users USING (uid) WHERE jobs.rowid = ?1";
-	int ret = jobs->fetch ? 0 : sqlite3_prepare_v2(jobs->db, sql, -1, &jobs->fetch, NULL);
-	bool found = false;
-
-	*job = (struct ended_job){ 0 };
-	for (size_t i = first; !ret && i < end; i++) {
-		sqlite3_bind_int64(jobs->fetch, 1, jobs->keys[i].rowid);
-		if (sqlite3_step(jobs->fetch) == SQLITE_ROW) {
-			stretch_add(job, jobs->fetch, !found);
-			found = true;
-		}
-		ret = sqlite3_reset(jobs->fetch);
-	}
-	*count += found;
-	return ret;
+		" exit_code, signal, ended_by, column1 FROM (VALUES");
+	for (int i = 0; i < BATCH_ROWS; i++)
+		gq_text_add(&sql, "%s(%d, ?)", i ? "," : "", i);
+	gq_text_add(&sql,
+		    ") CROSS JOIN jobs ON jobs.rowid = column2"
+		    " LEFT JOIN results USING (time_ms, uid, id) LEFT JOIN users USING (uid)");
+	return sqlite3_prepare_v2(jobs->db, sql.buf, -1, &jobs->fetch, NULL);
 }
 
-/* Fills the batch with *@count of every @step'th job, and advances *@at past them. */
-static int batch_fetch(struct ended_jobs *jobs, size_t *at, size_t step, size_t *count)
+/* Reads the rows of the first @count wanted keys into the batch. */
+static int batch_fetch(struct ended_jobs *jobs, int count)
 {
-	int ret = sqlite3_exec(jobs->db, "BEGIN", NULL, NULL, NULL);
+	int ret = jobs->fetch ? sqlite3_clear_bindings(jobs->fetch) : fetch_prepare(jobs);
 
-	for (*count = 0; !ret && *count < BATCH_JOBS && *at < jobs->count;) {
-		size_t end = job_end(jobs, *at);
+	if (ret)
+		return ret;
+	for (int i = 0; i < count; i++)
+		sqlite3_bind_int64(jobs->fetch, i + 1, jobs->wanted[i]->rowid);
+	while (sqlite3_step(jobs->fetch) == SQLITE_ROW) {
+		const struct key *key = jobs->wanted[sqlite3_column_int(jobs->fetch, 16)];
+		bool first = !jobs->last_read || !key->slurm || id_compare(key, jobs->last_read);
 
-		if (!*at || end == jobs->count || *at / step != end / step)
-			ret = job_fetch(jobs, *at, end, &jobs->batch[*count], count);
-		*at = end;
+		/* A row comes twice if it has two results, as after a merge of two files. */
+		if (key == jobs->last_read)
+			continue;
+		if (first)
+			jobs->batch[jobs->batch_count++] = (struct ended_job){ 0 };
+		stretch_add(&jobs->batch[jobs->batch_count - 1], jobs->fetch, first);
+		jobs->last_read = key;
 	}
-	return ret ?: sqlite3_exec(jobs->db, "COMMIT", NULL, NULL, NULL);
+	return sqlite3_reset(jobs->fetch);
+}
+
+/* Visits the jobs of the batch, but for the last one unless @all have been read. */
+static void batch_visit(struct ended_jobs *jobs, bool all, ended_job_fn *visit, void *arg)
+{
+	size_t count = sub_floor(jobs->batch_count, !all);
+
+	for (size_t i = 0; i < count; i++)
+		visit(&jobs->batch[i], arg);
+	jobs->batch_count -= count;
+	if (count && jobs->batch_count)
+		jobs->batch[0] = jobs->batch[count];
 }
 
 int ended_jobs_visit(struct ended_jobs *jobs, size_t most, ended_job_fn *visit, void *arg,
 		     struct gq_error *error)
 {
-	for (size_t at = 0, count; at < jobs->count;) {
-		int ret = batch_fetch(jobs, &at, (jobs->count - 1) / most + 1, &count);
+	size_t step = sub_floor(jobs->count, 1) / most + 1, end = 0;
+	bool chosen = false;
+	int count = 0, ret;
 
+	jobs->last_read = NULL;
+	jobs->batch_count = 0;
+	for (size_t at = 0; at < jobs->count; at++) {
+		bool all = at + 1 == jobs->count;
+
+		if (at == end) {
+			end = job_end(jobs, at);
+			chosen = end == jobs->count || at / step != end / step;
+		}
+		if (chosen)
+			jobs->wanted[count++] = &jobs->keys[at];
+		if (count < BATCH_ROWS && !all)
+			continue;
+		ret = batch_fetch(jobs, count);
 		if (ret)
 			return gq_fail(error, -EIO, "cannot read the history: %s: %s",
 				       sqlite3_db_filename(jobs->db, NULL), sqlite3_errstr(ret));
-		for (size_t i = 0; i < count; i++)
-			visit(&jobs->batch[i], arg);
+		batch_visit(jobs, all, visit, arg);
+		count = 0;
 	}
 	return 0;
 }

@@ -33,7 +33,7 @@ void ended_jobs_close(struct ended_jobs *jobs);
 
 /**
  * ended_jobs_visit() - call @visit for each job, in the order of their starts
- * @most: if there are more jobs, only about so many are visited, spread from the first to the last
+ * @most: if there are more jobs, only about so many are visited, evenly spread up to the last
  *
  * The file is not locked during a call of @visit, so a slow pager never holds up the daemon. A job
  * that the daemon has dropped meanwhile is left out. Returns 0, or -errno with a message.

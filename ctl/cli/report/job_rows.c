@@ -249,13 +249,37 @@ static void number_put(const char *before, int64_t number, const char *unknown)
 	put(number_text(buf, number, unknown));
 }
 
+static void two_digits_put(char before, int64_t number)
+{
+	putchar_unlocked(before);
+	putchar_unlocked((char)('0' + number / 10));
+	putchar_unlocked((char)('0' + number % 10));
+}
+
+/* Prints what gq_date_utc() would, but asks it only when the day changes. */
+static void utc_put(int64_t ms)
+{
+	static struct gq_date day = { .at = -1 };
+	int64_t at = ms > 0 ? ms / 1000 : 0, second = at % 86400;
+
+	if (day.at != at - second) {
+		day = gq_date_utc(at - second);
+		*strchrnul(day.text, 'T') = '\0';
+	}
+	put(day.text);
+	two_digits_put('T', second / 3600);
+	two_digits_put(':', second / 60 % 60);
+	two_digits_put(':', second % 60);
+	putchar_unlocked('Z');
+}
+
 /* Scripts rely on a date as the start, so a job that never ran gets its end, and lasts no time. */
 static void times_put(const char *before, const struct ended_job *job, const char *between)
 {
 	put(before);
-	put(gq_date_utc((job->start_ms ?: job->end_ms) / 1000).text);
+	utc_put(job->start_ms ?: job->end_ms);
 	put(between);
-	put(gq_date_utc(job->end_ms / 1000).text);
+	utc_put(job->end_ms);
 }
 
 static void gpus_put(gq_gpu_mask gpus, const char *between)
@@ -360,11 +384,13 @@ static int json_rows_print(struct printer *printer)
 
 int job_rows_print(const json_t *head, struct ended_jobs *jobs, enum report_format format)
 {
+	static char buffer[64 * GQ_KIB];
 	const json_t *first = json_array_get(json_object_get(head, "jobs"), 0);
 	struct printer printer = { .head = head, .jobs = jobs };
 	int ret;
 
 	tzset();
+	setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
 	if (format != FORMAT_JSON)
 		report_print_warnings(head);
 	if (format == FORMAT_JSON) {
