@@ -29,7 +29,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota reload*++
 *gpuquota preload* [*on* | *off*]++
 *gpuquota slurm* *prolog* | *epilog*++
-*gpuquota doctor* [*--timeout* _TIME_] [*--json*]
+*gpuquota doctor* [*--notify*] [*--timeout* _TIME_] [*--json*]
 
 # DESCRIPTION
 
@@ -184,18 +184,19 @@ verb takes *--help*.
 	Prints the shell's lines that give the caller's pin; see *WHICH GPUS A PROGRAM SEES*.
 
 *check*
-	Checks a policy and that its users, groups and GPUs exist, and prints it in
-	normal form. _FILE_ may be *-*. The default is the policy that governs the
-	caller. It warns, with no effect on the exit status, of a file that the daemon
-	would hold for having lost all its limits, and of GPU numbers in it that have
-	come to mean other cards.
+	Checks a policy and that its users, groups and GPUs exist and the daemon can
+	run its *notify* program, and prints it in normal form. _FILE_ may be *-*. The
+	default is the policy that governs the caller. It warns, with no effect on the
+	exit status, of a file that the daemon would hold for having lost all its
+	limits, and of GPU numbers in it that have come to mean other cards.
 
 *reload*
 	Re-reads the policy and group memberships, and returns once the new limits
 	hold for running jobs. Run by somebody who may write the policy, it confirms
 	one that has lost all its limits: it then says that every limit is lifted, and
 	where the earlier text is kept. Such a person's reload also ends the warning
-	that the GPU numbers have moved; see _docs/maintenance.md_. If NVML has lost a
+	that the GPU numbers have moved; see _docs/maintenance.md_. It ends that about
+	a card that has been missing since the daemon started, too. If NVML has lost a
 	GPU, or lacks one that a program sees, it is opened anew.
 
 *preload*
@@ -229,6 +230,12 @@ verb takes *--help*.
 	A check is _ok_, _warning_, _skipped_ or _failed_. A failed one names its fix
 	and makes the exit status 1. Each test process gets 30 s, or *--timeout*,
 	even if it is waiting for the daemon.
+
+	It fails on each trouble that the daemon knows of, such as a lost GPU that is
+	not closed or a full disk, and on a *notify* program that cannot be run; see
+	_docs/alerts.md_. With *--notify* the daemon sends that program a _test_ event,
+	and the check fails unless the program succeeds. Only somebody who may write
+	the policy can ask for that.
 
 # OPTIONS OF RUN
 
@@ -530,6 +537,7 @@ that has answered and then failed has "error" in its answer.
 
 ```
 {"version": 1, "policy", "warnings": [], "caller", "waiting",
+ "troubles":  [{"cause", "text", "fix"}],
  "gpus":      [{"index", "uuid", "name", "capacity", "current", "booked",
                 "taken", "used", "utilization", "owners": [], "lend",
                 "fair_share", "claimed_by", "health", "closed", "closed_list",
@@ -698,8 +706,8 @@ the same as "end".
 ```
 
 *doctor* gives this. A check's "name" is "driver", "nvml", "policy", "daemon",
-"preload", "limit" or "processes", and can come twice. "untracked" has rows of
-the status's "processes".
+"preload", "limit" or "processes", and can come twice. "notify" is there only
+with *--notify*, or if it fails. "untracked" has rows of the status's "processes".
 
 ```
 {"version": 1, "ok", "checks": [{"name", "result", "text", "fix"}],

@@ -211,7 +211,8 @@ a repeated header continues its section.
 
 *notify*
 	In *[global]*: the absolute path of a program that gets events; see
-	*gpuquotad*(8).
+	*gpuquotad*(8) and _docs/alerts.md_. *set* and *check* verify that the daemon
+	can run it.
 
 *metrics_file*
 	In *[global]*: an absolute path at which the daemon keeps the text of

@@ -114,11 +114,12 @@ user's job, and *gpuquota kill* signals with its caller's own rights.
 A child process asks NVML for what the shim cannot see: once in each *poll*
 while it knows of any job or GPU process, and besides when a process joins, a
 context begins or ends, a refusal may rest on old figures, or somebody asks for
-the status. Samples are at least 50 ms apart, and one waits as long for other
-contexts that are being made. A child that hangs is replaced, at first after 5 s.
-Opening NVML may take 45 s, as it can wake every GPU; persistence mode makes it
-quick. While the cost of a context is unknown, programs under a limit wait that
-long for their first.
+the status. With *notify* set, an idle machine is also asked once in 30 periods.
+Samples are at least 50 ms apart, and one waits as long for other contexts that
+are being made. A child that hangs is replaced, at first after 5 s. Opening NVML
+may take 45 s, as it can wake every GPU; persistence mode makes it quick. While
+the cost of a context is unknown, programs under a limit wait that long for
+their first.
 
 The child holds every GPU open, which blocks a reset. It leaves a second after
 the last GPU process, unless *untracked* has it look for more. SIGUSR1 sends it
@@ -158,6 +159,13 @@ _limit_changed_, _grant_expiring_, _grant_ended_
 	With no "user", the event is for those who get none of their own: the members
 	of its "group", or everybody if that is null too.
 
+_trouble_, _trouble_ended_
+	Something that the admin must mend has begun or ended. Its "cause" is _policy_,
+	_gpu_, _preload_, _disk_ or _nvml_, and it has no "user"; see _docs/alerts.md_.
+
+_test_
+	*gpuquota doctor --notify* has asked for it. Only the program gets this one.
+
 The *notify* program runs once for each event, as the daemon's user,
 with no shell and no arguments. It must belong to root or the daemon's user, and
 others may not be able to write it; for the system daemon, nor any folder above
@@ -168,10 +176,10 @@ it. It gets one line on stdin; a field that does not apply is null.
  "command", "job", "gpu", "text", "repeats"}
 ```
 
-Four more fields are there only where they apply: a job's "result"; "by", for who
-did it; "ends", for when the work or the grant will end; and "echo", which is true
-if another event tells the same. A program should ignore events that it does not
-know.
+Five more fields are there only where they apply: a job's "result"; a trouble's
+"cause"; "by", for who did it; "ends", for when the work or the grant will end;
+and "echo", which is true if another event tells the same. A program should
+ignore events that it does not know.
 
 The program may send mail, so it is spared a _job_ended_ whose result is _ok_. For
 each user it gets one _refused_ and one _gpu_full_ in a minute, and eight each of
@@ -181,10 +189,12 @@ events that one stands for. An _untracked_ event is put off instead, and with it
 the start of *grace*.
 
 One runs at a time, and is ended after 10 s. Users take turns, and each user's
-events keep their order. A failure shows in the status.
-A child of the system daemon gains nothing from setuid or setgid, so it cannot use
-sendmail. _share/gpuquota/notify/_ has two examples: one mails by SMTP, and one
-writes to the user's terminals, which takes *usermod -aG tty gpuquota*.
+events keep their order. A failure shows in the status, and an event about
+trouble is then tried again later. A child of the system daemon gains nothing
+from setuid or setgid, so it cannot use sendmail. _share/gpuquota/notify/_ has
+three examples: one mails by SMTP, one posts to a webhook of Slack or
+Mattermost, and one writes to the user's terminals, which takes *usermod -aG tty
+gpuquota*.
 
 # WHICH DAEMON GOVERNS
 
@@ -261,7 +271,8 @@ sent, except to an untracked process in no job, which gets its grace again.
 That takes room for the roster. A daemon that found the socket's folder full says
 so in the status. The next one then knows only what an older roster has, and each
 process as it rejoins; newer jobs lose their bookings. Of a roster that was cut
-short or overwritten the daemon uses what is left, and the status says so.
+short or overwritten the daemon uses what is left, and the status says so for an
+hour. A daemon that found no room tries again whenever nothing runs.
 
 # NAMES AND GROUPS
 
@@ -343,6 +354,9 @@ _SOCKET.lock_, _SOCKET.roster_, _SOCKET.history_
 
 _SOCKET.limits_
 	Everybody's limits, for a process that cannot reach the daemon.
+
+_SOCKET.troubles_, and _troubles-HASH_ in the state folder
+	Which troubles have been told, and which GPUs and preload are expected.
 
 _SOCKET.slurm/_
 	The grants of Slurm's jobs; see *CONTAINERS AND SLURM*.

@@ -73,7 +73,7 @@ _gpuquota_options() {
 		;;
 	log) _gpuquota_offer --user --all-users --since --until --lines --follow --json --state-dir ;;
 	report) _gpuquota_offer --jobs --since --csv --json --state-dir ;;
-	doctor) _gpuquota_offer --timeout --json ;;
+	doctor) _gpuquota_offer --notify --timeout --json ;;
 	show) _gpuquota_offer --all --json ;;
 	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;
 	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --json ;;

@@ -240,6 +240,18 @@ const struct notify_test *notify_program_test(void)
 	return &test;
 }
 
+json_t *notify_program_unsent(size_t most)
+{
+	json_t *inputs = json_array();
+	const struct run *run;
+
+	list_for_each(run, &paused, node)
+		json_array_append_new(inputs, json_string(run->input));
+	while (json_array_size(inputs) > most)
+		json_array_remove(inputs, 0);
+	return inputs;
+}
+
 const char *notify_program_error(void)
 {
 	const struct notify_check *check = notify_check_in_force();

@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "core/util/text.h"
 
 enum notify_run {
@@ -28,6 +30,9 @@ struct notify_test {
 void notify_program_queue(enum notify_run kind, int64_t uid, char *input);
 
 const struct notify_test *notify_program_test(void);
+
+/* Returns the inputs of the last @most persistent runs that have failed so far, oldest first. */
+json_t *notify_program_unsent(size_t most);
 
 /* Returns what went wrong with the last run, or NULL. A change of the program puts an end to it. */
 const char *notify_program_error(void);

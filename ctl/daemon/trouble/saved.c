@@ -13,18 +13,21 @@
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/loop/worker.h"
+#include "ctl/daemon/publish/notify_program.h"
 #include "ctl/daemon/trouble/trouble.h"
 
 #define SUFFIX "troubles"
-#define FILE_SIZE 16384
+#define FILE_SIZE 32768
+#define UNSENT_MAX 8
 #define RETRY_MS 1000
 #define SAVED_VERSION 1
+#define DOCUMENT "{si so so}"
 #define ROW "{ss si ss sb sb}"
 
 static struct {
-	json_t *rows;    /* what the files should hold */
-	bool file_stale; /* SOCKET.troubles does not hold that yet */
-	bool copy_stale; /* nor does the state folder */
+	json_t *document; /* what the files should hold */
+	bool file_stale;  /* SOCKET.troubles does not hold that yet */
+	bool copy_stale;  /* nor does the state folder */
 	int64_t retry_at;
 } saved;
 
@@ -56,6 +59,13 @@ static json_t *rows_make(void)
 	return rows;
 }
 
+/* Returns NULL if memory is short. */
+static json_t *document_make(void)
+{
+	return json_pack(DOCUMENT, "version", SAVED_VERSION, "troubles", rows_make(), "unsent",
+			 notify_program_unsent(UNSENT_MAX));
+}
+
 static void row_restore(json_t *row)
 {
 	enum trouble_cause cause = 0;
@@ -84,33 +94,29 @@ static bool file_load(const char *path)
 {
 	json_auto_t *document = NULL;
 	struct gq_file file;
-	json_t *rows;
+	json_t *rows, *unsent;
 	int version;
 
 	if (gq_file_read(path, FILE_SIZE, &file, NULL))
 		return false;
 	document = json_loadb(file.data, file.len, 0, NULL);
 	free(file.data);
-	if (json_unpack(document, "{si so}", "version", &version, "troubles", &rows) ||
+	if (json_unpack(document, DOCUMENT, "version", &version, "troubles", &rows, "unsent",
+			&unsent) ||
 	    version != SAVED_VERSION)
 		return false;
 	for (size_t i = 0; i < json_array_size(rows); i++)
 		row_restore(json_array_get(rows, i));
+	for (size_t i = 0; i < json_array_size(unsent); i++)
+		if (json_is_string(json_array_get(unsent, i)))
+			notify_program_queue(NOTIFY_PERSISTENT, -1,
+					     strdup(json_string_value(json_array_get(unsent, i))));
 	return true;
-}
-
-/* Returns the text of the files, for the caller to free; or NULL. */
-static char *text_make(void)
-{
-	json_auto_t *document =
-		json_pack("{si sO}", "version", SAVED_VERSION, "troubles", saved.rows);
-
-	return json_dumps(document, JSON_COMPACT);
 }
 
 static bool file_write(void)
 {
-	AUTO_FREE char *text = text_make();
+	AUTO_FREE char *text = json_dumps(saved.document, JSON_COMPACT);
 	AUTO_CLOSE int fd = socket_file_open(SUFFIX, O_WRONLY | O_CREAT, NULL);
 	char padded[FILE_SIZE + 1];
 
@@ -121,7 +127,7 @@ static bool file_write(void)
 
 static bool copier_prepare(struct worker *worker)
 {
-	char *text = text_make();
+	char *text = json_dumps(saved.document, JSON_COMPACT);
 
 	copy.file = (struct gq_file){ text, text ? strlen(text) : 0, 0644 };
 	saved.copy_stale = !text;
@@ -162,9 +168,10 @@ void saved_troubles_load(void)
 	copy_name();
 	if (ours < 0 || !file_load(socket_file_path(SUFFIX).str))
 		file_load(copy.path);
-	saved.rows = rows_make();
+	saved.document = document_make();
 	/* The last daemon may have found no room for its copy. */
-	saved.copy_stale = json_array_size(saved.rows) || !access(copy.path, F_OK);
+	saved.copy_stale = json_array_size(json_object_get(saved.document, "troubles")) ||
+			   !access(copy.path, F_OK);
 	/* The file takes its room while there is some. A personal daemon leaves no needless file.
 	 */
 	saved.file_stale = !settings.personal && !file_write();
@@ -172,11 +179,11 @@ void saved_troubles_load(void)
 
 void saved_troubles_update(void)
 {
-	json_auto_t *rows = rows_make();
+	json_auto_t *document = document_make();
 
-	if (rows && !json_equal(rows, saved.rows)) {
-		json_decref(saved.rows);
-		saved.rows = json_incref(rows);
+	if (document && !json_equal(document, saved.document)) {
+		json_decref(saved.document);
+		saved.document = json_incref(document);
 		saved.file_stale = saved.copy_stale = true;
 	} else if (gq_now_ms() < saved.retry_at) {
 		return;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeps the troubles over a restart, in two files. SOCKET.troubles has a fixed size and is written
+ * Keeps the troubles over a restart, and those of their events that the notify program has failed
+ * to pass on. There are two files. SOCKET.troubles has a fixed size and is written
  * in place, so it works on a full disk. A copy in the state folder outlasts a reboot.
  */
 #pragma once

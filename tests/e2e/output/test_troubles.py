@@ -69,6 +69,7 @@ def small_disk(server, folder):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cause", "thing", "advice"),
     [
@@ -134,7 +135,7 @@ def test_a_full_disk_is_not_told_again_though_the_socket_is_on_it(server):
     admin = Admin(server, "--state-dir", server.dir / "disk")
     fill()
     admin.hears(1)
-    admin.restart(lambda: None)
+    admin.restart()
     server.run("sh", "-c", f"cat /dev/zero >>{server.dir}/disk/filler", expect=1)
     server.sim.set(lost_gpus=1)
     server.status()
@@ -220,7 +221,8 @@ def test_a_trouble_that_flaps_is_soon_one_episode(lab, cc):
     assert [event["event"] for event in admin.heard()] == BOTH * 4
 
 
-def test_a_trouble_that_the_program_fails_to_pass_on_is_tried_again(lab, cc):
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_trouble_that_the_program_fails_to_pass_on_is_tried_again(lab, cc, restart):
     admin = Admin(lab, start=False)
     network = lab.dir / "network"
     admin.hook.write_text(f"#!/bin/sh\ntest -e {network} && cat >>{admin.file}\n")
@@ -229,9 +231,15 @@ def test_a_trouble_that_the_program_fails_to_pass_on_is_tried_again(lab, cc):
     eventually(lambda: "ended with status 1" in lab.warnings())
     lab.write_policy(admin.policy)
     eventually(lambda: log(lab, name="trouble_ended"))
+    eventually(lambda: "trouble_ended" in lab.socket.with_suffix(".troubles").read_text())
     network.touch()
-    clock.skip_until(lambda: len(admin.heard()) >= 2)
-    assert [event["event"] for event in admin.heard()] == BOTH and not lab.warnings()
+    if restart:
+        clock.restart()
+    else:
+        clock.skip(600)
+    admin.hears(2)
+    eventually(lambda: not lab.warnings())
+    assert [event["event"] for event in admin.heard()] == BOTH
 
 
 @pytest.mark.sanitized
@@ -240,7 +248,7 @@ def test_a_trouble_that_the_program_fails_to_pass_on_is_tried_again(lab, cc):
     [
         "",
         "[]",
-        '{"version":1,"troubles":[7,{"cause":"gpu","gpu":999,"uuid":"","told":true,"expected":true}]}',
+        '{"version":1,"unsent":[7],"troubles":[7,{"cause":"gpu","gpu":999,"uuid":"","told":true,"expected":true}]}',
     ],
 )
 def test_a_damaged_file_of_troubles_is_ignored(lab, text):
