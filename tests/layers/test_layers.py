@@ -57,9 +57,10 @@ LAYERS = {
     "ctl/cli": {
         "common": "",
         "detach": "common",
-        "status": "common detach",
+        "hosts": "common",
+        "status": "common detach hosts",
         "replay": "common",
-        "report": "common replay",
+        "report": "common hosts replay",
         "policy": "common replay",
         "container": "common",
         "run": "common detach container",

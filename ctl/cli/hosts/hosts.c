@@ -37,10 +37,10 @@ static void timeout_parse(struct hosts *hosts, const struct verb *verb, const ch
 
 void hosts_option(struct hosts *hosts, const struct verb *verb, int option)
 {
-	if (option == 'H')
+	if (option == OPTION_HOSTS)
 		for (char *rest = optarg; rest;)
 			name_add(hosts, verb, strsep(&rest, ","));
-	if (option == 'T')
+	if (option == OPTION_TIMEOUT)
 		timeout_parse(hosts, verb, optarg);
 }
 
@@ -98,7 +98,8 @@ static void outcome_add(const struct hosts_question *question, const struct ssh_
 	struct gq_error trouble;
 	json_auto_t *answer = answer_read(call, question->list, timeout_ms, &trouble);
 
-	if (question->json && !answer)
+	json_object_update(answer, question->fields);
+	if (!answer && (question->json || question->with_errors))
 		answer = json_pack("{ss}", "host", call->host);
 	json_object_del(answer, "error");
 	if (*trouble.text) {

@@ -12,13 +12,17 @@
 
 #define HOSTS_COMMAND_SIZE 4096
 
-/* The entries for a verb's long options, and their lines for its help. */
+/* These are above all letters, so that they differ from a verb's own options. */
+enum {
+	OPTION_HOSTS = 256,
+	OPTION_TIMEOUT
+};
+
+/* The entries for a verb's list of long options. */
 /* clang-format off */
 #define HOSTS_OPTIONS \
-	{ "hosts", required_argument, NULL, 'H' }, { "timeout", required_argument, NULL, 'T' }
-#define HOSTS_HELP \
-	"      --hosts A,B  ask these machines through your ssh, and not this one\n" \
-	"      --timeout T  how long to wait for them; 10s if not given\n"
+	{ "hosts", required_argument, NULL, OPTION_HOSTS }, \
+	{ "timeout", required_argument, NULL, OPTION_TIMEOUT }
 /* clang-format on */
 
 /* What the command line has asked for. It starts zeroed, and has no hosts without --hosts. */
@@ -31,12 +35,14 @@ struct hosts {
 /* What a verb asks of the hosts, and how it shows their answers. */
 struct hosts_question {
 	const struct verb *verb;
-	const char *list;                 /* the key of a list that every answer has */
-	bool json;                        /* print the answers as they are */
 	char options[HOSTS_COMMAND_SIZE]; /* see hosts_pass() */
+	const char *list;                 /* the key of a list that every answer has */
+	json_t *fields;   /* these replace the same fields of every answer; may be NULL */
+	bool json;        /* print the answers as JSON, and do not call @print */
+	bool with_errors; /* @print also gets {"host", "error"} for a host without an answer */
 	/*
-	 * Prints the list of @answers, which has at least one, and returns an exit status. The
-	 * "host" of each is the name that the user gave. See answer.h for what else they hold.
+	 * Prints the list of @answers, which is not empty, and returns an exit status. The "host"
+	 * of each is the name that the user gave. answer.h says what else they can hold.
 	 */
 	int (*print)(json_t *answers, const void *arg);
 	const void *arg;

@@ -51,23 +51,31 @@ static json_t *period_json(int64_t from_ms, int64_t to_ms)
 			    local_time(to_ms, "%F %R").str);
 }
 
+json_t *report_period(const struct report_request *request)
+{
+	const struct history_part *part = &request->part;
+
+	tzset();
+	return json_pack("{so so ss? so}", "since", utc_or_null(part->since_ms, part->since_ms),
+			 "until", utc_or_null(part->until_ms != INT64_MAX, part->until_ms), "month",
+			 request->month ? local_time(part->since_ms, "%Y-%m").str : NULL, "period",
+			 request->month ? json_string(local_time(part->since_ms, "%B %Y").str) :
+					  period_json(part->since_ms, part->until_ms));
+}
+
 json_t *report_head(const struct gq_site *site, const struct report_request *request,
 		    struct gq_error *error)
 {
-	const struct history_part *part = &request->part;
-	json_t *losses = history_losses(site, request->state_dir, part->since_ms, error);
+	json_t *losses = history_losses(site, request->state_dir, request->part.since_ms, error);
+	json_t *head;
 
 	if (!losses)
 		return NULL;
-	tzset();
-	return json_pack("{si ss so so ss? ss? so so s[]}", "version", REPORT_VERSION, "host",
-			 gq_host_name().str, "since", utc_or_null(part->since_ms, part->since_ms),
-			 "until", utc_or_null(part->until_ms != INT64_MAX, part->until_ms), "month",
-			 request->month ? local_time(part->since_ms, "%Y-%m").str : NULL, "user",
-			 *request->user ? request->user : NULL, "period",
-			 request->month ? json_string(local_time(part->since_ms, "%B %Y").str) :
-					  period_json(part->since_ms, part->until_ms),
+	head = json_pack("{si ss ss? so s[]}", "version", REPORT_VERSION, "host",
+			 gq_host_name().str, "user", *request->user ? request->user : NULL,
 			 "warnings", losses, "notes");
+	json_object_update_new(head, report_period(request));
+	return head;
 }
 
 static void real_set(json_t *row, const char *key, bool known, double value)
@@ -134,7 +142,8 @@ static double overlap_ms(int64_t from_a, int64_t to_a, int64_t from_b, int64_t t
 static struct offer offer_of(const struct summary *summary, const struct sums *only,
 			     int64_t from_ms, int64_t to_ms)
 {
-	struct offer offer = { .period_ms = overlap_ms(from_ms, to_ms, summary->from_ms, summary->to_ms) };
+	struct offer offer = { .period_ms = overlap_ms(from_ms, to_ms, summary->from_ms,
+						       summary->to_ms) };
 
 	from_ms = from_ms > summary->from_ms ? from_ms : summary->from_ms;
 	to_ms = to_ms < summary->to_ms ? to_ms : summary->to_ms;

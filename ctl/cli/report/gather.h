@@ -25,6 +25,9 @@ struct report_request {
 	unsigned int lists;      /* of enum report_list */
 };
 
+/* Returns the fields of a report that give its period, in the local zone. */
+json_t *report_period(const struct report_request *request);
+
 /*
  * Returns what every report begins with: its host, its period, and its "warnings" and "notes".
  * Returns NULL, with a message, if the history cannot be read.

@@ -85,7 +85,6 @@ static void cell_members(struct gq_text *cell, const json_t *row, const char *ke
 }
 
 /* clang-format off */
-#define HOST_COLUMN { "HOST", "host", cell_text, SHRINK }
 #define GIB_HOURS_COLUMN { "GIB-HOURS", "gib_hours", cell_hours, RIGHT }
 #define GPU_HOURS_COLUMN { "GPU-HOURS", "gpu_hours", cell_gpu_hours, RIGHT }
 #define PEAK_COLUMN { "PEAK", "peak", cell_known_size, RIGHT }
@@ -243,9 +242,14 @@ static bool has_waste(const json_t *rows)
 static int list_print(const struct list_form *form, const json_t *report)
 {
 	json_auto_t *rows = json_copy(json_object_get(report, form->name));
+	json_t *totals = json_object_get(report, "totals");
 	int ret;
 
-	json_array_append(rows, json_object_get(report, "totals"));
+	/* A report of several hosts has a list of totals. */
+	if (json_is_array(totals))
+		json_array_extend(rows, totals);
+	else
+		json_array_append(rows, totals);
 	putchar('\n');
 	ret = table_print(form->columns, rows);
 	if (ret || !form->waste_columns || !has_waste(rows))

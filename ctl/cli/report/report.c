@@ -10,9 +10,11 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
+#include "ctl/cli/hosts/hosts.h"
 #include "ctl/cli/report/gather.h"
 #include "ctl/cli/report/html.h"
 #include "ctl/cli/report/job_rows.h"
+#include "ctl/cli/report/merge.h"
 #include "ctl/cli/report/print.h"
 
 struct options {
@@ -20,21 +22,23 @@ struct options {
 	const char *user, *month;
 	bool jobs;
 	enum report_format format;
+	struct hosts hosts;
 };
+
+/* The keys of the lists, in the order of enum report_list. */
+static const char *const list_keys[] = { "users", "groups", "gpus", "days" };
 
 /* Adds the lists that @text names, as in "gpu" or "user,day", to *@lists. */
 static int lists_parse(const char *text, unsigned int *lists)
 {
-	static const char *const words[] = { "users", "groups", "gpus", "days" };
-
 	for (const char *word = text;; word++) {
 		size_t len = strcspn(word, ","), i = 0;
 
 		/* The plural will do too. */
-		while (i < ARRAY_SIZE(words) &&
-		       (len + 1 < strlen(words[i]) || strncasecmp(word, words[i], len) != 0))
+		while (i < ARRAY_SIZE(list_keys) && (len + 1 < strlen(list_keys[i]) ||
+						     strncasecmp(word, list_keys[i], len) != 0))
 			i++;
-		if (i == ARRAY_SIZE(words))
+		if (i == ARRAY_SIZE(list_keys))
 			return print_usage_error(&verb_report,
 						 "--by: '%.*s' is not user, group, gpu or day",
 						 (int)len, word);
@@ -122,6 +126,10 @@ static int option_take(struct options *options, int option)
 	case 'j':
 		options->jobs = true;
 		break;
+	case OPTION_HOSTS:
+	case OPTION_TIMEOUT:
+		hosts_option(&options->hosts, &verb_report, option);
+		break;
 	case 'c':
 		return format_set(options, FORMAT_CSV);
 	case 'H':
@@ -148,7 +156,8 @@ static int options_check(struct options *options)
 					 options->jobs ? "--jobs" : "--by");
 	if (options->format == FORMAT_CSV && __builtin_popcount(request->lists) > 1)
 		return print_usage_error(&verb_report, "--csv is one table, so give --by one word");
-	if (request->state_dir && access(request->state_dir, X_OK))
+	if (!hosts_are_wanted(&options->hosts, &verb_report) && request->state_dir &&
+	    access(request->state_dir, X_OK))
 		return print_error(EXIT_FAILURE, "%s: %s", request->state_dir, strerror(errno));
 	request->lists = request->lists ?: (options->format == FORMAT_HTML ? BY_ALL : BY_USER);
 	request->month = options->month;
@@ -167,6 +176,7 @@ static int options_parse(int argc, char **argv, struct options *options)
 					       { "csv", no_argument, NULL, 'c' },
 					       { "html", no_argument, NULL, 'H' },
 					       { "json", no_argument, NULL, 'J' },
+					       HOSTS_OPTIONS,
 					       OPTIONS_END };
 	int option;
 
@@ -241,6 +251,66 @@ static int use_report(const struct gq_site *site, const struct options *options)
 	return EXIT_SUCCESS;
 }
 
+/* Puts the keys of the lists that @options ask for in @keys, and then NULL. */
+static void lists_name(const struct options *options, const char *keys[ARRAY_SIZE(list_keys) + 1])
+{
+	for (size_t i = 0; i < ARRAY_SIZE(list_keys); i++)
+		if (!options->jobs && options->request.lists & 1U << i)
+			*keys++ = list_keys[i];
+	if (options->jobs)
+		*keys++ = "jobs";
+	*keys = NULL;
+}
+
+static int answers_print(json_t *answers, const void *arg)
+{
+	const struct options *options = arg;
+	const char *lists[ARRAY_SIZE(list_keys) + 1];
+	json_auto_t *report = NULL;
+
+	if (options->format == FORMAT_HTML) {
+		report = json_pack("{sO}", "hosts", answers);
+		return report_html_print(report);
+	}
+	lists_name(options, lists);
+	report = reports_merge(answers, lists);
+	json_object_update_new(report, report_period(&options->request));
+	json_object_set_new(report, "user", json_string(options->user));
+	if (options->jobs)
+		return job_rows_print(report, NULL, options->format);
+	if (options->format == FORMAT_TABLE)
+		return report_print(report);
+	report_print_csv(report);
+	return EXIT_SUCCESS;
+}
+
+/* The hosts get the period as two instants, so that neither their clocks nor zones can move it. */
+static int hosts_report(const struct options *options)
+{
+	const struct report_request *request = &options->request;
+	json_auto_t *period = report_period(request);
+	const char *lists[ARRAY_SIZE(list_keys) + 1];
+	struct hosts_question question = {
+		.verb = &verb_report,
+		.fields = request->month ? period : NULL,
+		.json = options->format == FORMAT_JSON,
+		.with_errors = options->format == FORMAT_HTML,
+		.print = answers_print,
+		.arg = options,
+	};
+
+	lists_name(options, lists);
+	question.list = lists[0];
+	hosts_pass_flag(&question, "--jobs", options->jobs);
+	for (const char **list = lists; !options->jobs && *list; list++)
+		hosts_pass(&question, "--by", *list);
+	hosts_pass(&question, "--since", field_text(period, "since"));
+	hosts_pass(&question, "--until", field_text(period, "until"));
+	hosts_pass(&question, "--user", options->user);
+	hosts_pass(&question, "--state-dir", request->state_dir);
+	return hosts_ask(&options->hosts, &question);
+}
+
 static int report_main(int argc, char **argv)
 {
 	struct options options = { .request.part = { .until_ms = INT64_MAX, .uid = -1 } };
@@ -250,6 +320,8 @@ static int report_main(int argc, char **argv)
 
 	if (status)
 		return status;
+	if (options.hosts.count)
+		return hosts_report(&options);
 	if (site_find(&site, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
 	if (options.user && user_find(&site, options.user, &options.request))
@@ -263,7 +335,7 @@ const struct verb verb_report = {
 	.summary = "sum up past use by user, group, GPU or day",
 	.help = "Usage: gpuquota report [--by WHAT | --jobs] [--user NAME] [--state-dir DIR]\n"
 		"                       [--month MONTH | --since WHEN --until WHEN]\n"
-		"                       [--csv | --json | --html]\n"
+		"                       [--csv | --json | --html] [--hosts A,B [--timeout T]]\n"
 		"\n"
 		"Shows the memory that was held and for how long, GPU-hours, peaks, idle and\n"
 		"booked memory, refusals and waits. It reads the history, and needs no daemon.\n"
@@ -280,6 +352,8 @@ const struct verb verb_report = {
 		"      --html           one page with charts, to mail or to print\n"
 		"  -J, --json           for scripts\n"
 		"      --state-dir DIR  where the history is, if not where the daemon keeps it\n"
+		"      --hosts A,B      ask these machines through your ssh, and not this one\n"
+		"      --timeout T      how long to wait for them; 10s if not given\n"
 		"\n"
 		"Example:\n"
 		"  gpuquota report --month last --by gpu\n",

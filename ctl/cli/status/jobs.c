@@ -391,7 +391,7 @@ static int jobs_main(int argc, char **argv)
 const struct verb verb_jobs = {
 	.name = "jobs",
 	.summary = "list running and waiting jobs, and the results of recent ones",
-	.help = "Usage: gpuquota jobs [--all] [--user USER] [--hosts A,B] [--json]\n"
+	.help = "Usage: gpuquota jobs [--all] [--user USER] [--json] [--hosts A,B [--timeout T]]\n"
 		"\n"
 		"Lists the jobs of 'gpuquota run' in the order in which they came, and what each\n"
 		"waits for. 'gpuquota kill --job' takes one out of the queue or ends it. Slurm's\n"
@@ -399,7 +399,10 @@ const struct verb verb_jobs = {
 		"\n"
 		"  -a, --all        also those that ended in the last 7 days, with their results\n"
 		"  -u, --user USER  only that user's, by name or uid\n"
-		"  -J, --json       for scripts\n" HOSTS_HELP "\n"
+		"  -J, --json       for scripts\n"
+		"      --hosts A,B  ask these machines through your ssh, and not this one\n"
+		"      --timeout T  how long to wait for them; 10s if not given\n"
+		"\n"
 		"Examples:\n"
 		"  watch gpuquota jobs\n"
 		"  gpuquota jobs --all --user $USER\n",

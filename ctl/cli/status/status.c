@@ -170,7 +170,7 @@ static int status_main(int argc, char **argv)
 const struct verb verb_status = {
 	.name = "status",
 	.summary = "show GPUs, users and processes (the default)",
-	.help = "Usage: gpuquota [status] [OPTION...]\n"
+	.help = "Usage: gpuquota [status] [--hosts A,B [--timeout T]] [OPTION...]\n"
 		"\n"
 		"Shows who holds how much GPU memory, against which limit, and how much of each\n"
 		"GPU is free. FOR YOU is the part that your limits let you have now. You see the\n"
@@ -180,7 +180,9 @@ const struct verb verb_status = {
 		"  -g, --gpu GPU    only this GPU, by nvidia-smi's index or by UUID\n"
 		"  -a, --all        every row, even of users who hold nothing, and though\n"
 		"                   that be more than the terminal holds\n"
-		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n" HOSTS_HELP
+		"  -J, --json       for scripts; sizes are bytes, and no limit is null\n"
+		"      --hosts A,B  ask these machines through your ssh, and not this one\n"
+		"      --timeout T  how long to wait for them; 10s if not given\n"
 		"\n"
 		"Examples:\n"
 		"  watch gpuquota status --user \"$USER\"\n"

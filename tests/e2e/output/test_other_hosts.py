@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """--hosts, through a stand-in for ssh. tests/system/test_hosts.py has the real ssh and sshd."""
 
+import csv
 import json
 import os
 import random
@@ -8,8 +9,10 @@ import re
 import shlex
 import signal
 import subprocess
+from datetime import datetime
 
 import pytest
+from histories import HOUR, add_usage, seed
 from lab import TIMEOUT, USER, G, Lab, M, eventually, state_of, wait_gone
 from paths import ROOT
 from runs import detach, queue, results, with_gpus, worker
@@ -126,6 +129,57 @@ def test_ended_jobs_are_asked_for_too(lab, small, network):
     text = network.ask("jobs", "big,small", "--all", "--user", USER).stdout
     assert [row[:4] for row in table(text, "HOST", "JOB")] == [["small", job, USER, "failed (3)"]]
     assert f"on small, 'gpuquota why --job {job}'" in text
+
+    text = network.ask("report", "big,small", "--jobs").stdout
+    assert [row[:3] for row in table(text, "HOST", "JOB")] == [["small", job, USER]]
+    (row,) = csv.DictReader(network.ask("report", "small", "--jobs", "--csv").stdout.splitlines())
+    assert (row["host"], row["id"], row["exit_code"]) == ("small", job, "3")
+
+
+def ms_at(text):
+    return int(datetime.fromisoformat(f"{text}+00:00").timestamp() * 1000)
+
+
+def test_a_report_has_the_same_period_on_every_host(lab, small, network):
+    """The small host is nine hours ahead, so its own March would leave out its hour of use."""
+    for machine, gib in ((lab, 2), (small, 5)):
+        machine.write_policy("[default]\nuser_mem = 1G\n[global]\nhistory = 36500d\n")
+        seed(machine)
+        add_usage(machine, os.getuid(), ms_at("2024-03-31T22:00"), HOUR, gib)
+        add_usage(machine, os.getuid(), ms_at("2024-02-29T22:00"), HOUR, 100)
+    network.add_lab("small", small, TZ="JST-9")
+    network.add("down", "exit 255")
+    lab.env["TZ"] = "UTC"
+
+    text = network.ask("report", "big,small,down", "--month", "2024-03", expect=1).stdout
+    assert text.startswith("GPU use on big, small, March 2024\n")
+    assert [row[:3] for row in table(text, "HOST", "USER", "GIB-HOURS")] == [
+        ["big", USER, "2.00"], ["small", USER, "5.00"],
+        ["big", "total", "2.00"], ["small", "total", "5.00"], ["all", "total", "7.00"],
+    ]  # fmt: skip
+
+    period = ("--since", "2024-03-01", "--until", "2024-03-31")
+    text = network.ask("report", "big,small", *period, "--user", USER, "--csv").stdout
+    rows = csv.DictReader(text.splitlines())
+    assert [(row["host"], float(row["gib_hours"])) for row in rows] == [("big", 2), ("small", 5)]
+
+    question = ("--month", "2024-03", "--by", "user,gpu", "--json")
+    big, far = json.loads(network.ask("report", "big,small", *question).stdout)["hosts"]
+    assert big == json.loads(lab.tool("report", *question).stdout)
+    assert (far["since"], far["until"]) == ("2024-03-01T00:00:00Z", "2024-04-01T00:00:00Z")
+
+    page = network.ask("report", "big,small,down", "--month=2024-03", "--html", expect=1).stdout
+    assert re.findall(r"<h1>.*?(big|small|down)", page) == ["big", "small", "down"]
+    assert "ssh failed" in page
+
+
+def test_the_totals_of_hosts_are_summed_or_weighed(network):
+    for name, hours, idle, gpu_hours in (("a", 30.0, 0.5, 3.0), ("b", 10.0, 0.1, None)):
+        totals = {"gib_hours": hours, "idle_share": idle, "gpu_hours": gpu_hours, "peak": G}
+        totals |= {"refusals": 2, "would_refuse": 0}
+        network.add_answer(name, answer(users=[{"name": "eve", **totals}], totals=totals))
+    rows = table(network.ask("report", "a,b").stdout, "HOST", "USER", "GIB-HOURS")
+    assert rows[-1] == ["all", "total", "40.00", "40%", "4", "0", "-"]
 
 
 def test_the_json_has_each_answer_or_its_error(lab, network):
@@ -319,17 +373,25 @@ def test_an_answer_of_any_shape_is_only_text(lab, network):
     detach(lab, script="exit 1")
     results(lab, 1)
     chance = random.Random(18)
-    for question in (["status"], ["jobs"], ["jobs", "--all"]):
-        honest = json.loads(lab.tool(*question, "--json").stdout)
-        honest["warnings"] = ["take \x1b[2J care"]
-        names = [f"h{i}" for i in range(40)]
+    names = [f"h{i}" for i in range(25)]
+    network.add("down", "exit 255")
+    hosts = ",".join([*names, "down"])
+    # Each question whose answer is spoilt, and the ways in which that is then shown.
+    for question, forms in {
+        "status": ["", "--json"],
+        "jobs --all": ["", "--all"],
+        "report --by=user,group,gpu,day": ["--by=user,group,gpu,day", "--csv", "--html"],
+        "report --jobs": ["--jobs", "--jobs --csv"],
+    }.items():
+        verb, *options = question.split()
+        honest = json.loads(lab.tool(verb, *options, "--json").stdout)
+        honest["warnings"] = ["take \x1b[2J <script> care"]
         for name in names:
             fields = {key: spoil(field, chance) for key, field in honest.items()}
             network.add_answer(name, {**fields, "version": 1, "host": "\x1b[2J"})
-        network.add("down", "exit 255")
-        for form in ([], ["--json"]):
-            hosts = ",".join([*names, "down"])
-            done = network.ask(question[0], hosts, *question[1:], *form, expect=1)
-            assert done.stdout.count("\n") > len(names)
-            assert (done.stdout + done.stderr).replace("\n", "").isprintable()
+        for form in forms:
+            done = network.ask(verb, hosts, *form.split(), expect=1)
+            assert done.stdout.count("\n") > len(names) / 2
+            assert (done.stdout + done.stderr).replace("\n", "").replace("\t", "").isprintable()
             assert "\\u001" not in done.stdout
+            assert form != "--html" or "<script" not in done.stdout
