@@ -57,14 +57,18 @@ static const char glossary[] =
 	"<dt>Idle<dd>The share of the memory held whose program was doing nothing, such as a"
 	" notebook that was left open.\n"
 	"<dt>Computing<dd>The share of the time in which the card was running a computation.\n"
+	"<dt>Peak<dd>The most that was held at one moment. A group’s is that of its largest member.\n"
+	"<dt>Jobs<dd>Work that went through the queue or Slurm. Programs that were started directly"
+	" count as use, but not as jobs.\n"
 	"<dt>Booked unused<dd>GiB-hours that jobs had reserved and did not use.\n"
 	"<dt>Refusals<dd>Requests for memory that a limit turned down.\n"
 	"<dt>– and ≥<dd>The figure was not recorded, or was recorded for only a part of the time.\n"
 	"</dl></section>\n";
 
+/* AT_LEAST is a number that is marked as a lower bound in a partial row. */
 enum form {
 	NUMBER,
-	HOURS_OF_GPU,
+	AT_LEAST,
 	PERCENT,
 	GIB,
 	TIME
@@ -77,18 +81,16 @@ struct figure_column {
 };
 
 static const struct figure_column gpu_columns[] = {
+	{ "GiB-hours", "gib_hours", NUMBER },
 
-	{ "GPU-hours", "gpu_hours", HOURS_OF_GPU },
-	{ "Idle", "idle_share", PERCENT },
-	{ "Computing", "utilization", PERCENT },
-	{ "Peak GiB", "peak", GIB },
-	{ "Size GiB", "capacity", GIB },
-	{ 0 },
+	{ "GPU-hours", "gpu_hours", AT_LEAST },  { "Idle", "idle_share", PERCENT },
+	{ "Computing", "utilization", PERCENT }, { "Peak GiB", "peak", GIB },
+	{ "Size GiB", "capacity", GIB },         { 0 },
 };
 
 static const struct figure_column people_columns[] = {
 	{ "GiB-hours", "gib_hours", NUMBER },
-	{ "GPU-hours", "gpu_hours", HOURS_OF_GPU },
+	{ "GPU-hours", "gpu_hours", AT_LEAST },
 	{ "Idle", "idle_share", PERCENT },
 	{ "Peak GiB", "peak", GIB },
 	{ "Booked unused", "booked_gib_hours", NUMBER },
@@ -97,6 +99,12 @@ static const struct figure_column people_columns[] = {
 	{ "Refusals", "refusals", NUMBER },
 	{ 0 },
 };
+
+/* Whether a part of the time of @row comes from before the history had figures for each card. */
+static bool is_partial(const json_t *row)
+{
+	return json_is_true(json_object_get(row, "partial"));
+}
 
 static struct gq_unit_text figure_text(const json_t *row, const char *key, enum form form)
 {
@@ -108,7 +116,7 @@ static struct gq_unit_text figure_text(const json_t *row, const char *key, enum 
 	if (form == TIME)
 		return html_time(value);
 	text = html_number(form == GIB ? value / GQ_GIB : value);
-	if (form == HOURS_OF_GPU && !isnan(value) && json_is_true(json_object_get(row, "partial")))
+	if (form == AT_LEAST && !isnan(value) && is_partial(row))
 		gq_format(text.str, sizeof(text.str), "≥&nbsp;%s", html_number(value).str);
 	return text;
 }
@@ -155,25 +163,22 @@ static void tiles_print(const json_t *totals)
 	double cards = figure(totals, "gpu_hours") / figure(totals, "capacity_gpu_hours");
 	double waited = figure(totals, "waited_jobs"), jobs = figure(totals, "jobs");
 	double memory = figure(totals, "memory_share");
-	const char *part = json_is_true(json_object_get(totals, "partial")) ?
-				   ", since records of the cards began" :
-				   "";
+	const char *part = is_partial(totals) ? ", in the time that has records" : "";
 	char detail[256], words[64];
 
 	puts("<div class=tiles>");
 	gq_format(detail, sizeof(detail), "%s of %s GPU-hours%s",
-		  html_number(figure(totals, "gpu_hours")).str,
-		  html_number(figure(totals, "capacity_gpu_hours")).str, part);
+		  figure_text(totals, "gpu_hours", NUMBER).str,
+		  figure_text(totals, "capacity_gpu_hours", NUMBER).str, part);
 	tile_print(html_percent(cards).str, isfinite(cards), "of the cards were in use, on average",
 		   detail);
-	gq_format(detail, sizeof(detail), "%s of %s GiB at the peak%s",
-		  figure_text(totals, "peak", GIB).str, figure_text(totals, "capacity", GIB).str,
-		  part);
+	gq_format(detail, sizeof(detail), "%s GiB at the peak%s",
+		  figure_text(totals, "peak", GIB).str, part);
 	tile_print(html_percent(memory).str, isfinite(memory),
 		   "of their memory was in use, on average", detail);
 	gq_format(detail, sizeof(detail), "%s of %s GiB-hours",
-		  html_number(figure(totals, "idle_gib_hours")).str,
-		  html_number(figure(totals, "gib_hours")).str);
+		  figure_text(totals, "idle_gib_hours", NUMBER).str,
+		  figure_text(totals, "gib_hours", NUMBER).str);
 	tile_print(figure_text(totals, "idle_share", PERCENT).str, true,
 		   "of the memory in use lay idle", detail);
 	gq_format(detail, sizeof(detail), "%s on average, at most %s",
@@ -181,14 +186,15 @@ static void tiles_print(const json_t *totals)
 		  figure_text(totals, "longest_wait_seconds", TIME).str);
 	gq_format(words, sizeof(words), "of %s job%s had to wait for a card", html_number(jobs).str,
 		  jobs == 1 ? "" : "s");
-	tile_print(html_number(waited).str, !isnan(waited), words, waited > 0 ? detail : "");
+	tile_print(figure_text(totals, "waited_jobs", AT_LEAST).str, !isnan(waited), words,
+		   waited > 0 ? detail : "");
 	puts("</div>");
 }
 
 static void chart_print(const json_t *report, struct bar (*bar_of)(const json_t *row),
-			const char *title, const char *unit)
+			const char *title, const char *measure, const char *unit)
 {
-	printf("<section><h2>%s</h2>", title);
+	printf("<section><h2>%s <small>%s</small></h2>", title, measure);
 	html_chart_print(json_object_get(report, "days"), bar_of, unit);
 	puts("</section>");
 }
@@ -239,7 +245,7 @@ static void list_print(const json_t *report, const char *key, const char *title)
 	       title);
 	html_legend_print((struct bar){ 0, 0, gpus ? 0 : NAN, NAN }, "");
 	printf("<div class=table><table><thead><tr><th>Name<th>Memory held<th>%s",
-	       gpus ? "Of its size" : "Of all use");
+	       gpus ? "Of its size" : "Share");
 	for (const struct figure_column *column = columns; column->title; column++)
 		printf("<th>%s", column->title);
 	puts("<tbody>");
@@ -278,33 +284,37 @@ static void title_print(const json_t *report, const char *before_period)
 	html_text(field_text(report, "period"));
 }
 
+static void charts_print(const json_t *report, const json_t *totals)
+{
+	if (!isnan(figure(totals, "capacity_gpu_hours")))
+		chart_print(report, cards_bar, "Cards in use", "each day’s average", "cards");
+	chart_print(report, memory_bar, "Memory in use", "each day’s average, in GiB", "GiB");
+	if (figure(totals, "wait_seconds") > 0)
+		chart_print(report, wait_bar, "Waiting for a card", "hours, all jobs together",
+			    "hours");
+}
+
 static void host_print(const json_t *report)
 {
 	const json_t *totals = json_object_get(report, "totals");
-	bool empty = !json_array_size(json_object_get(report, "days")) ||
-		     !json_array_size(json_object_get(report, "users"));
+	bool used =
+		figure(totals, "gib_hours") > 0 && json_array_size(json_object_get(report, "days"));
 
 	printf("<article><h1>");
 	title_print(report, " <small>");
 	puts(field_text(report, "period") ? "</small></h1>" : "</h1>");
-	if (empty)
-		note_print(field_text(report, "error") ?: "No use is recorded for this period.");
-	else
+	if (used)
 		tiles_print(totals);
+	else
+		note_print(field_text(report, "error") ?: "No use is recorded for this period.");
 	field_for_each(text, report, "warnings")
 		note_print(json_string_value(text));
 	field_for_each(text, report, "notes")
 		note_print(json_string_value(text));
-	if (!empty) {
-		if (!isnan(figure(totals, "gpu_hours")))
-			chart_print(report, cards_bar,
-				    "Cards in use <small>mean of each day</small>", "cards");
-		chart_print(report, memory_bar,
-			    "Memory in use <small>GiB, mean of each day</small>", "GiB");
-		if (figure(totals, "wait_seconds") > 0)
-			chart_print(report, wait_bar,
-				    "Waiting for a card <small>hours, all jobs together</small>",
-				    "hours of waiting");
+	if (used)
+		charts_print(report, totals);
+	/* A user who was only refused has a row, although nothing was used. */
+	if (json_array_size(json_object_get(report, "users"))) {
 		list_print(report, "gpus", "card");
 		list_print(report, "groups", "group");
 		list_print(report, "users", "user");

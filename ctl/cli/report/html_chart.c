@@ -6,9 +6,10 @@
 
 #include "ctl/cli/report/html_text.h"
 
-#define DAY_PIXELS 120 /* the most that a day takes, or the bars of a short period would be slabs \
-			*/
-#define MANY_DAYS 100  /* above this, the bars touch and the axis names months */
+#define DAY_PIXELS                                                                               \
+	120           /* the most that a day takes, or the bars of a short period would be slabs \
+		       */
+#define MANY_DAYS 100 /* above this, the bars touch and the axis names months */
 
 struct chart {
 	const json_t *days;
@@ -155,7 +156,8 @@ static void day_print(const struct chart *chart, const json_t *day, double left,
 	rect_print(isnan(bar.idle) ? "plain" : "work", left + gap, 100 - (bar.used - idle) * scale,
 		   width, (bar.used - idle) * scale);
 	rect_print("idle", left + gap, 100 - bar.used * scale, width, idle * scale);
-	line_print("peak", left + gap, peak, left + gap + width, peak);
+	if (bar.peak > 0)
+		line_print("peak", left + gap, peak, left + gap + width, peak);
 	line_print("capacity", left, capacity, left + chart->slot, capacity);
 	puts("</g>");
 }
