@@ -155,9 +155,11 @@ verb takes *--help*.
 	not start, warnings, ends, and changes of limits. They are the caller's own,
 	and for root everybody's, unless *--user* or *--all-users* is given. It needs
 	no daemon. *--since* and *--until* take how long ago, such as _30m_, _8h_ or _1w_,
-	where _m_ is minutes; a date; _today_ or _yesterday_; or a time of day, alone or
+	where _m_ is minutes; a date, as in *gpuquota.ini*(5); _today_ or _yesterday_; or a time of day, alone or
 	after one of those. A bare day is included whole. A time of day alone is today's,
-	but for *--since* one that is still to come is yesterday's.
+	but for *--since* one that is still to come is yesterday's. A day without its year,
+	such as _15 Dec_ or the tables' _12-15 08:10_, is the last one of that name; for
+	*--until* it may also lie later in this month.
 	Only the last 1000 events are shown, with a warning if there are
 	more, unless *--lines* gives another count or _all_. *--follow* goes on to
 	print new events, until it is interrupted or its output is closed.
