@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/policy/cover.h"
 
+#include "core/policy/names.h"
+
 /* Values such as "max" and "all" only exempt somebody from the limits of other sections. */
 static bool is_limit(enum gq_key key, const struct gq_setting *setting)
 {
@@ -42,4 +44,32 @@ enum gq_cover gq_policy_cover(const struct gq_policy *policy, int64_t now)
 		cover = GQ_COVER_GRANTS;
 	}
 	return cover;
+}
+
+bool gq_policy_grants(const struct gq_policy *policy, enum gq_section_kind kind, const char *name,
+		      uint32_t id, int64_t now)
+{
+	const struct gq_principal who = { id, (char *)name };
+	const char *text;
+
+	if (gq_section_deciding(gq_policy_section(policy, kind, name), GQ_KEY_UNTIL, now))
+		return true;
+	gq_for_each_spelling(text, policy, gq_kind_is_group(kind), &who)
+		if (gq_section_deciding(gq_policy_section(policy, kind, text), GQ_KEY_UNTIL, now))
+			return true;
+	return false;
+}
+
+bool gq_grant_is_lost(const struct gq_policy *old, const struct gq_section *section,
+		      const struct gq_policy *new, int64_t now)
+{
+	const struct gq_name *name;
+
+	if (!gq_kind_is_grant(section->kind) || !gq_section_is_in_force(section, now))
+		return false;
+	name = gq_names_find(old, gq_kind_is_group(section->kind), section->name);
+	if (*name->canonical &&
+	    gq_policy_grants(new, section->kind, name->canonical, name->id, now))
+		return false;
+	return !gq_policy_grants(new, section->kind, section->name, name->id, now);
 }

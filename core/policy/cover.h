@@ -16,3 +16,14 @@ enum gq_cover {
 
 /* Returns the cover of @policy, which may be NULL, at @now in seconds since 1970. */
 enum gq_cover gq_policy_cover(const struct gq_policy *policy, int64_t now);
+
+/*
+ * Whether @policy has a grant of this @kind that runs at @now, for @name or for another spelling of
+ * @id, which may be GQ_NO_ID.
+ */
+bool gq_policy_grants(const struct gq_policy *policy, enum gq_section_kind kind, const char *name,
+		      uint32_t id, int64_t now);
+
+/* Whether @section of @old is a grant that runs at @now, to somebody who has none in @new. */
+bool gq_grant_is_lost(const struct gq_policy *old, const struct gq_section *section,
+		      const struct gq_policy *new, int64_t now);

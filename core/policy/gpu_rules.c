@@ -3,23 +3,30 @@
 
 #include "core/policy/names.h"
 
+/* Of the sections that list a card, the last file wins, and in it the one that has the UUID. */
+static unsigned int rank_of(const struct gq_gpu_set *set, uint32_t line, const struct gq_uuid *uuid)
+{
+	return set->all ? 1 : 2 + 2 * gq_line_file(line) + gq_gpu_set_has(set, -1, uuid);
+}
+
 /* Fills @sources, which starts as all NULL, with the section that decides each key. */
 static void sources_find(const struct gq_policy *policy, int index, const struct gq_uuid *uuid,
 			 const struct gq_section *sources[GQ_KEYS])
 {
-	int ranks[GQ_KEYS] = { 0 };
+	unsigned int ranks[GQ_KEYS] = { 0 };
 
 	for (const struct gq_section *section = policy ? policy->gpu_sections : NULL; section;
 	     section = section->next_gpu_section) {
 		struct gq_gpu_set set;
-		int rank;
 
 		gq_section_gpus(section, &set);
 		if (!gq_gpu_set_has(&set, index, uuid))
 			continue;
-		rank = set.all ? 1 : 2 + gq_gpu_set_has(&set, -1, uuid);
 		for (int key = 0; key < GQ_KEYS; key++) {
-			if (section->settings[key].line && rank > ranks[key]) {
+			uint32_t line = section->settings[key].line;
+			unsigned int rank = line ? rank_of(&set, line, uuid) : 0;
+
+			if (rank > ranks[key]) {
 				sources[key] = section;
 				ranks[key] = rank;
 			}

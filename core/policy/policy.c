@@ -24,11 +24,22 @@ struct gq_policy_entry {
 	int kind;
 };
 
+static int64_t end_of(const struct gq_section *grant)
+{
+	return grant->settings[GQ_KEY_UNTIL].date->at;
+}
+
 static int section_compare(const void *left, const void *right)
 {
 	const struct gq_section *a = *(void *const *)left, *b = *(void *const *)right;
+	int order = (int)a->kind - (int)b->kind ?: strcmp(a->name, b->name);
 
-	return (int)a->kind - (int)b->kind ?: strcmp(a->name, b->name);
+	if (order || a == b)
+		return order;
+	/* Only grants share a header, and the last to end comes first. */
+	if (end_of(a) != end_of(b))
+		return end_of(a) > end_of(b) ? -1 : 1;
+	return a->line > b->line ? -1 : 1;
 }
 
 static struct gq_policy_entry **bucket_of(const struct gq_policy *policy, const char *name)
@@ -66,11 +77,12 @@ int gq_policy_add_alias(struct gq_policy *policy, const char *name, struct gq_se
 struct gq_section *gq_policy_add_section(struct gq_policy *policy, enum gq_section_kind kind,
 					 const char *name, unsigned int line)
 {
-	struct gq_section *section = section_find(policy, kind, name), **grown;
+	struct gq_section *earlier = section_find(policy, kind, name), *section, **grown;
 	size_t name_size = strlen(name) + 1;
 
-	if (section)
-		return section;
+	if (earlier &&
+	    (!gq_kind_is_grant(kind) || gq_line_file(earlier->line) == gq_line_file(line)))
+		return earlier;
 	if (policy->count == policy->capacity) {
 		policy->capacity = policy->capacity * 2 ?: 16;
 		grown = realloc(policy->sections, policy->capacity * sizeof(void *));
@@ -84,6 +96,7 @@ struct gq_section *gq_policy_add_section(struct gq_policy *policy, enum gq_secti
 		return NULL;
 	section->kind = kind;
 	section->line = line;
+	section->earlier = earlier;
 	section->name = memcpy(section + 1, name, name_size);
 	if (!entry_add(policy, kind, section->name, section)) {
 		free(section);
@@ -136,6 +149,7 @@ static void sections_free(struct gq_policy *policy)
 		free(policy->sections[i]);
 	}
 	free(policy->sections);
+	free(policy->fragments);
 }
 
 void gq_policy_put(struct gq_policy *policy)
@@ -171,12 +185,18 @@ void gq_policy_print(struct gq_policy *policy, FILE *out)
 		qsort(policy->sections, policy->count, sizeof(void *), section_compare);
 	for (size_t i = 0; i < policy->count; i++) {
 		const struct gq_section *section = policy->sections[i];
+		const struct gq_section *last = i ? policy->sections[i - 1] : NULL;
+		bool again =
+			last && last->kind == section->kind && !strcmp(last->name, section->name);
 
-		fprintf(out, "%s%s\n", i ? "\n" : "",
+		fprintf(out, "%s%s%s\n", i ? "\n" : "", again ? "; " : "",
 			gq_header_text(section->kind, section->name).str);
-		for (int key = 0; key < GQ_KEYS; key++)
-			if (section->settings[key].line)
-				setting_print(key, &section->settings[key], out);
+		for (int key = 0; key < GQ_KEYS; key++) {
+			if (!section->settings[key].line)
+				continue;
+			fputs(again ? "; " : "", out);
+			setting_print(key, &section->settings[key], out);
+		}
 	}
 }
 
@@ -196,6 +216,41 @@ bool gq_section_is_in_force(const struct gq_section *section, int64_t now)
 	const struct gq_setting *until = gq_section_setting(section, GQ_KEY_UNTIL);
 
 	return !until || now < until->date->at;
+}
+
+const struct gq_section *gq_section_deciding(const struct gq_section *section, enum gq_key key,
+					     int64_t now)
+{
+	while (section && !(section->settings[key].line && gq_section_is_in_force(section, now)))
+		section = section->earlier;
+	return section;
+}
+
+struct gq_place gq_policy_place(const struct gq_policy *policy, const char *path, uint32_t line)
+{
+	return gq_line_place(path, policy ? policy->fragments : NULL, line);
+}
+
+struct gq_path gq_policy_file(const struct gq_policy *policy, const char *path, uint32_t line)
+{
+	struct gq_path file;
+	struct gq_text text = gq_text_on(file.str, sizeof(file.str));
+
+	gq_line_print_file(path, policy ? policy->fragments : NULL, line, &text);
+	gq_text_clean(file.str);
+	return file;
+}
+
+struct gq_place gq_policy_line_seen_from(const struct gq_policy *policy, const char *path,
+					 uint32_t line, uint32_t from)
+{
+	struct gq_path file = gq_policy_file(policy, path ?: "the main file", line);
+	bool same = gq_line_file(line) == gq_line_file(from);
+	struct gq_place place;
+
+	gq_format_clean(place.str, sizeof(place.str), "line %u%s%s", gq_line_number(line),
+			same ? "" : " of ", same ? "" : basename(file.str));
+	return place;
 }
 
 static const struct gq_setting *global_setting(const struct gq_policy *policy, enum gq_key key)

@@ -11,15 +11,22 @@
 #include <stdio.h>
 
 #include "core/policy/values.h"
+#include "core/types/line.h"
 
 #define GQ_POLICY_SIZE_MAX (4 * GQ_MIB)
 
-/* A header that is repeated in the file continues the same section. */
+/*
+ * A header that is repeated, also in another file, continues the same section. A grant is the
+ * exception: each file's is a section of its own, with its own end. If two were merged, the end of
+ * one would revive the keys of the other, or cut them short.
+ */
 struct gq_section {
 	enum gq_section_kind kind;
-	unsigned int line; /* of its first header */
+	unsigned int line; /* of its first header; see core/types/line.h */
 	char *name;        /* a name or an id as it was written, a list in normal form, or "" */
 	const struct gq_section *next_gpu_section;
+	const struct gq_section
+		*earlier; /* the grant with this header in an earlier file, or NULL */
 	struct gq_setting settings[GQ_KEYS];
 };
 
@@ -27,6 +34,7 @@ struct gq_policy {
 	struct gq_section **sections; /* in the order of the file, until gq_policy_print() */
 	size_t count, capacity;
 	const struct gq_section *gpu_sections; /* a list of the [gpu] sections, last first */
+	char *fragments;                       /* their names, as core/types/line.h has them */
 	bool has_aliases;
 	unsigned int refs; /* not atomic, so only one thread may get and put */
 
@@ -61,10 +69,16 @@ struct gq_policy *gq_policy_get(struct gq_policy *policy);
 /* Drops a reference to @policy, which may be NULL, and frees the policy with the last one. */
 void gq_policy_put(struct gq_policy *policy);
 
-/* Prints the normal form, which parses to the same policy. It sorts the sections. */
+/*
+ * Prints the normal form, which parses to the same policy. It sorts the sections. One file cannot
+ * have two grants with one header, so all but the last to end are printed as comments.
+ */
 void gq_policy_print(struct gq_policy *policy, FILE *out);
 
-/* Returns the section with this header, or NULL. @name is "" for a kind that has no name. */
+/*
+ * Returns the section with this header, or NULL. @name is "" for a kind that has no name. Of
+ * several grants, this is the one in the last file.
+ */
 const struct gq_section *gq_policy_section(const struct gq_policy *policy,
 					   enum gq_section_kind kind, const char *name);
 
@@ -76,6 +90,26 @@ const struct gq_section *gq_policy_alias_owner(const struct gq_policy *policy, c
 
 /* Whether @section is in force at @now, in seconds since 1970. Only a grant can run out. */
 bool gq_section_is_in_force(const struct gq_section *section, int64_t now);
+
+/*
+ * Returns @section, or else the last of the grants before it, if that sets @key and is in force at
+ * @now. Returns NULL if none does, or if @section is NULL.
+ */
+const struct gq_section *gq_section_deciding(const struct gq_section *section, enum gq_key key,
+					     int64_t now);
+
+/* Returns the file and number of @line, as gq_line_place() does. @path is the main file's. */
+struct gq_place gq_policy_place(const struct gq_policy *policy, const char *path, uint32_t line);
+
+/* Returns only the file of @line, as clean text. */
+struct gq_path gq_policy_file(const struct gq_policy *policy, const char *path, uint32_t line);
+
+/*
+ * Returns "line 7", for a message about the line @from. It adds the file if that is another. @path
+ * may be NULL.
+ */
+struct gq_place gq_policy_line_seen_from(const struct gq_policy *policy, const char *path,
+					 uint32_t line, uint32_t from);
 
 /* There is one function for each [global] key. It returns the default if the key is not set. */
 const char *gq_policy_contact(const struct gq_policy *policy);

@@ -76,27 +76,26 @@ static const struct gq_section *section_with_key(const struct gq_subject *subjec
 						 enum gq_section_kind kind, const char *name,
 						 enum gq_key key)
 {
-	const struct gq_section *section = gq_policy_section(subject->policy, kind, name);
-
-	return gq_section_setting(section, key) && gq_section_is_in_force(section, subject->now) ?
-		       section :
-		       NULL;
+	return gq_section_deciding(gq_policy_section(subject->policy, kind, name), key,
+				   subject->now);
 }
 
-/* Returns the section of @who that sets @key. The first spelling that has one wins. */
+/* Returns the section of @who that sets @key. The last file wins, and in it the first spelling. */
 static const struct gq_section *section_of(const struct gq_subject *subject,
 					   enum gq_section_kind kind,
 					   const struct gq_principal *who, enum gq_key key)
 {
+	const struct gq_section *found = NULL;
 	const char *text;
 
 	gq_for_each_spelling(text, subject->policy, gq_kind_is_group(kind), who) {
 		const struct gq_section *section = section_with_key(subject, kind, text, key);
 
-		if (section)
-			return section;
+		if (section && (!found || gq_line_file(section->settings[key].line) >
+						  gq_line_file(found->settings[key].line)))
+			found = section;
 	}
-	return NULL;
+	return found;
 }
 
 static void choose_for_user(const struct gq_subject *subject, struct choice *choice)
@@ -348,17 +347,20 @@ static void rights_tighten_by_name(const struct gq_subject *subject, const struc
 				   struct gq_rights *rights)
 {
 	for (size_t level = 0; level < ARRAY_SIZE(levels); level++) {
-		const struct gq_section *section =
+		const struct gq_section *last =
 			gq_policy_section(subject->policy, levels[level], name->text);
 
-		if (!section || gq_kind_is_group(section->kind) != name->group ||
-		    !gq_section_is_in_force(section, subject->now))
+		if (!last || gq_kind_is_group(last->kind) != name->group)
 			continue;
 		/* Within a level the most generous value wins, so only a higher level can take. */
-		for (int key = 0; key < GQ_PERSONAL_KEYS; key++)
-			if (section->settings[key].line && level < level_of_key[key])
+		for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {
+			const struct gq_section *section =
+				gq_section_deciding(last, key, subject->now);
+
+			if (section && level < level_of_key[key])
 				rights_tighten(rights, key, &section->settings[key], capacity,
 					       memory_of(subject));
+		}
 	}
 }
 

@@ -14,6 +14,7 @@
 #include "core/types/uuid.h"
 
 #define GQ_LIMITS_MAGIC "gqlimit1"
+#define GQ_LIMITS_FRAGMENTS_SIZE 512
 #define GQ_LIMITS_SIZE_MAX (256 * GQ_MIB)
 
 struct gq_limits_head {
@@ -21,6 +22,7 @@ struct gq_limits_head {
 	uint32_t gpu_count, record_count;
 	uint64_t user_namespace; /* the inode of the daemon's, in which the ids are valid; or 0 */
 	char contact[256];       /* clean text; empty if the policy names nobody */
+	char fragments[GQ_LIMITS_FRAGMENTS_SIZE]; /* as in core/types/line.h, as far as they fit */
 };
 
 struct gq_limits_gpu {
@@ -57,7 +59,7 @@ struct gq_limits_on_gpu {
 	uint32_t barred, closed; /* see struct gq_page_device */
 };
 
-static_assert(sizeof(struct gq_limits_head) == 280, "file format");
+static_assert(sizeof(struct gq_limits_head) == 792, "file format");
 static_assert(sizeof(struct gq_limits_gpu) == 24, "file format");
 static_assert(sizeof(struct gq_limits_record) == 96, "file format");
 static_assert(sizeof(struct gq_limits_on_gpu) == 24, "file format");

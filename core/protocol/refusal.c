@@ -5,6 +5,7 @@
 
 #include "core/protocol/messages.h"
 #include "core/types/jobid.h"
+#include "core/types/line.h"
 
 uint32_t gq_refusal_slurm_job(const struct gq_refusal *refusal)
 {
@@ -69,13 +70,10 @@ void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *te
 /* Prints where the rule @key is set, as in "(user_mem, policy.ini:7)". */
 static void source_print(const struct gq_refusal *refusal, const char *key, struct gq_text *text)
 {
-	char file[128];
+	const char *file = *refusal->policy ? basename(refusal->policy) : "policy";
 
-	gq_text_copy(file, basename(refusal->policy), sizeof(file));
-	gq_text_add(text, "(%s, %s", key, *file ? file : "policy");
-	if (refusal->limit.line)
-		gq_text_add(text, ":%u", refusal->limit.line);
-	gq_text_add(text, ")");
+	gq_text_add(text, "(%s, %s)", key,
+		    gq_line_place(file, refusal->fragments, refusal->limit.line).str);
 }
 
 static void contact_print(const struct gq_refusal *refusal, struct gq_text *text)

@@ -49,6 +49,7 @@ struct gq_refusal {
 	const char *booker;    /* the job with the largest part of @booked, or NULL */
 	const char *none_open; /* why no other GPU is open to the user either, or NULL */
 	const char *policy;    /* the path of the policy */
+	const char *fragments; /* their names, as core/types/line.h has them; or NULL */
 	const char *contact;   /* whom to ask for more, or NULL */
 	bool daemon_down;      /* the daemon is down, so @limit applies to this process by itself */
 	bool cap_is_slurms; /* with @daemon_down: a job's limit comes from Slurm, and not from --mem

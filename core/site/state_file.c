@@ -15,8 +15,8 @@ static const struct {
 	[GQ_STATE_EARLIER] = { "earlier", ".ini" },
 };
 
-static bool path_of(const struct gq_site *site, const char *state_dir, enum gq_state_file which,
-		    enum gq_site_hash hash, char out[PATH_MAX])
+bool gq_state_file_path(const struct gq_site *site, const char *state_dir, enum gq_state_file which,
+			enum gq_site_hash hash, char out[PATH_MAX])
 {
 	uint64_t number = gq_site_hash(site, hash);
 	struct utsname host;
@@ -39,7 +39,7 @@ bool gq_state_file_find(const struct gq_site *site, const char *state_dir, enum 
 	for (int hash = 0; hash < GQ_SITE_HASHES; hash++) {
 		int64_t ms;
 
-		if (!path_of(site, state_dir, which, hash, out) || stat(out, &st))
+		if (!gq_state_file_path(site, state_dir, which, hash, out) || stat(out, &st))
 			continue;
 		ms = (int64_t)st.st_mtime * 1000 + st.st_mtim.tv_nsec / 1000000;
 		if (ms >= newest_ms) {
@@ -47,7 +47,7 @@ bool gq_state_file_find(const struct gq_site *site, const char *state_dir, enum 
 			newest = hash;
 		}
 	}
-	return newest >= 0 && path_of(site, state_dir, which, newest, out);
+	return newest >= 0 && gq_state_file_path(site, state_dir, which, newest, out);
 }
 
 static bool file_is_there(const char *path, const struct gq_file *wanted)
@@ -70,7 +70,7 @@ int gq_state_file_save(const struct gq_site *site, const char *state_dir, enum g
 	int ret = 0;
 
 	for (int hash = 0; !ret && hash < GQ_SITE_HASHES; hash++) {
-		if (!path_of(site, state_dir, which, hash, path))
+		if (!gq_state_file_path(site, state_dir, which, hash, path))
 			ret = gq_fail(error, -ENAMETOOLONG, "the state folder's path is too long");
 		else if (!file_is_there(path, file))
 			ret = gq_file_replace(path, file, error);
@@ -84,7 +84,8 @@ int gq_state_file_remove(const struct gq_site *site, const char *state_dir,
 	char path[PATH_MAX];
 
 	for (int hash = 0; hash < GQ_SITE_HASHES; hash++)
-		if (path_of(site, state_dir, which, hash, path) && unlink(path) && errno != ENOENT)
+		if (gq_state_file_path(site, state_dir, which, hash, path) && unlink(path) &&
+		    errno != ENOENT)
 			return -errno;
 	return 0;
 }

@@ -13,12 +13,16 @@
 #include "core/site/site.h"
 
 enum gq_state_file {
-	GQ_STATE_POLICY,  /* the last good text */
+	GQ_STATE_POLICY,  /* the last good text; its fragments are in a folder beside it */
 	GQ_STATE_NAMES,   /* the directory's last answers; see core/users/saved_answers.h */
 	GQ_STATE_LIMITS,  /* a copy of SOCKET.limits */
 	GQ_STATE_NUMBERS, /* which card has which number; see core/types/gpu_numbers.h */
 	GQ_STATE_EARLIER, /* the good text before the last; it was written when it was replaced */
 };
+
+/* Puts the path of the file under the number @hash in @out. Returns false if there is no path. */
+bool gq_state_file_path(const struct gq_site *site, const char *state_dir, enum gq_state_file which,
+			enum gq_site_hash hash, char out[PATH_MAX]);
 
 /* Puts the path of the newest such file in @out. Returns false if there is none. */
 bool gq_state_file_find(const struct gq_site *site, const char *state_dir, enum gq_state_file which,

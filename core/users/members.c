@@ -65,7 +65,11 @@ static bool group_is_whole(const struct gq_policy *policy, const char *group,
 	const struct gq_section *own = gq_policy_section(policy, GQ_SECTION_GROUP, group);
 	const struct gq_section *grant = gq_policy_section(policy, GQ_SECTION_GROUP_GRANT, group);
 
-	return whole && ((own && whole(own)) || (grant && whole(grant)));
+	if (!whole)
+		return false;
+	while (grant && !whole(grant))
+		grant = grant->earlier;
+	return grant || (own && whole(own));
 }
 
 /*

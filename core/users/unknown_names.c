@@ -12,9 +12,10 @@
 
 static void fault_report(struct gq_check *check, unsigned int line, const struct gq_error *cause)
 {
+	struct gq_path file = gq_policy_file(check->policy, check->name ?: "", line);
 	struct gq_error error;
 
-	gq_fail_at(&error, 0, check->name, line, cause);
+	gq_fail_at(&error, 0, check->name ? file.str : NULL, gq_line_number(line), cause);
 	check->report(check->arg, error.text);
 	check->faults++;
 }
@@ -42,19 +43,21 @@ static int name_check(const struct gq_name *name, struct gq_error *error)
 			       " (for containers there is only the section [containers])");
 }
 
-/* Checks that no key is set both in @section and in @other, which may be NULL. */
+/* Checks that no key is set in one file both in @section and in @other, which may be NULL. */
 static int duplicates_check(const struct gq_section *section, const struct gq_section *other,
 			    struct gq_error *error)
 {
 	for (int key = 0; key < GQ_KEYS; key++)
 		if (key != GQ_KEY_UNTIL && key != GQ_KEY_REASON &&
-		    gq_section_setting(section, key) && gq_section_setting(other, key))
+		    gq_section_setting(section, key) && gq_section_setting(other, key) &&
+		    gq_line_file(section->settings[key].line) ==
+			    gq_line_file(other->settings[key].line))
 			return gq_fail(error, -EEXIST,
 				       "'%s' is given twice for %s '%s': also as %s on line %u",
 				       gq_key_name(key),
 				       gq_kind_is_group(section->kind) ? "group" : "user",
 				       section->name, gq_header_text(other->kind, other->name).str,
-				       other->settings[key].line);
+				       gq_line_number(other->settings[key].line));
 	return 0;
 }
 
@@ -158,15 +161,22 @@ static void number_report(const struct gq_check *check, const struct gq_gpu_numb
 			  int number)
 {
 	struct gq_text text = GQ_TEXT(PATH_MAX + 1024);
-	unsigned int line, count = 0;
+	unsigned int line, last = 0, count = 0;
 
 	gq_text_add(&text, "the GPU numbers have moved: ");
 	gq_numbers_describe(numbers, number, &text);
-	gq_text_add(&text, "; that number is used at %s:", check->name);
-	for (size_t i = 0; i < check->policy->count; i++)
-		if (section_numbers(check->policy->sections[i], &line) & gq_gpu_bit(number) &&
-		    ++count <= LINES_LISTED_MAX)
-			gq_text_add(&text, "%s%u", count > 1 ? ", " : "", line);
+	gq_text_add(&text, "; that number is used at ");
+	for (size_t i = 0; i < check->policy->count; i++) {
+		if (!(section_numbers(check->policy->sections[i], &line) & gq_gpu_bit(number)) ||
+		    ++count > LINES_LISTED_MAX)
+			continue;
+		gq_text_add(&text, "%s", last ? ", " : "");
+		if (!last || gq_line_file(last) != gq_line_file(line))
+			gq_text_add(&text,
+				    "%s:", gq_policy_file(check->policy, check->name, line).str);
+		gq_text_add(&text, "%u", gq_line_number(line));
+		last = line;
+	}
 	if (count > LINES_LISTED_MAX)
 		gq_text_add(&text, " and %u more", count - LINES_LISTED_MAX);
 	check->report(check->arg, gq_text_clean(text.buf));

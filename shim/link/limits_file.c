@@ -179,7 +179,10 @@ void gq_limits_file_read(struct gq_offline_limits *limits, const struct gq_devic
 		if (cap != GQ_UNLIMITED || slurm_may_limit())
 			limits->flags |= GQ_PAGE_SHARED;
 	}
-	if (head)
-		gq_format(limits->contact, sizeof(limits->contact), "%.*s",
-			  (int)sizeof(head->contact), head->contact);
+	if (!head)
+		return;
+	gq_format(limits->contact, sizeof(limits->contact), "%.*s", (int)sizeof(head->contact),
+		  head->contact);
+	gq_format(limits->fragments, sizeof(limits->fragments), "%.*s",
+		  (int)sizeof(head->fragments), head->fragments);
 }

@@ -111,6 +111,7 @@ static struct gq_refusal refusal_of(const struct gq_offline_limits *limits, unsi
 		.index = limits->index[device],
 		.ordinal = device,
 		.policy = gq_site.policy,
+		.fragments = limits->fragments,
 		.daemon_down = true,
 	};
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "core/protocol/page.h"
+#include "core/protocol/limits_file.h"
 #include "core/util/text.h"
 #include "shim/books/table.h"
 #include "shim/driver/devices.h"
@@ -33,6 +33,7 @@ struct gq_offline_limits {
 	bool contested[GQ_DEVICES_MAX];    /* see struct gq_page_device */
 	uint64_t overhead[GQ_DEVICES_MAX]; /* as last measured */
 	char contact[256];                 /* whom to ask for help, or "" */
+	char fragments[GQ_LIMITS_FRAGMENTS_SIZE]; /* the names of the policy's, for messages */
 };
 
 /* Sets @limits to @flags and no limit on any of @devices. */

@@ -162,14 +162,36 @@ static int attributes_copy(int from, int to)
 	return 0;
 }
 
-/* Gives the temporary file the old file's attributes and @text. Returns 0, or -1 and sets errno. */
+/*
+ * Lets those use the new file @fd who can use @model, as far as we may give the file away. The
+ * model's group must not pass its right to write to another group. Returns as fchmod() does.
+ */
+static int rights_imitate(const struct edit_file *model, int fd)
+{
+	mode_t mode = (model->st.st_mode & 0666) | S_IWUSR;
+
+	(void)!fchown(fd, model->st.st_uid, -1);
+	if (fchown(fd, -1, model->st.st_gid) || attributes_copy(model->fd, fd))
+		mode &= ~S_IWGRP;
+	return fchmod(fd, mode);
+}
+
+/* Gives the temporary file @fd the old file's attributes. Returns 0, or -1 and sets errno. */
+static int rights_give(const struct edit_file *edit, int fd)
+{
+	if (edit->fd < 0 && edit->model && edit->model->fd >= 0)
+		return rights_imitate(edit->model, fd);
+	if (edit->fd < 0)
+		return fchmod(fd, 0644);
+	if (fchown(fd, edit->st.st_uid, edit->st.st_gid) || attributes_copy(edit->fd, fd))
+		return -1;
+	return fchmod(fd, edit->st.st_mode & 07777);
+}
+
+/* Gives the temporary file its rights and @text. Returns 0, or -1 and sets errno. */
 static int temp_fill(const struct edit_file *edit, int fd, const struct gq_file *text)
 {
-	if (edit->fd >= 0 &&
-	    (fchown(fd, edit->st.st_uid, edit->st.st_gid) || attributes_copy(edit->fd, fd)))
-		return -1;
-	if (fchmod(fd, edit->fd < 0 ? 0644 : edit->st.st_mode & 07777) ||
-	    text_write(fd, text->data, text->len))
+	if (rights_give(edit, fd) || text_write(fd, text->data, text->len))
 		return -1;
 	return fsync(fd);
 }

@@ -19,6 +19,9 @@ struct edit_file {
 	int fd;              /* holds the lock; -1 if there is no such file */
 	struct stat st;      /* at the time of reading */
 	struct gq_file file; /* the text that was read */
+
+	/* If the caller sets this and the file is new, it gets the rights of that open file. */
+	const struct edit_file *model;
 };
 
 /*

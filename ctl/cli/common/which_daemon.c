@@ -50,10 +50,15 @@ void site_warn_of_mismatch(const struct gq_site *site, json_t *reply)
 
 int site_adopt_policy(struct gq_site *site, const json_t *reply, struct gq_error *error)
 {
-	if (*site->policy)
-		return policy_match(site, field_text(reply, "policy"), error);
-	gq_format(site->policy, sizeof(site->policy), "%s", field_text(reply, "policy") ?: "");
-	return 0;
+	const char *served = field_text(reply, "policy") ?: "";
+	int ret = *site->policy ? policy_match(site, field_text(reply, "policy"), error) : 0;
+
+	/* A link to the daemon's policy has another folder beside it, which nobody reads. */
+	if (!*site->policy ||
+	    (!ret && !site->system &&
+	     !gq_paths_agree(gq_policy_folder(site->policy).str, gq_policy_folder(served).str)))
+		gq_format(site->policy, sizeof(site->policy), "%s", served);
+	return ret;
 }
 
 int site_needs_policy(const struct gq_site *site, struct gq_error *error)

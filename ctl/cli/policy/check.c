@@ -9,6 +9,7 @@
 #include "core/os/file.h"
 #include "core/policy/parse.h"
 #include "core/protocol/messages.h"
+#include "core/site/policy_file.h"
 #include "core/users/lookup.h"
 #include "core/users/unknown_names.h"
 #include "ctl/cli/common/daemon.h"
@@ -21,21 +22,22 @@ static void report(void *arg, const char *text)
 	fprintf(stderr, "%s\n", text);
 }
 
-/* Unlike gq_policy_load(), this reads stdin for "-", and is willing to wait for a pipe. */
-static int policy_read(const char *path, struct gq_policy **policy, struct gq_error *error)
+/* Unlike gq_texts_read(), this reads stdin for "-", and is willing to wait for a pipe. */
+static int texts_read(const char *path, struct gq_texts *texts, struct gq_error *error)
 {
-	int fd = strcmp(path, "-") != 0 ? open(path, O_RDONLY) : dup(STDIN_FILENO), ret;
+	bool from_stdin = !strcmp(path, "-");
+	AUTO_CLOSE int fd = from_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY);
 	struct gq_file file;
+	int ret;
 
 	if (fd < 0)
 		return gq_fail_errno(error, "%s", path);
 	ret = gq_file_read_fd(fd, path, GQ_POLICY_SIZE_MAX, &file, error);
-	close(fd);
 	if (ret)
 		return ret;
-	ret = gq_policy_parse(path, file.data, file.len, policy, error);
-	free(file.data);
-	return ret;
+	if (from_stdin)
+		return gq_texts_put(texts, path, NULL, file, error);
+	return gq_texts_read_beside(path, file, texts, error);
 }
 
 static void report_warning(void *arg, const char *text)
@@ -71,39 +73,106 @@ static void gpus_check(struct gq_check *check)
 	gq_check_gpus(check, NULL, &inventory);
 }
 
-static void cover_check(const struct gq_policy *policy, const char *path)
+/* Adds to @texts the fragments of @site that they lack, and parses the whole. */
+static int installed_parse(const struct gq_site *site, struct gq_texts *texts,
+			   struct gq_policy **policy, struct gq_error *error)
 {
-	struct gq_site site;
+	struct gq_texts theirs;
+	int ret = gq_texts_read_beside(site->policy, (struct gq_file){ 0 }, &theirs, error);
 
-	if (!site_find(&site, NULL) &&
-	    gq_policy_cover(policy, time(NULL)) < site_last_good_cover(&site))
+	for (size_t i = 1; !ret && i < theirs.count; i++) {
+		struct gq_named_text *text = &theirs.list[i];
+
+		if (gq_texts_find(texts, text->name))
+			continue;
+		ret = gq_texts_put(texts, site->policy, text->name, text->file, error);
+		text->file.data = NULL;
+	}
+	gq_texts_release(&theirs);
+	return ret ?: gq_policy_parse_all(site->policy, texts, policy, error);
+}
+
+/* Warns of what is lost if @policy, whose main file is at @path, follows the one in force. */
+static void losses_check(const struct gq_site *site, const struct gq_policy *policy,
+			 const char *path)
+{
+	struct gq_policy *in_force = site_last_good(site);
+	int64_t now = time(NULL);
+
+	if (gq_policy_cover(policy, now) < gq_policy_cover(in_force, now))
 		print_error(
 			0,
 			GQ_MESSAGE_WARNING GQ_MESSAGE_NO_LIMITS
 			"%s. The daemon holds such a file, and keeps the last good policy in force "
 			"until 'gpuquota reload' lifts every limit; see 'gpuquota status'",
 			path);
+	for (size_t i = 0; in_force && i < in_force->count; i++) {
+		const struct gq_section *grant = in_force->sections[i];
+
+		if (gq_grant_is_lost(in_force, grant, policy, now))
+			print_error(
+				0,
+				GQ_MESSAGE_WARNING
+				"as the policy, this file would end %s (%s), which is to run "
+				"until %s. Grant it again first, and it moves to %s",
+				gq_header_text(grant->kind, grant->name).str,
+				gq_policy_place(in_force, basename(site->policy), grant->line).str,
+				grant->settings[GQ_KEY_UNTIL].date->text,
+				gq_fragment_path(basename(site->policy), GQ_GRANTS_NAME).str);
+	}
+	gq_policy_put(in_force);
+}
+
+/*
+ * Warns of what @texts would do in place of the main file here. These are no faults, because a
+ * file with a temporary name may be meant as a fragment, or for another machine.
+ */
+static void replacement_check(struct gq_texts *texts, const char *path)
+{
+	struct gq_path above = gq_fragment_path(path, NULL);
+	struct gq_policy *policy;
+	struct gq_error error;
+	struct gq_site site;
+
+	if (site_find(&site, NULL) || !*site.policy)
+		return;
+	*basename(above.str) = '\0';
+	if (gq_paths_agree(*above.str ? above.str : ".", gq_policy_folder(site.policy).str))
+		return;
+	if (installed_parse(&site, texts, &policy, &error)) {
+		print_error(0, GQ_MESSAGE_WARNING "as the policy, this file would not apply: %s",
+			    error.text);
+		return;
+	}
+	losses_check(&site, policy, path);
+	gq_policy_put(policy);
 }
 
 static int check(const char *path)
 {
 	struct gq_check check = { .name = path, .report = report };
 	struct gq_policy *policy = NULL;
+	struct gq_texts texts = { 0 };
 	struct gq_error error;
 
-	if (policy_read(path, &policy, &error)) {
+	if (texts_read(path, &texts, &error) ||
+	    gq_policy_parse_all(path, &texts, &policy, &error)) {
 		report(NULL, error.text);
+		gq_texts_release(&texts);
 		return EXIT_FAILURE;
 	}
+	if (gq_folder_is_foreign(path, &error))
+		report_warning(NULL, error.text);
 	check.policy = policy;
 	gq_names_look_up(policy);
 	gq_check_names(&check, NULL);
 	if (gq_policy_names_gpus(policy))
 		gpus_check(&check);
-	cover_check(policy, path);
+	replacement_check(&texts, path);
 	if (!check.faults)
 		gq_policy_print(policy, stdout);
 	gq_policy_put(policy);
+	gq_texts_release(&texts);
 	return check.faults ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -134,7 +203,8 @@ const struct verb verb_check = {
 		"\n"
 		"Checks a policy, and that its users, groups and GPUs exist. Prints it in normal\n"
 		"form, or says on stderr which line is wrong and exits with 1. FILE may be '-';\n"
-		"the default is the system's policy or $GPUQUOTA_POLICY.\n"
+		"the default is the system's policy or $GPUQUOTA_POLICY. For NAME.ini, the files\n"
+		"in NAME.d are read too. One of those can also be checked by itself.\n"
 		"\n"
 		"Example:\n"
 		"  gpuquota check new.ini && sudo cp new.ini " GQ_SYSTEM_POLICY "\n",

@@ -92,7 +92,8 @@ const struct verb verb_grant = {
 		"Overrides limits of a user or a @group until the grant runs out, and prints all\n"
 		"that then bind them. After its end, running jobs may go on up to their booking\n"
 		"or their peak so far. A further grant adds to one that is running, and sets the\n"
-		"end of both. The keys are those of 'gpuquota set'.\n"
+		"end of both. The keys are those of 'gpuquota set'. The grant is kept in\n"
+		"policy.d/grants.ini, so a new copy of policy.ini leaves it alone.\n"
 		"\n"
 		"  --for TIME     such as 90min or 2d\n"
 		"  --until DATE   2027-01-15 (the end of that day) or '2027-01-15 18:00'\n"
@@ -118,6 +119,7 @@ const struct verb verb_revoke = {
 		"Removes the grant of a user or a @group. A job above the usual limit keeps what\n"
 		"it has, fails when it needs more, and is named. After a grant has run out, this\n"
 		"also holds the jobs that were going on from it to the usual limits.\n"
+		"The grant is removed from both policy.ini and policy.d/grants.ini.\n"
 		"\n" CHANGE_HELP "\n"
 		"Example:\n"
 		"  gpuquota revoke bob\n",

@@ -7,6 +7,91 @@
 #include "core/users/lookup.h"
 #include "ctl/cli/policy/names.h"
 
+static struct gq_place place_of(const struct save *save, uint32_t line)
+{
+	return gq_policy_place(save->policy, basename(save->site.policy), line);
+}
+
+/* Whether @section is about the same user, group or GPUs as the edited section. */
+static bool is_about_the_same(const struct save *save, const struct gq_section *section)
+{
+	const struct gq_header *header = &save->change->edit.header;
+	struct gq_gpu_set ours, theirs;
+
+	if (section->kind != header->kind)
+		return false;
+	if (!strcmp(section->name, header->name))
+		return true;
+	if (gq_kind_is_named(section->kind))
+		return save->who_known &&
+		       (!strcmp(section->name, save->who.name ?: "") ||
+			gq_names_find(save->policy, gq_kind_is_group(section->kind), section->name)
+					->id == save->who.id);
+	gq_gpu_set_parse(header->name, &ours, NULL);
+	gq_section_gpus(section, &theirs);
+	return !theirs.all && gq_gpu_sets_overlap(&ours, &theirs, &save->inventory);
+}
+
+/* Prints a note for each edited key that @section sets in a file after the edited one. */
+static void later_keys_print(const struct save *save, const struct gq_section *section)
+{
+	const struct gq_edit *edit = &save->change->edit;
+
+	for (int key = 0; key < GQ_KEYS; key++) {
+		const struct gq_setting *setting = gq_section_setting(section, key);
+		struct gq_text value = GQ_TEXT(GQ_SET_TEXT_SIZE);
+
+		if (!setting || gq_line_file(setting->line) <= save->target ||
+		    !(edit->values[key] || edit->removed[key] || edit->clear))
+			continue;
+		gq_setting_print(key, setting, &value);
+		print_error(0, "note: %s overrides this, with %s = %s in %s",
+			    place_of(save, setting->line).str, gq_key_name(key), value.buf,
+			    gq_header_text(section->kind, section->name).str);
+	}
+}
+
+int notes_print_files(const struct save *save)
+{
+	int status = EXIT_SUCCESS;
+
+	if (*save->why_in_main.text)
+		print_error(
+			0,
+			"note: the grant goes into %s, and a new copy of that file would end it: %s",
+			save->site.policy, save->why_in_main.text);
+	else if (save->daemon_is_old && *save->policy->fragments)
+		print_error(
+			0,
+			"warning: the running daemon is older than this tool, and does not read %s; restart it",
+			gq_policy_folder(save->site.policy).str);
+	gq_for_each_policy_name(name, save->policy)
+		if (name->state == GQ_NAME_UNANSWERED && save_may_be_who(save, name))
+			gq_name_look_up(name);
+	gq_names_index(save->policy);
+
+	for (size_t i = 0; i < save->policy->count; i++) {
+		const struct gq_section *section = save->policy->sections[i];
+
+		if (!gq_section_is_in_force(section, time(NULL)) ||
+		    !is_about_the_same(save, section))
+			continue;
+		if (!save_revokes(save))
+			later_keys_print(save, section);
+		if (!save->change->grant ||
+		    (!save_revokes(save) && gq_line_file(section->line) == save->target))
+			continue;
+		print_error(0, "%s%s in %s runs on until %s; edit that file to end it",
+			    save_revokes(save) ? "" : "note: ",
+			    gq_header_text(section->kind, section->name).str,
+			    place_of(save, section->line).str,
+			    section->settings[GQ_KEY_UNTIL].date->text);
+		if (save_revokes(save))
+			status = EXIT_FAILURE;
+	}
+	return status;
+}
+
 /*
  * Prints a note for each edited key of a user that some other section decides, such as a grant. The
  * admin would otherwise expect the edit to have taken effect.
@@ -33,11 +118,10 @@ static void overrides_print(const struct save *save)
 			continue;
 		if (edit->values[key] || edit->removed[key] ||
 		    (edit->clear && gq_kind_is_grant(source->kind)))
-			print_error(0, "note: for now, %s of %s comes from %s (%s:%u)",
+			print_error(0, "note: for now, %s of %s comes from %s (%s)",
 				    gq_key_name(key), edit->header.name,
 				    gq_header_text(source->kind, source->name).str,
-				    strrchr(save->site.policy, '/') + 1,
-				    source->settings[key].line);
+				    place_of(save, source->settings[key].line).str);
 	}
 	gq_identity_release(&identity);
 }

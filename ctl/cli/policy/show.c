@@ -166,10 +166,27 @@ static int everyone_add(json_t *rows, const struct gq_policy *policy)
 	return row_add(rows, policy, GQ_CONTAINERS_NAME, false);
 }
 
-static void limit_print(const json_t *limit, const char *file)
+/* Splits each "line" in @rows into the "file" and the number in it. @path is the main file's. */
+static void files_add(const json_t *rows, const struct gq_policy *policy, const char *path)
+{
+	json_t *row, *limit;
+	size_t i, n;
+
+	json_array_foreach(rows, i, row) {
+		json_array_foreach(json_object_get(row, "limits"), n, limit) {
+			uint32_t line = field_number(limit, "line");
+
+			json_object_set_new(limit, "line", json_integer(gq_line_number(line)));
+			json_object_set_new(limit, "file",
+					    json_string(gq_policy_file(policy, path, line).str));
+		}
+	}
+}
+
+static void limit_print(const json_t *limit)
 {
 	printf("  %-20s %-8s %s:%" JSON_INTEGER_FORMAT " %s", field_text(limit, "key"),
-	       field_text(limit, "value"), file, field_number(limit, "line"),
+	       field_text(limit, "value"), field_text(limit, "file"), field_number(limit, "line"),
 	       field_text(limit, "section"));
 	if (strchr(field_text(limit, "value"), '%') &&
 	    json_is_integer(json_object_get(limit, "max")))
@@ -182,13 +199,11 @@ static void limit_print(const json_t *limit, const char *file)
 	putchar('\n');
 }
 
-static void rows_print(const json_t *rows, const char *path)
+static void rows_print(const json_t *rows)
 {
 	json_t *row;
-	char file[NAME_MAX + 1];
 	size_t i;
 
-	gq_text_copy(file, basename(path), sizeof(file));
 	json_array_foreach(rows, i, row) {
 		const char *mode = field_text(row, "mode");
 
@@ -200,7 +215,7 @@ static void rows_print(const json_t *rows, const char *path)
 		else
 			puts(strcmp(mode, "watch") ? "enforced" : "watched, so nothing is refused");
 		field_for_each(limit, row, "limits")
-			limit_print(limit, file);
+			limit_print(limit);
 	}
 }
 
@@ -209,7 +224,8 @@ int show_one(const struct gq_policy *policy, const char *path, const char *name,
 	json_auto_t *rows = json_array();
 	int status = row_add(rows, policy, name, group);
 
-	rows_print(rows, path);
+	files_add(rows, policy, basename(path));
+	rows_print(rows);
 	return status;
 }
 
@@ -233,6 +249,8 @@ static int policy_find(struct gq_site *site, struct gq_policy **policy, json_t *
 	}
 	if (!*site->policy)
 		return 0;
+	if (gq_folder_is_foreign(site->policy, &error))
+		json_array_append_new(warnings, json_string(error.text));
 	last_good = site_last_good(site);
 	if (!gq_policy_load(site->policy, policy, &error)) {
 		if (gq_policy_cover(*policy, time(NULL)) >=
@@ -280,7 +298,7 @@ static int show_main(int argc, char **argv)
 	bool all = false, json = false;
 	json_auto_t *reply = json_pack("{si s[] s[]}", "version", 1, "warnings", "users");
 	json_t *rows = json_object_get(reply, "users");
-	struct gq_site site;
+	struct gq_site site = { 0 };
 	int option, status;
 
 	while ((option = option_next(&verb_show, argc, argv, ":haJ", options)) > 0) {
@@ -297,11 +315,12 @@ static int show_main(int argc, char **argv)
 	policy_names_resolve(&site, policy);
 	if (!status)
 		status = all ? everyone_add(rows, policy) : who_add(rows, policy, argv[optind]);
+	files_add(rows, policy, json ? site.policy : basename(site.policy));
 	if (!status && json) {
 		json_print_new(json_incref(reply));
 	} else if (!status) {
 		daemon_print_warnings(reply);
-		rows_print(rows, site.policy);
+		rows_print(rows);
 	}
 	gq_policy_put(policy);
 	return status;

@@ -113,8 +113,13 @@ static const char *policy_fix(int ret)
 	if (ret == -ENOENT)
 		return "create it, as with 'gpuquota set default user_mem=12G'";
 	if (ret == -EACCES)
-		return "'chmod a+rX' the policy and the folders above it";
+		return "'chmod a+rX' the policy's files and the folders above them";
 	return "edit it until 'gpuquota check' accepts it";
+}
+
+static int fragment_check(void *error, const char *path)
+{
+	return permissions_check(path, PERMISSIONS_READABLE, error);
 }
 
 static void policy_check(struct doctor *doctor)
@@ -143,6 +148,8 @@ static void policy_check(struct doctor *doctor)
 	 */
 	if (site->system)
 		ret = permissions_check(site->policy, PERMISSIONS_READABLE, &error);
+	if (site->system && !ret)
+		ret = gq_fragments_visit(site->policy, fragment_check, &error, &error);
 	if (!ret)
 		ret = gq_policy_load(site->policy, &policy, &error);
 	gq_policy_put(policy);

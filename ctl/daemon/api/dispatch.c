@@ -22,6 +22,7 @@
 #include "ctl/daemon/owner/owner.h"
 #include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
+#include "ctl/daemon/policy/losses.h"
 #include "ctl/daemon/policy/may_write.h"
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/numbers.h"
@@ -59,6 +60,19 @@ static bool may_confirm(const struct call *call)
 	       may_write_policy(call->peer->fd, &call->peer->cred);
 }
 
+/* A grant that the caller says they have revoked is no loss to warn of. */
+static void revoked_note(const struct call *call)
+{
+	const char *name;
+	json_int_t id;
+	int group;
+
+	if (!json_unpack(json_object_get(call->request, "revoked"), "{sb ss sI}", "group", &group,
+			 "name", &name, "id", &id) &&
+	    may_confirm(call))
+		losses_forget(group, name, (uint32_t)id);
+}
+
 /* Answers with the error if the policy is bad, and otherwise once it is in force for everyone. */
 static json_t *reload_finish(struct call *call)
 {
@@ -68,6 +82,7 @@ static json_t *reload_finish(struct call *call)
 
 	if (call_waits_for(call, reload_sees_writer() && json_object_get(call->request, "change")))
 		return NULL;
+	revoked_note(call);
 	if (policy_error())
 		return json_pack("{so}", "error", policy_error_with_consequence());
 	if (call_waits_for(call, user_lookups_are_running(false, CALL_WAIT_MS) ||
@@ -130,7 +145,7 @@ static void author_credit(const struct call *call, const char *sudoer)
 /*
  * The caller says that they have edited the policy. We cannot check that, but the line in the log
  * bears their own name. The request has "change", the words for the log; "uid", whom the change is
- * about, or null; and "sudo_user", a name or null.
+ * about, or null; "sudo_user", a name or null; and from revoke, "revoked".
  */
 static json_t *verb_changed(struct call *call)
 {

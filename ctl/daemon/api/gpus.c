@@ -78,6 +78,8 @@ json_t *verb_gpus(struct call *call)
 		"slurm_gpus",
 		job_slurm_id(job) && job_gpus(job) ? status_mask(job_gpus(job)) : json_null());
 	json_object_update_new(reply, shown);
+	/* This tells the tool that we read the policy's folder, which 0.1.0 did not. */
+	json_object_set_new(reply, "folder", json_true());
 	json_object_set_new(reply, "memory", json_integer((json_int_t)numbers_memory()));
 	json_object_set_new(
 		reply, "none_open",

@@ -86,7 +86,9 @@ static void limit_add(json_t *list, const struct gq_limit *limit, uint32_t ppm, 
 	put(row, "key", json_string(gq_limit_name(limit)));
 	put_or_null(row, "max", ppm ? GQ_UNLIMITED : limit->max);
 	put(row, "percent", ppm ? json_real(ppm / 1e4) : json_null());
-	put_count(row, "line", line);
+	put_count(row, "line", gq_line_number(line));
+	put_text(row, "file",
+		 line ? gq_policy_file(policy_current(), settings.site.policy, line).str : NULL);
 }
 
 static void quota_add(json_t *list, const struct gq_quota *quota)

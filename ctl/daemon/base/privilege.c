@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/site/policy_file.h"
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
@@ -73,18 +74,26 @@ static bool is_closed(const char *path, int mode)
 	return false;
 }
 
+static bool policy_is_closed(void)
+{
+	struct gq_texts texts;
+	int ret = gq_texts_read(settings.site.policy, &texts, NULL);
+
+	gq_texts_release(&texts);
+	return ret == -EACCES || is_closed(settings.site.policy, R_OK);
+}
+
 /* Whether root started us, and some file of ours is out of reach without CAP_DAC_OVERRIDE. */
 static bool needs_closed_files(void)
 {
 	char self[PATH_MAX] = "";
 
 	if (was_root)
-		return is_closed(settings.site.policy, R_OK);
+		return policy_is_closed();
 	if (geteuid())
 		return false;
 	return (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 && is_closed(self, R_OK)) ||
-	       is_closed(settings.site.policy, R_OK) ||
-	       is_closed(dirname(strdupa(settings.site.socket)), W_OK) ||
+	       policy_is_closed() || is_closed(dirname(strdupa(settings.site.socket)), W_OK) ||
 	       is_closed(settings.state_dir, W_OK);
 }
 

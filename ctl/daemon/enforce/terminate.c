@@ -10,7 +10,7 @@
 #include "core/protocol/notice.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
-#include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/event.h"
 #include "ctl/daemon/state/job_end.h"
 #include "ctl/daemon/state/job_record.h"
@@ -229,8 +229,8 @@ struct end_text end_order_rule(const struct end_order *order)
 	struct end_text rule = { "" };
 
 	if (order->key)
-		gq_format_clean(rule.str, sizeof(rule.str), "%s = %s, %s:%u", order->key,
-				order->value, basename(settings.site.policy), order->line);
+		gq_format_clean(rule.str, sizeof(rule.str), "%s = %s, %s", order->key, order->value,
+				policy_place(order->line).str);
 	return rule;
 }
 

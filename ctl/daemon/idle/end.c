@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "core/os/clock.h"
-#include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/enforce/unused_booking.h"
 #include "ctl/daemon/idle/need.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
+#include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/event.h"
 
 /* By the last review. Before the first, there may be warnings from the roster. */
@@ -44,11 +44,10 @@ static void unit_warn(const struct idle_unit *unit)
 
 	*warning = (struct idle_warning){ gq_now_ms(), gq_now_ms() + left_ms, rule->kill_ms,
 					  rule->when, warning->cell };
-	gq_text_add(&text, "%s is idle, and will be ended at %s%s (idle_kill = %s, %.40s:%u)\n",
+	gq_text_add(&text, "%s is idle, and will be ended at %s%s (idle_kill = %s, %s)\n",
 		    unit_name(unit).str, gq_date_at(ends_at).text,
 		    rule->when == GQ_IDLE_NEEDED ? " or later, if somebody needs its memory" : "",
-		    gq_time_exact(rule->kill_ms).str, basename(settings.site.policy),
-		    rule->kill_line);
+		    gq_time_exact(rule->kill_ms).str, policy_place(rule->kill_line).str);
 	gq_text_add(&text, "  it %s %s of GPU memory, and has done nothing for %s\n",
 		    unit->job && unit->job->booking.bytes ? "has booked" : "holds",
 		    gq_size_human(idle_unit_bytes(unit)).str, gq_age_human(unit->quiet_ms).str);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/policy/current.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,13 +10,13 @@
 #include "core/os/shortage.h"
 #include "core/policy/cover.h"
 #include "core/policy/parse.h"
-#include "core/protocol/messages.h"
+#include "core/site/policy_file.h"
 #include "core/users/unknown_names.h"
 #include "ctl/daemon/base/events.h"
-#include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/policy/last_good.h"
+#include "ctl/daemon/policy/losses.h"
 #include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/past.h"
 #include "ctl/daemon/policy/saved_names.h"
@@ -40,12 +38,18 @@ static struct {
 	int64_t now;                /* when grants were last applied, in seconds since 1970 */
 	int64_t last_end, next_end; /* the nearest ends of grants before and after @now */
 	struct gq_error error;
+	struct gq_error ignored; /* says that the folder is another user's, or is "" */
 	struct policy_lift lift;
 } current = { .last_end = INT64_MIN, .next_end = INT64_MAX };
 
 struct gq_policy *policy_current(void)
 {
 	return current.policy;
+}
+
+struct gq_place policy_place(uint32_t line)
+{
+	return gq_policy_place(current.policy, basename(settings.site.policy), line);
 }
 
 struct gq_subject policy_subject(const struct gq_identity *identity)
@@ -149,6 +153,7 @@ void policy_install(struct gq_policy *policy)
 		gq_names_inherit(policy, current.policy);
 	else
 		saved_names_load(policy);
+	losses_see_policy(current.policy, policy);
 	gq_policy_put(current.previous);
 	current.previous = current.policy;
 	current.edition++;
@@ -185,33 +190,6 @@ void policy_reject(int ret, const struct gq_error *error)
 	current.error = *error;
 }
 
-/* Adds a space and @path to @text, in a form that can be pasted into a shell. */
-static void argument_add(struct gq_text *text, const char *path)
-{
-	gq_text_add(text, " ");
-	for (const unsigned char *c = (const unsigned char *)path; *c; c++)
-		gq_text_add(text, "%s%c",
-			    isalnum(*c) || *c >= 0x80 || strchr("/._-", *c) ? "" : "\\", *c);
-}
-
-static int held_fail(struct gq_error *error)
-{
-	struct gq_text how = GQ_TEXT(sizeof(error->text));
-	char copy[PATH_MAX];
-
-	if (state_file_find(GQ_STATE_POLICY, copy)) {
-		gq_text_add(&how, "run 'cp");
-		argument_add(&how, copy);
-		argument_add(&how, settings.site.policy);
-		gq_text_add(&how, "'");
-	}
-	return gq_fail(error, -EINVAL,
-		       GQ_MESSAGE_NO_LIMITS
-		       "%s, as if it was emptied or cut short. To restore it, %s. To lift every "
-		       "limit instead, somebody who may write it must run 'gpuquota reload'",
-		       settings.site.policy, how.len ? how.buf : "use a backup");
-}
-
 /* Keeps the text that the policy just installed has replaced, since there may be no other copy. */
 static void lift_note(enum gq_cover left)
 {
@@ -233,47 +211,68 @@ const struct policy_lift *policy_last_lift(void)
 	return &current.lift;
 }
 
-/* Only the file itself knows of an edit that was made while no daemon ran. */
+/* Returns when the file or folder at @path last changed, counted from 1970; or 0. */
 static int64_t file_changed_ms(const char *path)
 {
 	struct stat st;
 
-	if (stat(path, &st))
-		return gq_wall_ms();
-	return st.st_ctim.tv_sec * INT64_C(1000) + st.st_ctim.tv_nsec / 1000000;
+	return stat(path, &st) ? 0 :
+				 st.st_ctim.tv_sec * INT64_C(1000) + st.st_ctim.tv_nsec / 1000000;
 }
 
-int policy_apply(struct gq_file file, bool confirmed, struct gq_error *error)
+/* Only the files know of an edit that was made while no daemon ran, and the folder of a removal. */
+static int64_t texts_changed_ms(const char *path, const struct gq_texts *texts)
+{
+	int64_t latest = file_changed_ms(gq_policy_folder(path).str);
+
+	for (size_t i = 0; i < texts->count; i++)
+		latest = (int64_t)max_u64(
+			latest, file_changed_ms(gq_fragment_path(path, texts->list[i].name).str));
+	return latest ?: gq_wall_ms();
+}
+
+static uint64_t texts_hash(const struct gq_texts *texts)
+{
+	uint64_t hash = GQ_HASH_START;
+
+	for (size_t i = 0; i < texts->count; i++)
+		hash = gq_hash_add(gq_hash_add(hash, texts->list[i].name ?: ""),
+				   texts->list[i].file.data);
+	return hash;
+}
+
+int policy_apply(struct gq_texts *texts, bool confirmed, struct gq_error *error)
 {
 	const char *path = settings.site.policy;
 	struct gq_policy *policy = NULL;
-	int ret = gq_policy_parse(path, file.data, file.len, &policy, error);
+	int ret = gq_policy_parse_all(path, texts, &policy, error);
 	int64_t now = time(NULL);
 	enum gq_cover cover = gq_policy_cover(policy, now);
 	bool lifts = cover < gq_policy_cover(current.policy, now);
 	uint64_t hash;
 
 	if (!ret && lifts && !confirmed)
-		ret = held_fail(error);
+		ret = losses_fail(texts, error);
 	if (ret) {
 		gq_policy_put(policy);
-		free(file.data);
 		return ret;
 	}
-	current.error.text[0] = '\0';
+	current.error.text[0] = current.ignored.text[0] = '\0';
+	gq_folder_is_foreign(path, &current.ignored);
 	policy_install(policy);
 	/* Neither the daemon's start nor a reload of the same text is a change. */
-	hash = gq_hash_add(GQ_HASH_START, file.data);
+	hash = texts_hash(texts);
 	if (hash != current.text_hash) {
 		past_add(current.previous, gq_wall_ms());
-		current.edited_ms = current.text_hash ? gq_wall_ms() : file_changed_ms(path);
+		current.edited_ms =
+			current.text_hash ? gq_wall_ms() : texts_changed_ms(path, texts);
 	}
 	if (current.text_hash && hash != current.text_hash)
 		on_policy_text_changed();
 	current.text_hash = hash;
 	if (lifts)
 		lift_note(cover);
-	last_good_keep(file);
+	last_good_keep(texts);
 	log_line("%s is in force", path);
 	return 0;
 }
@@ -305,6 +304,9 @@ void policy_warnings(json_t *list, const struct gq_inventory *inventory)
 	if (unknown.count > UNKNOWN_LISTED_MAX)
 		json_array_append_new(list, json_sprintf("and %zu more; see 'gpuquota check'",
 							 unknown.count - UNKNOWN_LISTED_MAX));
+	losses_warnings(list);
+	if (*current.ignored.text)
+		json_array_append_new(list, json_string(current.ignored.text));
 	numbers_warnings(current.policy, list);
 	if (last_good_error())
 		json_array_append_new(list, json_sprintf("cannot keep a copy of the policy: %s",

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "core/os/file.h"
+#include "core/policy/parse.h"
 #include "core/policy/rights.h"
 
 /* Puts @policy in force, and takes over the caller's reference to it. */
@@ -17,10 +18,10 @@ void policy_take_answers(struct gq_policy *copy);
 void policy_see_memory(uint64_t bytes, bool complete);
 
 /*
- * Parses @file, which is taken over, and puts it in force. A text that has lost all limits counts
- * as broken, unless somebody who may write the file has @confirmed it. Returns 0 or -errno.
+ * Parses @texts, puts them in force and leaves them empty. A policy that has lost all limits counts
+ * as broken, unless somebody who may write it has @confirmed that. Returns 0 or -errno.
  */
-int policy_apply(struct gq_file file, bool confirmed, struct gq_error *error);
+int policy_apply(struct gq_texts *texts, bool confirmed, struct gq_error *error);
 
 /* The latest time that a text without limits was confirmed. */
 struct policy_lift {
@@ -35,6 +36,9 @@ void policy_reject(int ret, const struct gq_error *error);
 
 /* Returns the policy in force, or NULL if there is none. */
 struct gq_policy *policy_current(void);
+
+/* Returns "policy.ini:7" or "policy.d/lab.ini:7", for a @line of the policy in force. */
+struct gq_place policy_place(uint32_t line);
 
 /*
  * Pairs @identity with the policy in force. The subject's time is when grants were last applied, so

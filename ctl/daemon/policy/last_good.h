@@ -5,7 +5,7 @@
 #include <limits.h>
 
 #include "core/os/file.h"
-#include "core/policy/policy.h"
+#include "core/policy/parse.h"
 
 /* Returns the policy in the copy, or NULL if there is no usable copy. */
 struct gq_policy *last_good_load(void);
@@ -13,8 +13,8 @@ struct gq_policy *last_good_load(void);
 /* Gives the copy a name that no later copy replaces, and puts it in @out. Returns success. */
 bool last_good_set_aside(char out[PATH_MAX]);
 
-/* Saves @file, which is taken over. A worker writes it, because the folder may be on NFS. */
-void last_good_keep(struct gq_file file);
+/* Saves @texts, which are left empty. A worker writes them, because the folder may be on NFS. */
+void last_good_keep(struct gq_texts *texts);
 
 /*
  * Returns the copy's time of modification in seconds since 1970, or 0. The end of each grant up to
@@ -28,7 +28,7 @@ void last_good_touch(void);
 /* Whether a copy is being written. */
 bool last_good_is_pending(void);
 
-/* Writes a copy that a shortage has held up. */
+/* Writes a copy that a failure has held up. */
 void last_good_tick(void);
 
 /* Returns why the latest copy could not be written, or NULL. */

@@ -9,6 +9,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "core/site/policy_file.h"
 #include "ctl/daemon/base/settings.h"
 
 #define ACL_ENTRIES_MAX 1024
@@ -25,19 +26,16 @@ static bool is_in_group(int socket, const struct ucred *cred, gid_t gid)
 	return cred->gid == gid;
 }
 
-bool may_write_policy(int socket, const struct ucred *cred)
+static bool may_write(int socket, const struct ucred *cred, const char *path)
 {
 	struct {
 		struct posix_acl_xattr_header header;
 		struct posix_acl_xattr_entry entries[ACL_ENTRIES_MAX];
 	} acl;
-	const char *path = settings.site.policy;
 	bool in_a_group = false, group_may = false;
 	struct stat st;
 	ssize_t len;
 
-	if (!cred->uid || !settings.serves_all)
-		return true;
 	if (stat(path, &st))
 		return false;
 	/* The owner can always make the file writable. */
@@ -61,4 +59,15 @@ bool may_write_policy(int socket, const struct ucred *cred)
 		}
 	}
 	return in_a_group ? group_may : st.st_mode & S_IWOTH;
+}
+
+bool may_write_policy(int socket, const struct ucred *cred)
+{
+	const char *path = settings.site.policy;
+
+	if (!cred->uid || !settings.serves_all || may_write(socket, cred, path))
+		return true;
+	/* The last dot makes the call fail for anything but a folder. */
+	return may_write(socket, cred, gq_fragment_path(path, ".").str) &&
+	       !gq_folder_is_foreign(path, NULL);
 }

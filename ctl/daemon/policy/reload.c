@@ -10,6 +10,7 @@
 
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
+#include "core/site/policy_file.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/loop/loop.h"
@@ -30,17 +31,43 @@
  */
 #define WRITER_MS 10000
 
+#define WRITERS_MAX 32
+
+/* Stands for the name of a file in a change that is not about any one file. */
+#define NO_FILE "/"
+
+/* The main file and the folder take two watches each, and each fragment that is a link takes one.
+ */
+#define WATCHES_MAX (GQ_POLICY_FILES_MAX + 3)
+
 enum change {
 	CHANGE_NONE,
 	CHANGE_BEGUN,
 	CHANGE_SAVED,
 };
 
-/* Where the policy's path leads. */
+/* Where the policy's paths lead, as two hashes. */
 struct target {
-	char path[PATH_MAX]; /* without links */
-	dev_t device;
-	ino_t inode; /* 0 if there is no such file */
+	uint64_t paths; /* of the main file and the folder, without links */
+	uint64_t files; /* of the devices and inodes of the folder and of all files */
+};
+
+/* One name that is watched in some folder. */
+struct watched {
+	int wd;
+	enum {
+		WATCH_FILE,      /* a file of the policy, or the target of one that is a link */
+		WATCH_FOLDER,    /* the policy's folder, as an entry of its parent */
+		WATCH_FRAGMENTS, /* all fragments in the policy's folder */
+	} kind;
+	char name[NAME_MAX + 1];
+	char fragment[NAME_MAX + 1]; /* which file a WATCH_FILE is for; "" for the main file */
+};
+
+/* A file whose change has begun, and is not saved. */
+struct writer {
+	char name[NAME_MAX + 1]; /* of the fragment; "" for the main file */
+	int64_t until;           /* when we stop waiting for it */
 };
 
 /* A worker follows the path, because a dead NFS server on the way must not stop the loop. */
@@ -51,74 +78,142 @@ static struct {
 
 static struct {
 	sd_event_source *source;
-	struct folder {
-		int wd;
-		char name[NAME_MAX + 1];
-	} folders[2];          /* of the path as given, and of a symlink's target */
-	int64_t writing_until; /* until then, a change has begun and is not saved */
-	int64_t reread_at;     /* when to read the file again if no event comes, or 0 */
-	struct target target;  /* when the watch was last renewed */
+	struct watched list[WATCHES_MAX]; /* the first is for the main file's path as given */
+	size_t count;
+	struct writer writers[WRITERS_MAX];
+	size_t writer_count;
+	bool unread;              /* a file has been saved since we last read */
+	char saved[NAME_MAX + 1]; /* the name of the last such file, as in struct writer */
+	int64_t reread_at;        /* when to read the files again if no event comes, or 0 */
+	struct target target;     /* when the watch was last renewed */
 	unsigned int renewals;
 	struct gq_error warning;
 } watch;
 
-bool reload_sees_writer(void)
+/* Returns a writer for which we still wait, or NULL. */
+static const struct writer *writer_find(void)
 {
-	return gq_now_ms() < watch.writing_until;
+	for (size_t i = 0; i < watch.writer_count; i++)
+		if (gq_now_ms() < watch.writers[i].until)
+			return &watch.writers[i];
+	return NULL;
 }
 
-/* Plans another read, because the file may be empty or unreadable only for the moment. */
+bool reload_sees_writer(void)
+{
+	return writer_find();
+}
+
+/* Notes a @change of the fragment @name, which is "" for the main file. */
+static void change_note(enum change change, const char *name)
+{
+	size_t at = 0;
+
+	while (at < watch.writer_count && strcmp(watch.writers[at].name, name) != 0)
+		at++;
+	if (change == CHANGE_SAVED) {
+		if (at < watch.writer_count)
+			watch.writers[at] = watch.writers[--watch.writer_count];
+		watch.unread = true;
+		gq_format(watch.saved, sizeof(watch.saved), "%s", name);
+		return;
+	}
+	at = min_u64(at, WRITERS_MAX - 1);
+	watch.writer_count = max_u64(watch.writer_count, at + 1);
+	watch.writers[at].until = gq_now_ms() + WRITER_MS;
+	gq_format(watch.writers[at].name, sizeof(watch.writers[at].name), "%s", name);
+	/* The text that was saved is gone, so it must not be read when this writer's time is up. */
+	watch.unread &= strcmp(watch.saved, name) != 0;
+}
+
+/* For when events were lost, or were about files that are no longer the policy's. */
+static void everything_note_saved(void)
+{
+	watch.writer_count = 0;
+	change_note(CHANGE_SAVED, NO_FILE);
+}
+
+/* Plans another read, because a file may be empty, missing or unreadable only for the moment. */
 static void reload_soon(void)
 {
 	watch.reread_at = gq_now_ms() + REREAD_MS;
 }
 
-/* Applies @file, which is taken over. If reading it failed with @ret, keeps @error instead. */
-static void file_apply(int ret, struct gq_file *file, bool confirmed, struct gq_error *error)
+/* Applies and releases @texts. If reading them failed with @ret, keeps @error instead. */
+static void texts_apply(int ret, struct gq_texts *texts, bool confirmed, struct gq_error *error)
 {
 	if (!ret)
-		ret = policy_apply(*file, confirmed, error);
+		ret = policy_apply(texts, confirmed, error);
+	gq_texts_release(texts);
 	if (ret)
 		policy_reject(ret, error);
-	/* After a shortage the file may well be good, and nobody is going to save it again. */
+	/* After a shortage the files may well be good, and nobody is going to save them again. */
 	if (gq_is_shortage(ret))
 		reload_soon();
 }
 
 static void watch_renew(void);
 
-/* Returns what @event means for our file. It also notes a watched folder that has gone. */
-static enum change change_of(const struct inotify_event *event)
+/* Whether the new file at @path is complete as soon as it appears, as any kind of link is. */
+static bool needs_no_writer(const char *path)
 {
-	bool ours = false;
-	char target;
+	struct stat st;
 
-	if (event->mask & IN_Q_OVERFLOW)
-		return CHANGE_SAVED;
-	for (struct folder *folder = watch.folders; folder < watch.folders + 2; folder++) {
-		if (event->wd == folder->wd && event->mask & (IN_IGNORED | IN_MOVE_SELF)) {
-			inotify_rm_watch(sd_event_source_get_io_fd(watch.source), folder->wd);
-			folder->wd = -1;
-		}
-		ours |= event->wd == folder->wd && event->len && !strcmp(event->name, folder->name);
-	}
-	if (!ours)
-		return CHANGE_NONE;
+	return !lstat(path, &st) && (!S_ISREG(st.st_mode) || st.st_nlink > 1);
+}
 
-	/* A new symlink is complete as soon as it appears. A chmod can make the file readable. */
-	if (event->mask & SAVED ||
-	    (event->mask & IN_CREATE && readlink(settings.site.policy, &target, 1) > 0))
+/* Returns what an event with @mask means for @fragment, which is "" for the main file. */
+static enum change change_of(uint32_t mask, const char *fragment)
+{
+	struct gq_path path = gq_fragment_path(settings.site.policy, *fragment ? fragment : NULL);
+
+	if (mask & SAVED || (mask & IN_CREATE && needs_no_writer(path.str)))
 		return CHANGE_SAVED;
-	if (event->mask & IN_ATTRIB)
+	/* A chmod can make the file readable. */
+	if (mask & IN_ATTRIB)
 		return policy_error() && !reload_sees_writer() ? CHANGE_SAVED : CHANGE_NONE;
 	return CHANGE_BEGUN;
 }
 
-/* Reads all waiting events, and returns the last change that they make to our file. */
-static enum change changes_read(int fd)
+/* Notes what @event means for @watched, and returns whether it is a change of the policy. */
+static bool watched_see(struct watched *watched, const struct inotify_event *event)
+{
+	bool any = watched->kind == WATCH_FRAGMENTS;
+	const char *fragment = any ? event->name : watched->fragment;
+	enum change change;
+
+	if (event->mask & (IN_IGNORED | IN_MOVE_SELF)) {
+		inotify_rm_watch(sd_event_source_get_io_fd(watch.source), watched->wd);
+		watched->wd = -1;
+	}
+	if (!event->len ||
+	    !(any ? gq_is_fragment_name(event->name) : !strcmp(event->name, watched->name)))
+		return false;
+	change = watched->kind == WATCH_FOLDER ? CHANGE_SAVED : change_of(event->mask, fragment);
+	if (change)
+		change_note(change, fragment);
+	return change;
+}
+
+static bool event_see(const struct inotify_event *event)
+{
+	bool changed = false;
+
+	if (event->mask & IN_Q_OVERFLOW) {
+		everything_note_saved();
+		return true;
+	}
+	for (size_t i = 0; i < watch.count; i++)
+		if (event->wd == watch.list[i].wd)
+			changed |= watched_see(&watch.list[i], event);
+	return changed;
+}
+
+/* Reads all waiting events, and returns whether any of them changes the policy. */
+static bool changes_read(int fd)
 {
 	_Alignas(struct inotify_event) char buf[4096];
-	enum change last = CHANGE_NONE;
+	bool changed = false;
 	ssize_t len;
 
 	while ((len = read(fd, buf, sizeof(buf))) > 0) {
@@ -126,72 +221,147 @@ static enum change changes_read(int fd)
 
 		for (char *at = buf; at < buf + len; at += sizeof(*event) + event->len) {
 			event = (struct inotify_event *)at;
-			last = change_of(event) ?: last;
-			if (last)
-				watch.writing_until =
-					last == CHANGE_BEGUN ? gq_now_ms() + WRITER_MS : 0;
+			changed |= event_see(event);
 		}
 	}
-	return last;
-}
-
-/* A truncation takes effect a while before the kernel tells us of it. */
-static bool looks_truncated(const struct gq_file *file)
-{
-	struct stat st;
-
-	return !file->len || stat(settings.site.policy, &st) || (size_t)st.st_size != file->len;
+	return changed;
 }
 
 /*
- * Reads and applies the file that was just saved. The next save may begin while we read, and half a
- * policy or an empty one would lift limits. So we apply the text only if no change has come since.
- * Returns the change that has come, if any.
+ * A truncation takes effect a while before the kernel tells us of it. A fragment that has long been
+ * empty is no reason to hold up each change of the others.
  */
-static enum change saved_apply(int fd)
+static bool looks_truncated(const struct gq_named_text *text)
+{
+	struct stat st;
+
+	if (stat(gq_fragment_path(settings.site.policy, text->name).str, &st) ||
+	    (size_t)st.st_size != text->file.len)
+		return true;
+	return !st.st_size && (!text->name || gq_wall_ms() / 1000 - st.st_ctime <= 1);
+}
+
+/*
+ * Whether @texts may be a state that is about to pass. Some editors move a file away before they
+ * write it anew, and a folder is swapped in two steps. Neither may end a grant for that moment.
+ */
+static bool may_be_in_passing(const struct gq_texts *texts)
+{
+	const char *name = policy_current() ? policy_current()->fragments : "";
+	char fragment[NAME_MAX + 1];
+
+	for (size_t i = 0; i < texts->count; i++)
+		if (looks_truncated(&texts->list[i]))
+			return true;
+	for (const char *end; (end = strchr(name, '/')); name = end + 1) {
+		gq_format(fragment, sizeof(fragment), "%.*s", (int)(end - name), name);
+		if (!gq_texts_find(texts, fragment))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Reads and applies the files after a save. The next save may begin while we read, and half a
+ * policy or an empty one would lift limits. So we apply the texts only if no change has come since.
+ */
+static void saved_apply(int fd)
 {
 	struct gq_error error;
-	struct gq_file file;
-	enum change change;
-	bool truncated;
+	struct gq_texts texts;
+	bool passing;
 	int ret;
 
+	watch.unread = false;
+	watch.writer_count = 0;
 	watch_renew();
-	ret = gq_file_read(settings.site.policy, GQ_POLICY_SIZE_MAX, &file, &error);
-	truncated = !ret && looks_truncated(&file);
-	change = changes_read(fd);
+	ret = gq_texts_read(settings.site.policy, &texts, &error);
+	passing = !ret && may_be_in_passing(&texts);
 
 	watch.reread_at = 0;
-	if (truncated)
+	if (passing)
 		reload_soon();
-	if (change == CHANGE_NONE && !truncated)
-		file_apply(ret, &file, false, &error);
-	else if (!ret)
-		free(file.data);
-	return change;
+	if (changes_read(fd) || passing)
+		gq_texts_release(&texts);
+	else
+		texts_apply(ret, &texts, false, &error);
+}
+
+/* The save of one file waits while another is half written. */
+static void unread_apply(void)
+{
+	while (watch.unread && !reload_sees_writer())
+		saved_apply(watch.source ? sd_event_source_get_io_fd(watch.source) : -1);
 }
 
 static int watch_readable(sd_event_source *source, int fd, uint32_t events, void *arg)
 {
-	enum change change = changes_read(fd);
-
-	while (change == CHANGE_SAVED)
-		change = saved_apply(fd);
+	/* A new folder must be watched at once, even if its files cannot be read yet. */
+	if (changes_read(fd) && watch.unread && reload_sees_writer())
+		watch_renew();
+	unread_apply();
 	return 0;
 }
 
-/* Watches the folder that holds @path. This overwrites the last slash in @path. */
-static int folder_watch(struct folder *folder, char *path)
+/* Watches @folder for what @watched describes. Returns 0 or -errno. */
+static int watch_add(const char *folder, struct watched watched)
 {
-	char *slash = strrchr(path, '/');
+	if (watch.count == WATCHES_MAX)
+		return -ENOSPC;
+	watched.wd = inotify_add_watch(sd_event_source_get_io_fd(watch.source), folder,
+				       SAVED | IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_MOVE_SELF |
+					       IN_ONLYDIR);
+	watch.list[watch.count++] = watched;
+	return watched.wd < 0 ? -errno : 0;
+}
+
+/* Watches the folder that holds @path, for the last name in @path. */
+static int entry_watch(const char *path, int kind, const char *fragment)
+{
+	const char *slash = strrchr(path, '/');
+	struct watched watched = { .kind = kind };
+	char folder[PATH_MAX];
 
 	if (!slash)
 		return -ENOENT;
-	gq_format(folder->name, sizeof(folder->name), "%s", slash + 1);
-	slash[slash == path] = '\0';
-	folder->wd = inotify_add_watch(sd_event_source_get_io_fd(watch.source), path,
-				       SAVED | IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_MOVE_SELF);
-	return folder->wd < 0 ? -errno : 0;
+	gq_format(watched.name, sizeof(watched.name), "%s", slash + 1);
+	gq_format(watched.fragment, sizeof(watched.fragment), "%s", fragment);
+	gq_format(folder, sizeof(folder), "%.*s", (int)max_u64(slash - path, 1), path);
+	return watch_add(folder, watched);
+}
+
+/* If @path is a link, watches its target as @fragment, which is "" for the main file. */
+static void target_watch(const char *path, const char *fragment)
+{
+	char target[PATH_MAX];
+
+	if (readlink(path, target, 1) > 0 && realpath(path, target))
+		entry_watch(target, WATCH_FILE, fragment);
+}
+
+static int fragment_watch(void *arg, const char *path)
+{
+	target_watch(path, strrchr(path, '/') + 1);
+	return 0;
+}
+
+/* Returns 0, or -errno if the main file or a folder that exists cannot be watched. */
+static int watches_add(void)
+{
+	const char *path = settings.site.policy;
+	struct gq_path folder = gq_policy_folder(path);
+	int ret = entry_watch(path, WATCH_FILE, "");
+
+	if (ret)
+		return ret;
+	target_watch(path, "");
+	entry_watch(folder.str, WATCH_FOLDER, NO_FILE);
+	if (gq_folder_is_foreign(path, NULL))
+		return 0;
+	ret = watch_add(folder.str, (struct watched){ .kind = WATCH_FRAGMENTS });
+	gq_fragments_visit(path, fragment_watch, NULL, NULL);
+	/* A folder that we may not read is reported as a broken policy. */
+	return ret == -ENOTDIR || ret == -EACCES ? 0 : ret;
 }
 
 static int watch_open(void)
@@ -205,37 +375,62 @@ static int watch_open(void)
 	return ret;
 }
 
-static void target_find(struct target *target)
+static int target_add_file(void *arg, const char *path)
 {
+	struct target *target = arg;
+	char inode[48] = "";
 	struct stat st;
 
-	*target = (struct target){ 0 };
-	if (gq_path_resolve(settings.site.policy, target->path, NULL) || stat(target->path, &st))
-		return;
-	target->device = st.st_dev;
-	target->inode = st.st_ino;
+	if (!stat(path, &st))
+		gq_format(inode, sizeof(inode), "%ju:%ju/", (uintmax_t)st.st_dev,
+			  (uintmax_t)st.st_ino);
+	target->files = gq_hash_add(target->files, inode);
+	return 0;
 }
 
-/* Watches the folders where the file's path leads now. Call it before reading the file. */
+static void target_add_path(struct target *target, const char *path)
+{
+	char resolved[PATH_MAX];
+
+	if (!gq_path_resolve(path, resolved, NULL))
+		target->paths = gq_hash_add(target->paths, resolved);
+	target_add_file(target, path);
+}
+
+static void target_find(struct target *target)
+{
+	*target = (struct target){ GQ_HASH_START, GQ_HASH_START };
+	target_add_path(target, settings.site.policy);
+	target_add_path(target, gq_policy_folder(settings.site.policy).str);
+	gq_fragments_visit(settings.site.policy, target_add_file, target, NULL);
+}
+
+static bool is_watched(int wd)
+{
+	for (size_t i = 0; i < watch.count; i++)
+		if (watch.list[i].wd == wd)
+			return true;
+	return false;
+}
+
+/* Watches the folders where the policy's paths lead now. Call it before reading the files. */
 static void watch_renew(void)
 {
-	int old[] = { watch.folders[0].wd, watch.folders[1].wd };
+	size_t old_count = watch.count;
 	int ret = watch.source ? 0 : watch_open();
-	char path[PATH_MAX];
+	int old[WATCHES_MAX];
 
+	for (size_t i = 0; i < old_count; i++)
+		old[i] = watch.list[i].wd;
 	watch.renewals++;
 	target_find(&watch.target);
-	watch.folders[0].wd = watch.folders[1].wd = -1;
-	gq_format(path, sizeof(path), "%s", settings.site.policy);
+	watch.count = 0;
 	if (!ret)
-		ret = folder_watch(&watch.folders[0], path);
-	gq_format(path, sizeof(path), "%s", watch.target.path);
-	if (!ret)
-		folder_watch(&watch.folders[1], path);
+		ret = watches_add();
 
 	/* A folder that is watched already gets the same descriptor again, and must keep it. */
-	for (size_t i = 0; i < ARRAY_SIZE(old); i++)
-		if (old[i] > 0 && old[i] != watch.folders[0].wd && old[i] != watch.folders[1].wd)
+	for (size_t i = 0; i < old_count; i++)
+		if (old[i] > 0 && !is_watched(old[i]))
 			inotify_rm_watch(sd_event_source_get_io_fd(watch.source), old[i]);
 
 	/* A missing folder is reported as a missing policy. */
@@ -248,20 +443,21 @@ static void watch_renew(void)
 
 void reload_policy(bool confirmed)
 {
+	const struct writer *writer = writer_find();
 	const char *path = settings.site.policy;
 	struct gq_error error;
-	struct gq_file file = { 0 };
+	struct gq_texts texts = { 0 };
 	int ret;
 
 	if (!*path)
 		return;
 	watch_renew();
-	if (reload_sees_writer())
+	if (writer)
 		ret = gq_fail(&error, -EBUSY, "%s is being written, and applies once it is closed",
-			      path);
+			      gq_fragment_path(path, *writer->name ? writer->name : NULL).str);
 	else
-		ret = gq_file_read(path, GQ_POLICY_SIZE_MAX, &file, &error);
-	file_apply(ret, &file, confirmed, &error);
+		ret = gq_texts_read(path, &texts, &error);
+	texts_apply(ret, &texts, confirmed, &error);
 }
 
 void reload_init(void)
@@ -292,18 +488,14 @@ static void follow_run(struct worker *worker)
 static void follow_done(struct worker *worker, bool ran)
 {
 	const struct target *found = &follow.found, *known = &watch.target;
-	int fd = watch.source ? sd_event_source_get_io_fd(watch.source) : -1;
 
 	if (!ran || follow.renewals != watch.renewals)
 		return;
 	/* A new file at the same place may have a writer, and then the close applies it. */
-	if (!strcmp(found->path, known->path) &&
-	    (watch.writing_until ||
-	     (found->device == known->device && found->inode == known->inode)))
+	if (found->paths == known->paths && (watch.writer_count || found->files == known->files))
 		return;
-	watch.writing_until = 0;
-	while (saved_apply(fd) == CHANGE_SAVED)
-		continue;
+	everything_note_saved();
+	unread_apply();
 }
 
 static struct worker follow_worker = { .prepare = follow_prepare,
@@ -312,17 +504,18 @@ static struct worker follow_worker = { .prepare = follow_prepare,
 
 void reload_tick(void)
 {
-	if (watch.reread_at && gq_now_ms() >= watch.reread_at && !watch.writing_until) {
+	unread_apply();
+	if (watch.reread_at && gq_now_ms() >= watch.reread_at && !watch.writer_count) {
 		watch.reread_at = 0;
 		reload_policy(false);
 	}
 	if (*settings.site.policy && !follow_worker.running &&
 	    gq_now_ms() - follow_worker.started_at >= FOLLOW_MS)
 		worker_request(&follow_worker);
-	if (!watch.source || watch.folders[0].wd >= 0)
+	if (!*settings.site.policy || (watch.count && watch.list[0].wd >= 0 && !reload_warning()))
 		return;
 	watch_renew();
-	if (watch.folders[0].wd >= 0)
+	if (watch.count && watch.list[0].wd >= 0 && !reload_warning())
 		reload_policy(false);
 }
 

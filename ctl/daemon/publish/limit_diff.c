@@ -23,7 +23,9 @@ const struct gq_section *section_at(const struct policy_at *at, const struct gq_
 {
 	const struct gq_section *section = gq_policy_section(at->policy, like->kind, like->name);
 
-	return section && gq_section_is_in_force(section, at->now) ? section : NULL;
+	while (section && !gq_section_is_in_force(section, at->now))
+		section = section->earlier;
+	return section;
 }
 
 /* Adds the value that @section, which may be NULL, has for @key. */
@@ -37,18 +39,24 @@ static void setting_add(struct gq_text *text, const struct gq_section *section, 
 	gq_setting_print(key, setting, text);
 }
 
-key_set sections_differ(const struct gq_section *old, const struct gq_section *new)
+key_set sections_differ(const struct policy_at *old, const struct policy_at *new,
+			const struct gq_section *like)
 {
+	const struct gq_section *from = old ? section_at(old, like) : NULL;
+	const struct gq_section *to = section_at(new, like);
 	key_set keys = 0;
 
 	for (int key = 0; key < GQ_KEYS; key++) {
-		if (key_is_limit(key) &&
-		    (gq_section_setting(old, key) || gq_section_setting(new, key))) {
+		const struct gq_section *before =
+			gq_section_deciding(from, key, old ? old->now : 0);
+		const struct gq_section *after = gq_section_deciding(to, key, new->now);
+
+		if (key_is_limit(key) && (before || after)) {
 			struct gq_text was = GQ_TEXT(GQ_SET_TEXT_SIZE),
 				       is = GQ_TEXT(GQ_SET_TEXT_SIZE);
 
-			setting_add(&was, old, key);
-			setting_add(&is, new, key);
+			setting_add(&was, before, key);
+			setting_add(&is, after, key);
 			keys |= (key_set)(strcmp(was.buf, is.buf) != 0) << key;
 		}
 	}

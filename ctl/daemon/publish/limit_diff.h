@@ -16,8 +16,9 @@ struct policy_at {
 /* Returns the section with the header of @like if it is in force in @at, and otherwise NULL. */
 const struct gq_section *section_at(const struct policy_at *at, const struct gq_section *like);
 
-/* Returns the keys of limits in which two sections differ. Either may be NULL. */
-key_set sections_differ(const struct gq_section *old, const struct gq_section *new);
+/* Returns the keys of limits that differ under the header of @like. @old may be NULL. */
+key_set sections_differ(const struct policy_at *old, const struct policy_at *new,
+			const struct gq_section *like);
 
 /*
  * Returns those of @keys whose value for @identity differs between @old and @new. Unless @text is

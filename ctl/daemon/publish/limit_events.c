@@ -208,7 +208,7 @@ static void unaffected_add(const struct step *step, const struct gq_identity *me
 		struct gq_identity identity = { member->user, both, member->group_count };
 		struct event_audience audience;
 
-		if (!(sections_differ(NULL, policy->sections[i]) &
+		if (!(sections_differ(NULL, &step->new, policy->sections[i]) &
 		      (keys | (key_set)1 << GQ_KEY_MODE)) ||
 		    !section_audience(policy, policy->sections[i], &who, &audience) ||
 		    !(audience.user || audience.group))
@@ -241,8 +241,7 @@ static void section_tell(const struct step *step, const struct gq_section *secti
 		return;
 	member.group_count = audience.group != NULL;
 	gq_format(whose, sizeof(whose), "@%s", section->name);
-	own.keys =
-		sections_differ(section_at(&step->old, section), section_at(&step->new, section));
+	own.keys = sections_differ(&step->old, &step->new, section);
 	except = json_copy((json_t *)alone);
 	if ((*searches)++ < SEARCHES_MAX)
 		unaffected_add(step, &member, own.keys, except);
@@ -291,8 +290,11 @@ static void changed_add(struct step *step, const struct policy_at *at)
 	for (size_t i = 0; i < at->policy->count; i++) {
 		const struct gq_section *section = at->policy->sections[i];
 		const struct gq_section *new = section_at(&step->new, section);
-		key_set keys = sections_differ(section_at(&step->old, section), new);
+		key_set keys = sections_differ(&step->old, &step->new, section);
 
+		/* Where several files have a grant with one header, the last stands for all. */
+		if (section != gq_policy_section(at->policy, section->kind, section->name))
+			continue;
 		if (!keys || section->kind == GQ_SECTION_GPU || (at == &step->new) != (new != NULL))
 			continue;
 		step->changed[step->count++] = section;
@@ -366,8 +368,7 @@ static bool has_other_sections(struct gq_policy *policy, struct gq_policy *other
 	const struct policy_at at = { policy, told.now }, other_at = { other, told.now };
 
 	for (size_t i = 0; i < policy->count; i++)
-		if (sections_differ(section_at(&at, policy->sections[i]),
-				    section_at(&other_at, policy->sections[i])))
+		if (sections_differ(&at, &other_at, policy->sections[i]))
 			return true;
 	return false;
 }

@@ -167,6 +167,8 @@ static int contents_make(void)
 	self.head->user_namespace = gq_user_namespace();
 	gq_text_copy(self.head->contact, gq_policy_contact(policy) ?: "",
 		     sizeof(self.head->contact));
+	gq_format(self.head->fragments, sizeof(self.head->fragments), "%s",
+		  policy ? policy->fragments : "");
 	for (unsigned int i = 0; i < gpu_count; i++)
 		gq_limits_gpus(self.head)[i] = (struct gq_limits_gpu){
 			.uuid = self.gpus[i]->uuid,

@@ -2,9 +2,9 @@
 #include "ctl/daemon/queue/reasons.h"
 
 #include "core/queue/size.h"
-#include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/grant_end.h"
+#include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/state/gpu_health.h"
 
 #define BAD_GPUS_LISTED 2
@@ -53,10 +53,7 @@ static const struct gq_plan_job *claimant_of(const struct plan_input *input,
 /* Prints where the policy sets a limit. */
 static void source_print(const char *key, unsigned int line, struct gq_text *text)
 {
-	char file[128];
-
-	gq_text_copy(file, basename(settings.site.policy), sizeof(file));
-	gq_text_add(text, "(%s, %s:%u)", key, file, line);
+	gq_text_add(text, "(%s, %s)", key, policy_place(line).str);
 }
 
 /*

@@ -181,6 +181,7 @@ static struct gq_refusal refusal_of(const struct process *process, const struct 
 		.containers = process->user->identity.user.id == GQ_CONTAINERS_ID,
 		.in_slurm = job_slurm_id(process->job),
 		.policy = settings.site.policy,
+		.fragments = policy_current() ? policy_current()->fragments : NULL,
 		.contact = gq_policy_contact(policy_current()),
 	};
 }

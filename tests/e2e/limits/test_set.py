@@ -259,7 +259,7 @@ def test_show_names_the_line_behind_each_limit(server):
     assert [user["name"] for user in users] == ["default", "alice", "bob", "carol"]
     assert users[2]["limits"][1] == {
         "key": "user_mem", "value": "1G", "max": G, "line": 2, "section": "[default]",
-        "until": None, "reason": None,
+        "until": None, "reason": None, "file": str(server.policy),
     }  # fmt: skip
 
     server.tool("status")

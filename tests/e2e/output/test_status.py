@@ -39,7 +39,8 @@ def test_json(lab):
         "max": G, "booked": 0, "refusals": 1, "retries": 0, "would_refuse": 0,
         "would_refuse_last": None, "gpus": [1], "waiting": 0,
         "flags": [], "governed": True, "allowed_gpus": None, "gpu_count": None, "grant_until": None,
-        "limits": [{"key": "user_mem", "max": G, "percent": None, "line": 2}],
+        "limits": [{"key": "user_mem", "max": G, "percent": None, "line": 2,
+                    "file": str(lab.policy)}],
     }]  # fmt: skip
     assert status["processes"][0].pop("start_ticks") > 0
     assert status["processes"][0].pop("idle_ms") >= 0 and status["processes"][0].pop("idle_since")

@@ -1,0 +1,223 @@
+# SPDX-License-Identifier: MIT
+"""The files in policy.d are part of the policy, and have all the guarantees of policy.ini."""
+
+import json
+import os
+import shutil
+import signal
+import time
+
+import pytest
+from lab import ALICE, BOB, ONE_GIB, G, eventually
+
+pytestmark = pytest.mark.sanitized
+HELD = "no limit is left in "
+
+
+def limit(size):
+    return f"[default]\nuser_mem = {size}G\n"
+
+
+def put(lab, name, text):
+    path = lab.policy.with_suffix(".d") / name
+    path.parent.mkdir(exist_ok=True)
+    path.parent.chmod(0o755)
+    path.write_text(text)
+    path.chmod(0o644)
+    return path
+
+
+def total(actor):
+    return actor.info()[1] / G
+
+
+def test_later_files_win_and_messages_name_them(lab):
+    put(lab, "10-a.ini", limit(5) + "process_mem = 4G\n")
+    winner = put(lab, "9-b.ini", "; later, by its bytes\n" + limit(2))
+    for ignored in (".hidden.ini", "z.ini~", "z.ini.dpkg-old", "README"):
+        put(lab, ignored, "nonsense")
+    (winner.parent / "folder.ini").mkdir()
+    os.mkfifo(winner.parent / "pipe.ini")
+
+    actor = lab.holder()
+    assert actor.is_refused(2 * G)
+    assert "(user_mem, policy.d/9-b.ini:3)" in actor.stderr
+    assert "policy.d/9-b.ini:3" in lab.tool("run", "--mem", "3G", "true", expect=125).stderr
+    assert lab.tool("show", "default").stdout.splitlines()[1:] == [
+        "  process_mem          4G       policy.d/10-a.ini:3 [default]",
+        "  user_mem             2G       policy.d/9-b.ini:3 [default]",
+    ]
+    for answer in lab.status(), json.loads(lab.tool("show", "--json").stdout):
+        found = [row for row in answer["users"][0]["limits"] if row["key"] == "user_mem"]
+        assert [(row["file"], row["line"]) for row in found] == [(str(winner), 3)]
+        assert answer["warnings"] == []
+    assert lab.tool("check").stdout == "[default]\nprocess_mem = 4G\nuser_mem = 2G\n"
+
+
+def test_a_refusal_names_the_file_while_the_daemon_is_down(server):
+    put(server, "pins.ini", "[global]\non_daemon_down = local\n[user alice]\nuser_mem = 2G\n")
+    server.start_daemon()
+    actor = server.holder(uid=ALICE)
+    server.tool("reload")
+    server.kill_daemon()
+    assert actor.is_refused(2 * G)
+    assert "(user_mem, policy.d/pins.ini:4)" in actor.stderr
+
+
+def test_the_folder_may_appear_be_swapped_and_vanish(lab):
+    actor, folder = lab.actor(), lab.dir / "policy.d"
+    fragment = put(lab, "a.ini", limit(2))
+    eventually(lambda: total(actor) == 2)
+    fragment.write_text(limit(3))
+    eventually(lambda: total(actor) == 3)
+
+    (lab.dir / "next").mkdir()
+    (lab.dir / "target").write_text(limit(4))
+    (lab.dir / "next/b.ini").symlink_to(lab.dir / "target")
+    folder.rename(lab.dir / "old")
+    folder.symlink_to("next")
+    eventually(lambda: total(actor) == 4)
+    (lab.dir / "target").write_text(limit(5))
+    eventually(lambda: total(actor) == 5)
+    put(lab, "c.ini", limit(6))
+    eventually(lambda: total(actor) == 6)
+
+    folder.unlink()
+    eventually(lambda: total(actor) == 1)
+
+
+def test_a_file_that_is_moved_away_and_written_anew_lifts_nothing_meanwhile(lab):
+    lab.write_policy(limit(8))
+    fragment = put(lab, "a.ini", limit(2))
+    actor = lab.actor()
+    fragment.rename(fragment.with_suffix(".ini~"))
+    moved = time.monotonic()
+    seen = total(actor), lab.quick_status()["users"][0]["max"] / G
+    assert seen == (2, 2) or time.monotonic() - moved > 0.9
+    put(lab, "a.ini", limit(3))
+    eventually(lambda: total(actor) == 3)
+
+
+def test_no_save_applies_while_another_file_is_half_written(lab):
+    first = put(lab, "a.ini", limit(2))
+    actor = lab.actor()
+    with (first.parent / "b.ini").open("w") as second:
+        second.write("[default]\nuser_mem = 7G\n")
+        second.flush()
+        first.write_text(limit(2) + "[global]\ncontact = me\n")
+        assert "policy.d/b.ini is being written" in lab.tool("reload", expect=1).stderr
+        assert total(actor) == 2
+        second.write("process_mem = 3G\n")
+    eventually(lambda: total(actor) == 3)
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda path: path.write_text("[default]\nuser_mm = 1G\n"), "b.ini:2: unknown key"),
+        (lambda path: path.symlink_to("nowhere"), "b.ini: the link leads nowhere"),
+        (lambda path: path.write_text("\n" * (4 * 2**20 - 9)), "b.ini: with this file, the policy"),
+    ],
+    ids=["typo", "link", "size"],
+)
+def test_a_broken_fragment_leaves_the_last_good_policy_over_a_restart(lab, damage, said):
+    broken = put(lab, "a.ini", limit(2)).with_name("b.ini")
+    lab.tool("reload")
+    damage(broken)
+    eventually(lambda: f"{broken.parent}/{said}" in lab.warnings())
+    assert said in lab.tool("check", expect=1).stderr
+    assert said in lab.tool("set", "default", "user_mem=3G", expect=1).stderr
+    assert lab.policy.read_text() == ONE_GIB
+
+    lab.kill_daemon()
+    actor = lab.actor()
+    assert actor.is_refused(3 * G) and "policy.d/a.ini:2" in actor.stderr
+    assert "2G       policy.d/a.ini:2" in lab.tool("show").stdout
+    broken.unlink()
+    eventually(lambda: lab.warnings() == "")
+
+
+@pytest.mark.parametrize("accident", ["emptied", "removed", "overridden"])
+def test_a_folder_that_has_lost_all_limits_is_held_and_the_advice_restores_it(lab, accident):
+    lab.write_policy("[global]\ncontact = me\n")
+    fragment = put(lab, "a.ini", limit(2))
+    actor = lab.actor()
+    lab.tool("reload")
+    if accident == "emptied":
+        fragment.write_text("")
+    elif accident == "removed":
+        shutil.rmtree(fragment.parent)
+    else:
+        put(lab, "b.ini", "[default]\nuser_mem = max\n")
+    eventually(lambda: HELD in lab.warnings())
+    assert total(actor) == 2
+    lab.run("sh", "-c", lab.warnings().split("'")[1])
+    eventually(lambda: lab.warnings() == "")
+    assert total(actor) == 2
+
+
+@pytest.mark.plain
+def test_lifting_every_limit_keeps_the_earlier_fragments(lab):
+    lab.write_policy("")
+    fragment = put(lab, "a.ini", limit(2))
+    lab.tool("reload")
+    fragment.unlink()
+    kept = lab.tool("reload").stderr.partition(" is kept in ")[2].split()[0]
+    assert lab.tool("check", kept).stdout == limit(2)
+    lab.kill_daemon(signal.SIGTERM)
+    assert total(lab.actor()) == 16
+
+
+@pytest.mark.plain
+def test_another_users_folder_in_a_sticky_place_is_ignored(server):
+    server.dir.chmod(0o1777)
+    planted = put(server, "a.ini", limit(9)).parent
+    os.chown(planted, BOB, BOB)
+    server.start_daemon()
+    assert total(server.actor(uid=BOB)) == 1
+    assert f"{planted} is ignored, because it belongs to uid {BOB}" in server.warnings()
+    assert "is ignored" in server.tool("grant", "alice", "user_mem=2G", "--for=1h").stderr
+    assert os.listdir(planted) == ["a.ini"]
+
+    os.chown(planted, 0, 0)
+    eventually(lambda: total(server.actor(uid=BOB)) == 9)
+
+
+@pytest.mark.plain
+def test_an_unreadable_fragment_fails_the_doctor(system):
+    put(system, "a.ini", limit(2)).chmod(0o600)
+    checks = json.loads(system.tool("doctor", "--json", expect=1).stdout)["checks"]
+    assert "ordinary users cannot read /etc/gpuquota/policy.d/a.ini" in str(checks)
+
+
+def test_an_edit_says_when_another_file_overrides_it(server):
+    put(server, "a.ini", f"[user {ALICE}]\nuser_mem = 2G\nallowed_gpus = 0\n[gpu 1-2]\nlend = no\n")
+    server.start_daemon()
+    for words, said in (
+        ("set alice user_mem=3G", f"a.ini:2 overrides this, with user_mem = 2G in [user {ALICE}]"),
+        ("set alice user_mem=4G --dry-run", "a.ini:2 overrides this"),
+        ("pin alice 1", "a.ini:3 overrides this"),
+        ("unpin alice", "a.ini:3 overrides this"),
+        ("set gpu:1 lend=yes", "a.ini:5 overrides this, with lend = no in [gpu 1,2]"),
+        ("unset alice", "a.ini:2 overrides this"),
+    ):
+        assert f"note: policy.d/{said}" in server.tool(*words.split()).stderr
+        assert total(server.actor(uid=ALICE)) == 2
+    for words in "set alice process_mem=1G", "set bob user_mem=3G", "set gpu:0 lend=yes":
+        assert "overrides" not in server.tool(*words.split()).stderr
+    assert server.warnings() == ""
+
+
+@pytest.mark.plain
+def test_check_takes_a_temporary_file_or_a_fragment(lab):
+    fragment = put(lab, "a.ini", limit(2))
+    other = put(lab, "b.ini", "[global]\ncontact = me\n")
+    lab.tool("reload")
+    upload = shutil.copy(other, lab.dir / "source")
+    for path in other, upload:
+        checked = lab.tool("check", path)
+        assert (checked.stdout, checked.stderr) == (other.read_text(), "")
+
+    fragment.write_text(limit(2) + "[user no-such-user]\nmode = off\n")
+    for arguments in (), (fragment,):
+        assert f"{fragment}:3: unknown user" in lab.tool("check", *arguments, expect=1).stderr
