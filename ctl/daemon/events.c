@@ -9,6 +9,7 @@
 #include "ctl/daemon/enforce/limits.h"
 #include "ctl/daemon/enforce/terminate.h"
 #include "ctl/daemon/history/history.h"
+#include "ctl/daemon/history/holdings.h"
 #include "ctl/daemon/history/last_hour.h"
 #include "ctl/daemon/history/totals.h"
 #include "ctl/daemon/idle/announce.h"
@@ -64,6 +65,7 @@ static void processes_tick(void)
 	if (processes_are_many() && ++ticks % MANY_PROCESSES_TICKS)
 		return;
 	last_hour_update();
+	holdings_look();
 	failures_tick();
 	totals_advance();
 	untracked_tick();
@@ -212,6 +214,7 @@ void on_process_ending(struct process *process)
 		failures_close(process);
 	if (process->ledger.page)
 		last_hour_take_peaks(process);
+	holdings_end_process(process);
 	overhead_reset(process, NULL, 0);
 }
 
@@ -233,6 +236,7 @@ void on_job_ending(struct job *job)
 		idle_need_note_job(job);
 	idle_clock_drop_job(job);
 	not_started_job(job);
+	holdings_end_job(job);
 	history_job_ended(job);
 	if (job_gpus(job))
 		limits_outdate();

@@ -3,6 +3,7 @@
 
 #include "core/ledger/peaks.h"
 #include "ctl/daemon/api/status.h"
+#include "ctl/daemon/history/holdings.h"
 #include "ctl/daemon/measure/activity.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
@@ -159,6 +160,7 @@ json_t *verb_job_start(struct call *call)
 		return reply;
 	}
 
+	holdings_look_before_growth();
 	/* The next id can be in use only if the roster was damaged. */
 	do
 		id = roster_next_job_id();

@@ -18,6 +18,7 @@
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/history/database.h"
+#include "ctl/daemon/history/holdings.h"
 #include "ctl/daemon/history/last_hour.h"
 #include "ctl/daemon/history/row.h"
 #include "ctl/daemon/history/totals.h"
@@ -188,9 +189,10 @@ static void writer_start(void)
 		      now - history.tidied_at >= (int64_t)min_u64(batch->keep_ms, TIDY_MS);
 	if (list_empty(&batch->rows) || writer.last) {
 		totals_take(&batch->rows, batch->now_ms);
+		holdings_take(&batch->rows, writer.last || history.event_queued_at);
 		running_jobs_take(batch, now);
 		list_splice(&batch->rows, &history.queue);
-		history.event_batched_at = history.event_queued_at;
+		history.event_batched_at = list_empty(&batch->rows) ? 0 : history.event_queued_at;
 		history.event_queued_at = 0;
 	}
 	history.started_at = now;
@@ -262,7 +264,7 @@ void history_tick(void)
 		writer_finish();
 
 	/* Queued rows are written at once, because somebody may be about to run "why". */
-	urgent = !list_empty(&history.queue) && !*history.error.text;
+	urgent = (!list_empty(&history.queue) || history.event_queued_at) && !*history.error.text;
 	if (!history.writing && (urgent || gq_now_ms() - history.started_at >= WRITE_MS))
 		writer_start();
 }
@@ -275,6 +277,7 @@ void history_stop(void)
 		return;
 	last_hour_update();
 	totals_advance();
+	holdings_look();
 	writer.last = true;
 	writer_start();
 	writer_join(&deadline);
@@ -365,6 +368,13 @@ static int sync_timer_expired(sd_event_source *source, uint64_t usec, void *arg)
 	history_tick();
 	on_figures_changed();
 	return 0;
+}
+
+void history_catch_up(int64_t now)
+{
+	holdings_look();
+	if (*writer.database.path && holdings_are_unwritten())
+		history.event_queued_at = history.event_queued_at ?: now;
 }
 
 bool history_sync(int64_t at)

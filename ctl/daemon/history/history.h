@@ -30,6 +30,9 @@ void history_policy_changed(const struct user *by, const char *what);
 
 void history_add_event(const struct event_entry *entry);
 
+/* Has history_sync() wait also for what the processes have held up to @now. */
+void history_catch_up(int64_t now);
+
 /*
  * Whether the events and ended jobs that were added up to @at, by gq_now_ms(), have been written or
  * cannot be. If not, they are written at once, and on_figures_changed() follows.

@@ -21,14 +21,13 @@ static uint64_t pending[GQ_GPUS_MAX];
  * its page. What the process still holds afterwards is not lost, because the next call counts the
  * current bytes too.
  */
-static void recent_peaks_take(const struct process *process)
+static void recent_peaks_take(struct process *process)
 {
 	const struct gq_process *ledger = &process->ledger;
-	struct gq_page *page = ledger->page;
 
 	for (unsigned int i = 0; i < ledger->device_count; i++) {
 		const struct gq_gpu_usage *usage = &ledger->usages[i];
-		uint64_t peak = page ? atomic_exchange(&page->devices[i].recent_peak, 0) : 0;
+		uint64_t peak = process_take_recent_peak(process, i, PEAK_FOR_LAST_HOUR);
 
 		peak = min_u64(peak, usage->gpu->capacity) + usage->overhead;
 		peak = max_u64(peak, gq_usage_current(ledger, i));
@@ -58,7 +57,7 @@ static void hour_add(const struct gpu *gpu, uint64_t peak)
 void last_hour_update(void)
 {
 	struct gpu *gpus[GQ_GPUS_MAX];
-	const struct process *process;
+	struct process *process;
 
 	list_for_each(process, &processes, node)
 		recent_peaks_take(process);
@@ -69,7 +68,7 @@ void last_hour_update(void)
 	memset(pending, 0, sizeof(pending));
 }
 
-void last_hour_take_peaks(const struct process *process)
+void last_hour_take_peaks(struct process *process)
 {
 	/* An update visits every process, which is too slow to do for each of many that end. */
 	if (processes_are_many())

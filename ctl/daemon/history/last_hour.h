@@ -18,7 +18,7 @@
 void last_hour_update(void);
 
 /* Saves the recent peaks of @process. Call this before the process loses its page. */
-void last_hour_take_peaks(const struct process *process);
+void last_hour_take_peaks(struct process *process);
 
 /* Returns the peaks of @gpu in @columns spans of @step seconds each, oldest first. */
 json_t *last_hour_json(const struct gpu *gpu, int64_t columns, int64_t step);

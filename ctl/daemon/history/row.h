@@ -32,6 +32,7 @@ enum row_kind {
 	ROW_GPU_USAGE, /* the part of a user's totals that is on one GPU */
 	ROW_GPU_LOAD,  /* a GPU's totals over a short time */
 	ROW_GPU,       /* a GPU that the machine has */
+	ROW_HOLDING,   /* what a process has held on a GPU, or a job has booked there */
 	ROW_KINDS,
 };
 
@@ -43,7 +44,8 @@ enum row_kind {
 	X(gid) X(gpu) X(count) X(echo) X(sort) \
 	X(uid) X(time_ms) X(started_ms) X(first_ms) X(last_ms) X(pid) X(slurm_job) \
 	X(mem_per_gpu) X(booked) X(peak) X(refusals) X(would_refuse) \
-	X(wait_ms) X(exit_code) X(signal) X(number) X(capacity)
+	X(wait_ms) X(exit_code) X(signal) X(number) X(capacity) \
+	X(holder) X(run) X(device) X(choices) X(flags)
 #define ROW_REALS(X) \
 	X(byte_seconds) X(idle_byte_seconds) X(booked_byte_seconds) \
 	X(gpu_seconds) X(idle_gpu_seconds) X(seconds) X(measured_seconds) X(busy_seconds)

@@ -9,6 +9,7 @@
 #include "core/types/jobid.h"
 #include "core/util/calendar.h"
 #include "ctl/daemon/history/event_rows.h"
+#include "ctl/daemon/history/holding_rows.h"
 #include "ctl/daemon/history/span_rows.h"
 
 #define SECOND_MS INT64_C(1000)
@@ -55,6 +56,7 @@ static const char tables[] =
 	" since_ms INTEGER);"
 	EVENT_TABLES
 	GPUS_TABLE
+	HOLDINGS_TABLE
 	/* In a file of that release, the newest row is the best witness of the time. */
 	"INSERT INTO progress SELECT 0, 0, at, at, at FROM (SELECT max(at) AS at FROM"
 	" (SELECT max(last_ms) AS at FROM usage UNION SELECT max(time_ms) FROM jobs"
@@ -115,6 +117,7 @@ static const struct {
 	[ROW_GPU_USAGE] = { .insert = SPAN_INSERT("gpu_usage", USER_GPU, ":uid, :gpu") },
 	[ROW_GPU_LOAD] = { .insert = SPAN_INSERT("gpu_load", GPU, ":gpu") },
 	[ROW_GPU] = { .insert = GPUS_INSERT },
+	[ROW_HOLDING] = { .insert = HOLDINGS_INSERT },
 	[ROW_NAME] = { .insert = "INSERT INTO users VALUES (:uid, :name) ON CONFLICT (uid)"
 				 " DO UPDATE SET name = :name WHERE name != :name" },
 };
@@ -430,6 +433,8 @@ int schema_merge(sqlite3 *db, const struct row *loss)
 	if (!ret)
 		ret = merge_if_there(db, "gpus", GPUS_MERGE);
 	if (!ret)
+		ret = merge_if_there(db, "holdings", HOLDINGS_MERGE);
+	if (!ret)
 		ret = merge_either(db, "events", EVENTS_MERGE, EVENTS_MERGE_NONE);
 	return ret ?: row_run_once(db, "DELETE FROM main.losses WHERE message = :record", loss);
 }
@@ -464,7 +469,7 @@ int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
 		"DELETE FROM cases WHERE time_ms < ?1",   "DELETE FROM jobs WHERE time_ms < ?1",
 		"DELETE FROM changes WHERE time_ms < ?1", "DELETE FROM losses WHERE time_ms < ?1",
 		"DELETE FROM events WHERE time_ms < ?1",  "DELETE FROM results WHERE time_ms < ?1",
-		"DELETE FROM gpus WHERE last_ms < ?1",
+		"DELETE FROM gpus WHERE last_ms < ?1",    "DELETE FROM holdings WHERE last_ms < ?1",
 	};
 	int64_t expiry = (int64_t)sub_floor(time->now_ms, keep_ms);
 	int ret = SQLITE_OK;
@@ -475,5 +480,5 @@ int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
 			ret = tier_tidy(db, &span_tables[i], &tiers[j], time, expiry);
 	for (size_t i = 0; !ret && i < ARRAY_SIZE(expiries); i++)
 		ret = run(db, expiries[i], expiry, 0, 0);
-	return ret;
+	return ret ?: run(db, HOLDINGS_TRIM, time->now_ms - 2 * MINUTE_MS, 0, 0);
 }

@@ -16,6 +16,7 @@
 #include "ctl/daemon/enforce/gpu_access.h"
 #include "ctl/daemon/enforce/limits.h"
 #include "ctl/daemon/enforce/unused_booking.h"
+#include "ctl/daemon/history/holdings.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/first_context.h"
 #include "ctl/daemon/measure/overhead.h"
@@ -325,6 +326,7 @@ static int handle_growth(struct peer *peer, const struct gq_request *request, ui
 			return reply_refusal(peer, request, &failure);
 	}
 
+	holdings_look_before_growth();
 	ret = growth_charge(process, request, bytes, &room);
 	/* No limit forbids the charge, but no GPU is that large. */
 	if (ret == -EOVERFLOW)

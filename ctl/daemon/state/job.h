@@ -107,6 +107,7 @@ struct job {
 	struct termination termination;
 	struct job_end end;
 	uint64_t figures_in_history; /* a sum by which the history sees that they have changed */
+	struct holding *holdings;    /* of its booking; see history/holdings.h */
 	struct grant_term grant_term;
 	bool told_of_gpu; /* a process has been told that its choice of a GPU was overridden */
 

@@ -140,6 +140,12 @@ static inline void termination_restore(struct termination *termination, uint32_t
 	termination->since = (int64_t)min_u64(stamp * UINT64_C(1000), gq_now_ms());
 }
 
+/* What the history is recording of a process. history/holdings.c writes it. */
+struct process_holdings {
+	struct holding *first; /* of a chain that has one for each GPU */
+	int64_t run;           /* the number of its run, or 0 until it has held anything */
+};
+
 /* What a user has used since the history last took the figures. history/totals.c writes it. */
 struct totals {
 	int64_t since; /* by gq_now_ms(); 0 while nothing has been counted */

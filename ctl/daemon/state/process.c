@@ -130,6 +130,22 @@ uint64_t process_peak(const struct process *process, unsigned int device)
 		       gq_usage_current(&process->ledger, device));
 }
 
+uint64_t process_take_recent_peak(struct process *process, unsigned int device,
+				  enum peak_reader reader)
+{
+	struct gq_page *page = process->ledger.page;
+	uint64_t *unread = process->recent_peaks[device], peak;
+
+	if (page && gq_peek(page->devices[device].recent_peak)) {
+		peak = atomic_exchange(&page->devices[device].recent_peak, 0);
+		for (int i = 0; i < PEAK_READERS; i++)
+			unread[i] = max_u64(unread[i], peak);
+	}
+	peak = unread[reader];
+	unread[reader] = 0;
+	return peak;
+}
+
 static void gpus_put(const struct gq_gpu_usage *usages, unsigned int count)
 {
 	for (unsigned int i = 0; i < count; i++)

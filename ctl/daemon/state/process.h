@@ -21,6 +21,13 @@
 /* A live shim that has lost its connection is back well within this time. */
 #define PROCESS_REJOIN_MS 2000
 
+/* Those who want to know the most that a process has allocated since they last asked. */
+enum peak_reader {
+	PEAK_FOR_LAST_HOUR,
+	PEAK_FOR_HOLDINGS,
+	PEAK_READERS,
+};
+
 struct process {
 	struct list node; /* in @processes */
 	struct pidwatch task;
@@ -48,12 +55,14 @@ struct process {
 	struct activity activity;
 	struct ended_grant grant;
 	struct leftover leftover;
+	struct process_holdings holdings;
 	int64_t over_limit_at;  /* when it was found to be untracked and over a limit, or 0 */
 	int64_t unchecked_at;   /* since when it is not known to own its memory; see ownerless.h */
 	struct record *record;  /* of its latest failure, or NULL; see why/record.h */
 	uint64_t refresh_round; /* see survey_refresh() */
 	struct gq_process ledger;
 	struct overhead_state overhead;
+	uint64_t recent_peaks[GQ_DEVICES_MAX][PEAK_READERS]; /* that a reader has yet to take */
 	uint32_t cell, program_cell,
 		issued_cells[GQ_DEVICES_MAX]; /* of its records in the roster */
 };
@@ -138,6 +147,10 @@ int process_usage_on(struct process *process, const struct gq_wire_device *devic
 
 /* Returns the most that @process has held on @device, as far as its page and the samples tell. */
 uint64_t process_peak(const struct process *process, unsigned int device);
+
+/* Returns the most that the page says was allocated on @device since @reader last asked. */
+uint64_t process_take_recent_peak(struct process *process, unsigned int device,
+				  enum peak_reader reader);
 
 /* Returns what managed memory counts as for @process, which an ended grant may still decide. */
 static inline enum gq_unified process_unified(const struct process *process)
