@@ -7,6 +7,7 @@
 #include "core/util/calendar.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/json.h"
+#include "ctl/cli/replay/report_figures.h"
 #include "ctl/cli/report/groups.h"
 #include "ctl/cli/report/sums.h"
 
@@ -376,5 +377,12 @@ json_t *report_gather(const struct gq_site *site, const struct report_request *r
 	if (report)
 		lists_add(report, site, request, &summary);
 	summary_release(&summary);
+	if (report &&
+	    report_figures_add(report,
+			       &(struct past_request){ site, request->state_dir, request->part },
+			       error)) {
+		json_decref(report);
+		return NULL;
+	}
 	return report;
 }

@@ -84,6 +84,17 @@ static void cell_members(struct gq_text *cell, const json_t *row, const char *ke
 		gq_text_add(cell, "%zu", json_array_size(json_object_get(row, key)));
 }
 
+/* Shows runs. Older rows have only the number of calls, of which one run can make thousands. */
+static void cell_would_refuse(struct gq_text *cell, const json_t *row, const char *key)
+{
+	bool runs = json_is_integer(json_object_get(row, key));
+	json_int_t count = field_number(row, runs ? key : "would_refuse");
+
+	gq_text_add(cell, "%" JSON_INTEGER_FORMAT, count);
+	if (count)
+		gq_text_add(cell, " %s%s", runs ? "run" : "call", count == 1 ? "" : "s");
+}
+
 /* clang-format off */
 #define GIB_HOURS_COLUMN { "GIB-HOURS", "gib_hours", cell_hours, RIGHT }
 #define GPU_HOURS_COLUMN { "GPU-HOURS", "gpu_hours", cell_gpu_hours, RIGHT }
@@ -120,7 +131,7 @@ static const struct column user_columns[] = {
 	PEAK_COLUMN,
 	IDLE_COLUMN,
 	{ "REFUSALS", "refusals", cell_count, RIGHT },
-	{ "WOULD REFUSE", "would_refuse", cell_count, RIGHT },
+	{ "WOULD REFUSE", "would_refuse_runs", cell_would_refuse, RIGHT },
 	GPU_HOURS_COLUMN,
 	{ 0 },
 };
@@ -134,6 +145,18 @@ static const struct column group_columns[] = {
 	PEAK_COLUMN,
 	IDLE_COLUMN,
 	{ "REFUSALS", "refusals", cell_count, RIGHT | DROPPABLE },
+	{ 0 },
+};
+
+static const struct column limit_columns[] = {
+	HOST_COLUMN,
+	{ "GROUP", "name", cell_subject, SHRINK },
+	{ "RUNS", "runs", cell_count, RIGHT },
+	{ "TYPICAL", "typical", cell_known_size, RIGHT },
+	{ "95%", "p95", cell_known_size, RIGHT },
+	PEAK_COLUMN,
+	{ "WOULD REFUSE", "would_refuse_runs", cell_would_refuse, RIGHT | DROPPABLE },
+	{ "FIT BELOW", "fitted_runs", cell_number_or_blank, RIGHT },
 	{ 0 },
 };
 
@@ -171,15 +194,17 @@ static const struct list_form {
 	const char *const *csv_keys;
 } forms[] = {
 	{ "users", user_columns, WASTE_COLUMNS("USER", "name"),
-	  (const char *const[]){ "name", USE_KEYS, "partial", NULL } },
+	  (const char *const[]){ "name", USE_KEYS, "partial", "would_refuse_runs", NULL } },
 	{ "groups", group_columns, WASTE_COLUMNS("GROUP", "name"),
-	  (const char *const[]){ "name", USE_KEYS, "partial", "members", NULL } },
+	  (const char *const[]){ "name", USE_KEYS, "partial", "members", "would_refuse_runs",
+				 "runs", "typical", "p95", "fitted_runs", "suggestion", NULL } },
 	{ "gpus", gpu_columns, NULL,
 	  (const char *const[]){ "gpu", "uuid", "model", "gib_hours", "peak", "idle_share",
 				 "booked_gib_hours", "idle_gib_hours", "gpu_hours",
 				 "idle_gpu_hours", CAPACITY_KEYS, NULL } },
 	{ "days", day_columns, NULL,
-	  (const char *const[]){ "day", USE_KEYS, "partial", "hours", CAPACITY_KEYS, NULL } },
+	  (const char *const[]){ "day", USE_KEYS, "partial", "hours", CAPACITY_KEYS,
+				 "would_refuse_runs", NULL } },
 };
 
 void report_print_warnings(const json_t *report)
@@ -258,6 +283,50 @@ static int list_print(const struct list_form *form, const json_t *report)
 	return table_print(form->waste_columns, rows);
 }
 
+/* The commands have nothing else on their lines, so that they can be pasted. */
+static void suggestions_print(const json_t *groups)
+{
+	const char *last_host = NULL;
+	bool fit = true;
+
+	rows_for_each(row, groups)
+		fit &= !field_text(row, "suggestion") ||
+		       (double)field_number(row, "fitted_runs") * 100 >=
+			       field_real(row, "runs") * 95;
+	rows_for_each(row, groups) {
+		const char *host = field_text(row, "host") ?: "";
+		char line[2048];
+
+		if (!field_text(row, "suggestion"))
+			continue;
+		gq_text_copy(line, host, GQ_NAME_SIZE);
+		if (!last_host || strcmp(host, last_host) != 0)
+			printf("\n%s%s%s would have fitted under%s:\n",
+			       fit ? "95% of each group's runs" : "The runs in FIT BELOW",
+			       *host ? " on " : "", line,
+			       fit ? "" : " these; other rules fail more than 5%");
+		last_host = host;
+		gq_text_copy(line, field_text(row, "suggestion"), sizeof(line));
+		puts(line);
+	}
+}
+
+static int limits_print(const json_t *groups)
+{
+	json_auto_t *rows = json_array();
+
+	rows_for_each(row, groups)
+		if (field_number(row, "runs"))
+			json_array_append(rows, row);
+	if (!json_array_size(rows))
+		return 0;
+	puts("\nWhat one member held in all, over the group's runs:");
+	if (table_print(limit_columns, rows))
+		return print_error(EXIT_FAILURE, "cannot print the table");
+	suggestions_print(rows);
+	return 0;
+}
+
 int report_print(const json_t *report)
 {
 	size_t rows = 0;
@@ -282,7 +351,7 @@ int report_print(const json_t *report)
 		printf("%s", note_at ? "" : "\n");
 		paragraph_print(line.text);
 	}
-	return EXIT_SUCCESS;
+	return limits_print(json_object_get(report, "groups"));
 }
 
 /* A spreadsheet runs text that looks like a formula even in quotes, but not after an apostrophe. */

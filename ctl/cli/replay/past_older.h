@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The part of a past for which the history has no holdings: the time before an upgrade from 0.1.0,
+ * or before the oldest row that a busy user has left. We make holdings from what there is.
+ *
+ * - The table "usage" has the peak of each user's total in a second, a minute, an hour or a day. It
+ *   does not say on which GPU, nor in which run.
+ * - "jobs" has the peak and the GPUs of each job, and "cases" those of a user's latest processes.
+ *   Such a run is taken to hold its peak from start to end, and is left out of its user's total.
+ *
+ * A row of usage goes to the largest run of its time, if the runs of that time can explain it. The
+ * other rows make one run for each unbroken stretch of use.
+ */
+#pragma once
+
+#include "ctl/cli/common/history_query.h"
+#include "ctl/cli/replay/past.h"
+
+/* Adds these holdings to @past, and its cards if it has none. Returns one of SQLite's codes. */
+int past_older_read(sqlite3 *db, struct past *past);
+
+/* Calls @visit for each row of @sql, in which ?1 and ?2 are the period. Returns such a code. */
+int past_query(sqlite3 *db, const struct past *past, const char *sql,
+	       void (*visit)(sqlite3_stmt *statement, void *arg), void *arg);
+
+/* Returns a column that is a time, within bounds at which no sum of times can overflow. */
+static inline int64_t past_column_ms(sqlite3_stmt *statement, int column)
+{
+	int64_t ms = sqlite3_column_int64(statement, column);
+
+	return ms < 0 ? 0 : (int64_t)min_u64(ms, INT64_MAX / 4);
+}
