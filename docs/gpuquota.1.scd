@@ -192,6 +192,10 @@ verb takes *--help*.
 	exit status, of a file that the daemon would hold for having lost all its
 	limits, and of GPU numbers in it that have come to mean other cards.
 
+	For _NAME.ini_ it also reads _NAME.d_. A file of _policy.d_, or an upload with a
+	temporary name, is checked by itself. For any file outside _policy.d_ it warns of
+	the running grants that would end if that replaced _policy.ini_.
+
 *reload*
 	Re-reads the policy and group memberships, and returns once the new limits
 	hold for running jobs. Run by somebody who may write the policy, it confirms
@@ -315,6 +319,15 @@ Names and ids are alike.
 	sections, even where those allow more. Running work outlives the end of a
 	grant, as *gpuquota.ini*(5) sets out; *revoke* binds it, also afterwards.
 
+	*grant* writes _policy.d/grants.ini_, and moves there a running grant of the
+	same name from _policy.ini_. It makes that file with the owner, group, mode and
+	access list of _policy.ini_. A caller who cannot write the folder grants in
+	_policy.ini_, and is told. *revoke* clears both files. It fails if it may not
+	write the one that has the grant, or if another file has a running one.
+
+The other four edit _policy.ini_, and print a note if a file in _policy.d_ overrides
+the key.
+
 All six return once the change holds for running jobs, and signal nobody. They
 warn of each job and process that will fail when it needs more, or needs its peak
 again, and of each waiting job that can no longer fit; an edit of one user's
@@ -328,7 +341,7 @@ counts in full, and a job is on all of its GPUs, whether it uses them or not. If
 system daemon is not running, they save the file and warn. If it does not answer,
 they fail, and say whether the file was saved.
 
-Whoever may write the file may change it. An edit takes a *flock*(2), is checked,
+Whoever may write a file may change it. An edit takes a *flock*(2), is checked,
 and replaces the file atomically. It keeps the owner, the mode, access lists, the
 order and all comments but those behind a line that it removes. For a user who
 cannot give a new file that owner, or cannot write the folder, the text is
@@ -607,7 +620,7 @@ that has answered and then failed has "error" in its answer.
 - "desktop" marks memory that does not put its user on the GPU. "survivors" are
   the children that keep the memory of a process with the flag "dead".
 - "max" is the summed limit. "limits" lists each limit in force as {"key",
-  "max", "percent", "line"}. Of two entries for one key, the larger holds.
+  "max", "percent", "file", "line"}. Of two entries for one key, the larger holds.
 - "refusals" counts those to members, whichever limit refused. For a framework
   that tries again, it counts each time that it gave up. "retries" counts the
   requests of such a framework that a limit or a full card turned down.
@@ -633,8 +646,8 @@ row of "over" has a user or a group, and a pid for a limit on each process. Its
 
 ```
 {"version": 1, "warnings": [],
- "users": [{"name", "uid", "mode", "limits": [{"key", "value", "max", "line",
-            "section", "until", "reason"}]}]}
+ "users": [{"name", "uid", "mode", "limits": [{"key", "value", "max", "file",
+            "line", "section", "until", "reason"}]}]}
 {"version": 1,
  "over": [{"user", "group", "pid", "gpu", "key", "current", "booked", "max",
            "mode"}],

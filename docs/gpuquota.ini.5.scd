@@ -7,8 +7,8 @@ gpuquota.ini - the policy: who may hold how much GPU memory
 # DESCRIPTION
 
 The policy is _/etc/gpuquota/policy.ini_, or the file that *GPUQUOTA_POLICY*
-names. Saving it applies it to running jobs, once the writer has closed or
-renamed it. If the path comes to lead to another file, as when a link anywhere in
+names, together with the folder beside it; see *SEVERAL FILES*. Saving a file
+applies it to running jobs, once the writer has closed or renamed it. If the path comes to lead to another file, as when a link anywhere in
 it is re-pointed, that file applies within two seconds. An edit from another
 machine, over NFS, needs *gpuquota reload*.
 
@@ -30,6 +30,41 @@ A limit here is a size, count or list of GPUs other than *max* and *all*, an
 *owner*, *fair_share = yes* or *unified_memory = deny*. A file is also held if
 it had limits outside grants, and now has them only in grants. A file that keeps
 even one other limit applies at once, however much else it has lost.
+
+# SEVERAL FILES
+
+For a policy _NAME.ini_, the files _NAME.d/\*.ini_ are read after it, in the order
+of their names' bytes: _10-b.ini_ comes before _9-a.ini_. A key in a later file
+replaces the same key of the same section in an earlier one. Among sections the
+usual precedence holds, whatever their files. Messages name the file, as in
+_policy.d/50-lab.ini:7_.
+
+Links are followed. Names that start with a dot or end otherwise are passed over,
+and so is what is no regular file. If the policy's name does not end in _.ini_,
+the folder has _.d_ added to the whole name.
+
+The files are one policy, and all that is said above holds for them together. One
+that is broken or unreadable, or a link that leads nowhere, leaves the last good
+policy in force. Nothing is applied while any of them is being written. A file
+that is removed counts for another second, so that an editor or a swap of the
+folder can put it back. To change several files in one step, rename a new folder
+into place, and keep _grants.ini_ in it.
+
+*gpuquota grant* writes _grants.ini_ in the folder, so a new copy of _policy.ini_
+leaves those grants alone. The other verbs edit _policy.ini_, and say so if a later
+file overrides them.
+
+If several files have a grant for one name, each keeps its own *until*. For each
+key, the last one that is running and sets it decides. A later section with no
+*until* takes that of the earlier.
+
+If an edit removes a running grant, the grant ends. *gpuquota status* then warns,
+with the command that restores it, until it is granted again or revoked, its time
+is up, or the daemon restarts.
+
+Whoever may write the folder may change the whole policy. In a place with the
+sticky bit, such as _/tmp_, the folder is ignored, with a warning, unless it
+belongs to root, the policy's owner or the owner of that place.
 
 # SECTIONS
 
@@ -65,7 +100,7 @@ even one other limit applies at once, however much else it has lost.
 	grant allowed. Together they stay within the limits of the grant. A job that is
 	still in the queue is new work, and is refused if it can no longer fit.
 
-	That holds over restarts, for as long as the section stays in the file. It
+	That holds over restarts, for as long as the section stays in its file. It
 	ends when an edit lowers a usual limit that the grant had raised.
 
 For each key, the first of these that sets it decides: the user's grant, their
@@ -289,10 +324,10 @@ a login or a group's name if there is such a one, and otherwise an id, as for
 Section words, keys and keywords ignore letter case. CRLF, a BOM,
 indentation, quotes round a value or name, "key: value" and spaces inside
 brackets are all accepted. *;* and *#* start a comment anywhere, except inside
-the text of *contact* and *reason*. The file is UTF-8, of at most 4 MiB, in lines
-of at most 8 KiB.
+the text of *contact* and *reason*. The files are UTF-8, in lines of at most 8 KiB.
+Together they have at most 4 MiB, and the folder has at most 255 of them.
 
-An unknown section or key, and a key that is given twice, are errors:
+An unknown section or key, and a key that is given twice in one file, are errors:
 
 ```
 policy.ini:12: unknown key 'user_mm' (did you mean 'user_mem'?)

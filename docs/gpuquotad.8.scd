@@ -377,7 +377,8 @@ _last-good-HASH.ini_, _last-good-HASH.ini.until-TIME_
 	In the state folder: the last good text of the policy, and each text that was
 	in force until a policy without limits was confirmed. _TIME_ is in seconds
 	since 1970. Copy one over the policy to restore it. The daemon never removes
-	the second kind.
+	the second kind. Each of these, and _earlier-HASH.ini_, has its copy of
+	_policy.d_ in a folder beside it, which is named as a policy's is.
 
 _numbers-HASH_
 	In the state folder: which card had which number when that was last confirmed,
