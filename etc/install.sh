@@ -9,6 +9,7 @@ umask 022
 
 shimdir=$LIBDIR/gpuquota
 policy=$SYSCONFDIR/gpuquota/policy.ini
+folder=$SYSCONFDIR/gpuquota/policy.d
 units="gpuquotad.socket gpuquotad.service"
 draft=
 trap '[ -z "$draft" ] || rm -f "$draft"' EXIT
@@ -192,6 +193,9 @@ do_install() {
 	fi
 	if [ -n "$SYSCONFDIR" ] && [ ! -e "$DESTDIR$policy" ] && [ ! -L "$DESTDIR$policy" ]; then
 		put "$policy" 644 cat etc/policy.ini
+	fi
+	if [ -n "$SYSCONFDIR" ] && [ ! -e "$DESTDIR$folder" ] && [ ! -L "$DESTDIR$folder" ]; then
+		mkdir "$DESTDIR$folder"
 	fi
 	tell_next_steps
 }

@@ -68,6 +68,8 @@ def test_doctor_leads_from_a_new_install_to_a_working_one(bare, package, user):
 def test_removal_leaves_a_clean_machine(machine, verb, others):
     machine.put(PRELOAD, "\n".join([*others, machine.read(PRELOAD), ""]))
     machine.tool("pin", "alice", "1")
+    assert machine.exists("/etc/gpuquota/policy.d")
+    machine.tool("grant", "bob", "user_mem=2G", "--for=1d")
     machine.start_sshd()
     job = machine.actor("alice", "gpuquota", "run", "--quiet")
     pointer = job.alloc(600 * M)
@@ -85,5 +87,6 @@ def test_removal_leaves_a_clean_machine(machine, verb, others):
     job.alloc(800 * M)
     assert job.finish() == 0
     assert machine.exists(POLICY) == (verb == "remove")
+    assert machine.exists("/etc/gpuquota/policy.d/grants.ini") == (verb == "remove")
     if verb == "purge":
         assert machine.shell("find /etc /run /usr /var/lib -name '*gpuquota*'") == ""

@@ -86,6 +86,7 @@ def test_a_policy_is_put_in_etc_only_when_asked_for_and_never_replaced(lab, make
     assert os.listdir(lab.dir / "stage") == ["opt"]
     make(lab, *install, "SYSCONFDIR=/etc")
     assert policy.read_text() == (ROOT / "etc/policy.ini").read_text()
+    assert os.listdir(policy.with_suffix(".d")) == []
     policy.write_text("; mine\n")
     make(lab, *install, "SYSCONFDIR=/etc")
     assert policy.read_text() == "; mine\n"
