@@ -2,6 +2,7 @@
 /*
  * The policy's reader and editor. An input is the text of a policy and perhaps, after a NUL, an
  * edit: a header without its brackets, then lines of "KEY=VALUE", "KEY" to remove it, or "*".
+ * A text with form feeds is also read as several files, which those part.
  */
 #include "core/policy/edit.h"
 #include "core/policy/ini.h"
@@ -49,7 +50,7 @@ static void inclusion_check(const struct gq_policy *a, const struct gq_policy *b
 	}
 }
 
-static void normal_form_check(struct gq_policy *policy)
+static struct gq_policy *normal_form_parse(struct gq_policy *policy)
 {
 	struct gq_file normal;
 	struct gq_policy *again;
@@ -60,10 +61,17 @@ static void normal_form_check(struct gq_policy *policy)
 	must(!fclose(out));
 	again = policy_of(&normal);
 	must(again);
+	free(normal.data);
+	return again;
+}
+
+static void normal_form_check(struct gq_policy *policy)
+{
+	struct gq_policy *again = normal_form_parse(policy);
+
 	inclusion_check(policy, again, NULL);
 	inclusion_check(again, policy, NULL);
 	gq_policy_put(again);
-	free(normal.data);
 }
 
 static void rights_derive(const struct gq_policy *policy)
@@ -74,6 +82,55 @@ static void rights_derive(const struct gq_policy *policy)
 
 	gq_rights_of(&(struct gq_subject){ policy, &alice, 1800000000 }, &rights);
 	must(rights.mode <= GQ_MODE_OFF);
+}
+
+/* Checks that each setting of the file @number, parsed alone, is in @merged or has given way. */
+static void file_check(const struct gq_policy *merged, const struct gq_file *text, size_t number)
+{
+	struct gq_policy *alone = policy_of(text);
+
+	for (size_t i = 0; alone && i < alone->count; i++) {
+		const struct gq_section *ours = alone->sections[i];
+		const struct gq_section *theirs = gq_policy_section(merged, ours->kind, ours->name);
+
+		while (gq_kind_is_grant(ours->kind) && gq_line_file(theirs->line) > number)
+			theirs = theirs->earlier;
+		for (int key = 0; key < GQ_KEYS; key++) {
+			const struct gq_setting *own = gq_section_setting(ours, key);
+			const struct gq_setting *won = gq_section_setting(theirs, key);
+
+			if (gq_kind_is_grant(ours->kind))
+				must(settings_agree(key, own, won));
+			if (!own || gq_line_file(won->line) > number)
+				continue;
+			must(won->line == gq_line_make(number, own->line));
+			must(settings_agree(key, own, won));
+		}
+	}
+	gq_policy_put(alone);
+}
+
+static void merge_check(const struct gq_file *whole)
+{
+	static char names[][8] = { "", "a.ini", "b.ini", "c.ini" };
+	char *copy = copy_of(whole->data, whole->len), *rest = copy, *part;
+	struct gq_error error = { "" };
+	struct gq_texts texts = { 0 };
+	struct gq_policy *merged;
+
+	for (; texts.count < ARRAY_SIZE(names) && (part = strsep(&rest, "\f")); texts.count++)
+		texts.list[texts.count] =
+			(struct gq_named_text){ texts.count ? names[texts.count] : NULL,
+						{ part, strlen(part), 0 } };
+	if (texts.count > 1 &&
+	    succeeded(gq_policy_parse_all("p.ini", &texts, &merged, &error), &error)) {
+		for (size_t i = 0; i < texts.count; i++)
+			file_check(merged, &texts.list[i].file, i);
+		rights_derive(merged);
+		gq_policy_put(normal_form_parse(merged));
+		gq_policy_put(merged);
+	}
+	free(copy);
 }
 
 /* Parses the edit in @script. The name in @edit->header then points into @script. */
@@ -209,6 +266,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		normal_form_check(policy);
 	}
 	gq_policy_put(policy);
+	merge_check(&file);
 	free(file.data);
 	return 0;
 }
