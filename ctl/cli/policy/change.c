@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/os/clock.h"
 #include "core/policy/identity.h"
 #include "core/policy/ini.h"
 #include "ctl/cli/common/args.h"
@@ -14,8 +15,10 @@ int change_option_next(struct change *change, int argc, char **argv, const struc
 	for (;;) {
 		int option = option_next(change->verb, argc, argv, ":hnJ", options ?: common);
 
-		if (option != 'n' && option != 'J')
+		if (option != 'n' && option != 'J' && option != 's')
 			return option;
+		if (option == 's')
+			change->since = optarg;
 		change->dry_run |= option == 'n';
 		change->json |= option == 'J';
 	}
@@ -60,6 +63,21 @@ static int who_parse(struct change *change, char *who)
 	return header->name ? 0 : print_error(EXIT_FAILURE, "%s", error.text);
 }
 
+static int since_parse(struct change *change)
+{
+	struct gq_error error;
+
+	if (!change->dry_run)
+		return print_usage_error(change->verb, "--since goes with --dry-run");
+	if (args_parse_moment(change->since, true, &change->since_ms, &error))
+		return print_usage_error(change->verb, "--since: %s", error.text);
+	if (change->since_ms > gq_wall_ms())
+		return print_usage_error(change->verb, "--since: '%s' is still to come",
+					 change->since);
+	change->since_ms = change->since_ms > 0 ? change->since_ms : 1;
+	return 0;
+}
+
 int change_begin(struct change *change, int argc, char **argv, int least, int most)
 {
 	struct gq_text description = gq_text_on(change->description, sizeof(change->description));
@@ -74,6 +92,8 @@ int change_begin(struct change *change, int argc, char **argv, int least, int mo
 					 argv[optind + 1 + most]);
 	if (change->json && !change->dry_run)
 		return print_usage_error(change->verb, "--json goes with --dry-run");
+	if (change->since && since_parse(change))
+		return EXIT_USAGE;
 
 	gq_text_add(&description, "%s %s", change->verb->name, argv[optind]);
 	return who_parse(change, argv[optind++]);

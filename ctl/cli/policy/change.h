@@ -14,6 +14,8 @@ struct change {
 	const struct verb *verb;
 	bool grant; /* edit WHO's grant, and not their ordinary section */
 	bool dry_run, json;
+	const char *since; /* from when --dry-run replays the history, or NULL if it does not */
+	int64_t since_ms;  /* the same, counted from 1970; or 0 */
 	struct gq_edit edit;
 	char description[2048]; /* for the log: "set alice user_mem=8G" */
 
@@ -23,10 +25,12 @@ struct change {
 
 /* clang-format off */
 #define CHANGE_OPTIONS \
-	{ "dry-run", no_argument, NULL, 'n' }, { "json", no_argument, NULL, 'J' }, OPTIONS_END
+	{ "dry-run", no_argument, NULL, 'n' }, { "since", required_argument, NULL, 's' }, \
+	{ "json", no_argument, NULL, 'J' }, OPTIONS_END
 /* clang-format on */
-#define CHANGE_HELP                                                             \
-	"  -n, --dry-run  change nothing, and list who would be over a limit\n" \
+#define CHANGE_HELP                                                                       \
+	"  -n, --dry-run  change nothing, and list who would be over a limit\n"           \
+	"  --since TIME   with --dry-run: replay the history, as from 7d ago or a date\n" \
 	"  -J, --json     that list for scripts\n"
 
 /*

@@ -7,6 +7,7 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/replay/dry_run_past.h"
 #include "ctl/cli/replay/dry_run_queue.h"
 
 /* Memory, in the two kinds that count against a limit. The names are those of the status. */
@@ -405,7 +406,8 @@ static int users_read(struct dry_run *run)
 	return 0;
 }
 
-static void users_check(struct dry_run *run, bool json)
+/* Returns the answer for --json, or prints it and returns NULL. */
+static json_t *users_check(struct dry_run *run, bool json)
 {
 	run->rows = json ? json_array() : NULL;
 	run->idle = json ? json_array() : NULL;
@@ -414,25 +416,25 @@ static void users_check(struct dry_run *run, bool json)
 		for (size_t i = 0; i < user->identity.group_count; i++)
 			group_check(run, user, &user->identity.groups[i]);
 	}
-	if (json) {
-		json_print_new(json_pack("{si so so sO}", "version", 1, "over", run->rows, "idle",
-					 run->idle, "turned_away", run->turned_away));
-		return;
-	}
+	if (json)
+		return json_pack("{si so so sO}", "version", 1, "over", run->rows, "idle",
+				 run->idle, "turned_away", run->turned_away);
 	rows_for_each(row, run->turned_away)
 		printf("waiting job %s (%s) of %s would no longer fit, and be turned away\n",
 		       field_text(row, "job") ?: "?", field_text(row, "name") ?: "?",
 		       field_text(row, "user") ?: "?");
 	if (!run->any_excess && !json_array_size(run->turned_away))
 		puts("nobody would be over a limit");
+	return NULL;
 }
 
-int dry_run_print(const struct gq_site *site, const struct gq_policy *policy, bool json)
+static int present_try(const struct gq_site *site, const struct gq_policy *policy, json_t **answer)
 {
 	struct gq_error error;
 	json_auto_t *status = daemon_ask_verb(site, "status", &error);
 	json_auto_t *turned_away = json_array();
 	struct dry_run run = { status, policy, .now = time(NULL), .turned_away = turned_away };
+	json_t *found = NULL;
 	int ret;
 
 	if (!status)
@@ -441,9 +443,27 @@ int dry_run_print(const struct gq_site *site, const struct gq_policy *policy, bo
 	if (!ret && field_number(status, "waiting"))
 		ret = dry_run_queue(site, policy, turned_away);
 	if (!ret)
-		users_check(&run, json);
+		found = users_check(&run, answer);
+	if (answer)
+		*answer = found;
 	while (run.user_count)
 		gq_identity_release(&run.users[--run.user_count].identity);
 	free(run.users);
 	return ret;
+}
+
+int dry_run(const struct gq_site *site, struct gq_policy *policy, int64_t since_ms, json_t **answer)
+{
+	return since_ms ? dry_run_past(site, policy, since_ms, answer) :
+			  present_try(site, policy, answer);
+}
+
+int dry_run_print(const struct gq_site *site, struct gq_policy *policy, bool json)
+{
+	json_t *answer = NULL;
+	int status = dry_run(site, policy, 0, json ? &answer : NULL);
+
+	if (answer)
+		json_print_new(answer);
+	return status;
 }

@@ -7,8 +7,20 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "core/policy/policy.h"
 #include "core/site/site.h"
 
-/* Lists who would be over a limit of @policy with what they hold now. Returns an exit status. */
-int dry_run_print(const struct gq_site *site, const struct gq_policy *policy, bool json);
+/**
+ * dry_run() - list who would be over a limit of @policy with what they hold now
+ * @since_ms: unless this is 0, the history from then on is replayed instead; see dry_run_past.h
+ * @answer: gets the list as JSON, for the caller to print; if it is NULL, the list is printed
+ *
+ * Returns an exit status.
+ */
+int dry_run(const struct gq_site *site, struct gq_policy *policy, int64_t since_ms,
+	    json_t **answer);
+
+/* As dry_run() for the present, and prints the JSON too. */
+int dry_run_print(const struct gq_site *site, struct gq_policy *policy, bool json);
