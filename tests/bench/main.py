@@ -36,6 +36,7 @@ ROWS = {
     **{name: program(name) for name in ("policy", "queue", "day")},
     "wait": start.main,
     "report": report.main,
+    "report-jobs": report.jobs,
     "log": log.main,
 }
 

@@ -1,22 +1,38 @@
 # SPDX-License-Identifier: MIT
-"""How long `gpuquota report` takes for 100 users who have all held memory for a year on end."""
+"""What `gpuquota report` costs on a year of 100 users: their use without a pause, or their jobs."""
 
 import contextlib
+import os
+import random
 import signal
 import sqlite3
 import statistics
+import subprocess
 import time
 
 from lab import G, Lab
 
 RUNS = 11
 USERS = 100
+JOBS = 500_000
 MINUTE, HOUR, DAY = 60_000, 3600_000, 86400_000
 # Spans, and up to what age the daemon keeps them.
 TIERS = [(1000, 6 * MINUTE), (MINUTE, 6 * HOUR), (HOUR, 14 * DAY), (DAY, 365 * DAY)]
 
+# Each user is on one of the GPUs, and all of those are in use throughout.
+GPU_ROWS = """
+INSERT OR IGNORE INTO gpu_usage SELECT span_ms, start_ms, uid, gpu, usage.first_ms, usage.last_ms,
+  byte_seconds, 0, 0, span_ms / 33000.0, 0, peak FROM usage JOIN gpus ON number = uid % 3;
+INSERT OR IGNORE INTO gpu_load SELECT span_ms, start_ms, gpu, min(first_ms), max(last_ms),
+  span_ms / 1000.0, span_ms / 1000.0, span_ms / 2000.0, sum(peak) FROM gpu_usage GROUP BY 1, 2, 3;
+"""
+RESULTS = """
+INSERT INTO results SELECT id || '@' || started_ms, uid, time_ms, id, started_ms % 999983,
+  iif(refusals, 'failed', 'ok'), refusals, NULL, NULL FROM jobs
+"""
 
-def rows():
+
+def usage_rows():
     now, age = int(time.time() * 1000), 0
     for span, oldest in TIERS:
         for end in range((now - age) // span * span, now - oldest, -span):
@@ -25,26 +41,61 @@ def rows():
         age = oldest
 
 
-def fill(lab):
-    lab.actor().alloc(G)
-    lab.kill_daemon(signal.SIGTERM)
-    (path,) = (lab.dir / "state/gpuquota").glob("history*.db")
-    with contextlib.closing(sqlite3.connect(path)) as db, db:
-        count = db.executemany(f"INSERT INTO usage VALUES ({','.join('?' * 10)})", rows()).rowcount
-    return f"{count} rows, {path.stat().st_size / 2**20:.0f} MiB"
+def fill_usage(db):
+    count = db.executemany(
+        f"INSERT INTO usage VALUES ({','.join('?' * 10)})", usage_rows()
+    ).rowcount
+    db.executescript(GPU_ROWS)
+    return count
 
 
-def duration_ms(lab):
-    began = time.monotonic()
-    lab.tool("report")
-    return 1000 * (time.monotonic() - began)
+def job_rows():
+    began, chance = int(time.time() * 1000) - 365 * DAY, random.Random(1)
+    for n in range(JOBS):
+        end = began + n * 365 * DAY // JOBS
+        start, name = end - chance.randrange(3 * HOUR), f"sweep-learning-rate-{n}"
+        yield 1000 + n % USERS, end, start, str(n + 1), name, chance.randrange(8 * G), n % 3, n % 8
+
+
+def fill_jobs(db):
+    insert = "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, 'python3', NULL, ?, ?, NULL, ?, 1 << 33)"
+    db.executemany(insert, job_rows())
+    names = ((uid, f"student{uid}") for uid in range(1000, 1000 + USERS))
+    db.executemany("INSERT OR REPLACE INTO users VALUES (?, ?)", names)
+    return db.execute(RESULTS).rowcount
+
+
+def cost(lab, query):
+    """The processor time of one report, in ms, and its peak of memory, in MiB."""
+    tool = lab.spawn(lab.gpuquota, "report", *query.split(), stdout=subprocess.DEVNULL)
+    _, status, used = os.wait4(tool.pid, 0)
+    assert status == 0, query
+    return 1000 * (used.ru_utime + used.ru_stime), used.ru_maxrss / 1024
+
+
+def measure(build, what, fill, queries):
+    lab = Lab(build)
+    try:
+        lab.actor().alloc(G)
+        lab.kill_daemon(signal.SIGTERM)
+        (path,) = (lab.dir / "state/gpuquota").glob("history*.db")
+        with contextlib.closing(sqlite3.connect(path)) as db, db:
+            count = fill(db)
+        size = path.stat().st_size / 2**20
+        print(f"A report on a year of {USERS} users ({count} {what}, {size:.0f} MiB; {RUNS} runs):")
+        for query in queries:
+            times, peaks = zip(*(cost(lab, query) for _ in range(RUNS)))
+            print(
+                f"  {query}: median {statistics.median(times):.0f} ms of processor time,"
+                f" most {max(times):.0f} ms; at most {max(peaks):.0f} MiB"
+            )
+    finally:
+        lab.close()
 
 
 def main(build, driver):
-    lab = Lab(build)
-    try:
-        print(f"A report on a year of {USERS} users ({fill(lab)}; {RUNS} runs):")
-        times = [duration_ms(lab) for _ in range(RUNS)]
-        print(f"  median {statistics.median(times):.0f} ms, most {max(times):.0f} ms")
-    finally:
-        lab.close()
+    measure(build, "rows of use", fill_usage, ["--by user", "--html", "--month last --html"])
+
+
+def jobs(build, driver):
+    measure(build, "jobs", fill_jobs, ["--jobs", "--jobs --csv", "--jobs --json", "--by user"])

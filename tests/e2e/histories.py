@@ -5,7 +5,9 @@ import contextlib
 import json
 import signal
 import sqlite3
+import tarfile
 import time
+from pathlib import Path
 
 from lab import USER, G, eventually
 
@@ -44,6 +46,18 @@ def seed(lab):
     lab.start_daemon()
     refuse(lab, 1)
     lab.kill_daemon(signal.SIGTERM)
+
+
+def put_released_files(lab, suffix=""):
+    """Puts a history that commit 2b60ac2 has written in the place of the lab's, or beside it."""
+    path = path_of(lab)
+    for file in [] if suffix else path.parent.glob("history*"):
+        file.unlink()
+    with tarfile.open(Path(__file__).parent / "output/released/history.tar.xz") as archive:
+        for part in archive:
+            file = Path(f"{path}{suffix}{part.name.removeprefix('history.db')}")
+            file.write_bytes(archive.extractfile(part).read())
+            file.chmod(0o644)
 
 
 def add_usage(lab, uid, start, span, gib):

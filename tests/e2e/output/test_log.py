@@ -5,12 +5,10 @@ import json
 import os
 import signal
 import subprocess
-import tarfile
 import time
-from pathlib import Path
 
 import pytest
-from histories import DAY, log, now_ms, path_of, refusals, report, sql
+from histories import DAY, log, now_ms, path_of, put_released_files, refusals, report, sql
 from lab import ALICE, BOB, CAROL, ONE_GIB, TIMEOUT, USER, G, M, eventually
 from runs import hold, queue, refusal, worker
 
@@ -242,14 +240,7 @@ def released_put(server, suffix=""):
     server.start_daemon()
     refused_once(server, uid=CAROL)
     server.kill_daemon(signal.SIGTERM)
-    path = path_of(server)
-    for file in [] if suffix else path.parent.glob("history*"):
-        file.unlink()
-    with tarfile.open(Path(__file__).with_name("released") / "history.tar.xz") as archive:
-        for part in archive:
-            file = Path(f"{path}{suffix}{part.name.removeprefix('history.db')}")
-            file.write_bytes(archive.extractfile(part).read())
-            file.chmod(0o644)
+    put_released_files(server, suffix)
 
 
 def test_the_released_history_is_read_and_migrated(server):
