@@ -197,7 +197,7 @@ static struct interval interval_of(sqlite3_stmt *statement)
 				  last_ms };
 }
 
-/* In @sql, ?1 and ?2 are the start and the end of the period, and ?3 is the uid. */
+/* In @sql, ?1 and ?2 are the start and the end of the period, ?3 is the uid, and ?4 the slack. */
 static int query_begin(sqlite3 *db, const char *sql, const struct summary *summary,
 		       sqlite3_stmt **statement)
 {
@@ -208,6 +208,7 @@ static int query_begin(sqlite3 *db, const char *sql, const struct summary *summa
 	sqlite3_bind_int64(*statement, 1, summary->part.since_ms);
 	sqlite3_bind_int64(*statement, 2, history_part_end(&summary->part));
 	sqlite3_bind_int64(*statement, 3, summary->part.uid);
+	sqlite3_bind_int64(*statement, 4, SPAN_SLACK_MS);
 	return SQLITE_OK;
 }
 
@@ -377,13 +378,15 @@ static void job_add(struct summary *summary, sqlite3_stmt *statement)
 		counts_add(day_get(summary, column_time(statement, 1)), &row);
 }
 
+/* This gives the first moment of the history, and whether jobs of the period have been dropped. */
 static const char extent_sql[] =
 	"SELECT min(at), EXISTS (SELECT 1 FROM"
 	" (SELECT uid, min(rowid) AS oldest FROM jobs GROUP BY uid HAVING count(*) >= " JOBS_KEPT
 	")"
 	" AS many CROSS JOIN jobs ON jobs.rowid = oldest"
 	" WHERE time_ms > ?1 AND (?3 < 0 OR many.uid = ?3))"
-	" FROM (SELECT min(first_ms) AS at FROM usage UNION ALL SELECT min(time_ms) FROM jobs)";
+	" FROM (SELECT min(CASE WHEN span_ms > ?4 AND start_ms - first_ms BETWEEN 0 AND ?4"
+	" THEN start_ms ELSE first_ms END) AS at FROM usage UNION ALL SELECT min(time_ms) FROM jobs)";
 
 static void extent_set(struct summary *summary, sqlite3_stmt *statement)
 {
