@@ -15,7 +15,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
 *gpuquota kill* [_OPTION_...] _PID_... | *--job* _LIST_ | *--name* _PATTERN_ | *--waiting* | *--idle*[=_TIME_] | *--orphans* | *--gpu* _LIST_++
 *gpuquota log* [*--user* _USER_ | *--all-users*] [*--since* _TIME_|_DATE_] [*--until* _TIME_|_DATE_ | *--follow*] [*--lines* _COUNT_] [*--json*] [*--state-dir* _DIR_]++
-*gpuquota report* [*--jobs*] [*--since* _TIME_|_DATE_] [*--csv* | *--json*] [*--state-dir* _DIR_]++
+*gpuquota report* [*--by* _WHAT_ | *--jobs*] [*--user* _USER_] [*--month* _MONTH_ | *--since* _TIME_|_DATE_ *--until* _TIME_|_DATE_] [*--csv* | *--json* | *--html*] [*--state-dir* _DIR_ | *--hosts* _HOSTS_ [*--timeout* _TIME_]]++
 *gpuquota metrics*++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
 *gpuquota env*++
@@ -166,11 +166,22 @@ verb takes *--help*.
 	*--state-dir* is as for *report*. *gpuquotad*(8) lists the events.
 
 *report*
-	Each user's GiB-hours, peak, idle share, refusals and unused bookings. It reads
-	the history, and needs no daemon. _docs/history.md_ defines the columns. With *--jobs*
-	there is a row for each job that has ended, Slurm's too, with its wait, result
-	and exit code. It warns if the
+	Sums up GiB-hours, GPU-hours, peaks, idle and booked memory, refusals and waits.
+	It reads the history, and needs no daemon. _docs/history.md_ defines the columns.
+	A figure that older rows lack is shown as *-*, and a note says so. It warns if the
 	history has lost rows of the period.
+
+	*--by* is _user_, which is the default, _group_, _gpu_ or _day_, or several of
+	them with commas. GPUs and days also show how full and how busy the cards were.
+	With *--jobs* there is a row for each job that ended in the period, Slurm's too,
+	with its wait, result and exit code. *--user*, or *-u*, keeps to one user.
+
+	*--month* is a local month such as _2027-01_, or _last_ or _this_. *--since* and
+	*--until* are as for *log*, except that the period stops where the second of
+	*--until* begins. Without them, the report is of all that is kept.
+
+	*--csv* prints one table, without a heading or totals. *--html* prints one page
+	with all four lists and charts, which has no script and fetches nothing.
 
 *metrics*
 	Prints the present figures as Prometheus text.
@@ -695,16 +706,32 @@ that only repeats another, and is left out of the plain list.
              "by", "count", "echo"}]}
 ```
 
-*report* gives the first of these, or with *--jobs* the second. "result" is "ok",
+*report* gives the first of these, with the lists that *--by* names, or with *--jobs*
+the second. "since" and "until" are what was asked for, and "from" and "to" the part
+of it that the history covers. "hours" is how much of a row lies in that part. A figure
+that was not recorded is null, as is the "gpu" of use whose card is unknown and the
+"name" of the users who are in no group. "result" is "ok",
 "failed", "out_of_memory", "signal", "reclaimed", "idle", "untracked", "killed",
 "not_started", "cancelled" or "unknown". For a job that never started, "start" is
 the same as "end".
 
 ```
-{"version": 1, "since", "warnings": [],
- "users": [{"name", "uid", "gib_hours", "peak", "idle_share", "refusals",
-            "would_refuse", "booked_gib_hours"}]}
-{"version": 1, "since", "warnings": [],
+{"version": 1, PERIOD, "from", "to",
+ "users": [{"name", "uid", USE, COUNTS}],
+ "groups": [{"name", "gid", "members": [], "uids": [], USE, COUNTS}],
+ "gpus": [{"gpu", "uuid", "model", USE, CAPACITY}],
+ "days": [{"day", USE, COUNTS, CAPACITY}],
+ "totals": {USE, COUNTS, CAPACITY}}
+PERIOD    "since", "until", "month", "user", "period", "warnings": [],
+          "notes": []
+USE       "gib_hours", "peak", "idle_share", "booked_gib_hours",
+          "idle_gib_hours", "gpu_hours", "idle_gpu_hours", "partial"
+COUNTS    "refusals", "would_refuse", "jobs", "waited_jobs",
+          "wait_seconds", "longest_wait_seconds"
+CAPACITY  "hours", "capacity", "capacity_gib_hours",
+          "capacity_gpu_hours", "memory_share", "utilization"
+
+{"version": 1, PERIOD,
  "jobs": [{"id", "slurm_job", "user", "uid", "name", "start", "end",
            "gpus": [], "booked", "peak", "refusals", "wait_seconds",
            "result", "exit_code", "signal", "by"}]}

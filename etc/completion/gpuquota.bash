@@ -72,7 +72,10 @@ _gpuquota_options() {
 			--reason --yes --dry-run --json
 		;;
 	log) _gpuquota_offer --user --all-users --since --until --lines --follow --json --state-dir ;;
-	report) _gpuquota_offer --jobs --since --csv --json --state-dir ;;
+	report)
+		_gpuquota_offer --by --jobs --user --month --since --until --csv --json --html \
+			--state-dir --hosts --timeout
+		;;
 	doctor) _gpuquota_offer --notify --timeout --json ;;
 	show) _gpuquota_offer --all --json ;;
 	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;
@@ -102,7 +105,7 @@ _gpuquota_arguments() {
 _gpuquota() {
 	local line=${COMP_LINE:0:COMP_POINT} cur typed word value_of='' verb='' who=''
 	local valued='user|gpus?|mem|mem-per-gpu|on|name|for|until|reason|job|delay|sort|since|state-dir'
-	valued+='|log|timeout|hosts'
+	valued+='|log|timeout|hosts|by|month'
 	local of_run='mem|mem-per-gpu|gpus|on|wait|borrow|name|detach|log|quiet|no-shim'
 	local -a words
 	COMPREPLY=()
@@ -135,6 +138,10 @@ _gpuquota() {
 		_gpuquota_who
 	elif [[ $value_of == --sort || $value_of == -s ]]; then
 		_gpuquota_offer memory peak pid user gpu command
+	elif [[ $value_of == --by ]]; then
+		_gpuquota_offer user group gpu day
+	elif [[ $value_of == --month ]]; then
+		_gpuquota_offer last this
 	elif [[ $value_of == --log ]]; then
 		compopt -o default 2>/dev/null
 	elif [[ $value_of ]]; then
