@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* gpuquota check parses a policy and looks up its names. It needs the daemon only for GPUs. */
+/* gpuquota check parses a policy and looks up its names. It asks the daemon about GPUs and the
+ * notify program. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/common/which_daemon.h"
+#include "ctl/cli/policy/notify.h"
 
 static void report(void *arg, const char *text)
 {
@@ -71,6 +73,20 @@ static void gpus_check(struct gq_check *check)
 	if (!inventory.count)
 		print_error(0, "warning: the GPUs are unchecked: %s", error.text);
 	gq_check_gpus(check, NULL, &inventory);
+}
+
+static void program_check(struct gq_check *check)
+{
+	const struct gq_section *global = gq_policy_section(check->policy, GQ_SECTION_GLOBAL, "");
+	const struct gq_setting *notify = gq_section_setting(global, GQ_KEY_NOTIFY);
+	struct gq_error error;
+	struct gq_site site;
+
+	if (!notify || site_find(&site, NULL) || !notify_verify(&site, notify->text, &error))
+		return;
+	fprintf(stderr, "%s: %s\n", gq_policy_place(check->policy, check->name, notify->line).str,
+		error.text);
+	check->faults++;
 }
 
 /* Adds to @texts the fragments of @site that they lack, and parses the whole. */
@@ -168,6 +184,7 @@ static int check(const char *path)
 	gq_check_names(&check, NULL);
 	if (gq_policy_names_gpus(policy))
 		gpus_check(&check);
+	program_check(&check);
 	replacement_check(&texts, path);
 	if (!check.faults)
 		gq_policy_print(policy, stdout);
@@ -201,10 +218,11 @@ const struct verb verb_check = {
 	.summary = "check a policy and print it in normal form",
 	.help = "Usage: gpuquota check [FILE]\n"
 		"\n"
-		"Checks a policy, and that its users, groups and GPUs exist. Prints it in normal\n"
-		"form, or says on stderr which line is wrong and exits with 1. FILE may be '-';\n"
-		"the default is the system's policy or $GPUQUOTA_POLICY. For NAME.ini, the files\n"
-		"in NAME.d are read too. One of those can also be checked by itself.\n"
+		"Checks a policy, and that its users, groups and GPUs exist and its notify\n"
+		"program can be run. Prints it in normal form, or says on stderr which line is\n"
+		"wrong and exits with 1. FILE may be '-'; the default is the system's policy or\n"
+		"$GPUQUOTA_POLICY. For NAME.ini, the files in NAME.d are read too. One of those\n"
+		"can also be checked by itself.\n"
 		"\n"
 		"Example:\n"
 		"  gpuquota check new.ini && sudo cp new.ini " GQ_SYSTEM_POLICY "\n",

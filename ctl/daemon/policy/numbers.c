@@ -58,7 +58,11 @@ json_t *numbers_json(void)
 
 static bool writer_prepare(struct worker *worker)
 {
-	if (gq_now_ms() < numbers.retry_at || !numbers_differ_from(&numbers.saved))
+	if (!numbers_differ_from(&numbers.saved)) {
+		numbers.save_error.text[0] = '\0';
+		return false;
+	}
+	if (gq_now_ms() < numbers.retry_at)
 		return false;
 	writing.numbers = numbers.now;
 	return true;

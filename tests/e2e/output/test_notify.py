@@ -247,6 +247,11 @@ def test_the_examples(server):
     grant = json.dumps({"event": "grant_expiring", "user": None, "group": "phd", "text": "soon"})
     assert re.findall(r"rcpt to:<(\w+)@", mail_sent(server, grant)) == ["alice", "bob"]
 
+    lost = {"event": "trouble", "cause": "gpu", "host": "gpu1", "user": None, "text": "lost"}
+    mail = mail_sent(server, json.dumps(lost))
+    assert re.findall(r"rcpt to:<(\w+)@", mail) == ["root"]
+    assert "subject: gpuquota on gpu1: trouble (gpu)" in mail
+
     # Only terminals of a user who exists in this test alone are written to.
     ours, theirs = os.openpty()
     os.fchown(theirs, ALICE, -1)

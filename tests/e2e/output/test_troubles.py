@@ -19,13 +19,13 @@ BOTH = ["trouble", "trouble_ended"]
 class Admin:
     """Has a notify program that keeps the events, and a daemon that it can restart."""
 
-    def __init__(self, lab, *daemon_args, start=True):
+    def __init__(self, lab, *daemon_args, start=True, more=""):
         self.lab, self.args, self.file = lab, daemon_args, lab.logs / "events"
         self.hook = lab.dir / "hook"
         self.hook.write_text(f"#!/bin/sh\ncat >>{self.file}\n")
         self.hook.chmod(0o755)
         self.file.touch()
-        self.policy = f"{ONE_GIB}[global]\nnotify = {self.hook}\npoll = 100ms\n"
+        self.policy = f"{ONE_GIB}[global]\nnotify = {self.hook}\npoll = 100ms\n{more}"
         lab.write_policy(self.policy)
         if start:
             lab.start_daemon(*daemon_args)
@@ -60,6 +60,10 @@ class Admin:
         return [row for row in json.loads(done.stdout)["checks"] if row["result"] == "failed"]
 
 
+def logged(lab, cause):
+    return [event["event"] for event in log(lab) if event["cause"] == cause]
+
+
 def small_disk(server, folder):
     folder.mkdir()
     server.run("mount", "-t", "tmpfs", "-o", "size=2m,mode=755", "none", folder)
@@ -73,7 +77,7 @@ def small_disk(server, folder):
 @pytest.mark.parametrize(
     ("cause", "thing", "advice"),
     [
-        ("policy", "policy.ini:6", "gpuquota check"),
+        ("policy", "policy.ini:7", "gpuquota check"),
         ("gpu", "GPU 1", "dmesg"),
         ("preload", "preload has been turned off", "gpuquota preload on"),
         ("disk", "/disk is full", "make room"),
@@ -83,7 +87,7 @@ def small_disk(server, folder):
 def test_each_trouble_is_told_once_across_restarts(system, cause, thing, advice):
     preload = system.etc / "ld.so.preload"
     on_disk = small_disk(system, system.dir / "disk")
-    admin = Admin(system, "--state-dir", system.dir / "disk")
+    admin = Admin(system, more=f"metrics_file = {system.dir}/disk/gpuquota.prom\n")
     begin, end = {
         "policy": (
             lambda: system.write_policy(admin.policy + "nonsense\n"),
@@ -124,26 +128,32 @@ def test_each_trouble_is_told_once_across_restarts(system, cause, thing, advice)
     event = admin.hears(count + 1)
     assert (event["event"], event["cause"]) == ("trouble_ended", cause)
     eventually(lambda: not system.warnings())
-    if cause != "disk":  # The history loses what a daemon that stops has found no room for.
-        assert [row["event"] for row in log(system) if row["cause"] == cause] == BOTH
+    eventually(lambda: logged(system, cause) == BOTH)
 
 
-def test_a_full_disk_is_not_told_again_though_the_socket_is_on_it(server):
+def test_the_disk_of_the_history_fills(server):
+    fill, empty = small_disk(server, server.dir / "disk")
+    admin = Admin(server, "--state-dir", server.dir / "disk")
+    fill()
+    assert "the history cannot be kept" in eventually(admin.heard)[0]["text"]
+    empty()
+    eventually(lambda: logged(server, "disk")[:2] == BOTH and not server.warnings())
+
+
+def test_a_full_disk_is_not_told_again_though_no_new_file_can_be_made(server):
     fill, empty = small_disk(server, server.dir / "disk")
     server.env["GPUQUOTA_SOCKET"] = server.dir / "disk/socket"
     server.socket = server.etc.parent / str(server.dir / "disk/socket").lstrip("/")
-    admin = Admin(server, "--state-dir", server.dir / "disk")
+    admin = Admin(server, "--state-dir", server.policy / "no folder")
     fill()
     admin.hears(1)
     admin.restart()
-    server.run("sh", "-c", f"cat /dev/zero >>{server.dir}/disk/filler", expect=1)
     server.sim.set(lost_gpus=1)
     server.status()
     assert admin.hears(2)["cause"] == "gpu"
-    server.sim.set(lost_gpus=0)
     empty()
-    admin.hears(4)
-    eventually(lambda: not server.warnings())
+    assert admin.hears(3)["event"] == "trouble_ended"
+    eventually(lambda: "roster" not in server.warnings())
 
 
 @pytest.mark.sanitized
@@ -156,7 +166,7 @@ def test_a_disk_that_only_refuses_writes_is_full(lab):
     assert admin.hears(1)["cause"] == "disk"
     resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
     admin.hears(2)
-    assert [row["event"] for row in log(lab) if row["cause"] == "disk"] == BOTH
+    eventually(lambda: logged(lab, "disk") == BOTH)
 
 
 @pytest.mark.sanitized
