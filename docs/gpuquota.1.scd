@@ -15,7 +15,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota why* [_PID_ | *--job* _ID_ | *--user* _USER_] [*--list*] [*--json*]++
 *gpuquota kill* [_OPTION_...] _PID_... | *--job* _LIST_ | *--name* _PATTERN_ | *--waiting* | *--idle*[=_TIME_] | *--orphans* | *--gpu* _LIST_++
 *gpuquota log* [*--user* _USER_ | *--all-users*] [*--since* _TIME_|_DATE_] [*--until* _TIME_|_DATE_ | *--follow*] [*--lines* _COUNT_] [*--json*] [*--state-dir* _DIR_]++
-*gpuquota report* [*--by* _WHAT_ | *--jobs*] [*--user* _USER_] [*--month* _MONTH_ | *--since* _TIME_|_DATE_ *--until* _TIME_|_DATE_] [*--csv* | *--json* | *--html*] [*--state-dir* _DIR_ | *--hosts* _HOSTS_ [*--timeout* _TIME_]]++
+*gpuquota report* [*--by* _WHAT_ | *--jobs*] [*--user* _USER_] [*--month* _MONTH_ | *--since* _TIME_|_DATE_ *--until* _TIME_|_DATE_] [*--csv* | *--json* | *--html*] [*--state-dir* _DIR_] [*--hosts* _LIST_]++
 *gpuquota metrics*++
 *gpuquota show* [_WHO_ | *--all*] [*--json*]++
 *gpuquota env*++

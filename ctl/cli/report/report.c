@@ -151,15 +151,14 @@ static int options_check(struct options *options)
 		return print_usage_error(&verb_report, "--until must be later than --since");
 	if (options->jobs && request->lists)
 		return print_usage_error(&verb_report, "give --jobs or --by, not both");
-	if (options->format == FORMAT_HTML && (options->jobs || request->lists))
-		return print_usage_error(&verb_report, "--html has all lists, and takes no %s",
-					 options->jobs ? "--jobs" : "--by");
+	if (options->format == FORMAT_HTML && options->jobs)
+		return print_usage_error(&verb_report, "--html has the sums, and takes no --jobs");
 	if (options->format == FORMAT_CSV && __builtin_popcount(request->lists) > 1)
 		return print_usage_error(&verb_report, "--csv is one table, so give --by one word");
 	if (!hosts_are_wanted(&options->hosts, &verb_report) && request->state_dir &&
 	    access(request->state_dir, X_OK))
 		return print_error(EXIT_FAILURE, "%s: %s", request->state_dir, strerror(errno));
-	request->lists = request->lists ?: (options->format == FORMAT_HTML ? BY_ALL : BY_USER);
+	request->lists = options->format == FORMAT_HTML ? BY_ALL : request->lists ?: BY_USER;
 	request->month = options->month;
 	return options->month ? month_parse(options->month, &request->part) : EXIT_SUCCESS;
 }

@@ -20,8 +20,6 @@ from pytest import approx
 from runs import hold
 from simulator import Simulator
 
-pytestmark = pytest.mark.sanitized
-
 KEEP_ALL = ONE_GIB + "[global]\nhistory = 36500d\n"
 BERLIN = "CET-1CEST,M3.5.0,M10.5.0/3"
 KATHMANDU = "<+0545>-5:45"
@@ -89,6 +87,7 @@ def assert_it_adds_up(report):
     assert_sum(report["gpus"], report["totals"], SUMMED + ("capacity_gib_hours",))
 
 
+@pytest.mark.sanitized
 def test_each_card_has_its_use_peak_and_utilization(server):
     server.write_policy("[global]\nidle_after = 1h\n")
     server.sim.set(utilization=40)
@@ -153,6 +152,7 @@ def test_a_card_keeps_its_use_when_the_numbers_move(lab):
     assert gpus[gone]["capacity_gpu_hours"] < gpus[moved]["capacity_gpu_hours"]
 
 
+@pytest.mark.sanitized
 def test_the_released_history_says_what_it_lacks_and_goes_on(server):
     server.write_policy(KEEP_ALL)
     seed(server)
@@ -363,6 +363,7 @@ def test_the_last_month_ends_where_this_one_begins(lab):
     )
 
 
+@pytest.mark.sanitized
 def test_groups_are_those_of_people_and_those_in_the_policy(server):
     with (server.etc / "group").open("a") as file:
         file.write("ml:x:63001:alice,bob\nta:x:63002:alice\ndock:x:900:alice,carol\n")
@@ -410,6 +411,7 @@ def test_bad_options_name_their_cause(lab):
         assert cause in lab.tool("report", *args.split(), expect=2).stderr, args
 
 
+@pytest.mark.sanitized
 def test_rows_that_make_no_sense_do_no_harm(lab):
     seed(lab)
     huge, endless = 2**63 - 1, float("inf")
@@ -424,6 +426,7 @@ def test_rows_that_make_no_sense_do_no_harm(lab):
     assert jobs_of(lab) and "\x1b" not in text_of(lab, "--by", "gpu") + text_of(lab, "--jobs")
 
 
+@pytest.mark.sanitized
 def test_a_file_that_is_merged_back_brings_its_cards_once(lab):
     def gpus():
         return [(gpu["uuid"], gpu["peak"], approx(gpu["gib_hours"])) for gpu in whole(lab)["gpus"]]
@@ -453,6 +456,7 @@ def test_a_file_that_is_merged_back_brings_its_cards_once(lab):
         assert gpus() == before
 
 
+@pytest.mark.sanitized
 def test_jobs_go_by_their_ends_and_agree_in_all_forms(lab):
     empty(lab)
     day = utc("2020-01-31")
@@ -485,7 +489,6 @@ def test_jobs_go_by_their_ends_and_agree_in_all_forms(lab):
     assert lines[-1][titles.index("END") :].startswith("01-31 05:45  failed (3)")
 
 
-@pytest.mark.plain
 def test_jobs_are_streamed_and_a_stalled_reader_locks_nothing(lab):
     empty(lab)
     day, count = utc("2020-01-01"), 60_000
