@@ -274,13 +274,20 @@ def test_the_hosts_are_asked_side_by_side(network):
     assert len(table(network.ask("status", "a,b").stdout, "HOST")) == 2
 
 
-def test_a_host_that_hangs_is_given_up(network):
+def test_a_host_that_hangs_is_given_up_and_a_whole_answer_still_counts(lab, network):
     network.add("hangs", HANG)
-    done = network.lab.tool("status", "--hosts=hangs", "--timeout=200ms", expect=1)
-    assert done.stderr == "gpuquota: hangs: no answer within 200ms; --timeout gives it longer\n"
-    if (network.dir / "pids").exists():
-        for pid in network.hanging_pids():
-            wait_gone(pid)
+    network.add_answer("lingers", answer(), after="exec sleep 1000")
+
+    def both_got_going():
+        """On a busy machine, the time can run out before the scripts have started."""
+        done = lab.tool("status", "--hosts=hangs,lingers", "--timeout=300ms", expect=1)
+        return done.stdout and (network.dir / "pids").exists() and done
+
+    done = eventually(both_got_going)
+    assert [row[0] for row in table(done.stdout, "HOST")] == ["lingers"]
+    assert done.stderr == "gpuquota: hangs: no answer within 300ms; --timeout gives it longer\n"
+    for pid in network.hanging_pids():
+        wait_gone(pid)
 
 
 def test_what_ssh_leaves_running_is_not_waited_for(network):
