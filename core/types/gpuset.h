@@ -36,6 +36,7 @@ struct gq_gpu_set {
 struct gq_inventory {
 	unsigned int count; /* 0 if they are not known */
 	struct gq_uuid uuids[GQ_GPUS_MAX];
+	uint64_t capacities[GQ_GPUS_MAX]; /* in bytes; 0 for a size that is not known */
 };
 
 static inline gq_gpu_mask gq_gpu_bit(int index)

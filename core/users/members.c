@@ -142,6 +142,20 @@ int gq_members_find(const struct gq_policy *policy, bool (*whole)(const struct g
 	return search.ret;
 }
 
+void gq_members_of_group(const struct gq_policy *policy, const char *group,
+			 struct gq_members *members)
+{
+	gid_t gid;
+	struct member_search search = { members, .gids = &gid };
+
+	*members = (struct gq_members){ 0 };
+	search.gid_count = group_add(&search, group, GQ_MEMBERS_SAMPLE);
+	if (search.gid_count && search.wanted)
+		primary_members_add(&search);
+	members->count = min_u64(members->count, GQ_MEMBERS_SAMPLE);
+	logins_identify(policy, members);
+}
+
 static struct gq_login *login_find(struct gq_login *logins, size_t count, uint32_t uid)
 {
 	struct gq_login wanted = { .uid = uid };

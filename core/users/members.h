@@ -35,6 +35,13 @@ int gq_members_find(const struct gq_policy *policy, bool (*whole)(const struct g
 		    struct gq_members *members);
 
 /*
+ * Looks up as many as GQ_MEMBERS_SAMPLE members of one @group, which @policy need not name. The
+ * caller releases @members.
+ */
+void gq_members_of_group(const struct gq_policy *policy, const char *group,
+			 struct gq_members *members);
+
+/*
  * Adds to @members those users of @old whom @policy named, or who were in a group that it names,
  * and looks them up anew. A search misses them if the directory is down, or if it hides the members
  * of groups, as SSSD does with ignore_group_members. Returns 0 or -ENOMEM.

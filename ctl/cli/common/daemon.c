@@ -245,11 +245,14 @@ json_t *daemon_query(struct gq_site *site, const char *verb)
 void daemon_read_gpus(const json_t *reply, struct gq_inventory *inventory)
 {
 	const json_t *uuids = json_object_get(reply, "uuids");
+	const json_t *capacities = json_object_get(reply, "capacities");
 
 	*inventory = (struct gq_inventory){ .count = min_u64(json_array_size(uuids), GQ_GPUS_MAX) };
-	for (unsigned int i = 0; i < inventory->count; i++)
+	for (unsigned int i = 0; i < inventory->count; i++) {
 		gq_uuid_parse(json_string_value(json_array_get(uuids, i)) ?: "",
 			      &inventory->uuids[i]);
+		inventory->capacities[i] = json_integer_value(json_array_get(capacities, i));
+	}
 }
 
 json_t *daemon_ask_gpus(const struct gq_site *site, struct gq_inventory *inventory,

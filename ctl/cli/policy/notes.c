@@ -1,11 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/cli/policy/notes.h"
 
+#include <stdarg.h>
 #include <time.h>
 
 #include "core/policy/rights.h"
 #include "core/users/lookup.h"
+#include "ctl/cli/common/json.h"
+#include "ctl/cli/effect/defeat.h"
 #include "ctl/cli/policy/names.h"
+
+#define NOTE_SIZE (2 * PATH_MAX)
+
+void notes_add(const struct save *save, const char *kind, const char *fmt, ...)
+{
+	char text[NOTE_SIZE];
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(text, sizeof(text), fmt, args);
+	va_end(args);
+	print_error(0, "%s: %s", kind, text);
+	json_array_append_new(save->warnings, json_string(gq_text_clean(text)));
+}
 
 static struct gq_place place_of(const struct save *save, uint32_t line)
 {
@@ -45,9 +62,9 @@ static void later_keys_print(const struct save *save, const struct gq_section *s
 		    !(edit->values[key] || edit->removed[key] || edit->clear))
 			continue;
 		gq_setting_print(key, setting, &value);
-		print_error(0, "note: %s overrides this, with %s = %s in %s",
-			    place_of(save, setting->line).str, gq_key_name(key), value.buf,
-			    gq_header_text(section->kind, section->name).str);
+		notes_add(save, "note", "%s overrides this, with %s = %s in %s",
+			  place_of(save, setting->line).str, gq_key_name(key), value.buf,
+			  gq_header_text(section->kind, section->name).str);
 	}
 }
 
@@ -56,14 +73,13 @@ int notes_print_files(const struct save *save)
 	int status = EXIT_SUCCESS;
 
 	if (*save->why_in_main.text)
-		print_error(
-			0,
-			"note: the grant goes into %s, and a new copy of that file would end it: %s",
-			save->site.policy, save->why_in_main.text);
+		notes_add(save, "note",
+			  "the grant goes into %s, and a new copy of that file would end it: %s",
+			  save->site.policy, save->why_in_main.text);
 	else if (save->daemon_is_old && *save->policy->fragments)
-		print_error(
-			0,
-			"warning: the running daemon is older than this tool, and does not read %s; restart it",
+		notes_add(
+			save, "warning",
+			"the running daemon is older than this tool, and does not read %s; restart it",
 			gq_policy_folder(save->site.policy).str);
 	gq_for_each_policy_name(name, save->policy)
 		if (name->state == GQ_NAME_UNANSWERED && save_may_be_who(save, name))
@@ -81,11 +97,11 @@ int notes_print_files(const struct save *save)
 		if (!save->change->grant ||
 		    (!save_revokes(save) && gq_line_file(section->line) == save->target))
 			continue;
-		print_error(0, "%s%s in %s runs on until %s; edit that file to end it",
-			    save_revokes(save) ? "" : "note: ",
-			    gq_header_text(section->kind, section->name).str,
-			    place_of(save, section->line).str,
-			    section->settings[GQ_KEY_UNTIL].date->text);
+		notes_add(save, save_revokes(save) ? "warning" : "note",
+			  "%s in %s runs on until %s; edit that file to end it",
+			  gq_header_text(section->kind, section->name).str,
+			  place_of(save, section->line).str,
+			  section->settings[GQ_KEY_UNTIL].date->text);
 		if (save_revokes(save))
 			status = EXIT_FAILURE;
 	}
@@ -102,12 +118,6 @@ static void overrides_print(const struct save *save)
 	struct gq_identity identity;
 	struct gq_subject subject = { save->policy, &identity, time(NULL) };
 
-	policy_names_recall(&save->site, save->policy);
-	gq_for_each_policy_name(name, save->policy)
-		if (name->state == GQ_NAME_UNANSWERED &&
-		    (name->group || save_may_be_who(save, name)))
-			gq_name_look_up(name);
-	gq_names_index(save->policy);
 	if (gq_identity_lookup(save->policy, save->who.id, &identity))
 		return;
 	for (int key = 0; key < GQ_PERSONAL_KEYS; key++) {
@@ -118,10 +128,10 @@ static void overrides_print(const struct save *save)
 			continue;
 		if (edit->values[key] || edit->removed[key] ||
 		    (edit->clear && gq_kind_is_grant(source->kind)))
-			print_error(0, "note: for now, %s of %s comes from %s (%s)",
-				    gq_key_name(key), edit->header.name,
-				    gq_header_text(source->kind, source->name).str,
-				    place_of(save, source->settings[key].line).str);
+			notes_add(save, "note", "for now, %s of %s comes from %s (%s)",
+				  gq_key_name(key), edit->header.name,
+				  gq_header_text(source->kind, source->name).str,
+				  place_of(save, source->settings[key].line).str);
 	}
 	gq_identity_release(&identity);
 }
@@ -137,9 +147,9 @@ static void still_closed_print(const struct save *save)
 		gq_section_gpus(section, &closed);
 		if (gq_section_setting(section, GQ_KEY_CLOSED) &&
 		    gq_gpu_sets_overlap(&opened, &closed, &save->inventory))
-			print_error(
-				0,
-				"note: [gpu %s] is still closed; 'gpuquota unset gpu:%s closed' opens all of it",
+			notes_add(
+				save, "note",
+				"[gpu %s] is still closed; 'gpuquota unset gpu:%s closed' opens all of it",
 				section->name, section->name);
 	}
 }
@@ -180,10 +190,33 @@ static void renumbering_print(const struct save *save)
 	first = hidden ? gq_gpu_mask_first(hidden) : GQ_GPUS_MAX;
 	if (first + gq_gpu_mask_count(hidden) < save->inventory.count &&
 	    has_placement_off(save->policy))
-		print_error(
-			0,
-			"note: where GPU %d is hidden, those after it get lower cuda:N numbers, also under placement = off; numbers in CUDA_VISIBLE_DEVICES keep their meaning",
+		notes_add(
+			save, "note",
+			"where GPU %d is hidden, those after it get lower cuda:N numbers, also under placement = off; numbers in CUDA_VISIBLE_DEVICES keep their meaning",
 			first);
+}
+
+/* Looks up what is needed to tell which sections apply to a user. */
+static void groups_look_up(const struct save *save)
+{
+	policy_names_recall(&save->site, save->policy);
+	gq_for_each_policy_name(name, save->policy)
+		if (name->state == GQ_NAME_UNANSWERED &&
+		    (name->group || save_may_be_who(save, name)))
+			gq_name_look_up(name);
+	gq_names_index(save->policy);
+}
+
+static void defeats_print(const struct save *save)
+{
+	const struct defeat_query query = { &save->change->edit,
+					    save->who_known ? &save->who : NULL, save->policy,
+					    basename(save->site.policy), &save->inventory };
+	json_auto_t *warnings = json_array();
+
+	defeats_find(&query, warnings);
+	rows_for_each(warning, warnings)
+		notes_add(save, "warning", "%s", json_string_value(warning));
 }
 
 void notes_print(const struct save *save)
@@ -194,19 +227,24 @@ void notes_print(const struct save *save)
 
 	if (gq_name_is_id(header->name) && save->who.name &&
 	    strcmp(header->name, save->who.name) != 0)
-		print_error(0, "note: %s is the id of %s", header->name, save->who.name);
+		notes_add(save, "note", "%s is the id of %s", header->name, save->who.name);
 	if (edit->values[GQ_KEY_UNTIL] && !gq_date_parse(edit->values[GQ_KEY_UNTIL], &end, NULL) &&
 	    end.at < save->old_end.at)
-		print_error(0, "note: this cuts short a grant that ran until %s",
-			    save->old_end.text);
+		notes_add(save, "note", "this cuts short a grant that ran until %s",
+			  save->old_end.text);
+	if (save->who_known || edit->values[GQ_KEY_OWNER])
+		groups_look_up(save);
+	else
+		policy_names_recall(&save->site, save->policy);
 	if (save->who_known && !gq_kind_is_group(header->kind))
 		overrides_print(save);
+	defeats_print(save);
 	if (header->kind == GQ_SECTION_GPU && (edit->removed[GQ_KEY_CLOSED] || edit->clear))
 		still_closed_print(save);
 	if (edit->values[GQ_KEY_CLOSED] || edit->values[GQ_KEY_OWNER])
 		renumbering_print(save);
 	if (edit->values[GQ_KEY_IDLE_KILL_WHEN] && !has_idle_kill(save->policy))
-		print_error(
-			0,
-			"note: idle_kill_when does nothing until idle_kill is set, as in idle_kill=12h");
+		notes_add(
+			save, "note",
+			"idle_kill_when does nothing until idle_kill is set, as in idle_kill=12h");
 }

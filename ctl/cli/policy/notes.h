@@ -4,6 +4,11 @@
 
 #include "ctl/cli/policy/save_state.h"
 
+/* Prints a line on stderr after its @kind, which is "note" or "warning", and keeps it for --json.
+ */
+__attribute__((format(printf, 3, 4))) void notes_add(const struct save *save, const char *kind,
+						     const char *fmt, ...);
+
 void notes_print(const struct save *save);
 
 /*

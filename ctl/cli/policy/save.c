@@ -16,6 +16,7 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
+#include "ctl/cli/effect/diff.h"
 #include "ctl/cli/policy/names.h"
 #include "ctl/cli/policy/notes.h"
 #include "ctl/cli/policy/notify.h"
@@ -219,38 +220,64 @@ static int daemon_notify(const struct save *save)
 		change_log(save);
 
 	if (!reply)
-		print_error(0, "the change is saved, but not in force for running jobs: %s",
-			    error.text);
+		notes_add(save, "warning",
+			  "the change is saved, but not in force for running jobs: %s", error.text);
 	if (json_is_true(json_object_get(reply, "pending")))
-		print_error(
-			0,
-			"warning: users are still being looked up; their limits and pins follow");
+		notes_add(save, "warning",
+			  "users are still being looked up; their limits and pins follow");
 	field_for_each(line, reply, "failing")
-		print_error(0, "warning: %s", json_string_value(line) ?: "");
+		notes_add(save, "warning", "%s", json_string_value(line) ?: "");
 	return reply || save->daemon_down ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* Compares the files that the tool edits, since another file may hide a change in them. */
+static json_t *changes_list(const struct save *save)
+{
+	if (!save->differs)
+		return json_array();
+	if (save->own_before && save->own_after)
+		return diff_make(&save->change->edit, save->own_before, save->own_after);
+	return diff_make(&save->change->edit, save->before, save->policy);
+}
+
+/* Prints the answer of --json. @answer has what --dry-run has found, or is NULL; it is dropped. */
+static void answer_print(const struct save *save, json_t *changes, json_t *answer)
+{
+	if (!answer)
+		answer = json_pack("{si}", "version", 1);
+	json_array_extend(save->warnings, json_object_get(answer, "warnings"));
+	json_object_update_new(answer, json_pack("{sb sO sO}", "changed", save->differs, "changes",
+						 changes, "warnings", save->warnings));
+	json_print_new(answer);
 }
 
 static int save_finish(const struct save *save)
 {
 	const struct change *change = save->change;
 	const struct gq_header *header = &change->edit.header;
+	json_auto_t *changes = changes_list(save);
 	int status, files_status;
 
+	if (!change->json && !change->dry_run)
+		diff_print(changes, save->differs);
 	if (change->edit.values[GQ_KEY_ALLOWED_GPUS] && !save->inventory.count)
-		print_error(0,
-			    "warning: the machine's GPUs are not known, so the list is unchecked");
+		notes_add(save, "warning",
+			  "the machine's GPUs are not known, so the list is unchecked");
 	if (!save->differs && !gq_edit_sets_any(&change->edit))
 		print_error(0, "there is nothing to remove from %s",
 			    gq_header_text(header->kind, header->name).str);
 	files_status = notes_print_files(save);
 	if (change->dry_run) {
 		policy_names_resolve(&save->site, save->policy);
+		notes_print(save);
 		return dry_run_print(&save->site, save->policy, change->json);
 	}
 
 	status = daemon_notify(save) ?: files_status;
 	notes_print(save);
-	if (status || !change->done)
+	if (change->json)
+		answer_print(save, changes, NULL);
+	if (status || change->json || !change->done)
 		return status;
 	policy_names_resolve(&save->site, save->policy);
 	return change->done(change, save->policy, save->site.policy);
@@ -258,7 +285,7 @@ static int save_finish(const struct save *save)
 
 int save_change(struct change *change, int status)
 {
-	struct save save = { .change = change };
+	struct save save = { .change = change, .warnings = json_array() };
 	struct gq_error error;
 
 	if (!status) {
@@ -272,6 +299,7 @@ int save_change(struct change *change, int status)
 	gq_policy_put(save.policy);
 	gq_policy_put(save.own_before);
 	gq_policy_put(save.own_after);
+	json_decref(save.warnings);
 	free(save.who.name);
 	gq_edit_release(&change->edit);
 	return status;

@@ -2,6 +2,8 @@
 /* What save.c and rewrite.c learn while they save one change. Other files only read it. */
 #pragma once
 
+#include <jansson.h>
+
 #include "core/policy/cover.h"
 #include "core/policy/names.h"
 #include "core/site/policy_file.h"
@@ -29,6 +31,8 @@ struct save {
 	struct gq_policy *own_before, *own_after;
 	unsigned int target;         /* the number of the file that gets the new values */
 	struct gq_error why_in_main; /* why a grant cannot go into grants.ini, or "" */
+
+	json_t *warnings; /* for --json: each note and warning that has been printed */
 };
 
 /* Whether @name looks like a spelling of the user or group whose section is edited. */

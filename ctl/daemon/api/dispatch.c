@@ -117,9 +117,11 @@ static json_t *verb_reload(struct call *call)
 
 		throttle_spend(call->peer->throttle, RELOAD_US);
 		dispatch_reload(confirmed);
+		/* An edit that has changed nothing asks for a reload too, but confirms nothing. */
+		confirmed &= !json_object_get(call->request, "change");
 		if (confirmed && !policy_error())
 			numbers_confirm(user_person(call->user)->name);
-		if (confirmed && !json_object_get(call->request, "change"))
+		if (confirmed)
 			gpu_troubles_confirm();
 		call->peer->acted = lift->edition != lifted_before;
 	}

@@ -44,6 +44,15 @@ static json_t *shown_json(const struct call *call, struct job *job)
 			 placed != NULL, "counted", ~counted ? status_mask(counted) : json_null());
 }
 
+static json_t *capacities_json(const struct gq_inventory *inventory)
+{
+	json_t *list = json_array();
+
+	for (unsigned int i = 0; i < inventory->count; i++)
+		json_array_append_new(list, json_integer((json_int_t)inventory->capacities[i]));
+	return list;
+}
+
 json_t *verb_gpus(struct call *call)
 {
 	const struct gq_rights *rights = &user_person(call->user)->rights;
@@ -80,6 +89,7 @@ json_t *verb_gpus(struct call *call)
 	json_object_update_new(reply, shown);
 	/* This tells the tool that we read the policy's folder, which 0.1.0 did not. */
 	json_object_set_new(reply, "folder", json_true());
+	json_object_set_new(reply, "capacities", capacities_json(inventory));
 	json_object_set_new(reply, "memory", json_integer((json_int_t)numbers_memory()));
 	json_object_set_new(
 		reply, "none_open",

@@ -245,6 +245,7 @@ bool gpus_update(const struct sample *sample)
 		changed |=
 			gpu_update(seen) || !gq_uuid_equal(&inventory.uuids[i], &seen->device.uuid);
 		inventory.uuids[i] = seen->device.uuid;
+		inventory.capacities[i] = min_u64(seen->device.capacity, GQ_PROCESS_BYTES_MAX);
 		any_mig |= seen->mig;
 	}
 
