@@ -173,6 +173,8 @@ verb takes *--help*.
 
 	*--by* is _user_, which is the default, _group_, _gpu_ or _day_, or several of
 	them with commas. GPUs and days also show how full and how busy the cards were.
+	Groups also show what a member typically held, and end with the *set* command
+	under which 95% of their runs would have fitted; see _docs/choosing.md_.
 	With *--jobs* there is a row for each job that ended in the period, Slurm's too,
 	with its wait, result and exit code. *--user*, or *-u*, keeps to one user.
 
@@ -351,6 +353,11 @@ closed GPU, the waiting jobs that would be turned away, and the idle work that
 counts in full, and a job is on all of its GPUs, whether it uses them or not. If the
 system daemon is not running, they save the file and warn. If it does not answer,
 they fail, and say whether the file was saved.
+
+With *--dry-run --since* _TIME_|_DATE_ they replay the history from then on against
+the changed policy instead. They list who would have been over a limit and for how
+long, and count the runs that would have failed. Watched users count as enforced,
+and the system daemon need not run. _docs/choosing.md_ has the rules.
 
 Whoever may write a file may change it. An edit takes a *flock*(2), is checked,
 and replaces the file atomically. It keeps the owner, the mode, access lists, the
@@ -666,6 +673,20 @@ row of "over" has a user or a group, and a pid for a limit on each process. Its
  "turned_away": [{"job", "name", "user"}]}
 ```
 
+*--dry-run --since* gives this. In a row of "over", "current" is the most that was held
+or booked, "seconds" is the time above "max", and "failed_runs" are those that this limit
+would have refused. A user's "failed_runs" include "unshown_runs", which ask for a device
+that they would not be shown, and "crowded_runs", which would have met a full card.
+
+```
+{"version": 1, "since", "until", "runs", "failed_runs", "waiting_runs",
+ "over": [{"user", "group", "pid", "gpu", "key", "current", "booked", "max",
+           "mode", "seconds", "failed_runs"}],
+ "users": [{"user", "uid", "runs", "failed_runs", "waiting_runs",
+            "unshown_runs", "crowded_runs"}],
+ "warnings": [], "notes": []}
+```
+
 *why* gives this, with null or nothing in each field if it has no record; with
 *--list* it gives such objects under "failures". "cause" is a key of the policy,
 "job", "job_gpus", "booked", "claimed", "no_policy", "gpu_full", "no_context" or
@@ -718,7 +739,8 @@ the same as "end".
 ```
 {"version": 1, PERIOD, "from", "to",
  "users": [{"name", "uid", USE, COUNTS}],
- "groups": [{"name", "gid", "members": [], "uids": [], USE, COUNTS}],
+ "groups": [{"name", "gid", "members": [], "uids": [], USE, COUNTS,
+             "runs", "typical", "p95", "suggestion", "fitted_runs"}],
  "gpus": [{"gpu", "uuid", "model", USE, CAPACITY}],
  "days": [{"day", USE, COUNTS, CAPACITY}],
  "totals": {USE, COUNTS, CAPACITY}}
@@ -727,7 +749,7 @@ PERIOD    "since", "until", "month", "user", "period", "warnings": [],
 USE       "gib_hours", "peak", "idle_share", "booked_gib_hours",
           "idle_gib_hours", "gpu_hours", "idle_gpu_hours", "partial"
 COUNTS    "refusals", "would_refuse", "jobs", "waited_jobs",
-          "wait_seconds", "longest_wait_seconds"
+          "wait_seconds", "longest_wait_seconds", "would_refuse_runs"
 CAPACITY  "hours", "capacity", "capacity_gib_hours",
           "capacity_gpu_hours", "memory_share", "utilization"
 
@@ -803,7 +825,7 @@ main process of a systemd service. It leaves no core dump of its own.
 # EXAMPLES
 
 ```
-gpuquota set @phd user_mem=24G --dry-run
+gpuquota set @phd user_mem=24G --dry-run --since 7d
 gpuquota grant bob user_mem=64G --until 2027-01-15 --reason deadline
 gpuquota run --gpus 2 --mem-per-gpu 8G -- torchrun --nproc-per-node 2 train.py
 gpuquota status --json | jq '.users[] | {name, current, max}'

@@ -78,8 +78,8 @@ _gpuquota_options() {
 		;;
 	doctor) _gpuquota_offer --notify --timeout --json ;;
 	show) _gpuquota_offer --all --json ;;
-	grant) _gpuquota_offer --for --until --reason --dry-run --json ;;
-	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --json ;;
+	grant) _gpuquota_offer --for --until --reason --dry-run --since --json ;;
+	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --since --json ;;
 	esac
 	_gpuquota_offer --help
 }

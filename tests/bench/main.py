@@ -37,6 +37,7 @@ ROWS = {
     "wait": start.main,
     "report": report.main,
     "report-jobs": report.jobs,
+    "replay": report.replay,
     "log": log.main,
 }
 

@@ -65,9 +65,34 @@ def fill_jobs(db):
     return db.execute(RESULTS).rowcount
 
 
+def holding_rows():
+    """2000 runs of each user. A quarter have two ranks, and each rank has up to 24 steps."""
+    now, chance = int(time.time() * 1000), random.Random(1)
+    for run in range(1, 2000 * USERS + 1):
+        uid, start = 1000 + run % USERS, now - 365 * DAY + run * 364 * DAY // (2000 * USERS)
+        length, peak = chance.randrange(1000, 20 * MINUTE), chance.randrange(G, (2 + uid % 7) * G)
+        for rank in range(chance.choice([1, 1, 1, 2])):
+            times = [0, *sorted(chance.sample(range(1, length), chance.randrange(24)))]
+            steps = " ".join(f"{at}:{chance.randrange(peak // 2, peak)}" for at in times)
+            gpu, choices = (run + rank) % 3, -(run % 2)
+            yield uid, start, 2 * run + rank, gpu, start + length, run, rank, choices, peak, steps
+
+
+def fill_holdings(db):
+    """The users are in no group, so one line is searched for among all their runs."""
+    insert = "INSERT INTO holdings VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)"
+    count = db.executemany(insert, holding_rows()).rowcount
+    db.execute(
+        f"INSERT INTO usage SELECT {DAY}, first_ms / {DAY} * {DAY}, uid, min(first_ms),"
+        " max(last_ms), 1e12, 0, max(peak), 0, 0 FROM holdings WHERE uid >= 1000 GROUP BY 2, 3"
+    )
+    return count
+
+
 def cost(lab, query):
     """The processor time of one report, in ms, and its peak of memory, in MiB."""
-    tool = lab.spawn(lab.gpuquota, "report", *query.split(), stdout=subprocess.DEVNULL)
+    command = [] if query.startswith("set ") else ["report"]
+    tool = lab.spawn(lab.gpuquota, *command, *query.split(), stdout=subprocess.DEVNULL)
     _, status, used = os.wait4(tool.pid, 0)
     assert status == 0, query
     return 1000 * (used.ru_utime + used.ru_stime), used.ru_maxrss / 1024
@@ -99,3 +124,9 @@ def main(build, driver):
 
 def jobs(build, driver):
     measure(build, "jobs", fill_jobs, ["--jobs", "--jobs --csv", "--jobs --json", "--by user"])
+
+
+def replay(build, driver):
+    change = "set default user_mem=6G --dry-run --since "
+    queries = [change + "7d", change + "365d", "--by group --since 30d", "--by group"]
+    measure(build, "holdings", fill_holdings, queries)

@@ -107,17 +107,20 @@ static json_t *answer_json(const struct rules *rules, const struct gq_policy *po
 				      json_sprintf("No use is recorded before %s.",
 						   gq_date_at(rules->past->begins_ms / 1000).text));
 	past_add_notes(rules->past, notes);
+	if (rules->ends_idle)
+		json_array_append_new(
+			notes, json_string("What idle_kill would have ended is not replayed."));
 	if (rules->share_unknown)
 		json_array_append_new(
 			notes,
 			json_string(
 				"The size of a GPU is not known, so percentages are not checked on it."));
-	return json_pack("{si ss ss sI sI sI so so s[] s[] sO so}", "version", 1, "since",
+	return json_pack("{si ss ss sI sI sI so so sO so}", "version", 1, "since",
 			 gq_date_utc(rules->past->since_ms / 1000).text, "until",
 			 gq_date_utc(gq_wall_ms() / 1000).text, "runs", rows_sum(users, "runs"),
 			 "failed_runs", rows_sum(users, "failed_runs"), "waiting_runs",
 			 rows_sum(users, "waiting_runs"), "over", over_json(rules, policy), "users",
-			 users, "idle", "turned_away", "warnings", losses, "notes", notes);
+			 users, "warnings", losses, "notes", notes);
 }
 
 static json_t *past_replay(const struct past *past, const struct gq_policy *policy, json_t *losses)
@@ -125,8 +128,7 @@ static json_t *past_replay(const struct past *past, const struct gq_policy *poli
 	json_t *answer = NULL;
 	struct rules rules;
 
-	if (!rules_init(&rules, past, policy) && !replay_measure(&rules) &&
-	    !replay_enforce(&rules, NULL))
+	if (!rules_init(&rules, past, policy) && !replay_measure(&rules) && !replay_enforce(&rules))
 		answer = answer_json(&rules, policy, losses);
 	rules_release(&rules);
 	return answer;

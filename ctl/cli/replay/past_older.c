@@ -30,7 +30,8 @@
 
 /* A row that goes on past the older time is left out if a holding explains its peak. */
 #define USAGE_SQL WITH_ENDS \
-	"SELECT uid, first_ms, min(last_ms, ends_ms), peak FROM usage JOIN ends USING (uid)" \
+	"SELECT uid, first_ms, min(last_ms, ends_ms), peak, 1000 * byte_seconds / peak" \
+	" FROM usage JOIN ends USING (uid)" \
 	" WHERE last_ms > ?1 AND first_ms < ?2 AND first_ms < ends_ms - " SLACK " AND peak > 0" \
 	" AND (last_ms <= ends_ms OR peak > (SELECT total(h.peak) FROM holdings AS h" \
 	"  WHERE h.uid = usage.uid AND h.first_ms <= usage.last_ms)) ORDER BY uid, first_ms"
@@ -190,6 +191,7 @@ static void usage_visit(sqlite3_stmt *statement, void *arg)
 	struct older_run row = { past_login(older->past, sqlite3_column_int64(statement, 0)), 0,
 				 past_column_ms(statement, 1), past_column_ms(statement, 2),
 				 sqlite3_column_int64(statement, 3) };
+	uint64_t at_peak_ms = max_u64(past_column_ms(statement, 4), 1);
 
 	if (older->past->out_of_memory)
 		return;
@@ -212,7 +214,9 @@ static void usage_visit(sqlite3_stmt *statement, void *arg)
 							 .flags = GQ_HOLDING_WORK | PAST_OLDER |
 								  PAST_SUMMED });
 	older->last_run = row.number;
-	past_add_step(older->past, row.first_ms, row.last_ms, row.peak);
+	past_add_step(older->past, row.first_ms,
+		      row.first_ms + (int64_t)min_u64(at_peak_ms, row.last_ms - row.first_ms),
+		      row.peak);
 	older->past->older_ms = (int64_t)max_u64(older->past->older_ms, row.last_ms);
 }
 

@@ -4,7 +4,8 @@
  * or before the oldest row that a busy user has left. We make holdings from what there is.
  *
  * - The table "usage" has the peak of each user's total in a second, a minute, an hour or a day. It
- *   does not say on which GPU, nor in which run.
+ *   does not say on which GPU, nor in which run. The peak is taken to last for as long as the
+ *   row's byte-seconds allow.
  * - "jobs" has the peak and the GPUs of each job, and "cases" those of a user's latest processes.
  *   Such a run is taken to hold its peak from start to end, and is left out of its user's total.
  *

@@ -231,7 +231,7 @@ static void change_replay(struct replay *replay, const struct past_change *chang
 		run_expect(replay, run, -1);
 }
 
-static int replay_run(struct rules *rules, bool enforces, const bool *only)
+static int replay_run(struct rules *rules, bool enforces)
 {
 	const struct past *past = rules->past;
 	struct replay replay = {
@@ -250,8 +250,7 @@ static int replay_run(struct rules *rules, bool enforces, const bool *only)
 		     replay.runs && replay.user_loads;
 
 	for (uint32_t i = 0; ready && i < past->changes.count; i++)
-		if (!only || only[past->holdings.at[past->changes.at[i].holding].user])
-			change_replay(&replay, &past->changes.at[i]);
+		change_replay(&replay, &past->changes.at[i]);
 	free(replay.holdings);
 	free(replay.processes);
 	free(replay.slots);
@@ -263,10 +262,10 @@ static int replay_run(struct rules *rules, bool enforces, const bool *only)
 
 int replay_measure(struct rules *rules)
 {
-	return replay_run(rules, false, NULL);
+	return replay_run(rules, false);
 }
 
-int replay_enforce(struct rules *rules, const bool *only)
+int replay_enforce(struct rules *rules)
 {
-	return replay_run(rules, true, only);
+	return replay_run(rules, true);
 }

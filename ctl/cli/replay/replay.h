@@ -16,10 +16,6 @@
 /* Sets the peak and the time over of each gauge in @rules. Returns 0 or -ENOMEM. */
 int replay_measure(struct rules *rules);
 
-/**
- * replay_enforce() - count the runs that would have failed, in the gauges and users of @rules
- * @only: says of each user whether their runs are replayed; NULL for all
- *
- * Returns 0 or -ENOMEM.
+/* Counts the runs that would have failed, in the gauges and users of @rules. Returns 0 or -ENOMEM.
  */
-int replay_enforce(struct rules *rules, const bool *only);
+int replay_enforce(struct rules *rules);

@@ -14,16 +14,24 @@
 /* A shell gives none of these a meaning in a word that begins with '@'. */
 #define SHELL_PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.@"
 
-/* Gives the uid, and the first and the last local day, of each run that watching has spared. */
-#define WAIVED_SQL                                                           \
-	"SELECT uid, date(min(first_ms) / 1000, 'unixepoch', 'localtime'),"  \
-	" date(max(last_ms) / 1000, 'unixepoch', 'localtime') FROM holdings" \
-	" WHERE flags & ?4 AND last_ms > ?1 AND first_ms < ?2 AND ?3 IN (-1, uid) GROUP BY +uid, run"
+/* clang-format off */
+/* The holdings of the runs that watching has spared. */
+#define WAIVED " FROM holdings WHERE flags & ?4 AND last_ms > ?1 AND first_ms < ?2 AND ?3 IN (-1, uid)"
+
+/* Both give a uid, a first and a last local day, and a number of runs. */
+#define WAIVED_BY_USER_SQL "SELECT uid, '', '', count(DISTINCT run)" WAIVED " GROUP BY +uid"
+#define WAIVED_BY_DAY_SQL \
+	"SELECT -1, first, last, count(*) FROM" \
+	" (SELECT date(min(first_ms) / 1000, 'unixepoch', 'localtime') AS first," \
+	"  date(max(last_ms) / 1000, 'unixepoch', 'localtime') AS last" WAIVED " GROUP BY +uid, run)" \
+	" GROUP BY first, last"
+/* clang-format on */
 
 static json_t *waived_row(sqlite3_stmt *statement)
 {
-	return json_pack("{sI ss ss}", "uid", sqlite3_column_int64(statement, 0), "first",
-			 column_text(statement, 1), "last", column_text(statement, 2));
+	return json_pack("{sI ss ss sI}", "uid", sqlite3_column_int64(statement, 0), "first",
+			 column_text(statement, 1), "last", column_text(statement, 2), "runs",
+			 sqlite3_column_int64(statement, 3));
 }
 
 static bool list_has(const json_t *list, json_int_t number)
@@ -35,7 +43,7 @@ static bool list_has(const json_t *list, json_int_t number)
 }
 
 /* Sets the figure in @row, which is about a user, a group, a day, or the whole report. */
-static void waived_set(json_t *row, const json_t *runs)
+static void waived_set(json_t *row, const json_t *sums)
 {
 	const json_t *uid = json_object_get(row, "uid"), *uids = json_object_get(row, "uids");
 	const char *day = field_text(row, "day");
@@ -45,36 +53,47 @@ static void waived_set(json_t *row, const json_t *runs)
 		json_object_set_new(row, "would_refuse_runs", json_integer(0));
 		return;
 	}
-	rows_for_each(run, runs)
-		count += (!uid || json_integer_value(uid) == field_number(run, "uid")) &&
-			 (!uids || list_has(uids, field_number(run, "uid"))) &&
-			 (!day || (strcmp(field_text(run, "first"), day) <= 0 &&
-				   strcmp(field_text(run, "last"), day) >= 0));
+	rows_for_each(sum, sums)
+		if ((!uid || json_integer_value(uid) == field_number(sum, "uid")) &&
+		    (!uids || list_has(uids, field_number(sum, "uid"))) &&
+		    (!day || (strcmp(field_text(sum, "first"), day) <= 0 &&
+			      strcmp(field_text(sum, "last"), day) >= 0)))
+			count += field_number(sum, "runs");
 	/* Older rows have only the requests. */
 	json_object_set_new(row, "would_refuse_runs", count ? json_integer(count) : json_null());
 }
 
-static int waived_add(json_t *report, const struct past_request *request, struct gq_error *error)
+static json_t *waived_read(const char *sql, bool needed, const struct past_request *request,
+			   struct gq_error *error)
 {
-	static const char *const lists[] = { "users", "groups", "days" };
 	const struct history_part *part = &request->part;
 	const struct query query = {
-		WAIVED_SQL,
+		sql,
 		{ part->since_ms, history_part_end(part), part->uid, GQ_HOLDING_WAIVED },
 		.row = waived_row,
 		.optional = true,
 	};
-	json_t *totals = json_object_get(report, "totals");
-	json_auto_t *runs = field_number(totals, "would_refuse") ?
-				    query_run(request->site, request->state_dir, &query, error) :
-				    json_array();
 
-	if (!runs)
+	return needed ? query_run(request->site, request->state_dir, &query, error) : json_array();
+}
+
+static int waived_add(json_t *report, const struct past_request *request, struct gq_error *error)
+{
+	json_t *totals = json_object_get(report, "totals");
+	bool any = field_number(totals, "would_refuse");
+	json_auto_t *by_user = waived_read(WAIVED_BY_USER_SQL, any, request, error);
+	json_auto_t *by_day = waived_read(WAIVED_BY_DAY_SQL, any && json_object_get(report, "days"),
+					  request, error);
+
+	if (!by_user || !by_day)
 		return -EIO;
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		field_for_each(row, report, lists[i])
-			waived_set(row, runs);
-	waived_set(totals, runs);
+	field_for_each(user, report, "users")
+		waived_set(user, by_user);
+	field_for_each(group, report, "groups")
+		waived_set(group, by_user);
+	field_for_each(day, report, "days")
+		waived_set(day, by_day);
+	waived_set(totals, by_user);
 	return 0;
 }
 

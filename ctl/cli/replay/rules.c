@@ -109,6 +109,7 @@ static int user_init(struct rules *rules, struct user_rules *user, const struct 
 	user->mode = rights.mode;
 	if (rights.mode == GQ_MODE_WATCH)
 		rights.mode = GQ_MODE_ENFORCE;
+	rules->ends_idle |= gq_rights_end_idle(&rights);
 	user->spreads = gq_rights_spread(&rights);
 	user->is_pinned = gq_rights_are_pinned(&rights);
 	quota_gauges_init(rules, user->memory, &rights.user, GQ_KEY_USER_MEM,

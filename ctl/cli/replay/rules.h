@@ -54,6 +54,7 @@ struct rules {
 	struct user_rules *users; /* as in the past */
 	struct pool **pools;
 	size_t pool_count;
+	bool ends_idle;     /* some user has idle_kill, which is not replayed */
 	bool share_unknown; /* a limit is a percentage of a card whose size is not known */
 };
 

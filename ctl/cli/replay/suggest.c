@@ -20,7 +20,6 @@ struct search {
 	const struct past *past;
 	const struct gq_policy *policy;
 	struct suggestion *suggestion;
-	const bool *only; /* whose runs are replayed, or NULL for everybody's */
 
 	struct gq_section *section, original;
 	uint64_t steps[GQ_KEYS];  /* the value that is being tried, or 0 if the key is left alone */
@@ -87,8 +86,7 @@ static bool search_try(struct search *search)
 
 	suggestion->fitted_runs = 0;
 	memset(search->failed_by, 0, sizeof(search->failed_by));
-	if (rules_init(&rules, search->past, search->policy) ||
-	    replay_enforce(&rules, search->only))
+	if (rules_init(&rules, search->past, search->policy) || replay_enforce(&rules))
 		search->error = -ENOMEM;
 	for (uint32_t i = 0; !search->error && i < search->past->users.count; i++) {
 		if (!suggestion->members[i])
@@ -160,6 +158,31 @@ static void search_run(struct search *search)
 			key_lower(search, keys[i], i ? 1 : search->lowest);
 }
 
+/* Other users matter only where they share a pool or take room, so we first do without them. */
+static void search_run_on_members(struct search *search)
+{
+	const struct past *whole = search->past;
+	struct past part = *whole;
+
+	part.changes = (typeof(part.changes)){ 0 };
+	for (uint32_t i = 0; i < whole->changes.count && !search->error; i++) {
+		struct past_change *copy;
+
+		if (!search->suggestion
+			     ->members[whole->holdings.at[whole->changes.at[i].holding].user])
+			continue;
+		copy = past_append(&part, part.changes);
+		if (copy)
+			*copy = whole->changes.at[i];
+		else
+			search->error = -ENOMEM;
+	}
+	search->past = &part;
+	search_run(search);
+	search->past = whole;
+	free(part.changes.at);
+}
+
 /*
  * Counts the members' runs, and finds the range for user_mem. It begins where enough of the runs
  * that can be limited fit by themselves. Returns how many such runs there are.
@@ -205,7 +228,7 @@ static void group_name_set(struct past *past, uint32_t gid, char *name)
 int suggest(struct past *past, struct gq_policy *policy, struct suggestion *suggestion)
 {
 	struct gq_text text = gq_text_on(suggestion->settings, sizeof(suggestion->settings));
-	struct search search = { past, policy, suggestion, .only = suggestion->members };
+	struct search search = { .past = past, .policy = policy, .suggestion = suggestion };
 	bool is_default = suggestion->group.id == GQ_NO_ID;
 	AUTO_FREE uint64_t *peaks = calloc(past->runs.count + 1, sizeof(*peaks));
 
@@ -219,9 +242,7 @@ int suggest(struct past *past, struct gq_policy *policy, struct suggestion *sugg
 	search.original = *search.section;
 	group_name_set(past, suggestion->group.id, suggestion->group.name);
 
-	/* Other users matter only where they share a pool or take room, so we first do without. */
-	search_run(&search);
-	search.only = NULL;
+	search_run_on_members(&search);
 	if (!search_try(&search)) {
 		search_run(&search);
 		search_try(&search);

@@ -23,6 +23,7 @@ static const struct figure {
 	{ "capacity", SUM, NULL },
 	{ "refusals", SUM, NULL },
 	{ "would_refuse", SUM, NULL },
+	{ "would_refuse_runs", SUM, NULL },
 	{ "jobs", SUM, NULL },
 	{ "waited_jobs", SUM, NULL },
 	{ "wait_seconds", SUM, NULL },
@@ -80,8 +81,8 @@ static json_t *totals_merge(const json_t *reports)
 	return totals;
 }
 
-/* Returns the texts in the list @key of all @reports. A @command stays one that can be pasted. */
-static json_t *texts_merge(const json_t *reports, const char *key, bool command)
+/* Returns the texts in the list @key of all @reports. */
+static json_t *texts_merge(const json_t *reports, const char *key)
 {
 	json_t *texts = json_array();
 
@@ -91,9 +92,7 @@ static json_t *texts_merge(const json_t *reports, const char *key, bool command)
 		field_for_each(item, report, key) {
 			const char *text = json_string_value(item) ?: "";
 
-			json_array_append_new(texts,
-					      command ? json_sprintf("%s  # on %s", text, host) :
-							json_sprintf("%s: %s", host, text));
+			json_array_append_new(texts, json_sprintf("%s: %s", host, text));
 		}
 	}
 	return texts;
@@ -109,10 +108,9 @@ json_t *reports_merge(const json_t *reports, const char *const *lists)
 	if (names.len + 1 == names.size)
 		gq_format(names.buf, names.size, "%zu hosts", json_array_size(reports));
 
-	merged = json_pack("{ss so so so so}", "host", names.buf, "totals", totals_merge(reports),
-			   "warnings", texts_merge(reports, "warnings", false), "notes",
-			   texts_merge(reports, "notes", false), "suggestions",
-			   texts_merge(reports, "suggestions", true));
+	merged = json_pack("{ss so so so}", "host", names.buf, "totals", totals_merge(reports),
+			   "warnings", texts_merge(reports, "warnings"), "notes",
+			   texts_merge(reports, "notes"));
 	for (; *lists; lists++)
 		json_object_set_new(merged, *lists, hosts_rows(reports, *lists));
 	return merged;

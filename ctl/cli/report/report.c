@@ -340,7 +340,7 @@ const struct verb verb_report = {
 		"booked memory, refusals and waits. It reads the history, and needs no daemon.\n"
 		"\n"
 		"      --by WHAT        user (the default), group, gpu or day; or several of\n"
-		"                       them, with commas\n"
+		"                       them, with commas. Groups end with limits to set\n"
 		"      --jobs           a row for each job that has ended, Slurm's too, with its\n"
 		"                       wait and its result\n"
 		"  -u, --user NAME      only this user's\n"

@@ -261,6 +261,9 @@ static void process_look(struct process *process, int64_t now_ms)
 	 */
 	if (process->dead && !process->leftover.measured)
 		return;
+	/* The figures from the roster include stock, so we wait for the process to rejoin. */
+	if (process->tracked && !process->ledger.page && !process_is_overdue(process, gq_now_ms()))
+		return;
 	for (unsigned int i = 0; i < process->ledger.device_count; i++)
 		usage_look(process, i, now_ms);
 }
