@@ -90,8 +90,6 @@ int change_begin(struct change *change, int argc, char **argv, int least, int mo
 	if (count > most)
 		return print_usage_error(change->verb, "unexpected argument '%s'",
 					 argv[optind + 1 + most]);
-	if (change->json && !change->dry_run)
-		return print_usage_error(change->verb, "--json goes with --dry-run");
 	if (change->since && since_parse(change))
 		return EXIT_USAGE;
 

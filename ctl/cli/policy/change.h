@@ -31,7 +31,7 @@ struct change {
 #define CHANGE_HELP                                                                       \
 	"  -n, --dry-run  change nothing, and list who would be over a limit\n"           \
 	"  --since TIME   with --dry-run: replay the history, as from 7d ago or a date\n" \
-	"  -J, --json     that list for scripts\n"
+	"  -J, --json     the answer for scripts\n"
 
 /*
  * Returns the next option that is not one of CHANGE_OPTIONS, or -1 at the end. @options is NULL for

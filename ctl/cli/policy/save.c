@@ -268,9 +268,15 @@ static int save_finish(const struct save *save)
 			    gq_header_text(header->kind, header->name).str);
 	files_status = notes_print_files(save);
 	if (change->dry_run) {
+		json_t *answer = NULL;
+
 		policy_names_resolve(&save->site, save->policy);
 		notes_print(save);
-		return dry_run_print(&save->site, save->policy, change->json);
+		status = dry_run(&save->site, save->policy, change->since_ms,
+				 change->json ? &answer : NULL);
+		if (answer)
+			answer_print(save, changes, answer);
+		return status;
 	}
 
 	status = daemon_notify(save) ?: files_status;

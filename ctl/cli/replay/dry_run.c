@@ -457,13 +457,3 @@ int dry_run(const struct gq_site *site, struct gq_policy *policy, int64_t since_
 	return since_ms ? dry_run_past(site, policy, since_ms, answer) :
 			  present_try(site, policy, answer);
 }
-
-int dry_run_print(const struct gq_site *site, struct gq_policy *policy, bool json)
-{
-	json_t *answer = NULL;
-	int status = dry_run(site, policy, 0, json ? &answer : NULL);
-
-	if (answer)
-		json_print_new(answer);
-	return status;
-}

@@ -21,6 +21,3 @@
  */
 int dry_run(const struct gq_site *site, struct gq_policy *policy, int64_t since_ms,
 	    json_t **answer);
-
-/* As dry_run() for the present, and prints the JSON too. */
-int dry_run_print(const struct gq_site *site, struct gq_policy *policy, bool json);

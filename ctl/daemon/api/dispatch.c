@@ -187,6 +187,8 @@ static json_t *verb_sync(struct call *call)
 {
 	int64_t waited = peer_waited_ms(call->peer), now = gq_now_ms();
 
+	if (waited < 0)
+		history_catch_up(now);
 	/* Events that keep coming must not hold the caller up, but those of a change must. */
 	if (limit_events_are_pending())
 		call->peer->acted = true;
