@@ -389,11 +389,16 @@ so the caller sees what they would see after logging in. ssh may not ask anythin
 the host's key. An open shared connection (*ControlPath*) is used, which helps where
 a login needs a second factor. *--user* and *--gpu* are looked up by each host.
 
+*report* works out its period here, in the caller's zone, so all hosts report on
+the same stretch of time; only the days of *--by day* are each host's own. Each host
+has a row of totals, and the row "all" combines them, except for the peak. CSV
+gets "host" as its last column, and *--html* has a part for each host.
+
 A host that fails gets one line on stderr, after the tables, and makes the exit
 status 1. The line says whether ssh failed, the time ran out, gpuquota is missing
 or older there, or what gpuquota said. What a login prints around the answer is
 skipped, control characters in the answer are replaced, and an answer may have at
-most 64 MiB.
+most 64 MiB, which is enough for 100,000 rows of *report --jobs*.
 
 # TITLES
 

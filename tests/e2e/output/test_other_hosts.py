@@ -197,7 +197,9 @@ def test_every_answer_and_event_names_its_host(lab):
     assert lab.actor().is_refused(2 * G)
     eventually(lambda: "refused" in lab.tool("log").stdout)
     verbs = ["status", "jobs --all", "show", "why", "why --list", "report", "report --jobs"]
-    for verb in [*verbs, "kill --idle --dry-run", "set default user_mem=2G --dry-run", "log"]:
+    change = "set default user_mem=2G"
+    verbs += ["kill --idle --dry-run", f"{change} --dry-run", f"{change} --dry-run --since 1d"]
+    for verb in [*verbs, change, change, "log"]:
         reply = json.loads(lab.tool(*verb.split(), "--json").stdout)
         assert reply["host"] == os.uname().nodename, verb
     assert {event["host"] for event in reply["events"]} == {os.uname().nodename}
