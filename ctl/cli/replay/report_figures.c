@@ -102,17 +102,21 @@ static json_t *percentile_json(uint64_t *values, size_t count, unsigned int perc
 	return count ? json_integer((json_int_t)percentile(values, count, percent)) : json_null();
 }
 
-/* The use that a run stands for is all that its user held then, since that is what is limited. */
+/*
+ * The use that a run stands for is all that its user held then, since that is what is limited. The
+ * steps of several runs can add up to more than there ever was, which the group's peak tells.
+ */
 static int use_add(json_t *group, const struct past *past, const bool *members)
 {
 	uint64_t *uses = calloc(past->runs.count + 1, sizeof(*uses));
+	uint64_t peak = field_number(group, "peak") ?: INT64_MAX;
 	size_t count = 0;
 
 	if (!uses)
 		return -ENOMEM;
 	for (uint32_t i = 0; i < past->runs.count; i++)
 		if (members[past->runs.at[i].user] && past_run_counts(&past->runs.at[i]))
-			uses[count++] = past->runs.at[i].use;
+			uses[count++] = min_u64(past->runs.at[i].use, peak);
 	json_object_set_new(group, "runs", json_integer((json_int_t)count));
 	json_object_set_new(group, "typical", percentile_json(uses, count, 50));
 	json_object_set_new(group, "p95", percentile_json(uses, count, 95));
