@@ -413,8 +413,8 @@ static bool is_watched(int wd)
 	return false;
 }
 
-/* Watches the folders where the policy's paths lead now. Call it before reading the files. */
-static void watch_renew(void)
+/* Watches the folders where the policy's paths lead now. */
+static void watches_replace(void)
 {
 	size_t old_count = watch.count;
 	int ret = watch.source ? 0 : watch_open();
@@ -422,8 +422,6 @@ static void watch_renew(void)
 
 	for (size_t i = 0; i < old_count; i++)
 		old[i] = watch.list[i].wd;
-	watch.renewals++;
-	target_find(&watch.target);
 	watch.count = 0;
 	if (!ret)
 		ret = watches_add();
@@ -439,6 +437,19 @@ static void watch_renew(void)
 		gq_error_set(&watch.warning,
 			     "cannot watch the policy (%s); run 'gpuquota reload' after each edit",
 			     strerror(-ret));
+}
+
+/* Notes where the policy's paths lead now, and watches there. Call it before reading the files. */
+static void watch_renew(void)
+{
+	watch.renewals++;
+	target_find(&watch.target);
+	watches_replace();
+}
+
+static bool watch_is_whole(void)
+{
+	return watch.count && watch.list[0].wd >= 0 && !reload_warning();
 }
 
 void reload_policy(bool confirmed)
@@ -512,10 +523,10 @@ void reload_tick(void)
 	if (*settings.site.policy && !follow_worker.running &&
 	    gq_now_ms() - follow_worker.started_at >= FOLLOW_MS)
 		worker_request(&follow_worker);
-	if (!*settings.site.policy || (watch.count && watch.list[0].wd >= 0 && !reload_warning()))
+	if (!*settings.site.policy || watch_is_whole())
 		return;
-	watch_renew();
-	if (watch.count && watch.list[0].wd >= 0 && !reload_warning())
+	watches_replace();
+	if (watch_is_whole())
 		reload_policy(false);
 }
 
