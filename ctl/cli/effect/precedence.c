@@ -25,9 +25,13 @@ static void other_sources_check(const struct member *member, enum gq_key key)
 {
 	struct gq_sources sources = gq_sources_of(&member->subject, key);
 	const struct gq_section *own = source_in_group(member, key);
-	const char *effect = member_edited_source(member, key) ? "also applies" : "applies instead";
+	const struct gq_section *edited = member_edited_source(member, key);
+	const char *effect = edited ? "also applies" : "applies instead";
 	bool removed = !member->query->edit->values[key];
 
+	/* No other list can add to all GPUs. */
+	if (key == GQ_KEY_ALLOWED_GPUS && edited && edited->settings[key].gpus->all)
+		return;
 	for (size_t i = 0; i < sources.count; i++) {
 		const struct gq_section *other = sources.sections[i];
 

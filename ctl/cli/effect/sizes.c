@@ -19,16 +19,11 @@ struct bound {
 
 static const struct bound no_bound = { .bytes = GQ_UNLIMITED };
 
-/* Returns what a percentage in @key is taken of, where a GPU has @capacity; 0 if unknown. */
-static uint64_t whole_of(const struct member *member, enum gq_key key, uint64_t capacity)
-{
-	return gq_key_is_sum(key) ? member->subject.policy->memory : capacity;
-}
-
+/* Returns the limit in @section on a GPU of @capacity. A percentage of the unknown is none. */
 static struct bound bound_in(const struct member *member, const struct gq_section *section,
 			     enum gq_key key, uint64_t capacity)
 {
-	uint64_t whole = whole_of(member, key, capacity);
+	uint64_t whole = gq_key_is_sum(key) ? member->subject.policy->memory : capacity;
 
 	if (!section || (section->settings[key].size.ppm && !whole))
 		return no_bound;
@@ -89,8 +84,12 @@ static uint64_t largest_capacity(const struct member *member)
 /* Returns as much of @asked as the hardware has. No rule is to blame for the rest. */
 static uint64_t wanted_of(const struct member *member, struct bound asked)
 {
-	return min_u64(asked.bytes,
-		       whole_of(member, asked.key, largest_capacity(member)) ?: GQ_UNLIMITED);
+	const struct gq_inventory *inventory = member->query->inventory;
+	uint64_t most = gq_key_is_sum(asked.key) ? 0 : largest_capacity(member);
+
+	for (unsigned int i = 0; gq_key_is_sum(asked.key) && i < inventory->count; i++)
+		most += inventory->capacities[i];
+	return min_u64(asked.bytes, most ?: GQ_UNLIMITED);
 }
 
 /* Notes it if the lowest limit among @keys is below @asked. @where ends the size's phrase. */
@@ -109,7 +108,7 @@ static void limits_check(const struct member *member, struct bound asked, unsign
 			    rule_text(member->query, lowest.section, lowest.key).str);
 }
 
-static int bytes_compare(const void *left, const void *right)
+static int bound_compare_falling(const void *left, const void *right)
 {
 	const struct bound *a = left, *b = right;
 
@@ -132,7 +131,7 @@ static void gpus_check(const struct member *member, struct bound asked, unsigned
 		each[count++] =
 			bound_lower(card, bound_lowest(member, keys & ~SUM_KEYS, card.bytes));
 	}
-	qsort(each, count, sizeof(*each), bytes_compare);
+	qsort(each, count, sizeof(*each), bound_compare_falling);
 	for (size_t i = 0; i < min_u64(count, member->rights.gpu_count); i++) {
 		sum = add_ceil(sum, each[i].bytes);
 		if (each[i].section)

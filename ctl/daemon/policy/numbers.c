@@ -125,8 +125,9 @@ bool numbers_see_memory(uint64_t bytes, bool complete)
 	if (!*settings.site.policy || bytes == numbers.now.memory ||
 	    (bytes < numbers.now.memory && !complete))
 		return false;
+	/* The next sample or tick writes the file, so that it never has the sum without the cards.
+	 */
 	numbers.now.memory = bytes;
-	worker_request(&writer);
 	return true;
 }
 

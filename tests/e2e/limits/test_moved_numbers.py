@@ -84,6 +84,7 @@ def test_only_the_admins_reload_ends_it(lab):
     boot(lab, 0, 2, 3)
     assert MOVED in lab.tool("reload", uid=ALICE).stderr
     lab.tool("set", "bob", "user_mem=2G")
+    assert lab.tool("set", "bob", "user_mem=2G").stdout == "unchanged\n"
     next(p for p in lab.processes if p.pid == lab.daemon_pid()).send_signal(signal.SIGHUP)
     lab.write_policy(POLICY + "user_mem = lots\n")
     lab.tool("reload", expect=1)

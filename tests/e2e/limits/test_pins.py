@@ -93,7 +93,7 @@ def test_run_and_env_give_the_pin_and_run_only_narrows(lab):
     assert "has none of the GPUs that you may use (0,2)" in refused.stderr
 
     follow = f'eval "$({lab.gpuquota} env)"; {ECHO}'
-    script = f"{follow}; {lab.gpuquota} unpin {USER}; {follow}"
+    script = f"{follow}; {lab.gpuquota} unpin {USER} >/dev/null; {follow}"
     assert lab.run("sh", "-c", script).stdout == f"0,2 {PCI}\nunset {PCI}\n"
 
     # A pin by UUID means the same GPU when the numbers change.
@@ -131,8 +131,8 @@ def test_a_shell_that_is_open_follows_a_new_pin_and_another_user(system):
         echo,
         f"setpriv --reuid={ALICE} {echo}",
         f"setpriv --reuid={BOB} {echo}",
-        f"{system.gpuquota} pin root 2; {echo}",
-        f"{system.gpuquota} set root mode=watch; {echo}",
+        f"{system.gpuquota} pin root 2 >/dev/null; {echo}",
+        f"{system.gpuquota} set root mode=watch >/dev/null; {echo}",
     ]
     lines = system.run("bash", "-c", "; ".join(steps)).stdout.splitlines()
     assert [line.split(" ")[0] for line in lines] == ["0", "1", "unset", "2", "unset"]
