@@ -341,6 +341,26 @@ Names and ids are alike.
 The other four edit _policy.ini_, and print a note if a file in _policy.d_ overrides
 the key.
 
+All six print a line for each value that they change, such as
+"@phd: user_mem 24G -> 40G". The old value is that of the edited section: "(not set)"
+if it had none, and "?" if the policy was broken. If the section says that already,
+in whatever spelling, they print "unchanged" and leave the file alone.
+
+They make the change even if another rule defeats it, and then name that rule, its
+line and whom it concerns on stderr. That is so when:
+
+- a size cannot be reached, because of a group's pool, another limit,
+  *user_gpu_count*, a pin or an owner;
+- a member of the edited group has the key from another section, or more GPUs
+  from another group's pin;
+- one group's pin or *user_gpu_count* also holds a member of a group that has none;
+- a group's grant gives a member less than they had;
+- a pin has GPUs that belong to others, or an owner is pinned elsewhere;
+- an open range has no GPU on this machine, or a list wins over *gpu:all*;
+- the user's *mode* or the machine's *enforce* leaves the limit unenforced.
+
+Of a large group, 1000 members are looked at.
+
 All six return once the change holds for running jobs, and signal nobody. They
 warn of each job and process that will fail when it needs more, or needs its peak
 again, and of each waiting job that can no longer fit; an edit of one user's
@@ -661,6 +681,15 @@ that has answered and then failed has "error" in its answer.
 - "container" is a container's full id, and "slurm_job" Slurm's number for the job
   that it is or is in; or null. Such a job's "id" is like "slurm-7", and its "pid"
   and "keeper" are null.
+
+The verbs that edit the policy give this. "changed" says whether a file was
+rewritten, or with *--dry-run* whether it would be; a dry run has these fields
+beside its own. "old" and "new" are text, or null for a key that is not set.
+
+```
+{"version": 1, "changed", "warnings": [],
+ "changes": [{"section", "who", "key", "old", "new"}]}
+```
 
 *show* and *--dry-run* give these. "max" is a size in bytes, also for a percentage of
 the machine once a daemon has seen its GPUs; otherwise it is null. A

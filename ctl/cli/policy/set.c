@@ -23,15 +23,16 @@ const struct verb verb_set = {
 	.summary = "set limits for a user, a group or everyone",
 	.help = "Usage: gpuquota set WHO KEY=VALUE...\n"
 		"\n"
-		"Edits the policy, and returns once the change holds for running jobs. A job\n"
-		"above a lowered limit keeps what it has, fails when it needs more, and is named.\n"
-		"So is a waiting job that no longer fits, which is turned away after 30 s.\n" WHO_HELP
+		"Edits the policy, prints what has changed, and returns once that holds for\n"
+		"running jobs. It warns of any rule that defeats the change. A job above a\n"
+		"lowered limit keeps what it has, fails when it needs more, and is named. So is\n"
+		"a waiting job that no longer fits, which is turned away after 30 s.\n" WHO_HELP
 		"\n"
-		"  user_mem, process_mem, group_mem  a size such as 12G, or max\n"
-		"  the same with _per_gpu            a size, or a share such as 50%\n"
+		"  user_mem, process_mem, group_mem  12G, 25% of all GPUs together, or max\n"
+		"  the same with _per_gpu            a size, or 50% of each GPU\n"
 		"  user_gpu_count                    how many GPUs at once\n"
 		"  placement                         spread (most room first), or off\n"
-		"  allowed_gpus                      2,3 or 1-7, UUIDs, all or none\n"
+		"  allowed_gpus                      2,3 or 1-7 or 2-, UUIDs, all or none\n"
 		"  mode                              enforce, watch or off\n"
 		"  idle_after                        when work counts as idle, such as 30min\n"
 		"  idle_kill                         when idle work is ended: 12h, or never\n"
@@ -96,7 +97,7 @@ const struct verb verb_pin = {
 		"Sets allowed_gpus. Programs that start from now on see only those GPUs; running\n"
 		"ones keep what they have elsewhere, and get no more there.\n"
 		"WHO is a user, a @group, containers or default. LIST has nvidia-smi's indices,\n"
-		"ranges or UUIDs, or is all or none.\n"
+		"ranges or UUIDs, or is all or none. A range such as 2- runs to the last GPU.\n"
 		"\n" CHANGE_HELP "\n"
 		"Example:\n"
 		"  gpuquota pin alice 2,3\n",
