@@ -51,8 +51,9 @@ struct sums_list {
 	size_t count;
 };
 
-#define sums_for_each(entry, list) \
-	for (struct sums * (entry) = (list)->all; (entry) && (entry) < (list)->all + (list)->count; (entry)++)
+#define sums_for_each(entry, list)                \
+	for (struct sums * (entry) = (list)->all; \
+	     (entry) && (entry) < (list)->all + (list)->count; (entry)++)
 
 struct summary {
 	struct history_part part;

@@ -9,6 +9,8 @@
 
 #include "ctl/daemon/state/desktop.h"
 
+#define LIST_STAMP_MS 60000
+
 /* What one user has on one GPU. It is freed once it has been taken and nothing more has come. */
 struct share {
 	struct share *next;
@@ -289,21 +291,46 @@ static void gpu_row_add(struct list *rows, const struct gpu *gpu, int64_t first_
 					 .last_ms = last_ms });
 }
 
+static bool gpu_is_listed(const struct gpu *gpu)
+{
+	const struct card *card = &cards[gpu->ledger.id];
+
+	return card->seen_at && (card->load.since || (gpu->from_nvml && !gpu->lost));
+}
+
+/*
+ * The list goes into every batch, in case the file is new. Its time changes only with its GPUs and
+ * once a minute, because SQLite does not write a row that stays the same.
+ */
+static void gpu_rows_add(struct list *rows, struct gpu *const *gpus, unsigned int count,
+			 int64_t to_wall)
+{
+	static int64_t last_keys, stamp_ms;
+	int64_t keys = 0, now_ms = all_cards.until + to_wall;
+
+	for (unsigned int i = 0; i < count; i++)
+		keys ^= gpu_is_listed(gpus[i]) ? gpu_key(gpus[i]) : 0;
+	if (keys != last_keys || llabs(now_ms - stamp_ms) >= LIST_STAMP_MS)
+		stamp_ms = now_ms;
+	last_keys = keys;
+	for (unsigned int i = 0; i < count; i++)
+		if (gpu_is_listed(gpus[i]))
+			gpu_row_add(rows, gpus[i], cards[gpus[i]->ledger.id].seen_at + to_wall,
+				    stamp_ms);
+}
+
 void gpu_totals_take(struct list *rows, int64_t to_wall)
 {
 	struct gpu *gpus[GQ_GPUS_MAX];
+	unsigned int count;
 
 	/* A daemon with no use to record leaves the disk alone. */
 	if (!all_cards.since)
 		return;
-	for (unsigned int i = gpus_list(gpus); i--;) {
-		const struct gpu *gpu = gpus[i];
-		struct card *card = &cards[gpu->ledger.id];
-
-		if (card->seen_at && (card->load.since || (gpu->from_nvml && !gpu->lost)))
-			gpu_row_add(rows, gpu, card->seen_at + to_wall, all_cards.until + to_wall);
-		load_take(rows, &card->load, gpu_key(gpu), to_wall);
-	}
+	count = gpus_list(gpus);
+	gpu_rows_add(rows, gpus, count, to_wall);
+	for (unsigned int i = 0; i < count; i++)
+		load_take(rows, &cards[gpus[i]->ledger.id].load, gpu_key(gpus[i]), to_wall);
 	all_cards.peak = max_u64(all_cards.peak, largest_user_peak);
 	largest_user_peak = 0;
 	load_take(rows, &all_cards, 0, to_wall);

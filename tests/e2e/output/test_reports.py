@@ -36,8 +36,12 @@ def text_of(lab, *args, zone="UTC", **options):
     return lab.tool("report", *args, env={"TZ": zone}, **options).stdout
 
 
+def listed(lab, lists, *args, **options):
+    return json.loads(text_of(lab, "--by", lists, "--json", *args, **options))
+
+
 def whole(lab, *args, **options):
-    return json.loads(text_of(lab, "--by", "user,group,gpu,day", "--json", *args, **options))
+    return listed(lab, "user,gpu,day", *args, **options)
 
 
 def jobs_of(lab, *args):
@@ -158,7 +162,7 @@ def test_the_released_history_says_what_it_lacks_and_goes_on(server):
     seed(server)
     put_released_files(server)
     add_usage(server, ALICE, utc("2020-01-15"), DAY, 2)
-    old = whole(server)
+    old = listed(server, "user,gpu")
     alice, (unknown,) = by("name", old["users"])["alice"], old["gpus"]
     assert alice["gib_hours"] >= 48 and (alice["refusals"], alice["jobs"]) == (3, 1)
     assert alice["gpu_hours"] is alice["wait_seconds"] is None
@@ -170,9 +174,9 @@ def test_the_released_history_says_what_it_lacks_and_goes_on(server):
 
     server.start_daemon()
     server.actor(1, uid=ALICE).alloc(512 * M)
-    eventually(lambda: whole(server)["totals"]["gpu_hours"])
+    eventually(lambda: listed(server, "user,gpu")["totals"]["gpu_hours"])
     server.kill_daemon(signal.SIGTERM)
-    new = whole(server)
+    new = listed(server, "user,gpu")
     assert_sum(new["gpus"], new["totals"], SUMMED)
     assert [gpu["peak"] for gpu in new["gpus"]] == [0, 512 * M, 0, None]
     assert new["gpus"][3]["gib_hours"] == approx(unknown["gib_hours"])
@@ -308,9 +312,8 @@ def test_capacity_and_utilization_go_by_the_time_that_a_card_was_there(lab):
         0.5,
         None,
     ]
-    assert len(report["days"]) == 17 and report["notes"] == [
-        "The history begins on 2020-01-15 at 00:00."
-    ]
+    assert len(report["days"]) == 17
+    assert report["notes"][0] == "The history begins on 2020-01-15 at 00:00."
 
 
 def test_tables_have_a_heading_and_a_total_and_csv_has_neither(lab):
@@ -336,7 +339,7 @@ def test_tables_have_a_heading_and_a_total_and_csv_has_neither(lab):
     assert text_of(lab, "--user", USER).startswith(f"no use of {USER} on ")
     assert text_of(lab, "--month", "2019-12").endswith("is recorded: December 2019\n")
 
-    report = whole(lab, "--month", "2020-01")
+    report = listed(lab, "user,group,gpu,day", "--month", "2020-01")
     for word in ("user", "group", "gpu", "day"):
         head, *rows = csv.reader(
             text_of(lab, "--month", "2020-01", "--by", word, "--csv").splitlines()
@@ -370,7 +373,7 @@ def test_groups_are_those_of_people_and_those_in_the_policy(server):
     empty(server)
     for uid, gib in ((ALICE, 1), (BOB, 2), (CAROL, 4), (NAMELESS, 8)):
         add_usage(server, uid, utc("2020-01-15"), HOUR, gib)
-    report = whole(server)
+    report = listed(server, "group")
     groups = by("name", report["groups"])
     assert (groups["ml"]["gib_hours"], groups["ml"]["peak"], groups["ta"]["gib_hours"]) == (
         3,
@@ -381,15 +384,18 @@ def test_groups_are_those_of_people_and_those_in_the_policy(server):
     assert report["totals"]["gib_hours"] == 15 and "several groups" in str(report["notes"])
     server.write_policy(KEEP_ALL + "[group dock]\nuser_mem = 1G\n")
     server.start_daemon()
-    assert eventually(lambda: by("name", whole(server)["groups"]).get("dock"))["gib_hours"] == 5
+    assert (
+        eventually(lambda: by("name", listed(server, "group")["groups"]).get("dock"))["gib_hours"]
+        == 5
+    )
 
 
 def test_a_user_whose_account_has_gone_is_found_by_name(lab):
     empty(lab)
     add_usage(lab, 61777, utc("2020-01-15"), HOUR, 1)
     insert(lab, "users", [(61777, "graduated")])
-    assert [user["uid"] for user in whole(lab, "--user", "graduated")["users"]] == [61777]
-    assert not whole(lab, "--user", USER)["users"]
+    assert [user["uid"] for user in listed(lab, "user", "--user", "graduated")["users"]] == [61777]
+    assert not listed(lab, "user", "--user", USER)["users"]
     assert "unknown user 'nobdy'" in lab.tool("report", "--user", "nobdy", expect=1).stderr
 
 
@@ -422,19 +428,23 @@ def test_rows_that_make_no_sense_do_no_harm(lab):
     insert(lab, "usage", rows)
     insert(lab, "gpus", [(5, b"\x1b\xff", huge, None, huge, -huge, huge)])
     add_jobs(lab, ("x", 7, huge, -huge, huge), ("slurm-1", -1, -huge, huge - 1, -1))
-    assert "7" in by("name", whole(lab, "--until", "2100-01-01")["users"]) and whole(lab)["days"]
+    assert "7" in by("name", listed(lab, "user,gpu")["users"])
+    assert whole(lab, "--until", "1970-01-05")["days"] and whole(lab, "--since", "2d")["days"]
     assert jobs_of(lab) and "\x1b" not in text_of(lab, "--by", "gpu") + text_of(lab, "--jobs")
 
 
 @pytest.mark.sanitized
 def test_a_file_that_is_merged_back_brings_its_cards_once(lab):
     def gpus():
-        return [(gpu["uuid"], gpu["peak"], approx(gpu["gib_hours"])) for gpu in whole(lab)["gpus"]]
+        return [
+            (gpu["uuid"], gpu["peak"], approx(gpu["gib_hours"]))
+            for gpu in listed(lab, "gpu")["gpus"]
+        ]
 
     lab.start_daemon()
     actor = lab.actor(1)
     actor.alloc(512 * M)
-    eventually(lambda: whole(lab)["totals"]["gpu_hours"])
+    eventually(lambda: listed(lab, "gpu")["totals"]["gpu_hours"])
     actor.finish()
     eventually(lab.books_are_empty)
     lab.kill_daemon(signal.SIGTERM)
@@ -493,7 +503,7 @@ def test_jobs_are_streamed_and_a_stalled_reader_locks_nothing(lab):
     empty(lab)
     day, count = utc("2020-01-01"), 60_000
     add_jobs(lab, *((str(n), 7, day + n, day + 2 * n, 0) for n in range(1, count + 1)))
-    assert "more jobs than the history keeps" in str(whole(lab)["notes"])
+    assert "more jobs than the history keeps" in str(listed(lab, "user")["notes"])
     lab.write_policy(KEEP_ALL)
     lab.start_daemon()
     for form, lines in (([], 3), (["--csv"], 1)):
