@@ -116,7 +116,7 @@ def test_the_log_says_why_a_job_never_started(lab):
     assert killed.endswith("job 3 was cancelled before it started\n")
     assert "waits for job 3" not in killed
     eventually(lambda: "job 2 gives up waiting for " in (lab.dir / "late.log").read_text())
-    lab.set_policy("[default]\nuser_mem = 1G\n")
+    lab.set_policy("[global]\ngrace = 0s\n[default]\nuser_mem = 1G\n")
     eventually(lambda: "user_mem" in (lab.dir / "refused.log").read_text().splitlines()[-1])
     eventually(lambda: len(jobs(lab)) == 1)
 
