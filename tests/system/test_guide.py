@@ -87,7 +87,7 @@ def hear_of_trouble(big):
 
 
 def share_and_report(big, small):
-    for commands in *blocks(2), blocks(5)[1]:
+    for commands in [*blocks(2), blocks(5)[1]]:
         do(small, commands)
     big.put("/root/shared.ini", *blocks(7, "ini"))
     seen = do(big, *blocks(7))
