@@ -226,9 +226,10 @@ int gq_policy_parse_all(const char *name, const struct gq_texts *texts, struct g
 	struct parser parser = { .policy = gq_policy_new(gq_texts_len(texts)), .name = name };
 	int ret;
 
-	if (parser.policy)
-		parser.policy->fragments = fragments_list(texts);
-	if (parser.policy && parser.policy->fragments)
+	if (!parser.policy)
+		return gq_fail_errno(error, "%s", name ?: "the policy");
+	parser.policy->fragments = fragments_list(texts);
+	if (parser.policy->fragments)
 		ret = files_parse(&parser, texts, error);
 	else
 		ret = gq_fail_errno(error, "%s", name ?: "the policy");

@@ -105,7 +105,7 @@ static int files_open(struct rewrite *rewrite, struct gq_error *error)
 	struct own_file *files = rewrite->files;
 	bool may_write_grants = files[GRANTS].used && files[GRANTS].writable;
 	bool write = !rewrite->save->change->dry_run;
-	int ret = edit_file_open(&files[MAIN].opened, files[MAIN].path.str,
+	int ret = edit_file_open(&files[MAIN].opened, rewrite->save->site.policy,
 				 write && (files[MAIN].writable || !may_write_grants), error);
 
 	if (ret)
