@@ -53,7 +53,7 @@ static bool may_be_hidden(const char *program)
 void notify_check_run(struct notify_check *check)
 {
 	char part[PATH_MAX];
-	struct stat st;
+	struct stat st = { 0 };
 	int ret = privilege_shed(false);
 
 	check->fault.text[0] = '\0';

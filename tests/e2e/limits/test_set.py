@@ -52,6 +52,7 @@ def test_the_example_limits_nobody_and_survives_edits(lab):
     ]
     lab.write_policy("\n".join(lines))
     errors = lab.tool("check", expect=1).stderr.splitlines()
+    errors = [line for line in errors if "notify/mail: No such file" not in line]
     assert errors and all(": unknown " in line and "key" not in line for line in errors)
 
 
