@@ -45,8 +45,10 @@ static size_t percent_of(size_t count, unsigned int percent)
 
 uint64_t percentile(uint64_t *values, size_t count, unsigned int percent)
 {
+	if (!count)
+		return 0;
 	qsort(values, count, sizeof(*values), value_compare);
-	return count ? values[percent_of(count, percent) - 1] : 0;
+	return values[percent_of(count, percent) - 1];
 }
 
 /* Returns the number of the first round figure that is not below @bytes, which is at least 1. */
@@ -187,14 +189,15 @@ static void search_run_on_members(struct search *search)
  * Counts the members' runs, and finds the range for user_mem. It begins where enough of the runs
  * that can be limited fit by themselves. Returns how many such runs there are.
  */
-static size_t search_bound(struct search *search, uint64_t *peaks)
+static size_t search_bound(struct search *search)
 {
 	const struct past *past = search->past;
-	uint64_t most = 0;
+	uint64_t *peaks = calloc(past->runs.count + 1, sizeof(*peaks)), most = 0;
 	size_t count = 0;
 	struct rules rules;
 
-	search->error = rules_init(&rules, past, search->policy);
+	if (rules_init(&rules, past, search->policy) || !peaks)
+		search->error = -ENOMEM;
 	for (uint32_t i = 0; !search->error && i < past->runs.count; i++) {
 		const struct past_run *run = &past->runs.at[i];
 
@@ -207,6 +210,7 @@ static size_t search_bound(struct search *search, uint64_t *peaks)
 	}
 	rules_release(&rules);
 	search->lowest = step_of(percentile(peaks, count, SUGGESTED_PERCENT));
+	free(peaks);
 	search->highest = step_of(most);
 	search->ample = step_of(min_u64(mul_ceil(most, past->users.count), INT64_MAX / 2));
 	return count;
@@ -230,14 +234,13 @@ int suggest(struct past *past, struct gq_policy *policy, struct suggestion *sugg
 	struct gq_text text = gq_text_on(suggestion->settings, sizeof(suggestion->settings));
 	struct search search = { .past = past, .policy = policy, .suggestion = suggestion };
 	bool is_default = suggestion->group.id == GQ_NO_ID;
-	AUTO_FREE uint64_t *peaks = calloc(past->runs.count + 1, sizeof(*peaks));
 
 	search.section =
 		gq_policy_add_section(policy, is_default ? GQ_SECTION_DEFAULT : GQ_SECTION_GROUP,
 				      is_default ? "" : suggestion->group.name, 1);
-	if (!peaks || !search.section)
+	if (!search.section)
 		return -ENOMEM;
-	if (!search_bound(&search, peaks))
+	if (!search_bound(&search))
 		return search.error;
 	search.original = *search.section;
 	group_name_set(past, suggestion->group.id, suggestion->group.name);
