@@ -50,15 +50,31 @@ static size_t list_place(const struct sums_list *list, int64_t key)
 	return low;
 }
 
+/* Returns the last entry whose key is at most @key, or NULL. */
+static struct sums *list_floor(const struct sums_list *list, int64_t key)
+{
+	size_t at = list->all ? list_place(list, key) : 0;
+
+	return at ? &list->all[at - 1] : NULL;
+}
+
+static struct sums *list_find(const struct sums_list *list, int64_t key)
+{
+	struct sums *sums = list_floor(list, key);
+
+	return sums && sums->key == key ? sums : NULL;
+}
+
 /* Finds or adds the entry of @key, which is good until the next is added to @list. */
 static struct sums *sums_get(struct summary *summary, struct sums_list *list, int64_t key)
 {
 	static struct sums discarded;
-	size_t at = list_place(list, key);
-	struct sums *all;
+	struct sums *found = list_find(list, key), *all;
+	size_t at;
 
-	if (at && list->all[at - 1].key == key)
-		return &list->all[at - 1];
+	if (found)
+		return found;
+	at = list_place(list, key);
 	all = reallocarray(list->all, list->count + 1, sizeof(*all));
 	if (!all) {
 		summary->out_of_memory = true;
@@ -72,8 +88,7 @@ static struct sums *sums_get(struct summary *summary, struct sums_list *list, in
 
 static struct sums *day_get(struct summary *summary, int64_t ms)
 {
-	size_t at = list_place(&summary->days, ms);
-	struct sums *day = at ? &summary->days.all[at - 1] : NULL;
+	struct sums *day = list_floor(&summary->days, ms);
 
 	if (day && ms < day->end_ms)
 		return day;
@@ -406,11 +421,9 @@ static void gpu_describe(struct summary *summary, sqlite3_stmt *statement)
 {
 	int64_t key = sqlite3_column_int64(statement, 0), first_ms = column_time(statement, 5);
 	int64_t end_ms = sqlite3_column_int(statement, 7) ? INT64_MAX : column_time(statement, 6);
-	size_t at = list_place(&summary->gpus, key);
-	bool used = at && summary->gpus.all[at - 1].key == key;
-	struct sums *gpu;
+	struct sums *gpu = list_find(&summary->gpus, key);
 
-	if (!used && later(first_ms, summary->from_ms) >= earlier(end_ms, summary->to_ms))
+	if (!gpu && later(first_ms, summary->from_ms) >= earlier(end_ms, summary->to_ms))
 		return;
 	gpu = sums_get(summary, &summary->gpus, key);
 	gq_text_copy(gpu->gpu.uuid, column_text(statement, 1), sizeof(gpu->gpu.uuid));
@@ -423,12 +436,10 @@ static void gpu_describe(struct summary *summary, sqlite3_stmt *statement)
 
 static void user_name(struct summary *summary, sqlite3_stmt *statement)
 {
-	int64_t uid = sqlite3_column_int64(statement, 0);
-	size_t at = list_place(&summary->users, uid);
+	struct sums *user = list_find(&summary->users, sqlite3_column_int64(statement, 0));
 
-	if (at && summary->users.all[at - 1].key == uid)
-		gq_text_copy(summary->users.all[at - 1].name, column_text(statement, 1),
-			     GQ_NAME_SIZE);
+	if (user)
+		gq_text_copy(user->name, column_text(statement, 1), sizeof(user->name));
 }
 
 static int tables_read(sqlite3 *db, void *arg)
