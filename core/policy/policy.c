@@ -179,24 +179,83 @@ static void setting_print(enum gq_key key, const struct gq_setting *setting, FIL
 		text.len < GQ_INI_LINE_MAX - 32 ? " = " : "=", quote, value, quote);
 }
 
-void gq_policy_print(struct gq_policy *policy, FILE *out)
+/* Takes the GPUs that @other lists in the same form out of @set. Returns whether there were any. */
+static bool gpus_subtract(struct gq_gpu_set *set, const struct gq_gpu_set *other)
 {
-	if (policy->count)
-		qsort(policy->sections, policy->count, sizeof(void *), section_compare);
-	for (size_t i = 0; i < policy->count; i++) {
-		const struct gq_section *section = policy->sections[i];
-		const struct gq_section *last = i ? policy->sections[i - 1] : NULL;
-		bool again =
-			last && last->kind == section->kind && !strcmp(last->name, section->name);
+	struct gq_gpu_set rest = { .indices = set->indices & ~other->indices };
+	bool any;
 
-		fprintf(out, "%s%s%s\n", i ? "\n" : "", again ? "; " : "",
-			gq_header_text(section->kind, section->name).str);
-		for (int key = 0; key < GQ_KEYS; key++) {
-			if (!section->settings[key].line)
-				continue;
-			fputs(again ? "; " : "", out);
+	rest.open = set->open && rest.indices & gq_gpu_bit(GQ_GPUS_MAX - 1);
+	for (unsigned int i = 0; i < set->uuid_count; i++)
+		if (!gq_gpu_set_has(other, -1, &set->uuids[i]))
+			rest.uuids[rest.uuid_count++] = set->uuids[i];
+	any = rest.indices != set->indices || rest.uuid_count != set->uuid_count;
+	*set = rest;
+	return any;
+}
+
+/* Whether a later file overrides @key for some GPUs of @section. If so, @rest gets the others. */
+static bool is_narrowed(const struct gq_policy *policy, const struct gq_section *section,
+			enum gq_key key, struct gq_gpu_set *rest)
+{
+	bool narrowed = false;
+
+	if (section->kind != GQ_SECTION_GPU || !section->settings[key].line)
+		return false;
+	gq_section_gpus(section, rest);
+	for (const struct gq_section *other = policy->gpu_sections; other && !rest->all;
+	     other = other->next_gpu_section) {
+		struct gq_gpu_set theirs;
+
+		if (gq_line_file(other->settings[key].line) <=
+		    gq_line_file(section->settings[key].line))
+			continue;
+		gq_section_gpus(other, &theirs);
+		if (!theirs.all)
+			narrowed |= gpus_subtract(rest, &theirs);
+	}
+	return narrowed;
+}
+
+/*
+ * Prints @section, with @lead before each line. One file may not set a key twice for a GPU, so a
+ * key that is partly overridden gets a header of its own, with the GPUs that are left to it.
+ */
+static void section_print(const struct gq_policy *policy, const struct gq_section *section,
+			  const char *lead, FILE *out)
+{
+	struct gq_gpu_set rest;
+
+	fprintf(out, "%s%s\n", lead, gq_header_text(section->kind, section->name).str);
+	for (int key = 0; key < GQ_KEYS; key++) {
+		if (!section->settings[key].line || is_narrowed(policy, section, key, &rest))
+			continue;
+		fputs(lead, out);
+		setting_print(key, &section->settings[key], out);
+	}
+	for (int key = 0; key < GQ_KEYS; key++) {
+		if (is_narrowed(policy, section, key, &rest) && gq_gpu_set_names_any(&rest)) {
+			struct gq_text list = GQ_TEXT(GQ_SET_TEXT_SIZE);
+
+			gq_gpu_set_print(&rest, &list);
+			fprintf(out, "\n[gpu %s]\n", list.buf);
 			setting_print(key, &section->settings[key], out);
 		}
+	}
+}
+
+void gq_policy_print(struct gq_policy *policy, FILE *out)
+{
+	struct gq_section **sections = policy->sections;
+
+	if (policy->count)
+		qsort(sections, policy->count, sizeof(void *), section_compare);
+	for (size_t i = 0; i < policy->count; i++) {
+		bool again = i && sections[i - 1]->kind == sections[i]->kind &&
+			     !strcmp(sections[i - 1]->name, sections[i]->name);
+
+		fputs(i ? "\n" : "", out);
+		section_print(policy, sections[i], again ? "; " : "", out);
 	}
 }
 

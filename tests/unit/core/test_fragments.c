@@ -94,6 +94,22 @@ static void test_the_later_file_wins_under_any_spelling(void **state)
 	gq_policy_put(policy);
 }
 
+static void test_the_normal_form_leaves_a_key_the_gpus_that_it_still_decides(void **state)
+{
+	struct gq_policy *policy =
+		merged("[gpu 1-]\nowner = ann\nlend = yes\n[gpu 0]\nowner = ann\n",
+		       "[gpu 0,2]\nowner = bob\n", NULL);
+	AUTO_FREE char *printed = NULL;
+	size_t len;
+	FILE *out = open_memstream(&printed, &len);
+
+	gq_policy_print(policy, out);
+	fclose(out);
+	assert_string_equal(printed, "[gpu 0]\n\n[gpu 0,2]\nowner = bob\n\n[gpu 1-]\nlend = yes\n\n"
+				     "[gpu 1,3-]\nowner = ann\n");
+	gq_policy_put(policy);
+}
+
 static void test_a_fault_names_its_file(void **state)
 {
 	static const char *const cases[][3] = {
@@ -133,4 +149,5 @@ static void test_places(void **state)
 UNIT_MAIN(cmocka_unit_test(test_each_files_grant_keeps_its_own_end),
 	  cmocka_unit_test(test_a_later_grant_without_an_end_amends_the_earlier),
 	  cmocka_unit_test(test_the_later_file_wins_under_any_spelling),
+	  cmocka_unit_test(test_the_normal_form_leaves_a_key_the_gpus_that_it_still_decides),
 	  cmocka_unit_test(test_a_fault_names_its_file), cmocka_unit_test(test_places))
