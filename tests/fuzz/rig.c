@@ -280,6 +280,7 @@ static void folder_remove(void)
 {
 	file_put("roster", NULL, 0);
 	file_put(GQ_LIMITS_SUFFIX, NULL, 0);
+	file_put("troubles", NULL, 0);
 	file_put(ASSIGNMENT, NULL, 0);
 	rmdir(socket_file_path(GQ_SLURM_ASSIGNMENTS).str);
 	rmdir(folder);
