@@ -30,6 +30,7 @@ struct ended_jobs {
 	struct history_part part;
 	sqlite3 *db; /* NULL if there is no history */
 	sqlite3_stmt *fetch;
+	json_t *names; /* an object with the clean name of each uid */
 	struct key *keys;
 	size_t count, capacity;
 
@@ -114,6 +115,22 @@ static bool key_add(struct ended_jobs *jobs, const struct key *key)
 	return true;
 }
 
+/* A join with "users" would take a tenth of all the time. */
+static int names_read(sqlite3 *db, json_t *names)
+{
+	sqlite3_stmt *statement;
+	char name[GQ_NAME_SIZE];
+	int ret = sqlite3_prepare_v2(db, "SELECT uid, name FROM users", -1, &statement, NULL);
+
+	if (ret)
+		return ret;
+	while (sqlite3_step(statement) == SQLITE_ROW) {
+		gq_text_copy(name, column_text(statement, 1), sizeof(name));
+		json_object_set_new(names, column_text(statement, 0), json_string(name));
+	}
+	return sqlite3_finalize(statement);
+}
+
 static int keys_read(sqlite3 *db, void *arg)
 {
 	static const char sql[] =
@@ -125,6 +142,8 @@ static int keys_read(sqlite3 *db, void *arg)
 	sqlite3_stmt *statement;
 	int ret = history_table_assume(db, "results", RESULTS_COLUMNS);
 
+	if (!ret)
+		ret = names_read(db, jobs->names);
 	if (!ret)
 		ret = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
 	if (ret)
@@ -162,6 +181,7 @@ struct ended_jobs *ended_jobs_open(const struct gq_site *site, const char *state
 		return NULL;
 	}
 	jobs->part = *part;
+	jobs->names = json_object();
 	if (history_open(site, state_dir, keys_read, jobs, &jobs->db, error)) {
 		ended_jobs_close(jobs);
 		return NULL;
@@ -177,6 +197,7 @@ void ended_jobs_close(struct ended_jobs *jobs)
 {
 	sqlite3_finalize(jobs->fetch);
 	sqlite3_close(jobs->db);
+	json_decref(jobs->names);
 	free(jobs->keys);
 	free(jobs);
 }
@@ -202,33 +223,43 @@ static gq_gpu_mask gpus_parse(const char *text)
 	return mask;
 }
 
-/* Adds the row that @statement is at to @job, which is all zeros before its first stretch. */
+/* Sets what all stretches of a job share, from the row that is being fetched, and clears the rest.
+ */
+static void job_begin(struct ended_job *job, const struct ended_jobs *jobs)
+{
+	const char *name = field_text(jobs->names, column_text(jobs->fetch, 2));
+
+	*job = (struct ended_job){ 0 };
+	gq_text_copy(job->id, column_text(jobs->fetch, 0), sizeof(job->id));
+	job->slurm_job = sqlite3_column_int64(jobs->fetch, 1) ?: -1;
+	job->uid = sqlite3_column_int64(jobs->fetch, 2);
+	if (name)
+		memcpy(job->user, name, strlen(name) + 1);
+	else
+		gq_text_copy(job->user, column_text(jobs->fetch, 2), sizeof(job->user));
+	gq_text_copy(job->name, column_text(jobs->fetch, 3), sizeof(job->name));
+	job->wait_seconds = column_or_unknown(jobs->fetch, 10);
+}
+
+/* Adds the row that @statement is at to @job. */
 static void stretch_add(struct ended_job *job, sqlite3_stmt *statement, bool first)
 {
-	const char *result = column_text(statement, 12), *by = column_text(statement, 15);
-	int64_t start_ms = sqlite3_column_int64(statement, 5);
+	const char *result = column_text(statement, 11), *by = column_text(statement, 14);
+	int64_t start_ms = sqlite3_column_int64(statement, 4);
 
-	if (first) {
-		gq_text_copy(job->id, column_text(statement, 0), sizeof(job->id));
-		job->slurm_job = sqlite3_column_int64(statement, 1) ?: -1;
-		gq_text_copy(job->user, column_text(statement, 2), sizeof(job->user));
-		job->uid = sqlite3_column_int64(statement, 3);
-		gq_text_copy(job->name, column_text(statement, 4), sizeof(job->name));
-		job->wait_seconds = column_or_unknown(statement, 11);
-	}
 	if (first || start_ms < job->start_ms)
 		job->start_ms = start_ms;
-	job->end_ms = (int64_t)max_u64(job->end_ms, sqlite3_column_int64(statement, 6));
-	job->gpus |= gpus_parse(column_text(statement, 7));
-	job->booked = (int64_t)max_u64(job->booked, sqlite3_column_int64(statement, 8));
-	job->peak = (int64_t)max_u64(job->peak, sqlite3_column_int64(statement, 9));
-	job->refusals = (int64_t)add_ceil(job->refusals, sqlite3_column_int64(statement, 10));
+	job->end_ms = (int64_t)max_u64(job->end_ms, sqlite3_column_int64(statement, 5));
+	job->gpus |= gpus_parse(column_text(statement, 6));
+	job->booked = (int64_t)max_u64(job->booked, sqlite3_column_int64(statement, 7));
+	job->peak = (int64_t)max_u64(job->peak, sqlite3_column_int64(statement, 8));
+	job->refusals = (int64_t)add_ceil(job->refusals, sqlite3_column_int64(statement, 9));
 	if (!first && (!*result || (*job->result && gq_result_parse(result) == GQ_RESULT_UNKNOWN)))
 		return;
 	gq_text_copy(job->result, result, sizeof(job->result));
 	gq_text_copy(job->by, by, sizeof(job->by));
-	job->exit_code = column_or_unknown(statement, 13);
-	job->signal = column_or_unknown(statement, 14);
+	job->exit_code = column_or_unknown(statement, 12);
+	job->signal = column_or_unknown(statement, 13);
 }
 
 /* The statement takes a rowid for each place in jobs->wanted, and gives that place back. */
@@ -236,16 +267,14 @@ static int fetch_prepare(struct ended_jobs *jobs)
 {
 	struct gq_text sql = GQ_TEXT(512 + 16 * BATCH_ROWS);
 
-	gq_text_add(
-		&sql,
-		"SELECT id, slurm_job, coalesce(users.name, uid), uid, coalesce(jobs.name, program),"
-		" started_ms, time_ms, gpus, booked, peak, refusals, wait_ms / 1000, result,"
-		" exit_code, signal, ended_by, column1 FROM (VALUES");
+	gq_text_add(&sql,
+		    "SELECT id, slurm_job, uid, coalesce(name, program),"
+		    " started_ms, time_ms, gpus, booked, peak, refusals, wait_ms / 1000, result,"
+		    " exit_code, signal, ended_by, column1 FROM (VALUES");
 	for (int i = 0; i < BATCH_ROWS; i++)
 		gq_text_add(&sql, "%s(%d, ?)", i ? "," : "", i);
-	gq_text_add(&sql,
-		    ") CROSS JOIN jobs ON jobs.rowid = column2"
-		    " LEFT JOIN results USING (time_ms, uid, id) LEFT JOIN users USING (uid)");
+	gq_text_add(&sql, ") CROSS JOIN jobs ON jobs.rowid = column2"
+			  " LEFT JOIN results USING (time_ms, uid, id)");
 	return sqlite3_prepare_v2(jobs->db, sql.buf, -1, &jobs->fetch, NULL);
 }
 
@@ -259,14 +288,14 @@ static int batch_fetch(struct ended_jobs *jobs, int count)
 	for (int i = 0; i < count; i++)
 		sqlite3_bind_int64(jobs->fetch, i + 1, jobs->wanted[i]->rowid);
 	while (sqlite3_step(jobs->fetch) == SQLITE_ROW) {
-		const struct key *key = jobs->wanted[sqlite3_column_int(jobs->fetch, 16)];
+		const struct key *key = jobs->wanted[sqlite3_column_int(jobs->fetch, 15)];
 		bool first = !jobs->last_read || !key->slurm || id_compare(key, jobs->last_read);
 
 		/* A row comes twice if it has two results, as after a merge of two files. */
 		if (key == jobs->last_read)
 			continue;
 		if (first)
-			jobs->batch[jobs->batch_count++] = (struct ended_job){ 0 };
+			job_begin(&jobs->batch[jobs->batch_count++], jobs);
 		stretch_add(&jobs->batch[jobs->batch_count - 1], jobs->fetch, first);
 		jobs->last_read = key;
 	}

@@ -102,13 +102,28 @@ static const char *number_text(char buf[CELL_SIZE], int64_t number, const char *
 	return at;
 }
 
+static char *two_digits_add(char *at, int64_t number, char after)
+{
+	*at++ = (char)('0' + number / 10);
+	*at++ = (char)('0' + number % 10);
+	*at++ = after;
+	return at;
+}
+
+/* Gives "01-15 18:00", as cell_time() does. */
 static const char *local_time_text(char buf[CELL_SIZE], int64_t ms)
 {
-	time_t at = ms / 1000;
+	time_t seconds = ms / 1000;
 	struct tm parts;
+	char *at = buf;
 
-	return localtime_r(&at, &parts) && strftime(buf, CELL_SIZE, "%m-%d %H:%M", &parts) ? buf :
-											     "?";
+	if (!localtime_r(&seconds, &parts))
+		return "?";
+	at = two_digits_add(at, parts.tm_mon + 1, '-');
+	at = two_digits_add(at, parts.tm_mday, ' ');
+	at = two_digits_add(at, parts.tm_hour, ':');
+	two_digits_add(at, parts.tm_min, '\0');
+	return buf;
 }
 
 static const char *unit_text(char buf[CELL_SIZE], struct gq_unit_text text)
@@ -249,28 +264,21 @@ static void number_put(const char *before, int64_t number, const char *unknown)
 	put(number_text(buf, number, unknown));
 }
 
-static void two_digits_put(char before, int64_t number)
-{
-	putchar_unlocked(before);
-	putchar_unlocked((char)('0' + number / 10));
-	putchar_unlocked((char)('0' + number % 10));
-}
-
 /* Prints what gq_date_utc() would, but asks it only when the day changes. */
 static void utc_put(int64_t ms)
 {
 	static struct gq_date day = { .at = -1 };
 	int64_t at = ms > 0 ? ms / 1000 : 0, second = at % 86400;
+	char clock[] = "T00:00:00Z";
 
 	if (day.at != at - second) {
 		day = gq_date_utc(at - second);
 		*strchrnul(day.text, 'T') = '\0';
 	}
+	two_digits_add(two_digits_add(clock + 1, second / 3600, ':'), second / 60 % 60, ':');
+	two_digits_add(clock + strlen("T00:00:"), second % 60, 'Z');
 	put(day.text);
-	two_digits_put('T', second / 3600);
-	two_digits_put(':', second / 60 % 60);
-	two_digits_put(':', second % 60);
-	putchar_unlocked('Z');
+	put(clock);
 }
 
 /* Scripts rely on a date as the start, so a job that never ran gets its end, and lasts no time. */
