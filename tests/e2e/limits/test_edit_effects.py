@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """What `set` and its kin say: what has changed, and which rules defeat the change.
 
-On the server, phd has alice and bob, and vision has alice and carol. The GPUs have 16, 8 and 24 GiB.
+The group phd has alice and bob, and vision alice and carol. The GPUs have 16, 8 and 24 GiB.
 """
 
 import json
