@@ -73,7 +73,7 @@ static void test_wrong_usage_and_wrong_values_have_their_own_status(void **state
 		{ "set user_mem=1G mode=off", false, EXIT_USAGE },
 		{ "set alice user_mem", false, EXIT_USAGE },
 		{ "set alice =1G", false, EXIT_USAGE },
-		{ "set alice user_mem=1G --json", false, EXIT_USAGE },
+		{ "set alice user_mem=1G --since 7d", false, EXIT_USAGE },
 		{ "set default user_mem=1G", true, EXIT_USAGE },
 		{ "set alice user_mm=1G", false, EXIT_FAILURE },
 		{ "set alice user_mem=12", false, EXIT_FAILURE },
