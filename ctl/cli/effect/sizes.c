@@ -115,22 +115,36 @@ static int bound_compare_falling(const void *left, const void *right)
 	return (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
+/* Returns the most that @keys let @member have on GPU @index, were it open to them. */
+static struct bound bound_on_gpu(const struct member *member, unsigned int keys, int index)
+{
+	/* A GPU of unknown size may be large enough. */
+	struct bound card = { .bytes = member->query->inventory->capacities[index] ?: INT64_MAX };
+
+	return bound_lower(card, bound_lowest(member, keys & ~SUM_KEYS, card.bytes));
+}
+
+/* Returns the GPUs on which @keys would let @member have more than @bytes. */
+static gq_gpu_mask gpus_above(const struct member *member, unsigned int keys, uint64_t bytes)
+{
+	gq_gpu_mask mask = 0;
+
+	for (int i = 0; i < (int)member->query->inventory->count; i++)
+		if (bound_on_gpu(member, keys, i).bytes > bytes)
+			mask |= gq_gpu_bit(i);
+	return mask;
+}
+
 /* Notes it if all that @member may have of each GPU, under @keys, adds up to less than @asked. */
 static void gpus_check(const struct member *member, struct bound asked, unsigned int keys)
 {
-	uint64_t sum = 0, wanted = wanted_of(member, asked);
+	uint64_t sum = 0, least = 0, wanted = wanted_of(member, asked);
 	struct gq_text causes = GQ_TEXT(1536);
 	struct bound each[GQ_GPUS_MAX];
 	size_t count = 0;
 
-	gq_for_each_gpu(i, member_gpus(member)) {
-		struct bound card = { .bytes = member->query->inventory->capacities[i] };
-
-		/* A GPU of unknown size may be large enough. */
-		card.bytes = card.bytes ?: INT64_MAX;
-		each[count++] =
-			bound_lower(card, bound_lowest(member, keys & ~SUM_KEYS, card.bytes));
-	}
+	gq_for_each_gpu(i, member_gpus(member))
+		each[count++] = bound_on_gpu(member, keys, i);
 	qsort(each, count, sizeof(*each), bound_compare_falling);
 	for (size_t i = 0; i < min_u64(count, member->rights.gpu_count); i++) {
 		sum = add_ceil(sum, each[i].bytes);
@@ -141,7 +155,11 @@ static void gpus_check(const struct member *member, struct bound asked, unsigned
 		cause_add(member,
 			  gq_sources_of(&member->subject, GQ_KEY_USER_GPU_COUNT).sections[0],
 			  GQ_KEY_USER_GPU_COUNT, &causes);
-	member_print_bars(member, ~(gq_gpu_mask)0, &causes);
+	/* Once the count is used up, only a better GPU than one of those would help. */
+	if (count >= member->rights.gpu_count)
+		least = member->rights.gpu_count ? each[member->rights.gpu_count - 1].bytes :
+						   GQ_UNLIMITED;
+	member_print_bars(member, gpus_above(member, keys, least), &causes);
 	if (sum < wanted && causes.len)
 		member_note(member, "%s gives only %s, because of %s",
 			    setting_text(asked.section, asked.key).str,

@@ -107,6 +107,11 @@ DEFEATS = [
         "for bob, user_mem = 30G gives only 8.0 GiB, because of group_mem = 8G in [group phd]",
     ),
     (
+        "[default]\nuser_gpu_count = 1\n[gpu 1]\nowner = carol",
+        "set bob user_mem=40G",
+        "for bob, user_mem = 40G gives only 24.0 GiB, because of user_gpu_count = 1 in [default]",
+    ),
+    (
         "[default]\nuser_mem_per_gpu = 50%\nuser_gpu_count = 2",
         "grant bob user_mem=40G --for 1h",
         "for bob, user_mem = 40G gives only 20.0 GiB, because of user_mem_per_gpu = 50% in "

@@ -80,7 +80,7 @@ def test_all_say_why_a_pinned_user_has_no_gpu_left(machine, keys, cause):
     assert "no GPU" not in machine.tool("pin", "alice", 2).stderr
     said = machine.tool("set", "gpu:2", *keys).stderr
     assert f"no GPU is open to alice: {cause}" in said and "carol" not in said
-    assert not machine.tool("set", "default", "user_mem=20G").stderr
+    assert "no GPU" not in machine.tool("set", "default", "user_mem=20G").stderr
     assert cause in machine.tool("pin", "@vision", 2).stderr
     said = refused_context(machine, None)
     assert cause in said and "gpuquota env" not in said
