@@ -70,10 +70,12 @@ void gq_refusal_print_start(const struct gq_refusal *refusal, struct gq_text *te
 /* Prints where the rule @key is set, as in "(user_mem, policy.ini:7)". */
 static void source_print(const struct gq_refusal *refusal, const char *key, struct gq_text *text)
 {
-	const char *file = *refusal->policy ? basename(refusal->policy) : "policy";
+	char file[128];
 
+	gq_text_copy(file, basename(refusal->policy), sizeof(file));
 	gq_text_add(text, "(%s, %s)", key,
-		    gq_line_place(file, refusal->fragments, refusal->limit.line).str);
+		    gq_line_place(*file ? file : "policy", refusal->fragments, refusal->limit.line)
+			    .str);
 }
 
 static void contact_print(const struct gq_refusal *refusal, struct gq_text *text)
