@@ -245,10 +245,12 @@ uint64_t gq_process_max(const struct gq_process *process, unsigned int device)
 /* Writes to the page the lowest limits that bind @process, in total and on each device. */
 static void limits_publish(struct gq_process *process)
 {
-	gq_page_limit_set(&process->page->limit, limit_lowest(process, GQ_ALL_GPUS, process->kept));
+	gq_page_limit_set(&process->page->limit, &process->page->limit_file,
+			  limit_lowest(process, GQ_ALL_GPUS, process->kept));
 
 	for (unsigned int device = 0; device < process->device_count; device++) {
 		gq_page_limit_set(&process->page->devices[device].limit,
+				  &process->page->device_limit_files[device],
 				  limit_lowest_on(process, device));
 		gq_poke(process->page->devices[device].overhead, process->usages[device].overhead);
 		gq_poke(process->page->devices[device].contested,

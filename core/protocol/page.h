@@ -17,6 +17,9 @@
  * The other fields are figures that one side reports to the other, and their comments say which
  * side writes them. The process can write anything here, so the daemon clamps all that it reads,
  * and never reads back what it has written.
+ *
+ * The shim of version 0.1.0 prints a limit's @line and the low half of @barred as line numbers. So
+ * the number of the line's file is kept apart from those; see core/types/line.h.
  */
 #pragma once
 
@@ -25,6 +28,7 @@
 
 #include "core/protocol/program.h"
 #include "core/types/limit.h"
+#include "core/types/line.h"
 
 #define GQ_PAGE_SIZE 8192
 #define GQ_DEVICES_MAX 56 /* eight GPUs of seven MIG instances */
@@ -99,7 +103,9 @@ struct gq_page {
 	_Atomic uint64_t launch_keys[GQ_LAUNCH_KEYS], launch_flags; /* shim: a struct gq_launch */
 	_Atomic char title[GQ_PAGE_TITLE_SIZE];                     /* shim: see core/os/title.h */
 	_Atomic uint64_t notice_printed; /* shim: the @notice_count of the last that it printed */
-	uint64_t reserved[44];
+	_Atomic uint8_t limit_file;      /* daemon: the file of the line of @limit */
+	_Atomic uint8_t device_limit_files[GQ_DEVICES_MAX]; /* daemon: the same for each device */
+	uint64_t reserved[36];
 	struct gq_page_device devices[GQ_DEVICES_MAX]; /* by CUDA ordinal */
 };
 
@@ -202,16 +208,34 @@ static inline struct gq_launch gq_page_launch_get(struct gq_page *page)
 	return launch;
 }
 
-static inline void gq_page_limit_set(struct gq_page_limit *shared, struct gq_limit limit)
+static inline void gq_page_limit_set(struct gq_page_limit *shared, _Atomic uint8_t *file,
+				     struct gq_limit limit)
 {
 	gq_poke(shared->max, limit.max);
-	gq_poke(shared->line, limit.line);
+	gq_poke(shared->line, gq_line_number(limit.line));
 	gq_poke(shared->scope, limit.scope);
 	gq_poke(shared->per_gpu, limit.per_gpu);
+	gq_poke(*file, gq_line_file(limit.line));
 }
 
-static inline struct gq_limit gq_page_limit_get(struct gq_page_limit *shared)
+static inline struct gq_limit gq_page_limit_get(struct gq_page_limit *shared, _Atomic uint8_t *file)
 {
-	return (struct gq_limit){ gq_peek(shared->max), gq_peek(shared->line),
+	return (struct gq_limit){ gq_peek(shared->max),
+				  gq_line_make(gq_peek(*file), gq_peek(shared->line)),
 				  gq_peek(shared->scope), gq_peek(shared->per_gpu) };
+}
+
+/* Sets the word to @bar, which is 0 or a line, perhaps with GQ_BARRED_BY_OWNER. */
+static inline void gq_page_barred_set(struct gq_page_device *device, uint32_t bar)
+{
+	uint64_t file = gq_line_file(bar & ~GQ_BARRED_BY_OWNER);
+
+	gq_poke(device->barred, file << 32 | (bar & GQ_BARRED_BY_OWNER) | gq_line_number(bar));
+}
+
+static inline uint32_t gq_page_barred_get(struct gq_page_device *device)
+{
+	uint64_t word = gq_peek(device->barred);
+
+	return gq_line_make(word >> 32, (uint32_t)word);
 }

@@ -25,10 +25,11 @@ void gq_offline_read_page(struct gq_offline_limits *limits, struct gq_page *page
 	limits->flags = gq_peek(page->flags) | gq_peek(page->wait_flags);
 	limits->known = true;
 	limits->unsure = false;
-	limits->total = gq_page_limit_get(&page->limit);
+	limits->total = gq_page_limit_get(&page->limit, &page->limit_file);
 	for (unsigned int i = 0; i < gq_devices.count; i++) {
-		limits->per_gpu[i] = gq_page_limit_get(&page->devices[i].limit);
-		limits->barred[i] = gq_peek(page->devices[i].barred);
+		limits->per_gpu[i] =
+			gq_page_limit_get(&page->devices[i].limit, &page->device_limit_files[i]);
+		limits->barred[i] = gq_page_barred_get(&page->devices[i]);
 		limits->closed[i] = gq_peek(page->devices[i].closed);
 		limits->contested[i] = gq_peek(page->devices[i].contested);
 		limits->overhead[i] = gq_peek(page->devices[i].overhead);

@@ -190,7 +190,7 @@ void gpu_access_enforce(struct process *process)
 
 		if (bar)
 			gq_process_drain(ledger, i);
-		gq_poke(ledger->page->devices[i].barred, ledger->unenforced ? 0 : bar);
+		gq_page_barred_set(&ledger->page->devices[i], ledger->unenforced ? 0 : bar);
 		gq_poke(ledger->page->devices[i].closed, closed ? closed->line : 0);
 	}
 	/* The count of GPUs concerns the whole user, so only their first process checks it. */
