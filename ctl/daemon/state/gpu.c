@@ -4,6 +4,7 @@
 #include "core/policy/gpu_rules.h"
 #include "core/types/jobid.h"
 #include "ctl/daemon/policy/current.h"
+#include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/state/user.h"
 
 /* At most this much of what no process owns is taken to be the driver's own. */
@@ -121,6 +122,9 @@ void gpus_sum_memory(void)
 	for (const struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
 		if (!gpu->from_nvml && gpu->refs && (instances_count || !gpu_is_instance(gpu)))
 			by_programs += gpu->ledger.capacity;
+	/* Until more is known, the other cards are taken to be alike, as on most servers. */
+	if (sized && !by_programs && !numbers_memory())
+		by_nvml = by_nvml / sized * inventory.count;
 	policy_see_memory(by_nvml + by_programs, false);
 }
 

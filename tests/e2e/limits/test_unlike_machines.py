@@ -134,3 +134,10 @@ def test_where_nvml_has_no_sizes_those_of_the_programs_count(lab, nvml):
     lab.sim.set(nvml=nvml)
     lab.write_policy(f"[user {USER}]\nuser_mem = 25%\n")
     assert lab.actor().has_room(12 * G)
+
+
+def test_cards_of_unknown_size_are_taken_to_be_like_the_known(lab):
+    lab.sim.set(nvml="no_memory_info")
+    lab.write_policy(QUARTER)
+    assert lab.actor(env={"CUDA_VISIBLE_DEVICES": "1"}).has_room(6 * G)
+    assert lab.actor().has_room(12 * G)
