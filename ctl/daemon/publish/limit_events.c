@@ -115,6 +115,7 @@ static void identity_tell(const struct step *step, const struct gq_identity *ide
 			  struct event event, const struct gq_section *only, const char *whose)
 {
 	struct gq_subject subject = { step->new.policy, identity, step->new.now };
+	const char *removal = step->by ? "was revoked" : "was removed from the policy";
 	struct gq_text changes = GQ_TEXT(600), by = GQ_TEXT(160);
 	struct gq_rights rights;
 	bool ended = false;
@@ -133,7 +134,7 @@ static void identity_tell(const struct step *step, const struct gq_identity *ide
 		ended = true;
 		event_record(&event, "the grant to %s%s %s%s%s%s",
 			     gq_kind_is_group(grant->kind) ? "@" : "", grant->name,
-			     step->timed ? "ran out" : "was revoked", by.buf,
+			     step->timed ? "ran out" : removal, by.buf,
 			     changes.len ? ", which changes " : ", which changes no limit",
 			     changes.buf);
 	}

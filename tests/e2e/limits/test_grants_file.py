@@ -86,6 +86,7 @@ def test_a_push_that_drops_a_running_grant_is_told_with_the_way_back(server):
     server.write_policy(ONE_GIB)
     eventually(lambda: len(server.status()["warnings"]) == 2)
     of_bob, of_phd = server.status()["warnings"]
+    assert "the grant to bob was removed from the policy" in server.tool("log", "--all").stdout
     assert f"[grant bob] was removed from {server.policy}, but was to run until 2099" in of_bob
     server.tool(*of_bob.partition("restore it: gpuquota ")[2].split())
     assert "4G       policy.d/grants.ini" in server.tool("show", "bob").stdout
