@@ -8,7 +8,8 @@ gpuquota.ini - the policy: who may hold how much GPU memory
 
 The policy is _/etc/gpuquota/policy.ini_, or the file that *GPUQUOTA_POLICY*
 names, together with the folder beside it; see *SEVERAL FILES*. Saving a file
-applies it to running jobs, once the writer has closed or renamed it. If the path comes to lead to another file, as when a link anywhere in
+applies it to running jobs, once the writer has closed or renamed it. If the path
+comes to lead to another file, as when a link anywhere in
 it is re-pointed, that file applies within two seconds. An edit from another
 machine, over NFS, needs *gpuquota reload*.
 
@@ -43,12 +44,17 @@ Links are followed. Names that start with a dot or end otherwise are passed over
 and so is what is no regular file. If the policy's name does not end in _.ini_,
 the folder has _.d_ added to the whole name.
 
-The files are one policy, and all that is said above holds for them together. One
-that is broken or unreadable, or a link that leads nowhere, leaves the last good
-policy in force. Nothing is applied while any of them is being written. A file
-that is removed counts for another second, so that an editor or a swap of the
-folder can put it back. To change several files in one step, rename a new folder
-into place, and keep _grants.ini_ in it.
+The files are one policy. One that is broken or unreadable, or a link that leads
+nowhere, leaves the last good policy in force. Nothing is applied while any of
+them is being written. A file that is removed counts for another second, so that
+an editor or a swap of the folder can put it back. To change several files in one
+step, rename a new folder into place, and keep _grants.ini_ in it.
+
+A _policy.ini_ that has lost all its limits is held until *gpuquota reload*, as
+above, whatever the folder has, unless the limits have moved there. A file of the
+folder that is emptied or removed is held if no other has a limit that is as wide.
+The widest is a size in *[default]*, then a size in a *[group]*, then any other
+limit in one of those, and then the rest.
 
 *gpuquota grant* writes _grants.ini_ in the folder, so a new copy of _policy.ini_
 leaves those grants alone. The other verbs edit _policy.ini_, and say so if a later
@@ -310,9 +316,10 @@ that results, and among groups the larger size wins. A card that is closed or lo
 still counts, so no limit falls under running jobs. A card that has been taken out
 counts until the daemon next starts.
 
-The daemon remembers the sum for times when NVML fails. If NVML has never given
-every card's size, the sum is of the cards or MIG instances that programs have
-been shown, and can be too low.
+The daemon remembers the sum for times when NVML fails. A card whose size is not
+known yet is taken to be like the others. If NVML has never listed the cards, or
+hides the size of one that is divided, the sum is of the cards or MIG instances that
+programs have been shown, and can be too low.
 
 # SYNTAX
 

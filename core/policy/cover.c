@@ -3,8 +3,7 @@
 
 #include "core/policy/names.h"
 
-/* Values such as "max" and "all" only exempt somebody from the limits of other sections. */
-static bool is_limit(enum gq_key key, const struct gq_setting *setting)
+bool gq_setting_is_limit(enum gq_key key, const struct gq_setting *setting)
 {
 	if (gq_key_is_size(key))
 		return setting->size.ppm || setting->size.bytes != GQ_UNLIMITED;
@@ -22,28 +21,59 @@ static bool is_limit(enum gq_key key, const struct gq_setting *setting)
 	}
 }
 
-static bool section_has_limit(const struct gq_section *section)
+static enum gq_reach reach_of(enum gq_section_kind kind, enum gq_key key)
 {
-	for (int key = 0; key < GQ_KEYS; key++)
-		if (section->settings[key].line && is_limit(key, &section->settings[key]))
-			return true;
-	return false;
+	if (kind != GQ_SECTION_DEFAULT && kind != GQ_SECTION_GROUP)
+		return gq_kind_is_grant(kind) ? GQ_REACH_GRANTS : GQ_REACH_FEW;
+	if (!gq_key_is_size(key))
+		return GQ_REACH_MANY;
+	return kind == GQ_SECTION_GROUP ? GQ_REACH_GROUP_SIZE : GQ_REACH_DEFAULT_SIZE;
 }
 
-enum gq_cover gq_policy_cover(const struct gq_policy *policy, int64_t now)
+struct gq_cover gq_policy_cover(const struct gq_policy *policy, int64_t now)
 {
-	enum gq_cover cover = GQ_COVER_NONE;
+	int in_file[GQ_POLICY_FILES_MAX] = { 0 };
+	struct gq_cover cover = { GQ_REACH_NONE };
 
 	for (size_t i = 0; policy && i < policy->count; i++) {
 		const struct gq_section *section = policy->sections[i];
 
-		if (!section_has_limit(section) || !gq_section_is_in_force(section, now))
-			continue;
-		if (!gq_kind_is_grant(section->kind))
-			return GQ_COVER_LASTING;
-		cover = GQ_COVER_GRANTS;
+		for (int key = 0; key < GQ_KEYS; key++) {
+			const struct gq_setting *setting = &section->settings[key];
+
+			if (!setting->line || !gq_setting_is_limit(key, setting) ||
+			    !gq_section_is_in_force(section, now))
+				continue;
+			cover.reach = (int)max_u64(cover.reach, reach_of(section->kind, key));
+			if (gq_kind_is_grant(section->kind))
+				continue;
+			cover.limits++;
+			cover.files += !in_file[gq_line_file(setting->line)]++;
+		}
 	}
+	cover.main_limits = in_file[0];
+	cover.main_is_bare = policy && !in_file[0] && !policy->main_is_overridden;
 	return cover;
+}
+
+enum gq_loss gq_cover_loss(struct gq_cover old, struct gq_cover new)
+{
+	if (new.reach < old.reach && !new.limits)
+		return GQ_LOSS_ALL;
+	if (old.main_limits && new.main_is_bare &&new.limits < old.limits)
+		return GQ_LOSS_MAIN;
+	return new.reach < old.reach &&new.files < old.files ? GQ_LOSS_FRAGMENT : GQ_LOSS_NONE;
+}
+
+struct gq_path gq_loss_place(enum gq_loss loss, const char *path)
+{
+	struct gq_path place;
+	struct gq_text text = gq_text_on(place.str, sizeof(place.str));
+
+	gq_text_add(&text, "%s", loss == GQ_LOSS_FRAGMENT ? "a file of " : path);
+	if (loss == GQ_LOSS_FRAGMENT)
+		gq_folder_print(path, &text);
+	return place;
 }
 
 bool gq_policy_grants(const struct gq_policy *policy, enum gq_section_kind kind, const char *name,

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/policy/cover.h"
 #include "core/policy/ini.h"
 #include "core/policy/names.h"
 
@@ -140,6 +141,8 @@ static int parser_setting(void *arg, const char *word, char *value, unsigned int
 	if (setting->line && gq_line_file(setting->line) == parser->file)
 		return gq_fail(error, -EINVAL, "'%s' is given twice (first on line %u)",
 			       gq_key_name(key), gq_line_number(setting->line));
+	if (setting->line && !gq_line_file(setting->line) && gq_setting_is_limit(key, setting))
+		parser->policy->main_is_overridden = true;
 	gq_setting_release(key, setting);
 	*setting = (struct gq_setting){ 0 };
 	ret = gq_setting_parse(key, value, setting, error);

@@ -35,6 +35,7 @@ struct gq_policy {
 	size_t count, capacity;
 	const struct gq_section *gpu_sections; /* a list of the [gpu] sections, last first */
 	char *fragments;                       /* their names, as core/types/line.h has them */
+	bool main_is_overridden;               /* a fragment replaces a limit of the main file */
 	bool has_aliases;
 	unsigned int refs; /* not atomic, so only one thread may get and put */
 

@@ -87,10 +87,10 @@ struct gq_policy *site_last_good(const struct gq_site *site)
 	return policy;
 }
 
-enum gq_cover site_last_good_cover(const struct gq_site *site)
+struct gq_cover site_last_good_cover(const struct gq_site *site)
 {
 	struct gq_policy *policy = site_last_good(site);
-	enum gq_cover cover = gq_policy_cover(policy, time(NULL));
+	struct gq_cover cover = gq_policy_cover(policy, time(NULL));
 
 	gq_policy_put(policy);
 	return cover;

@@ -29,7 +29,7 @@ bool site_state_file(const struct gq_site *site, enum gq_state_file which, char 
 struct gq_policy *site_last_good(const struct gq_site *site);
 
 /* Returns the cover that this policy has now. */
-enum gq_cover site_last_good_cover(const struct gq_site *site);
+struct gq_cover site_last_good_cover(const struct gq_site *site);
 
 /* Adds to the "warnings" of @reply if the daemon serves another policy than @site names. */
 void site_warn_of_mismatch(const struct gq_site *site, json_t *reply);

@@ -13,10 +13,16 @@
 #define NAMES_MAX 3
 #define TEXT_SIZE 1536
 
+/* Returns the value of mode or enforce that the edit sets, or NULL. */
+static const char *edit_mode(const struct gq_edit *edit)
+{
+	return edit->values[GQ_KEY_MODE] ?: edit->values[GQ_KEY_ENFORCE];
+}
+
 /* Whether the edit asks for something that only an enforced user would notice. */
 static bool edit_needs_enforcing(const struct gq_edit *edit)
 {
-	const char *word = edit->values[GQ_KEY_MODE] ?: edit->values[GQ_KEY_ENFORCE];
+	const char *word = edit_mode(edit);
 	bool limits = edit->values[GQ_KEY_ALLOWED_GPUS] || edit->values[GQ_KEY_USER_GPU_COUNT] ||
 		      edit->values[GQ_KEY_IDLE_KILL];
 
@@ -30,18 +36,28 @@ static bool edit_needs_enforcing(const struct gq_edit *edit)
 static void mode_check(const struct member *member)
 {
 	const struct gq_section *source = gq_sources_of(&member->subject, GQ_KEY_MODE).sections[0];
+	const struct defeat_query *query = member->query;
 	enum gq_key key = GQ_KEY_MODE;
 
-	if (member->rights.mode == GQ_MODE_ENFORCE || !edit_needs_enforcing(member->query->edit))
+	if (member->rights.mode == GQ_MODE_ENFORCE || !edit_needs_enforcing(query->edit))
 		return;
 	if (!source || source->settings[key].word == GQ_MODE_ENFORCE) {
 		source = gq_policy_section(member->subject.policy, GQ_SECTION_GLOBAL, "");
 		key = GQ_KEY_ENFORCE;
-	} else if (member->query->edit->values[key]) {
+	} else if (query->edit->values[key]) {
 		return; /* It is a matter of precedence, and is told as that. */
 	}
-	member_note(member, "no limit is enforced, because of %s",
-		    rule_text(member->query, source, key).str);
+	if (edit_mode(query->edit) || member->rights.mode == GQ_MODE_OFF) {
+		member_note(member, "no limit is enforced, because of %s",
+			    rule_text(query, source, key).str);
+		return;
+	}
+	/* To watch a limit first is the usual course, so a group gets one note for all members. */
+	if (!gq_kind_is_group(query->edit->header.kind) ||
+	    member->subject.identity->user.id == GQ_NO_ID)
+		json_array_append_new(query->notes,
+				      json_sprintf("only watched for now: %s",
+						   rule_text(query, source, key).str));
 }
 
 /* Notes which of the GPUs in @mask a pin or an owner keeps from @member. */

@@ -17,6 +17,7 @@ struct defeat_query {
 	const struct gq_policy *policy; /* with the edit, and with its groups looked up */
 	const char *file;               /* what to call the policy's main file */
 	const struct gq_inventory *inventory;
+	json_t *notes; /* gets a sentence if the edit's limits are only watched; may be NULL */
 };
 
 /* Appends a sentence to @warnings for each such rule. It asks NSS, and so can block. */

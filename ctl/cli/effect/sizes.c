@@ -92,6 +92,20 @@ static uint64_t wanted_of(const struct member *member, struct bound asked)
 	return min_u64(asked.bytes, most ?: GQ_UNLIMITED);
 }
 
+static bool is_set_by_edit(const struct member *member, struct bound bound)
+{
+	return section_is_edited(member->query, bound.section) &&
+	       member->query->edit->values[bound.key];
+}
+
+/* Whether the edit lifts the limit @asked in order to put @other in its place. */
+static bool is_replaced(const struct member *member, struct bound asked, struct bound other)
+{
+	return (asked.bytes == GQ_UNLIMITED ||
+		asked.section->settings[asked.key].size.ppm == GQ_WHOLE_PPM) &&
+	       is_set_by_edit(member, asked) && is_set_by_edit(member, other);
+}
+
 /* Notes it if the lowest limit among @keys is below @asked. @where ends the size's phrase. */
 static void limits_check(const struct member *member, struct bound asked, unsigned int keys,
 			 const char *where)
@@ -101,7 +115,7 @@ static void limits_check(const struct member *member, struct bound asked, unsign
 			     largest_capacity(member));
 	uint64_t wanted = wanted_of(member, asked);
 
-	if (lowest.bytes < wanted)
+	if (lowest.bytes < wanted && !is_replaced(member, asked, lowest))
 		member_note(member, "%s gives only %s%s, because of %s",
 			    setting_text(asked.section, asked.key).str,
 			    gq_size_beside(lowest.bytes, wanted).str, where,
@@ -185,7 +199,7 @@ static void size_check(const struct member *member, enum gq_key key)
 
 	if (!asked.section)
 		return;
-	if (!edit->values[key] || !section_is_edited(member->query, asked.section)) {
+	if (!is_set_by_edit(member, asked)) {
 		if (of_user && asked.bytes != GQ_UNLIMITED)
 			limits_check(member, asked, keys_edited(edit) & POOL_KEYS, where);
 		return;

@@ -114,14 +114,16 @@ static void losses_check(const struct gq_site *site, const struct gq_policy *pol
 {
 	struct gq_policy *in_force = site_last_good(site);
 	int64_t now = time(NULL);
+	enum gq_loss loss =
+		gq_cover_loss(gq_policy_cover(in_force, now), gq_policy_cover(policy, now));
 
-	if (gq_policy_cover(policy, now) < gq_policy_cover(in_force, now))
+	if (loss)
 		print_error(
 			0,
 			GQ_MESSAGE_WARNING GQ_MESSAGE_NO_LIMITS
 			"%s. The daemon holds such a file, and keeps the last good policy in force "
-			"until 'gpuquota reload' lifts every limit; see 'gpuquota status'",
-			path);
+			"until 'gpuquota reload' confirms it; see 'gpuquota status'",
+			gq_loss_place(loss, path).str);
 	for (size_t i = 0; in_force && i < in_force->count; i++) {
 		const struct gq_section *grant = in_force->sections[i];
 
@@ -140,20 +142,19 @@ static void losses_check(const struct gq_site *site, const struct gq_policy *pol
 }
 
 /*
- * Warns of what @texts would do in place of the main file here. These are no faults, because a
- * file with a temporary name may be meant as a fragment, or for another machine.
+ * Warns of what @texts would do in place of the main file here, if they have its name or none. A
+ * file of another name may be meant as a fragment. These are no faults, because the file may be for
+ * another machine.
  */
 static void replacement_check(struct gq_texts *texts, const char *path)
 {
-	struct gq_path above = gq_fragment_path(path, NULL);
 	struct gq_policy *policy;
 	struct gq_error error;
 	struct gq_site site;
 
 	if (site_find(&site, NULL) || !*site.policy)
 		return;
-	*basename(above.str) = '\0';
-	if (gq_paths_agree(*above.str ? above.str : ".", gq_policy_folder(site.policy).str))
+	if (strcmp(path, "-") != 0 && strcmp(basename(path), basename(site.policy)) != 0)
 		return;
 	if (installed_parse(&site, texts, &policy, &error)) {
 		print_error(0, GQ_MESSAGE_WARNING "as the policy, this file would not apply: %s",
@@ -225,6 +226,6 @@ const struct verb verb_check = {
 		"can also be checked by itself.\n"
 		"\n"
 		"Example:\n"
-		"  gpuquota check new.ini && sudo cp new.ini " GQ_SYSTEM_POLICY "\n",
+		"  gpuquota check policy.ini && sudo cp policy.ini " GQ_SYSTEM_POLICY "\n",
 	.main = check_main,
 };

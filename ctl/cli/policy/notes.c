@@ -209,14 +209,19 @@ static void groups_look_up(const struct save *save)
 
 static void defeats_print(const struct save *save)
 {
-	const struct defeat_query query = { &save->change->edit,
-					    save->who_known ? &save->who : NULL, save->policy,
-					    basename(save->site.policy), &save->inventory };
-	json_auto_t *warnings = json_array();
+	json_auto_t *warnings = json_array(), *notes = json_array();
+	/* A replay goes as if every limit were enforced. */
+	const struct defeat_query query = {
+		&save->change->edit, save->who_known ? &save->who : NULL,
+		save->policy,        basename(save->site.policy),
+		&save->inventory,    save->change->since_ms ? NULL : notes
+	};
 
 	defeats_find(&query, warnings);
 	rows_for_each(warning, warnings)
 		notes_add(save, "warning", "%s", json_string_value(warning));
+	rows_for_each(note, notes)
+		notes_add(save, "note", "%s", json_string_value(note));
 }
 
 void notes_print(const struct save *save)

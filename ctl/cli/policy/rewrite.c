@@ -173,6 +173,7 @@ static void own_parse(const struct rewrite *rewrite, struct gq_policy **policy)
 static int before_parse(struct rewrite *rewrite, struct gq_error *error)
 {
 	struct save *save = rewrite->save;
+	enum gq_loss loss;
 
 	gq_policy_put(save->before);
 	save->before = NULL;
@@ -181,11 +182,12 @@ static int before_parse(struct rewrite *rewrite, struct gq_error *error)
 				&rewrite->old_error))
 		return 0;
 	/* The edit would be taken as a confirmation, and all other limits would be gone. */
-	if (gq_policy_cover(save->before, time(NULL)) < save->cover)
+	loss = gq_cover_loss(save->cover, gq_policy_cover(save->before, time(NULL)));
+	if (loss)
 		return gq_fail(error, -EINVAL,
 			       "nothing was changed: %s has lost all its limits. Restore it as "
 			       "'gpuquota status' says, or confirm it with 'gpuquota reload'",
-			       save->site.policy);
+			       gq_loss_place(loss, save->site.policy).str);
 	/* Other names are left alone, because one that hangs must not stand in our way. */
 	gq_for_each_policy_name(name, save->before)
 		if (save_may_be_who(save, name))

@@ -46,7 +46,8 @@ static int site_prepare(struct save *save, struct gq_error *error)
 		ret = site_adopt_policy(site, reply, error);
 		if (ret)
 			return ret;
-		save->cover = field_number(reply, "cover");
+		json_unpack(json_object_get(reply, "cover"), "[iiii]", &save->cover.reach,
+			    &save->cover.limits, &save->cover.main_limits, &save->cover.files);
 		save->daemon_is_old = !json_object_get(reply, "folder");
 	}
 	if (save->daemon_down)
@@ -178,9 +179,11 @@ static void change_log(const struct save *save)
 /* The next daemon would take the removal of the last limit for an accident, if it knew of it. */
 static void last_good_drop(const struct save *save)
 {
-	if (gq_policy_cover(save->policy, time(NULL)) < save->cover &&
+	if (gq_cover_loss(save->cover, gq_policy_cover(save->policy, time(NULL))) &&
 	    gq_state_file_remove(&save->site, GQ_SYSTEM_STATE, GQ_STATE_POLICY))
-		print_error(0, "no limit is left; run 'gpuquota reload' once the daemon is back");
+		print_error(
+			0,
+			"a file has no limit left; run 'gpuquota reload' once the daemon is back");
 }
 
 /* Returns whose grant is revoked, or NULL. The daemon warns of any other grant that has gone. */
@@ -195,10 +198,26 @@ static json_t *revoked_json(const struct save *save)
 			 (json_int_t)(save->who_known ? save->who.id : GQ_NO_ID));
 }
 
+/* Whether @edit is about how much memory, or which GPUs, somebody may have. */
+static bool edit_may_fail_work(const struct gq_edit *edit)
+{
+	static const enum gq_key keys[] = {
+		GQ_KEY_ALLOWED_GPUS, GQ_KEY_USER_GPU_COUNT, GQ_KEY_MODE,
+		GQ_KEY_ENFORCE,      GQ_KEY_ALIASES,        GQ_KEY_UNTIL
+	};
+	bool may = edit->clear || edit->header.kind == GQ_SECTION_GPU;
+
+	for (int key = 0; key < GQ_KEYS; key++)
+		may |= gq_key_is_size(key) && (edit->values[key] || edit->removed[key]);
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		may |= edit->values[keys[i]] || edit->removed[keys[i]];
+	return may;
+}
+
 /* Has the daemon load the saved policy, and waits until it has. Returns an exit status. */
 static int daemon_notify(const struct save *save)
 {
-	bool about_user = save->who_known && !gq_kind_is_group(save->change->edit.header.kind);
+	bool group = gq_kind_is_group(save->change->edit.header.kind);
 	char sudoer[LOG_LINE_SIZE];
 	struct gq_error error;
 	json_auto_t *reply = NULL;
@@ -206,14 +225,15 @@ static int daemon_notify(const struct save *save)
 	gq_format_clean(sudoer, sizeof(sudoer), "%s", sudo_user() ?: "");
 	gq_error_set(&error, "the daemon at %s is down", save->site.socket);
 	if (!save->daemon_down)
-		reply = daemon_ask(&save->site,
-				   json_pack("{ss ss so ss? so*}", "verb",
-					     save->differs ? "changed" : "reload", "change",
-					     gq_text_clean(save->change->description), "uid",
-					     about_user ? json_integer(save->who.id) : json_null(),
-					     "sudo_user", sudo_user() ? sudoer : NULL, "revoked",
-					     revoked_json(save)),
-				   true, &error);
+		reply = daemon_ask(
+			&save->site,
+			json_pack("{ss ss so ss? so*}", "verb",
+				  save->differs ? "changed" : "reload", "change",
+				  gq_text_clean(save->change->description), group ? "gid" : "uid",
+				  save->who_known ? json_integer(save->who.id) : json_null(),
+				  "sudo_user", sudo_user() ? sudoer : NULL, "revoked",
+				  revoked_json(save)),
+			true, &error);
 	else
 		last_good_drop(save);
 	if (save->differs && (!reply || !save->site.system))
@@ -225,6 +245,8 @@ static int daemon_notify(const struct save *save)
 	if (json_is_true(json_object_get(reply, "pending")))
 		notes_add(save, "warning",
 			  "users are still being looked up; their limits and pins follow");
+	if (!edit_may_fail_work(&save->change->edit))
+		json_object_del(reply, "failing");
 	field_for_each(line, reply, "failing")
 		notes_add(save, "warning", "%s", json_string_value(line) ?: "");
 	return reply || save->daemon_down ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -15,7 +15,7 @@ struct save {
 	struct gq_site site;
 	bool daemon_down;              /* the system daemon is not running */
 	struct gq_inventory inventory; /* empty if the GPUs are not known */
-	enum gq_cover cover;           /* of the last good policy */
+	struct gq_cover cover;         /* of the last good policy */
 	bool daemon_is_old;            /* the running daemon does not read the policy's folder */
 
 	struct gq_principal who; /* the user or group whose section is edited, if @who_known */

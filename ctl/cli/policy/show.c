@@ -253,12 +253,15 @@ static int policy_find(struct gq_site *site, struct gq_policy **policy, json_t *
 		json_array_append_new(warnings, json_string(error.text));
 	last_good = site_last_good(site);
 	if (!gq_policy_load(site->policy, policy, &error)) {
-		if (gq_policy_cover(*policy, time(NULL)) >=
-		    gq_policy_cover(last_good, time(NULL))) {
+		enum gq_loss loss = gq_cover_loss(gq_policy_cover(last_good, time(NULL)),
+						  gq_policy_cover(*policy, time(NULL)));
+
+		if (!loss) {
 			gq_policy_put(last_good);
 			return 0;
 		}
-		gq_error_set(&error, "%s has lost all its limits", site->policy);
+		gq_error_set(&error, "%s has lost all its limits",
+			     gq_loss_place(loss, site->policy).str);
 		gq_policy_put(*policy);
 	}
 	*policy = last_good;

@@ -78,6 +78,7 @@ static json_t *reload_finish(struct call *call)
 {
 	const char *change = json_string_value(json_object_get(call->request, "change"));
 	json_t *uid = json_object_get(call->request, "uid"), *reply;
+	json_t *gid = json_object_get(call->request, "gid");
 	struct user *about = json_is_integer(uid) ? user_find(json_integer_value(uid)) : NULL;
 
 	if (call_waits_for(call, reload_sees_writer() && json_object_get(call->request, "change")))
@@ -100,8 +101,11 @@ static json_t *reload_finish(struct call *call)
 			    json_boolean(people_are_pending(INT64_MAX) ||
 					 (policy_current() && policy_current()->unanswered)));
 	if (change && (about || !json_is_integer(uid)))
-		json_object_set_new(reply, "failing",
-				    failing_list(about ? user_person(about) : NULL, change));
+		json_object_set_new(
+			reply, "failing",
+			failing_list(about ? user_person(about) : NULL,
+				     json_is_integer(gid) ? json_integer_value(gid) : GQ_NO_ID,
+				     change));
 	return reply;
 }
 
@@ -146,8 +150,8 @@ static void author_credit(const struct call *call, const char *sudoer)
 
 /*
  * The caller says that they have edited the policy. We cannot check that, but the line in the log
- * bears their own name. The request has "change", the words for the log; "uid", whom the change is
- * about, or null; "sudo_user", a name or null; and from revoke, "revoked".
+ * bears their own name. The request has "change", the words for the log; "uid" or "gid", whom the
+ * change is about, or null; "sudo_user", a name or null; and from revoke, "revoked".
  */
 static json_t *verb_changed(struct call *call)
 {

@@ -93,37 +93,50 @@ static bool process_fails(struct process *process, struct gq_text *text)
 	return false;
 }
 
-/* One sentence more than LISTED_MAX is gathered, to learn that there are more. */
-static bool is_wanted(const json_t *list, const struct user *user, const struct user *person)
+/* The sentences so far, and whom they may be about; see failing_list(). */
+struct search {
+	json_t *list;
+	const struct user *person;
+	uint32_t gid;
+};
+
+static bool search_has(const struct search *search, const struct gq_identity *identity)
 {
-	return json_array_size(list) <= LISTED_MAX && (!person || user == person) &&
+	bool in_group = search->gid == GQ_NO_ID;
+
+	for (size_t i = 0; i < identity->group_count; i++)
+		in_group |= identity->groups[i].id == search->gid;
+	return in_group &&
+	       (!search->person || search->person->identity.user.id == identity->user.id);
+}
+
+/* One sentence more than LISTED_MAX is gathered, to learn that there are more. */
+static bool is_wanted(const struct search *search, const struct user *user)
+{
+	return json_array_size(search->list) <= LISTED_MAX && search_has(search, &user->identity) &&
 	       user->rights.mode == GQ_MODE_ENFORCE;
 }
 
-struct stranded {
-	json_t *list;
-	const struct user *person; /* the only one to look at, or NULL */
-};
-
 static void stranded_add(void *arg, uint32_t uid, const struct gq_identity *identity)
 {
-	struct stranded *stranded = arg;
+	const struct search *search = arg;
 	char name[GQ_NAME_SIZE];
 	struct none_open none;
 
-	if (uid != identity->user.id || json_array_size(stranded->list) >= STRANDED_MAX ||
-	    (stranded->person && stranded->person->identity.user.id != uid))
+	if (uid != identity->user.id || json_array_size(search->list) >= STRANDED_MAX ||
+	    !search_has(search, identity))
 		return;
 	none = gpu_access_none_open(identity);
 	gq_user_name(&identity->user, name, sizeof(name));
 	if (*none.str)
-		json_array_append_new(stranded->list,
+		json_array_append_new(search->list,
 				      json_sprintf("no GPU is open to %s: %s", name, none.str));
 }
 
-/* Adds the waiting jobs of @person, or with NULL everybody's, that can never fit. */
-static void unfit_add(json_t *list, const struct user *person)
+/* Adds the waiting jobs that can never fit. */
+static void unfit_add(const struct search *search)
 {
+	json_t *list = search->list;
 	int64_t left_ms = queue_stay_ms();
 	struct plan_input input;
 	size_t count = 0;
@@ -134,7 +147,7 @@ static void unfit_add(json_t *list, const struct user *person)
 	for (size_t i = 0; planned && i < input.plan.job_count; i++) {
 		const struct job *job = input.jobs[i];
 
-		if (job->state != JOB_WAITING || (person && job_person(job) != person) ||
+		if (job->state != JOB_WAITING || !search_has(search, &job_person(job)->identity) ||
 		    !gq_outcome_is_never(input.plan.jobs[i].outcome))
 			continue;
 		/* An earlier edit may have started the job's time. */
@@ -158,24 +171,25 @@ static void unfit_add(json_t *list, const struct user *person)
 	plan_input_release(&input);
 }
 
-json_t *failing_list(const struct user *person, const char *change)
+json_t *failing_list(const struct user *person, uint32_t gid, const char *change)
 {
 	json_t *list = json_array();
+	struct search search = { list, person, gid };
 	struct process *process;
 	const struct job *job;
 
 	if (strstr(change, " gpu:") || strstr(change, gq_key_name(GQ_KEY_ALLOWED_GPUS)))
-		people_each(stranded_add, &(struct stranded){ list, person });
+		people_each(stranded_add, &search);
 	list_for_each(job, &jobs, node) {
 		struct gq_text text = GQ_TEXT(512);
 
-		if (is_wanted(list, job_person(job), person) && job_fails(job, &text))
+		if (is_wanted(&search, job_person(job)) && job_fails(job, &text))
 			json_array_append_new(list, json_string(text.buf));
 	}
 	list_for_each(process, &processes, node) {
 		struct gq_text text = GQ_TEXT(512);
 
-		if (process->ledger.page && is_wanted(list, process->user, person) &&
+		if (process->ledger.page && is_wanted(&search, process->user) &&
 		    process_fails(process, &text))
 			json_array_append_new(list, json_string(text.buf));
 	}
@@ -183,7 +197,7 @@ json_t *failing_list(const struct user *person, const char *change)
 		json_array_set_new(
 			list, LISTED_MAX,
 			json_string("more will fail; 'gpuquota status' flags them as over"));
-	unfit_add(list, person);
+	unfit_add(&search);
 	return list;
 }
 

@@ -9,9 +9,10 @@
 
 /*
  * Returns a list of sentences about the jobs and processes of @person, or with NULL everybody's.
- * If @change, in the tool's words, is about GPUs, the users who have none left come first.
+ * Unless @gid is GQ_NO_ID, only that group's members count. If @change, in the tool's words, is
+ * about GPUs, the users who have none left come first.
  */
-json_t *failing_list(const struct user *person, const char *change);
+json_t *failing_list(const struct user *person, uint32_t gid, const char *change);
 
 /*
  * Answers with the GPUs and the waiting jobs as the planner sees them, so that --dry-run can run

@@ -53,6 +53,13 @@ static json_t *capacities_json(const struct gq_inventory *inventory)
 	return list;
 }
 
+static json_t *cover_json(void)
+{
+	struct gq_cover cover = gq_policy_cover(policy_current(), time(NULL));
+
+	return json_pack("[iiii]", cover.reach, cover.limits, cover.main_limits, cover.files);
+}
+
 json_t *verb_gpus(struct call *call)
 {
 	const struct gq_rights *rights = &user_person(call->user)->rights;
@@ -80,12 +87,12 @@ json_t *verb_gpus(struct call *call)
 	shown = shown_json(call, job);
 	while (job && job->parent)
 		job = job->parent;
-	reply = json_pack(
-		"{so ss? so si s[] so so}", "uuids", uuids, "nvml", nvml, "policy", status_policy(),
-		"cover", gq_policy_cover(policy_current(), time(NULL)), "warnings", "pin",
-		gq_rights_are_pinned(rights) ? status_allowed_gpus(rights) : json_null(),
-		"slurm_gpus",
-		job_slurm_id(job) && job_gpus(job) ? status_mask(job_gpus(job)) : json_null());
+	reply = json_pack("{so ss? so so s[] so so}", "uuids", uuids, "nvml", nvml, "policy",
+			  status_policy(), "cover", cover_json(), "warnings", "pin",
+			  gq_rights_are_pinned(rights) ? status_allowed_gpus(rights) : json_null(),
+			  "slurm_gpus",
+			  job_slurm_id(job) && job_gpus(job) ? status_mask(job_gpus(job)) :
+							       json_null());
 	json_object_update_new(reply, shown);
 	/* This tells the tool that we read the policy's folder, which 0.1.0 did not. */
 	json_object_set_new(reply, "folder", json_true());

@@ -191,15 +191,17 @@ void policy_reject(int ret, const struct gq_error *error)
 }
 
 /* Keeps the text that the policy just installed has replaced, since there may be no other copy. */
-static void lift_note(enum gq_cover left)
+static void lift_note(enum gq_loss loss, struct gq_cover left)
 {
+	const char *what = left.reach ? "every limit outside grants" : "every limit";
 	char copy[PATH_MAX];
 	bool kept = last_good_set_aside(copy);
 
 	current.lift.edition = current.edition;
 	gq_format_clean(current.lift.text, sizeof(current.lift.text),
-			"every limit%s is lifted, because %s has none left; %s%s",
-			left == GQ_COVER_GRANTS ? " outside grants" : "", settings.site.policy,
+			"%s is lifted, because %s has none left; %s%s",
+			loss == GQ_LOSS_ALL ? what : "every limit of one file",
+			gq_loss_place(loss, settings.site.policy).str,
 			kept ? "the earlier text is kept in " :
 			       "there is no copy of the earlier text",
 			kept ? copy : "");
@@ -247,12 +249,12 @@ int policy_apply(struct gq_texts *texts, bool confirmed, struct gq_error *error)
 	struct gq_policy *policy = NULL;
 	int ret = gq_policy_parse_all(path, texts, &policy, error);
 	int64_t now = time(NULL);
-	enum gq_cover cover = gq_policy_cover(policy, now);
-	bool lifts = cover < gq_policy_cover(current.policy, now);
+	struct gq_cover cover = gq_policy_cover(policy, now);
+	enum gq_loss loss = gq_cover_loss(gq_policy_cover(current.policy, now), cover);
 	uint64_t hash;
 
-	if (!ret && lifts && !confirmed)
-		ret = losses_fail(texts, error);
+	if (!ret && loss && !confirmed)
+		ret = losses_fail(loss, texts, error);
 	if (ret) {
 		gq_policy_put(policy);
 		return ret;
@@ -270,8 +272,8 @@ int policy_apply(struct gq_texts *texts, bool confirmed, struct gq_error *error)
 	if (current.text_hash && hash != current.text_hash)
 		on_policy_text_changed();
 	current.text_hash = hash;
-	if (lifts)
-		lift_note(cover);
+	if (loss)
+		lift_note(loss, cover);
 	last_good_keep(texts);
 	log_line("%s is in force", path);
 	return 0;

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <time.h>
 
-#include "core/policy/cover.h"
 #include "core/policy/names.h"
 #include "core/protocol/messages.h"
 #include "core/site/policy_file.h"
@@ -68,7 +67,7 @@ static void restore_commands_add(struct gq_text *text, const struct gq_texts *te
 	}
 }
 
-int losses_fail(const struct gq_texts *texts, struct gq_error *error)
+int losses_fail(enum gq_loss loss, const struct gq_texts *texts, struct gq_error *error)
 {
 	struct gq_text commands = GQ_TEXT(sizeof(error->text));
 	struct gq_texts good = { 0 };
@@ -80,10 +79,12 @@ int losses_fail(const struct gq_texts *texts, struct gq_error *error)
 	return gq_fail(
 		error, -EINVAL,
 		GQ_MESSAGE_NO_LIMITS
-		"%s, as if it was emptied or cut short. To restore it, %s%s%s. To lift every "
-		"limit instead, somebody who may write it must run 'gpuquota reload'",
-		settings.site.policy, commands.len ? "run '" : "use a backup", commands.buf,
-		commands.len ? "'" : "");
+		"%s, as if it was %s. To restore it, %s%s%s. To lift %s instead, somebody who may "
+		"write it must run 'gpuquota reload'",
+		gq_loss_place(loss, settings.site.policy).str,
+		loss == GQ_LOSS_FRAGMENT ? "emptied or removed by mistake" : "emptied or cut short",
+		commands.len ? "run '" : "use a backup", commands.buf, commands.len ? "'" : "",
+		loss == GQ_LOSS_ALL ? "every limit" : "its limits");
 }
 
 static void warning_write(struct lost_grant *entry, const struct gq_policy *policy,

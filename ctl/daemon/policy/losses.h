@@ -8,10 +8,11 @@
 
 #include <jansson.h>
 
+#include "core/policy/cover.h"
 #include "core/policy/parse.h"
 
-/* Returns -EINVAL, with a message that @texts have lost all limits, and how to restore these. */
-int losses_fail(const struct gq_texts *texts, struct gq_error *error);
+/* Returns -EINVAL, with a message that @texts have had @loss, and how to undo that. */
+int losses_fail(enum gq_loss loss, const struct gq_texts *texts, struct gq_error *error);
 
 /* Notes the running grants of @old, which may be NULL, that @new lacks. */
 void losses_see_policy(const struct gq_policy *old, const struct gq_policy *new);

@@ -130,6 +130,8 @@ DEFEATS = [
         "[default]",
     ),
     ("[default]\nprocess_mem = 4G", "set bob user_mem=20G"),
+    ("[default]\nuser_mem_per_gpu = 50%", "grant bob user_mem=20G user_mem_per_gpu=max --for 1h"),
+    ("", "set @phd user_mem_per_gpu=100% group_mem=20G"),
     (
         "[group phd]\nuser_mem = 6G",
         "set @vision allowed_gpus=1 user_mem=2G",
@@ -186,7 +188,13 @@ DEFEATS = [
     (
         "[default]\nmode = watch",
         "set @phd user_mem=1G",
-        "for members of @phd, no limit is enforced, because of mode = watch in [default]",
+        "only watched for now: mode = watch in [default]",
+    ),
+    ("[user alice]\nmode = watch", "set @phd user_mem=1G"),
+    (
+        "[user alice]\nmode = off",
+        "set @phd user_mem=1G",
+        "for alice, no limit is enforced, because of mode = off in [user alice]",
     ),
     ("[default]\nmode = watch", "set @phd user_mem=1G mode=enforce"),
     (
@@ -214,3 +222,13 @@ def test_the_warning_names_the_line_and_its_advice_works(server):
     assert "warning: for alice, allowed_gpus = 1 in [group vision] (policy.ini:5) holds" in warning
     assert server.tool("set", "@phd", "allowed_gpus=all").stderr == ""
     assert server.actor(2, uid=ALICE).has_room(20 * G)
+
+
+def test_a_watched_limit_gets_one_calm_line_and_none_in_a_replay(server):
+    server.write_policy("[default]\nmode = watch\n")
+    server.start_daemon()
+    words = "set", "@phd", "user_mem=1G"
+    assert "watch" not in server.tool(*words, "--dry-run", "--since", "7d").stderr
+    assert server.tool(*words).stderr == (
+        "gpuquota: note: only watched for now: mode = watch in [default] (policy.ini:2)\n"
+    )

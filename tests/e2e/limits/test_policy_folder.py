@@ -2,13 +2,16 @@
 """The files in policy.d are part of the policy, and have all the guarantees of policy.ini."""
 
 import json
+import mmap
 import os
 import shutil
 import signal
+import struct
 import time
 
 import pytest
-from lab import ALICE, BOB, ONE_GIB, G, eventually
+from lab import ALICE, BOB, CAROL, ONE_GIB, G, eventually
+from wire import OK, ask, hello, join
 
 pytestmark = pytest.mark.sanitized
 HELD = "no limit is left in "
@@ -55,13 +58,17 @@ def test_later_files_win_and_messages_name_them(lab):
 
 
 def test_a_refusal_names_the_file_while_the_daemon_is_down(server):
+    put(server, "a.ini", "[user bob]\nuser_mem_per_gpu = 512M\n")
     put(server, "pins.ini", "[global]\non_daemon_down = local\n[user alice]\nuser_mem = 2G\n")
     server.start_daemon()
-    actor = server.holder(uid=ALICE)
+    actor, other, pinned = (server.holder(G // 4, uid=uid) for uid in (ALICE, BOB, CAROL))
+    put(server, "z.ini", "[user carol]\nallowed_gpus = 1\n")
     server.tool("reload")
     server.kill_daemon()
     assert actor.is_refused(2 * G)
     assert "(user_mem, policy.d/pins.ini:4)" in actor.stderr
+    assert other.is_refused(G // 2) and "(user_mem_per_gpu, policy.d/a.ini:2)" in other.stderr
+    assert pinned.is_refused(G // 2) and "(allowed_gpus, policy.d/z.ini:2)" in pinned.stderr
 
 
 def test_the_folder_may_appear_be_swapped_and_vanish(lab):
@@ -156,6 +163,65 @@ def test_a_folder_that_has_lost_all_limits_is_held_and_the_advice_restores_it(la
     assert total(actor) == 2
 
 
+PIN = "[user 61999]\nallowed_gpus = 0\n"
+POOL = f"[group {os.getgid()}]\ngroup_mem = 2G\n"
+
+
+@pytest.mark.parametrize(
+    ("main", "other", "accident"),
+    [
+        (limit(2), "[gpu all]\nfair_share = yes\n", "policy.ini"),
+        (POOL, "[default]\nprocess_mem = 8G\n", "policy.ini"),
+        (PIN, POOL, "policy.d/a.ini"),
+        ("[default]\nuser_gpu_count = 3\n", limit(2), "policy.d"),
+    ],
+    ids=["main", "main-beside-default", "fragment", "folder"],
+)
+def test_a_lesser_rule_in_another_file_does_not_hide_the_loss(lab, main, other, accident):
+    lab.write_policy(main)
+    put(lab, "a.ini", other)
+    actor, path = lab.actor(), lab.dir / accident
+    lab.tool("reload")
+    shutil.rmtree(path) if path.is_dir() else path.write_text("; cut sho")
+    eventually(lambda: HELD in lab.warnings())
+    assert ("policy.d" in lab.warnings().split(",")[0]) == ("policy.d" in accident)
+    assert total(actor) == 2
+    assert HELD in lab.tool("check").stderr and " 2G " in lab.tool("show").stdout
+    assert "has lost all" in lab.tool("set", "global", "contact=me", expect=1).stderr
+    assert "every limit is lifted" not in lab.tool("reload").stderr
+    assert total(actor) > 2 and lab.warnings() == ""
+
+
+@pytest.mark.plain
+def test_limits_may_move_to_a_fragment_and_a_lesser_file_may_go(lab):
+    actor = lab.actor()
+    put(lab, "a.ini", limit(3))
+    pool = put(lab, "b.ini", POOL)
+    eventually(lambda: total(actor) == 2)
+    lab.write_policy("; see policy.d\n")
+    pool.unlink()
+    eventually(lambda: total(actor) == 3)
+    lab.tool("pin", 61999, 0)
+    assert lab.tool("unpin", 61999).stderr == "" and lab.warnings() == ""
+    lab.tool("set", "default", "process_mem=2G")
+    put(lab, "a.ini", limit(4) + "process_mem = max\n")
+    eventually(lambda: total(actor) == 4)
+
+
+@pytest.mark.plain
+def test_the_page_keeps_plain_line_numbers_for_an_older_shim(lab):
+    put(lab, "a.ini", "[default]\nuser_mem = 2G\nuser_mem_per_gpu = 1G\nallowed_gpus = 0\n")
+    lab.start_daemon()
+    with lab.connect() as link:
+        page = mmap.mmap(hello(link), 8192)
+        assert ask(link, join(lab, 0))[0] == OK
+        total_line, gpu_line, barred = (
+            struct.unpack_from("I", page, at)[0] for at in (24, 1024 + 32, 1024 + 88)
+        )
+    lab.kill_daemon()  # This process is in its books, and will not die.
+    assert (total_line, gpu_line, barred) == (2, 3, 4)
+
+
 @pytest.mark.plain
 def test_lifting_every_limit_keeps_the_earlier_fragments(lab):
     lab.write_policy("")
@@ -210,13 +276,18 @@ def test_an_edit_says_when_another_file_overrides_it(server):
 
 @pytest.mark.plain
 def test_check_takes_a_temporary_file_or_a_fragment(lab):
-    fragment = put(lab, "a.ini", limit(2))
+    lab.write_policy(ONE_GIB + "[grant 61999]\nuser_mem = 2G\nuntil = 2199-01-01\n")
+    fragment = put(lab, "a.ini", "[default]\nweight = 2\n")
     other = put(lab, "b.ini", "[global]\ncontact = me\n")
+    lab.start_daemon()
     lab.tool("reload")
     upload = shutil.copy(other, lab.dir / "source")
     for path in other, upload:
         checked = lab.tool("check", path)
         assert (checked.stdout, checked.stderr) == (other.read_text(), "")
+    (lab.dir / "new").mkdir()
+    said = lab.tool("check", shutil.copy(other, lab.dir / "new/policy.ini")).stderr
+    assert HELD in said and "would end [grant 61999]" in said
 
     fragment.write_text(limit(2) + "[user no-such-user]\nmode = off\n")
     for arguments in (), (fragment,):
