@@ -65,6 +65,9 @@ struct options {
 /* When the daemon last had something to do. */
 static int64_t busy_at;
 
+/* A signal has asked the daemon to exit. */
+static bool stopping;
+
 static void options_parse(int argc, char **argv, struct options *options)
 {
 	static const struct option known[] = {
@@ -166,7 +169,7 @@ static int tick(sd_event_source *source, uint64_t usec, void *arg)
 		log_line("another daemon has taken over %s", settings.site.socket);
 		return sd_event_exit(loop, EXIT_FAILURE);
 	}
-	if (settings.personal && is_idle())
+	if ((stopping || (settings.personal && is_idle())) && !saved_troubles_are_pending())
 		return sd_event_exit(loop, EXIT_SUCCESS);
 	sd_event_now(loop, CLOCK_MONOTONIC, &usec);
 	sd_event_source_set_time(source, usec + UINT64_C(1000) * (TICK_MS - 10));
@@ -179,6 +182,8 @@ static int signal_received(sd_event_source *source, const struct signalfd_siginf
 		dispatch_reload(false);
 	else if (info->ssi_signo == SIGUSR1)
 		sampler_pause();
+	else if (saved_troubles_are_pending())
+		stopping = true;
 	else
 		return sd_event_exit(loop, EXIT_SUCCESS);
 	return 0;

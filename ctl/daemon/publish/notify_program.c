@@ -24,6 +24,9 @@
 #define PAUSE_MS INT64_C(60000)
 #define TRIES_MAX 8
 
+/* Most runs are over in this time. */
+#define BRIEF_MS 2000
+
 struct run {
 	struct list node;
 	enum notify_run kind;
@@ -146,8 +149,7 @@ static bool run_prepare(struct worker *worker)
 	return current.run;
 }
 
-/* Pauses @failed, and with it the persistent runs behind it, so that no end precedes its beginning.
- */
+/* Pauses @failed and the persistent runs behind it, so that no end precedes its beginning. */
 static void runs_pause(struct run *failed)
 {
 	struct run *run, *next;
@@ -240,13 +242,22 @@ const struct notify_test *notify_program_test(void)
 	return &test;
 }
 
+bool notify_program_is_sending(void)
+{
+	return runner.running && current.run->kind == NOTIFY_PERSISTENT &&
+	       gq_now_ms() - runner.started_at < BRIEF_MS;
+}
+
 json_t *notify_program_unsent(size_t most)
 {
+	/* The persistent runs are all paused, or else none is. */
+	const struct list *waiting = list_empty(&paused) ? &runs : &paused;
+	const struct run *sending = notify_program_is_sending() ? current.run : NULL, *run;
 	json_t *inputs = json_array();
-	const struct run *run;
 
-	list_for_each(run, &paused, node)
-		json_array_append_new(inputs, json_string(run->input));
+	list_for_each(run, waiting, node)
+		if (run->kind == NOTIFY_PERSISTENT && (run != sending || run->tries))
+			json_array_append_new(inputs, json_string(run->input));
 	while (json_array_size(inputs) > most)
 		json_array_remove(inputs, 0);
 	return inputs;

@@ -31,7 +31,13 @@ void notify_program_queue(enum notify_run kind, int64_t uid, char *input);
 
 const struct notify_test *notify_program_test(void);
 
-/* Returns the inputs of the last @most persistent runs that have failed so far, oldest first. */
+/* Whether a persistent run has only just begun, and so is likely to succeed in a moment. */
+bool notify_program_is_sending(void);
+
+/*
+ * Returns the inputs of the last @most persistent runs that have not succeeded, oldest first. A
+ * first try that has only just begun is left out, or a crash right after it would repeat it.
+ */
 json_t *notify_program_unsent(size_t most);
 
 /* Returns what went wrong with the last run, or NULL. A change of the program puts an end to it. */

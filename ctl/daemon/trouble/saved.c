@@ -18,8 +18,9 @@
 
 #define SUFFIX "troubles"
 #define FILE_SIZE 32768
-#define UNSENT_MAX 8
+#define UNSENT_MAX 16
 #define RETRY_MS 1000
+#define COPY_WAIT_MS 2000 /* of a daemon that is to stop */
 #define SAVED_VERSION 1
 #define DOCUMENT "{si so so}"
 #define ROW "{ss si ss sb sb}"
@@ -172,8 +173,7 @@ void saved_troubles_load(void)
 	/* The last daemon may have found no room for its copy. */
 	saved.copy_stale = json_array_size(json_object_get(saved.document, "troubles")) ||
 			   !access(copy.path, F_OK);
-	/* The file takes its room while there is some. A personal daemon leaves no needless file.
-	 */
+	/* The file takes its room while there is some, but a personal daemon may never need it. */
 	saved.file_stale = !settings.personal && !file_write();
 }
 
@@ -193,4 +193,11 @@ void saved_troubles_update(void)
 		saved.file_stale = !file_write();
 	if (saved.copy_stale && *copy.path)
 		worker_request(&copier);
+}
+
+bool saved_troubles_are_pending(void)
+{
+	saved_troubles_update();
+	return notify_program_is_sending() ||
+	       (copier.running && gq_now_ms() - copier.started_at < COPY_WAIT_MS);
 }
