@@ -14,10 +14,12 @@
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/enforce/limits.h"
+#include "ctl/daemon/state/process.h"
 
 #define ASSIGNMENT_SIZE_MAX (64 * GQ_KIB)
 #define CHECK_MS 1000
-#define EMPTY_MS 5000 /* a job is given up when its cgroup has been empty for this long */
+#define EMPTY_MS 5000         /* a job is given up when its cgroup has been empty for this long */
+#define UNNUMBERED_MS 3600000 /* how often we look whether that warning is still true */
 #define UNNUMBERED                                                  \
 	"Slurm's cgroups have no job ids, so its jobs get no cap: " \
 	"set CgroupJobIdPaths=yes in cgroup.conf"
@@ -37,6 +39,7 @@ static struct {
 
 static bool resize_needed; /* some job is stale, or waits for the size of a GPU */
 static bool unnumbered;
+static int64_t unnumbered_at; /* when a process was last seen in such a cgroup */
 
 const char *slurm_warning(void)
 {
@@ -48,6 +51,22 @@ void slurm_note_unnumbered(void)
 	if (!unnumbered)
 		log_line(UNNUMBERED);
 	unnumbered = true;
+	unnumbered_at = gq_now_ms();
+}
+
+/* Ends the warning if no such process is left. The next job renews it unless Slurm is mended. */
+static void unnumbered_review(void)
+{
+	const struct process *process;
+	struct gq_origin origin;
+
+	if (!unnumbered || gq_now_ms() - unnumbered_at < UNNUMBERED_MS)
+		return;
+	list_for_each(process, &processes, node)
+		if (!gq_origin_read(process->task.pid, &origin) && origin.slurm_unnumbered)
+			break;
+	unnumbered = process;
+	unnumbered_at = gq_now_ms();
 }
 
 /*
@@ -309,6 +328,7 @@ void slurm_tick(void)
 	if (gq_now_ms() - checked_at < CHECK_MS)
 		return;
 	checked_at = gq_now_ms();
+	unnumbered_review();
 	list_for_each(job, &jobs, node) {
 		if (job->slurm.member_pid &&
 		    gq_origin_slurm(job->slurm.member_pid) == gq_job_slurm(job->id))

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from clock import Clock
 from lab import ALICE, BOB, TIMEOUT, G, M, eventually, stop
 from origins import actor_under, contained
 
@@ -229,6 +230,17 @@ def test_cgroups_without_job_ids_are_a_warning(node, slurm):
     assert "CgroupJobIdPaths=yes" in node.warnings()
     slurm.actor(7, ALICE)
     assert node.warnings() == ""
+
+
+def test_that_warning_goes_some_time_after_the_last_such_job(node, slurm, cc):
+    node.kill_daemon()
+    clock = Clock(node, cc)
+    actor = actor_under(node, slurm.inside("5K1KKYAYG5D00", ALICE, prefix="s"))
+    actor.alloc(M)
+    clock.skip(7200)
+    assert "CgroupJobIdPaths=yes" in node.warnings()
+    actor.kill()
+    eventually(lambda: clock.skip(7200) or not node.warnings())
 
 
 def test_only_the_cgroup_makes_a_member_and_only_root_a_job(node, slurm):
