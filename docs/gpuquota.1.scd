@@ -27,7 +27,7 @@ gpuquota - set GPU memory quotas, run jobs under them, and show their use
 *gpuquota unpin* _WHO_++
 *gpuquota check* [_FILE_]++
 *gpuquota reload*++
-*gpuquota preload* [*on* | *off*]++
+*gpuquota preload* [*on* | *off* [*--for-good*]]++
 *gpuquota slurm* *prolog* | *epilog*++
 *gpuquota doctor* [*--notify*] [*--timeout* _TIME_] [*--json*]
 
@@ -229,6 +229,10 @@ verb takes *--help*.
 	cannot read it. The entry has the loader's $PLATFORM in it, which leads 32-bit
 	programs to an empty library. *off* needs neither the library nor the daemon,
 	and removes the file if nothing else is in it.
+
+	A preload that is turned off is trouble to the daemon, and fails *doctor*.
+	*off --for-good* says that it is meant, by making _/etc/gpuquota/preload.off_.
+	*on* removes that file.
 
 *slurm*
 	*prolog* turns the shards that a Slurm job has on this node into a cap and a

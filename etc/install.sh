@@ -12,7 +12,8 @@ policy=$SYSCONFDIR/gpuquota/policy.ini
 folder=$SYSCONFDIR/gpuquota/policy.d
 units="gpuquotad.socket gpuquotad.service"
 draft=
-trap '[ -z "$draft" ] || rm -f "$draft"' EXIT
+mark=
+trap '[ -z "$draft$mark" ] || rm -f -- "$draft" "$mark"' EXIT
 trap 'exit 1' HUP INT TERM
 
 fail() {
@@ -171,6 +172,10 @@ units_are_ours() {
 
 # shellcheck disable=SC2086 # a list
 release_machine() {
+	# The daemon still runs, and must not take this for trouble.
+	if is_preloaded && touch /etc/gpuquota/preload.off 2>/dev/null; then
+		mark=/etc/gpuquota/preload.off
+	fi
 	if is_preloaded && { ! "$BINDIR/gpuquota" preload off || is_preloaded; }; then
 		fail "nothing was removed: /etc/ld.so.preload still names the library in $shimdir," \
 			"and every program would complain. As root, take the entry out and try again."

@@ -13,6 +13,10 @@
 
 #define GQ_PRELOAD_SEPARATORS " \t:\n"
 
+/* While this file exists, the preload is off on purpose. The removal scripts name it too. */
+#define GQ_PRELOAD_OFF_FILE GQ_PRELOAD_OFF_DIR "/preload.off"
+#define GQ_PRELOAD_OFF_DIR "/etc/gpuquota"
+
 /* Where an entry lies in the text of the list. */
 struct gq_preload_span {
 	size_t start, end;

@@ -77,6 +77,7 @@ _gpuquota_options() {
 			--state-dir --hosts --timeout
 		;;
 	doctor) _gpuquota_offer --notify --timeout --json ;;
+	preload) _gpuquota_offer --for-good ;;
 	show) _gpuquota_offer --all --json ;;
 	grant) _gpuquota_offer --for --until --reason --dry-run --since --json ;;
 	set | unset | revoke | pin | unpin) _gpuquota_offer --dry-run --since --json ;;

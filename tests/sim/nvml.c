@@ -100,6 +100,11 @@ static bool is_in(uint64_t mask, const struct sim_gpu *gpu)
 	return mask >> (gpu - sim->gpus) & 1;
 }
 
+static enum result loss_of(const struct sim_gpu *gpu)
+{
+	return is_in(sim->settings.lost_gpus, gpu) ? (enum result)sim->settings.lost_code : SUCCESS;
+}
+
 /* A handle is the address of the GPU in the shared state. */
 static enum result enter_gpu(const struct sim_gpu *gpu, bool arguments_valid)
 {
@@ -111,7 +116,7 @@ static enum result enter_gpu(const struct sim_gpu *gpu, bool arguments_valid)
 	offset = (uintptr_t)gpu - (uintptr_t)sim->gpus;
 	if (offset % sizeof(*gpu) || offset / sizeof(*gpu) >= sim->gpu_count)
 		return INVALID_ARGUMENT;
-	return is_in(sim->settings.lost_gpus, gpu) ? GPU_IS_LOST : SUCCESS;
+	return loss_of(gpu);
 }
 
 static enum result copy_text(char *to, unsigned int size, const char *text)
@@ -205,10 +210,10 @@ EXPORT(nvmlDeviceGetHandleByIndex_v2, unsigned int index, const struct sim_gpu *
 	if (index >= sim->gpu_count)
 		return INVALID_ARGUMENT;
 	index = (index + sim->gpu_count - sim->settings.nvml_index_shift) % sim->gpu_count;
-	if (is_in(sim->settings.lost_gpus, &sim->gpus[index]))
-		return GPU_IS_LOST;
-	*gpu = &sim->gpus[index];
-	return SUCCESS;
+	res = loss_of(&sim->gpus[index]);
+	if (!res)
+		*gpu = &sim->gpus[index];
+	return res;
 }
 
 EXPORT(nvmlDeviceGetHandleByUUID, const char *uuid, const struct sim_gpu **gpu)
@@ -219,7 +224,7 @@ EXPORT(nvmlDeviceGetHandleByUUID, const char *uuid, const struct sim_gpu **gpu)
 		return res;
 	for (*gpu = sim->gpus; *gpu < sim->gpus + sim->gpu_count; ++*gpu)
 		if (!strcmp((*gpu)->uuid_text, uuid))
-			return is_in(sim->settings.lost_gpus, *gpu) ? GPU_IS_LOST : SUCCESS;
+			return loss_of(*gpu);
 	return NOT_FOUND;
 }
 

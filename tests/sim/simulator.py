@@ -58,6 +58,7 @@ SETTINGS = {
     "utilization": 0,
     "nvml_index_shift": 0,  # NVML numbers GPU n as n plus this, round the end
     "cuda_skips_lost": True,  # if not, only NVML has lost the lost_gpus
+    "lost_code": 15,  # what NVML returns for those GPUs
     "pool_step": 32 << 20,
     "pool_frees_pend": False,  # a stream does not reach a pool's cuMemFreeAsync until a sync
     "pool_fragments": False,  # freed blocks never merge, so they cannot serve a larger request

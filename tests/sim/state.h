@@ -38,7 +38,7 @@ struct sim_settings {
 	_Atomic uint64_t nvml_hides_dead, nvml_reserved;
 	_Atomic uint64_t lost_gpus, fast_gpus, mig_gpus, graphics_too, utilization,
 		nvml_index_shift;
-	_Atomic uint64_t cuda_skips_lost;
+	_Atomic uint64_t cuda_skips_lost, lost_code;
 	_Atomic uint64_t pool_step, pool_frees_pend, pool_fragments, pools_yield;
 	_Atomic uint64_t plain_frees_pend, reset_frees_pools, queries_are_unsafe;
 	_Atomic uint64_t array_rounding, graph_step, green_cost;

@@ -34,3 +34,13 @@ def test_a_program_that_the_sandbox_hides_is_refused(machine):
     machine.put("/usr/local/bin/hook", "#!/home/hook\n", mode="755")
     said = machine.tool("set", "global", "notify=/usr/local/bin/hook", expect=1).stderr
     assert "needs the interpreter /home/hook" in said
+
+
+def test_removing_the_package_raises_no_alarm(machine):
+    """The script runs first by itself, as on a machine where the daemon is slow to be stopped."""
+    machine.shell(
+        "sed '/^# Automatically added/,$d' /var/lib/dpkg/info/gpuquota.prerm | sh -s remove"
+    )
+    assert machine.output("gpuquota", "preload").strip() == "off"
+    assert '"troubles": []' in machine.output("gpuquota", "status", "--json")
+    machine.shell("dpkg --remove gpuquota && test ! -e /etc/gpuquota/preload.off")

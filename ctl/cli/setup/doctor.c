@@ -272,6 +272,9 @@ static void preload_check(struct doctor *doctor)
 		       error.text);
 	else if (*path)
 		entry_check(doctor, path);
+	else if (doctor->site.system && !access(GQ_PRELOAD_OFF_FILE, F_OK))
+		report(doctor, OK, NULL,
+		       "off for good, so only what 'gpuquota run' starts is limited");
 	else if (doctor->site.system)
 		report(doctor, FAILED, "as root, run 'gpuquota preload on'",
 		       "off, so only what 'gpuquota run' starts is limited");

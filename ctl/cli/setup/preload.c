@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/os/file.h"
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/setup/preload_entry.h"
@@ -68,8 +69,21 @@ static void warnings_print(const char *entry)
 		print_error(0, "warning: the system daemon is not running; " START_DAEMON);
 }
 
+/* Tells the daemon and the doctor that the preload is meant to be off. */
+static int off_mark(struct gq_error *error)
+{
+	static char text[] =
+		"The preload is off on purpose. 'gpuquota preload on' removes this file.\n";
+
+	/* The daemon must be able to look, whatever our umask is. */
+	umask(022);
+	mkdir(GQ_PRELOAD_OFF_DIR, 0755);
+	return gq_file_replace(GQ_PRELOAD_OFF_FILE,
+			       &(struct gq_file){ text, sizeof(text) - 1, 0644 }, error);
+}
+
 /* Turns the preload @on or off, and says what has changed. Returns an exit status. */
-static int preload_switch(bool on)
+static int preload_switch(bool on, bool for_good)
 {
 	char entry[PATH_MAX];
 	struct gq_error error;
@@ -78,9 +92,17 @@ static int preload_switch(bool on)
 	if (on && entry_choose(entry, &error))
 		return print_error(EXIT_FAILURE, "not fit to be loaded into every program: %s",
 				   error.text);
+	/* The mark comes first, so that no alarm is raised in between. */
+	if (for_good && off_mark(&error))
+		return print_error(EXIT_FAILURE, "%s", error.text);
 	changed = preload_list_set(on ? entry : NULL, &error);
 	if (changed < 0)
 		return print_error(EXIT_FAILURE, "%s", error.text);
+	if (on && unlink(GQ_PRELOAD_OFF_FILE) && errno != ENOENT)
+		print_error(0,
+			    "warning: you will not hear if it is turned off: " GQ_PRELOAD_OFF_FILE
+			    ": %s",
+			    strerror(errno));
 	if (on) {
 		puts(changed ?
 			     "The preload is on. Running programs are unaffected until they restart." :
@@ -89,47 +111,59 @@ static int preload_switch(bool on)
 	} else if (changed) {
 		puts("The preload is off. Running programs keep their limits until they end.");
 	}
+	if (for_good)
+		puts("Until 'gpuquota preload on', it is no trouble that the preload is off.");
 	return EXIT_SUCCESS;
 }
 
 static int preload_main(int argc, char **argv)
 {
 	static const struct option options[] = {
+		{ "for-good", no_argument, NULL, 'g' },
 		{ "is-loaded", required_argument, NULL, 'L' }, /* for preload_entry_try() */
 		OPTIONS_END,
 	};
 	char entry[PATH_MAX];
 	struct gq_error error;
+	bool for_good = false;
 	const char *action;
+	int option;
 
-	if (option_next(&verb_preload, argc, argv, ":h", options) == 'L')
-		return !preload_entry_is_loaded(optarg);
+	while ((option = option_next(&verb_preload, argc, argv, ":h", options)) > 0) {
+		if (option == 'L')
+			return !preload_entry_is_loaded(optarg);
+		for_good = true;
+	}
 	action = argv[optind];
 	if (action &&
 	    (argv[optind + 1] || (strcmp(action, "on") != 0 && strcmp(action, "off") != 0)))
 		return print_usage_error(&verb_preload, "preload takes 'on' or 'off'");
+	if (for_good && (!action || strcmp(action, "off") != 0))
+		return print_usage_error(&verb_preload, "--for-good goes with 'off'");
 	if (gq_preload_list_read(entry, &error))
 		return print_error(EXIT_FAILURE, "%s", error.text);
 
 	if (!action)
 		return printf("%s%s\n", *entry ? "on: " : "off", gq_text_clean(entry)) < 0;
-	if (!strcmp(action, "off") && !*entry)
+	if (!strcmp(action, "off") && !*entry && !for_good)
 		return EXIT_SUCCESS;
 	if (geteuid())
 		return print_error(EXIT_FAILURE,
 				   "only root can change " GQ_PRELOAD_FILE "; use sudo");
-	return preload_switch(!strcmp(action, "on"));
+	return preload_switch(!strcmp(action, "on"), for_good);
 }
 
 const struct verb verb_preload = {
 	.name = "preload",
 	.summary = "load the shim into every program of the machine",
-	.help = "Usage: gpuquota preload [on | off]\n"
+	.help = "Usage: gpuquota preload [on | off [--for-good]]\n"
 		"\n"
 		"Puts the shim into " GQ_PRELOAD_FILE ", or takes it out, and keeps the other\n"
 		"entries. Both need root, and neither affects running programs. 'on' first loads\n"
 		"the shim in a test process, and refuses one that a user could replace. With no\n"
 		"argument, says whether it is on.\n"
+		"\n"
+		"  --for-good    it is meant to stay off, so raise no alert about that\n"
 		"\n"
 		"Example:\n"
 		"  sudo gpuquota preload on && gpuquota doctor\n",

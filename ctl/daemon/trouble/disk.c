@@ -109,7 +109,7 @@ static void look_done(struct worker *worker, bool ran)
 
 	looked_at = worker->started_at;
 	if (trouble && look.full < PLACES)
-		trouble_raise(trouble, "make room there; 'df' and 'df -i' show what is left",
+		trouble_raise(trouble, "make room there ('df' and 'df -i' show what is left)",
 			      "the disk that holds %s is full, so %s", look.folders[look.full],
 			      consequences[look.full]);
 	else if (trouble)

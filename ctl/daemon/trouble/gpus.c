@@ -19,7 +19,8 @@
 #define POLLS_IDLE 30
 
 #define FIX_LOST "when the GPU is back, run 'gpuquota reload'"
-#define FIX_NVML "let the daemon's user load NVML and open /dev/nvidia*; then run 'gpuquota reload'"
+#define FIX_NVML "if nvidia-smi works, let the daemon's user load NVML and open /dev/nvidia*"
+#define FIX_CARD "to go on without that card, run 'gpuquota set gpu:NUMBER closed=REASON'"
 
 /* The last sample that succeeded, without its processes. */
 static struct {
@@ -149,17 +150,22 @@ static bool gpu_fails_nvml(unsigned int index)
 
 static void nvml_review(struct trouble *trouble)
 {
+	bool some_fault = false;
+
 	if (sampler_failure()) {
 		trouble_raise(trouble, FIX_NVML, "%s", sampler_failure());
 		return;
 	}
 	for (unsigned int i = 0; i < last.count; i++) {
+		some_fault |=
+			last.gpus[i].fault > 0 && last.gpus[i].fault != NVML_ERROR_NOT_SUPPORTED;
 		if (!gpu_fails_nvml(i))
 			continue;
-		trouble_raise(trouble, NULL, "%s", nvml_fault_text(&last.gpus[i], (int)i).text);
+		trouble_raise(trouble, FIX_CARD, "%s", nvml_fault_text(&last.gpus[i], (int)i).text);
 		return;
 	}
-	trouble_clear(trouble, "NVML works again");
+	trouble_clear(trouble,
+		      some_fault ? "NVML works for the GPUs that take work" : "NVML works again");
 }
 
 void gpu_troubles_review(void)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/trouble/trouble.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,8 +10,7 @@
 #include "core/util/units.h"
 #include "ctl/daemon/publish/event.h"
 
-/* A change is told once it has lasted this long. An editor can take the policy away for a moment.
- */
+/* A change is told once it has lasted this long, since an editor can hide the policy briefly. */
 #define SETTLE_MS 1000
 
 /*
@@ -98,24 +98,44 @@ static int64_t quiet_ms(const struct trouble *trouble)
 				       QUIET_DOUBLINGS_MAX);
 }
 
+/*
+ * A warning joins its clauses with semicolons, which is hard to read in a chat or a mail. This
+ * makes a sentence of each clause of @text. A first word that is a key or a path keeps its case.
+ */
+static void clauses_split(char *text)
+{
+	for (char *end = text; (end = strstr(end, "; ")); end++) {
+		char *word = end + 2;
+
+		if (word[strspn(word, "abcdefghijklmnopqrstuvwxyz")] == ' ')
+			*word = (char)toupper((unsigned char)*word);
+		if (end > text && end[-1] == '?')
+			memmove(end, end + 1, strlen(end));
+		else
+			*end = '.';
+	}
+}
+
 static void change_tell(struct trouble *trouble)
 {
 	static const struct event_audience everybody;
-	struct gq_text more = GQ_TEXT(512);
+	struct gq_text text = GQ_TEXT(sizeof(trouble->text) + 512);
 
 	trouble->told = trouble->state == TROUBLE_PRESENT;
 	trouble->episodes += trouble->told;
+	gq_text_add(&text, "on %s, %s", gq_host_name().str, trouble->text);
 	if (trouble->fix)
-		gq_text_add(&more, "; %s", trouble->fix);
+		gq_text_add(&text, "; %s", trouble->fix);
 	if (trouble->told && trouble->episodes > PROMPT_EPISODES)
-		gq_text_add(&more,
+		gq_text_add(&text,
 			    "; this keeps coming back, so its end is told only after %s without it",
 			    gq_age_human(quiet_ms(trouble)).str);
+	clauses_split(text.buf);
 	event_record(&(struct event){ .kind = trouble->told ? EVENT_TROUBLE : EVENT_TROUBLE_ENDED,
 				      .audience = &everybody,
 				      .gpus = gq_gpu_bit(trouble->gpu),
 				      .cause = trouble_cause_name(trouble->cause) },
-		     "on %s, %s%s", gq_host_name().str, trouble->text, more.buf);
+		     "%s", text.buf);
 }
 
 static bool change_has_lasted(const struct trouble *trouble, int64_t lasted_ms)

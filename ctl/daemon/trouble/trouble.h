@@ -44,7 +44,7 @@ struct trouble {
 	int64_t changed_at;    /* when it came into @state */
 	unsigned int episodes; /* how often it has begun since it last stayed away for long */
 	char text[640];        /* what is wrong, or why nothing is any more */
-	const char *fix;       /* what to do, or NULL if @text says so */
+	const char *fix;       /* what to do, or NULL while it is not there */
 };
 
 extern struct list troubles;
@@ -55,7 +55,7 @@ struct trouble *trouble_add(enum trouble_cause cause);
 /* Returns the first trouble of @cause, and adds one if there is none. */
 struct trouble *trouble_get(enum trouble_cause cause);
 
-/* Notes that @trouble is there, with the text of its warning. @fix must be a constant, or NULL. */
+/* Notes that @trouble is there, with the text of its warning. @fix must be a constant. */
 void trouble_raise(struct trouble *trouble, const char *fix, const char *fmt, ...) PRINTF(3, 4);
 
 /* Notes that @trouble is not there, with the text for the event of its end. */

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/trouble/watch.h"
 
+#include <unistd.h>
+
 #include "core/os/clock.h"
 #include "core/os/shortage.h"
 #include "core/site/preload_list.h"
@@ -12,6 +14,8 @@
 #include "ctl/daemon/trouble/trouble.h"
 
 #define DISK_LOOK_MS 1000
+#define FIX_PRELOAD \
+	"as root, run 'gpuquota preload on', or if it is to stay off, 'gpuquota preload off --for-good'"
 
 static void policy_review(struct trouble *trouble)
 {
@@ -32,16 +36,18 @@ static void preload_review(struct trouble *trouble)
 	/* In a shortage we learn nothing. Otherwise users cannot read the list either. */
 	if (gq_is_shortage(ret))
 		return;
-	trouble->expected |= *entry != '\0';
-	if (*entry || !trouble->expected)
+	trouble->expected = *entry || (trouble->expected && access(GQ_PRELOAD_OFF_FILE, F_OK));
+	if (*entry)
 		trouble_clear(trouble, "the preload is on again");
+	else if (!trouble->expected)
+		trouble_clear(trouble, "the preload is now off for good");
 	else if (ret)
 		trouble_raise(trouble, "make it a file with mode 644",
 			      "the preload is off for users, who cannot read its list: %s",
 			      error.text);
 	else
 		trouble_raise(
-			trouble, "as root, run 'gpuquota preload on'",
+			trouble, FIX_PRELOAD,
 			"the preload has been turned off, so only what 'gpuquota run' starts is limited");
 }
 

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 """The admin hears once of each trouble's beginning and once of its end."""
 
+import contextlib
 import json
+import os
 import resource
 import signal
 import socket
@@ -80,8 +82,8 @@ def small_disk(server, folder):
         ("policy", "policy.ini:7", "gpuquota check"),
         ("gpu", "GPU 1", "dmesg"),
         ("preload", "preload has been turned off", "gpuquota preload on"),
-        ("disk", "/disk is full", "make room"),
-        ("nvml", "NVML is not available", "gpuquota reload"),
+        ("disk", "/disk is full", "Make room"),
+        ("nvml", "NVML is not available", "nvidia-smi"),
     ],
 )
 def test_each_trouble_is_told_once_across_restarts(system, cause, thing, advice):
@@ -107,7 +109,7 @@ def test_each_trouble_is_told_once_across_restarts(system, cause, thing, advice)
     assert (event["event"], event["cause"], event["host"]) == ("trouble", cause, HOST)
     assert (event["user"], event["gpu"]) == (None, 1 if cause == "gpu" else None)
     assert event["text"].startswith(f"on {HOST}, ")
-    assert thing in event["text"] and advice in event["text"]
+    assert thing in event["text"] and advice in event["text"] and ";" not in event["text"]
     status = system.status(uid=ALICE)
     assert [trouble["cause"] for trouble in status["troubles"]] == [cause]
     assert sum(thing in warning for warning in status["warnings"]) == 1
@@ -182,6 +184,27 @@ def test_a_lost_gpu_that_is_closed_is_no_trouble(lab):
     lab.tool("doctor")
 
 
+def test_nvml_fails_for_one_card(system):
+    admin = Admin(system)
+    system.sim.set(lost_gpus=2, lost_code=4, cuda_skips_lost=False)  # NVML_ERROR_NO_PERMISSION
+    (failure,) = (row for row in admin.failures() if row["name"] == "daemon")
+    assert "GPU 1" in failure["text"] and "closed" in failure["fix"]
+    assert admin.hears(1)["cause"] == "nvml"
+    system.tool("set", "gpu:1", "closed=new riser")
+    assert "works again" not in admin.hears(2)["text"]
+
+
+@pytest.mark.parametrize("fault", [{"lost_gpus": 2}, {"nvml": "absent"}])
+def test_the_doctor_sees_a_new_fault_on_an_idle_machine_without_notify(lab, fault):
+    lab.write_policy(f"{ONE_GIB}[global]\npoll = 100ms\n")
+    lab.start_daemon()
+    lab.tool("doctor")
+    eventually(lambda: not lab.sim.nvml_clients())
+    lab.sim.set(**fault)
+    rows = json.loads(lab.tool("doctor", "--json", expect=1).stdout)["checks"]
+    assert ("daemon", "failed") in [(row["name"], row["result"]) for row in rows]
+
+
 def test_a_card_that_is_missing_after_a_reboot_is_trouble_until_that_is_confirmed(system):
     admin = Admin(system)
     last = system.sim.uuid(2)
@@ -203,6 +226,20 @@ def test_the_preload_is_missed_only_where_it_was_on(system):
     eventually(lambda: "preload" in system.socket.with_suffix(".troubles").read_text())
     admin.reboot(preload.unlink)
     assert admin.hears(1)["cause"] == "preload"
+
+
+def test_the_preload_can_be_turned_off_for_good(system):
+    admin = Admin(system)
+    system.tool("preload", "off")
+    assert "gpuquota preload off --for-good" in admin.hears(1)["text"]
+    system.tool("reload")
+    assert "only root" in system.tool("preload", "off", "--for-good", uid=ALICE, expect=1).stderr
+    assert "preload" in system.warnings()
+    system.tool("preload", "off", "--for-good")
+    assert "for good" in admin.hears(2)["text"]
+    admin.restart()
+    assert not system.warnings() and "off for good" in system.tool("doctor").stdout
+    system.tool("preload", "on", "--for-good", expect=2)
 
 
 def test_a_daemon_at_other_places_ignores_the_preload(server):
@@ -250,6 +287,29 @@ def test_a_trouble_that_the_program_fails_to_pass_on_is_tried_again(lab, cc, res
     admin.hears(2)
     eventually(lambda: not lab.warnings())
     assert [event["event"] for event in admin.heard()] == BOTH
+
+
+@pytest.mark.sanitized
+def test_events_that_wait_or_are_being_sent_outlast_a_stop(lab):
+    """The first run of the program never ends by itself, and the second event waits behind it."""
+    admin = Admin(lab, start=False)
+    first = lab.dir / "first"
+    admin.hook.write_text(
+        f"#!/bin/sh\ntest -e {first} && exec cat >>{admin.file}\n"
+        f"echo $$ >{first}.new; mv {first}.new {first}; exec sleep 1000\n"
+    )
+    lab.sim.set(lost_gpus=6)
+    lab.start_daemon()
+    eventually(first.exists)
+
+    def power_off():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(first.read_text()), signal.SIGKILL)
+        lab.socket.with_suffix(".troubles").unlink()
+
+    admin.restart(power_off)
+    admin.hears(2)
+    assert [event["gpu"] for event in admin.heard()] == [1, 2]
 
 
 @pytest.mark.sanitized

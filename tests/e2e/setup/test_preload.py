@@ -72,6 +72,14 @@ def test_on_and_off(host):
     assert result.stdout + result.stderr == "" and not list(host.etc.glob("*ld.so.preload*"))
 
 
+def test_off_for_good_lasts_until_on(host):
+    mark = host.etc / "gpuquota/preload.off"
+    host.tool("preload", "off", "--for-good", umask=0o077)
+    assert mark.exists() and mark.parent.stat().st_mode & 0o777 == 0o755
+    host.tool("preload", "on")
+    assert not mark.exists()
+
+
 def test_it_limits_a_program_that_has_no_variables_of_ours(host):
     (host.etc / "gpuquota").mkdir()
     (host.etc / "gpuquota").chmod(0o755)
