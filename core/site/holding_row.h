@@ -30,3 +30,11 @@ enum gq_holding_flags {
  * user named the GPUs. The last bit stands for all further GPUs too.
  */
 #define GQ_HOLDING_ANY_GPU (-1)
+
+/*
+ * An SQL expression for the *cut* of the user @uid: the start of their 20000th newest row, or NULL.
+ * The daemon drops the rows that end by then, so the user's holdings are complete only from there.
+ */
+#define GQ_HOLDINGS_CUT(uid)                                                   \
+	"(SELECT first_ms FROM holdings WHERE uid = " uid " ORDER BY first_ms" \
+	" DESC LIMIT 1 OFFSET 19999)"

@@ -100,13 +100,10 @@ static json_int_t rows_sum(const json_t *rows, const char *key)
 static json_t *answer_json(const struct rules *rules, const struct gq_policy *policy,
 			   json_t *losses)
 {
+	const struct past *past = rules->past;
 	json_t *users = users_json(rules), *notes = json_array();
 
-	if (rules->past->begins_ms > rules->past->since_ms)
-		json_array_append_new(notes,
-				      json_sprintf("No use is recorded before %s.",
-						   gq_date_at(rules->past->begins_ms / 1000).text));
-	past_add_notes(rules->past, notes);
+	past_add_notes(past, notes);
 	if (rules->ends_idle)
 		json_array_append_new(
 			notes, json_string("What idle_kill would have ended is not replayed."));
@@ -115,10 +112,12 @@ static json_t *answer_json(const struct rules *rules, const struct gq_policy *po
 			notes,
 			json_string(
 				"The size of a GPU is not known, so percentages are not checked on it."));
-	return json_pack("{si ss ss sI sI sI so so sO so}", "version", 1, "since",
-			 gq_date_utc(rules->past->since_ms / 1000).text, "until",
-			 gq_date_utc(gq_wall_ms() / 1000).text, "runs", rows_sum(users, "runs"),
-			 "failed_runs", rows_sum(users, "failed_runs"), "waiting_runs",
+	return json_pack("{si ss ss ss sb sI sI sI so so sO so}", "version", 1, "since",
+			 gq_date_utc(past->since_ms / 1000).text, "from",
+			 gq_date_utc((int64_t)max_u64(past->since_ms, past->begins_ms) / 1000).text,
+			 "until", gq_date_utc(gq_wall_ms() / 1000).text, "estimated",
+			 past->older_ms != 0, "runs", rows_sum(users, "runs"), "failed_runs",
+			 rows_sum(users, "failed_runs"), "waiting_runs",
 			 rows_sum(users, "waiting_runs"), "over", over_json(rules, policy), "users",
 			 users, "warnings", losses, "notes", notes);
 }
@@ -128,7 +127,8 @@ static json_t *past_replay(const struct past *past, const struct gq_policy *poli
 	json_t *answer = NULL;
 	struct rules rules;
 
-	if (!rules_init(&rules, past, policy) && !replay_measure(&rules) && !replay_enforce(&rules))
+	if (!rules_init(&rules, past, policy, gq_wall_ms() / 1000) && !replay_measure(&rules) &&
+	    !replay_enforce(&rules))
 		answer = answer_json(&rules, policy, losses);
 	rules_release(&rules);
 	return answer;
@@ -217,30 +217,42 @@ static bool any_is_watched(const json_t *rows)
 	return false;
 }
 
+static void summary_print(const json_t *answer)
+{
+	unsigned int runs = field_number(answer, "runs"),
+		     failed = field_number(answer, "failed_runs");
+	const char *from = field_text(answer, "from");
+	bool watched = failed && any_is_watched(json_object_get(answer, "over"));
+
+	printf("%u of %u run%s since %s%s would have failed%s\n", failed, runs,
+	       runs == 1 ? "" : "s", field_is(answer, "since", from) ? "" : "the history began on ",
+	       date_for_people(from).text, watched ? ", had the limits been enforced" : "");
+}
+
 static int answer_print(const json_t *answer)
 {
 	const json_t *over = json_object_get(answer, "over");
-	unsigned int runs = field_number(answer, "runs");
-	struct gq_date since = date_for_people(field_text(answer, "since"));
 
 	field_for_each(loss, answer, "warnings")
 		print_error(0, GQ_MESSAGE_WARNING "%s", json_string_value(loss));
-	field_for_each(note, answer, "notes")
-		print_error(0, "note: %s", json_string_value(note));
-	if (!runs && !json_array_size(over)) {
-		printf("no run is recorded since %s, so there is nothing to replay\n", since.text);
+	if (!field_number(answer, "runs") && !json_array_size(over)) {
+		printf("no run is recorded since %s, so there is nothing to replay\n",
+		       date_for_people(field_text(answer, "since")).text);
 		return EXIT_SUCCESS;
 	}
 	if (!json_array_size(over))
-		puts("nobody would have been over a limit");
+		printf("nobody %s have been over a limit\n",
+		       json_is_true(json_object_get(answer, "estimated")) ? "is known to" :
+									    "would");
 	else if (table_print(over_columns, over))
 		return print_error(EXIT_FAILURE, "cannot print the table");
 	fates_print(answer, "unshown_runs", "failed, by asking for a cuda:N that is not shown");
-	fates_print(answer, "crowded_runs", "failed on a full card, where runs would have met");
+	fates_print(answer, "crowded_runs", "failed, by being put on a card that other runs fill");
 	fates_print(answer, "waiting_runs", "waited in the queue");
-	printf("%u of %u run%s since %s would have failed%s\n",
-	       (unsigned int)field_number(answer, "failed_runs"), runs, runs == 1 ? "" : "s",
-	       since.text, any_is_watched(over) ? ", had the limits been enforced" : "");
+	summary_print(answer);
+	fflush(stdout);
+	field_for_each(note, answer, "notes")
+		print_error(0, "note: %s", json_string_value(note));
 	return EXIT_SUCCESS;
 }
 

@@ -51,10 +51,9 @@ struct past_run {
 	uint32_t change_count;
 	unsigned int flags; /* those of all its holdings */
 	gq_gpu_mask choices;
-	uint64_t peak; /* the most that it held or booked */
-	uint64_t
-		user_peak; /* the most that its user held or booked in all, whenever the run grew */
-	uint64_t use;      /* the same, without bookings */
+	uint64_t peak;      /* the most that it held or booked */
+	uint64_t user_peak; /* the most that its user held or booked, when the run grew */
+	uint64_t use;       /* the same, without bookings */
 };
 
 struct past_slot {
@@ -99,8 +98,7 @@ struct past {
 	uint32_t process_count;
 };
 
-/* Returns a new element, all zeros, at the end of @list; or sets @past->out_of_memory and is NULL.
- */
+/* Returns a new element, all zeros, at the end of @list; or NULL, with @past->out_of_memory. */
 #define past_append(past, list)                                                                 \
 	((typeof((list).at))past_list_append(past, &(list).at, &(list).count, &(list).capacity, \
 					     sizeof(*(list).at)))

@@ -9,31 +9,50 @@
 #define SLACK_MS 1000
 #define SLACK "1000"
 
-/* A peak in "usage" can be this much above that of the run, as when a context is measured. */
-#define EXPLAINED_PART 16
+/* Two figures for the same memory can differ by this part, as when a context is measured. */
+#define NOISE_PART 16
 
 /* clang-format off */
-/* The table "ends" says when the older time of each uid ends. Its LIMIT has it made once. */
-#define WITH_ENDS \
-	"WITH ends AS (SELECT uid, coalesce((SELECT min(first_ms) FROM holdings" \
-	" WHERE uid = u.uid), ?2 + " SLACK ") AS ends_ms" \
-	" FROM (SELECT uid FROM usage UNION SELECT uid FROM jobs) AS u LIMIT -1) "
+#define OLDER_TABLE \
+	"CREATE TEMP TABLE older (uid INTEGER, from_ms INTEGER, to_ms INTEGER, cut INTEGER," \
+	" PRIMARY KEY (uid, from_ms)) WITHOUT ROWID"
 
-#define JOBS_SQL WITH_ENDS \
+/* Each user has an older time from the beginning, up to their cut or their first holding. */
+#define FIRST_TIMES_SQL \
+	"INSERT INTO older SELECT uid, 0, coalesce(cut_ms," \
+	"  (SELECT min(first_ms) FROM holdings WHERE uid = c.uid), ?2 + " SLACK "), cut_ms NOT NULL" \
+	" FROM (SELECT uid, " GQ_HOLDINGS_CUT("u.uid") " AS cut_ms" \
+	"  FROM (SELECT uid FROM usage UNION SELECT uid FROM jobs) AS u LIMIT -1) AS c" \
+	" WHERE uid NOT NULL"
+
+/*
+ * Later rows of usage that have no GPU were written while 0.1.0 was back. Those that follow the
+ * same holding make one older time.
+ */
+#define LATER_TIMES_SQL \
+	"INSERT OR IGNORE INTO older SELECT uid, min(first_ms), max(last_ms) + " SLACK ", 0 FROM" \
+	" (SELECT uid, first_ms, last_ms, (SELECT last_ms FROM holdings WHERE uid = u.uid" \
+	"   AND first_ms < u.last_ms ORDER BY first_ms DESC LIMIT 1) AS after_ms" \
+	"  FROM usage AS u CROSS JOIN older USING (uid)" \
+	"  WHERE last_ms > ?1 AND first_ms < ?2 AND first_ms >= to_ms AND NOT EXISTS (SELECT 1" \
+	"   FROM gpu_usage WHERE span_ms = u.span_ms AND start_ms = u.start_ms AND uid = u.uid))" \
+	" WHERE after_ms <= first_ms GROUP BY uid, after_ms"
+
+#define JOBS_SQL \
 	"SELECT uid, started_ms, time_ms, gpus, max(peak, booked), id LIKE 'slurm-%'" \
-	" FROM ends CROSS JOIN jobs USING (uid) WHERE ends_ms > ?1 AND +time_ms > ?1" \
-	" AND +time_ms < ends_ms AND started_ms > 0 AND started_ms < ?2 AND max(peak, booked) > 0"
+	" FROM older CROSS JOIN jobs USING (uid) WHERE to_ms > ?1 AND +time_ms > max(?1, from_ms)" \
+	" AND +time_ms < to_ms AND started_ms > 0 AND started_ms < ?2 AND max(peak, booked) > 0"
 
-#define CASES_SQL WITH_ENDS \
-	"SELECT uid, record, ends_ms FROM ends CROSS JOIN cases USING (uid) WHERE ends_ms > ?1" \
-	" AND +time_ms < ends_ms AND job IS NULL AND severity <= 2"
+#define CASES_SQL \
+	"SELECT uid, record, to_ms FROM older CROSS JOIN cases USING (uid) WHERE to_ms > ?1" \
+	" AND +time_ms >= from_ms AND +time_ms < to_ms AND job IS NULL AND severity <= 2"
 
-/* A row that goes on past the older time is left out if a holding explains its peak. */
-#define USAGE_SQL WITH_ENDS \
-	"SELECT uid, first_ms, min(last_ms, ends_ms), peak, 1000 * byte_seconds / peak" \
-	" FROM usage JOIN ends USING (uid)" \
-	" WHERE last_ms > ?1 AND first_ms < ?2 AND first_ms < ends_ms - " SLACK " AND peak > 0" \
-	" AND (last_ms <= ends_ms OR peak > (SELECT total(h.peak) FROM holdings AS h" \
+/* A row that goes on past an upgrade is left out if the holdings of its time explain its peak. */
+#define USAGE_SQL \
+	"SELECT uid, first_ms, min(last_ms, to_ms), peak, 1000 * byte_seconds / peak" \
+	" FROM usage CROSS JOIN older USING (uid) WHERE last_ms > ?1 AND first_ms < ?2" \
+	" AND first_ms >= from_ms AND first_ms < to_ms - " SLACK " AND peak > 0" \
+	" AND (last_ms <= to_ms OR cut OR peak > (SELECT total(h.peak) FROM holdings AS h" \
 	"  WHERE h.uid = usage.uid AND h.first_ms <= usage.last_ms)) ORDER BY uid, first_ms"
 /* clang-format on */
 
@@ -50,6 +69,7 @@ struct older {
 	uint32_t first_run;               /* no run before this can overlap a later row of usage */
 	int64_t last_number;              /* they count down from 0, as the daemon's are above */
 	struct older_run stretch;         /* the run for the usage that no known run explains */
+	bool has_fallen;                  /* memory was given back within the last row of usage */
 	int64_t last_run;                 /* that the last row of usage went to */
 	bool lacks_cards;
 };
@@ -160,6 +180,11 @@ static int run_compare(const void *left, const void *right, void *logins)
 	return (a->first_ms > b->first_ms) - (a->first_ms < b->first_ms);
 }
 
+static bool is_clearly_below(uint64_t bytes, uint64_t other)
+{
+	return bytes < other - other / NOISE_PART;
+}
+
 /* Returns the number of the largest run in the time of @row, or 0 if all are too small for it. */
 static int64_t usage_explain(struct older *older, const struct older_run *row)
 {
@@ -181,7 +206,25 @@ static int64_t usage_explain(struct older *older, const struct older_run *row)
 		if (!largest || run->peak >= largest->peak)
 			largest = run;
 	}
-	return largest && sum >= row->peak - row->peak / EXPLAINED_PART ? largest->number : 0;
+	return largest && !is_clearly_below(sum, row->peak) ? largest->number : 0;
+}
+
+/*
+ * Adds @row, whose average is @mean, to the stretch or begins a new one with it. A pause or a fall
+ * shows that a run has ended. Without the falls, a notebook would make a year's use one run.
+ */
+static void stretch_advance(struct older *older, const struct older_run *row, uint64_t mean)
+{
+	struct older_run *stretch = &older->stretch;
+	bool follows = stretch->number && row->login == stretch->login &&
+		       row->first_ms <= stretch->last_ms + SLACK_MS;
+
+	if (!follows || older->has_fallen || is_clearly_below(row->peak, stretch->peak))
+		stretch->number = --older->last_number;
+	older->has_fallen = follows && is_clearly_below(mean, min_u64(row->peak, stretch->peak));
+	stretch->login = row->login;
+	stretch->last_ms = row->last_ms;
+	stretch->peak = row->peak;
 }
 
 static void usage_visit(sqlite3_stmt *statement, void *arg)
@@ -199,10 +242,9 @@ static void usage_visit(sqlite3_stmt *statement, void *arg)
 	if (row.login == stretch->login && row.first_ms < stretch->last_ms)
 		row.first_ms = stretch->last_ms;
 	row.last_ms = (int64_t)max_u64(row.last_ms, row.first_ms + 1);
-	if (!stretch->number || row.login != stretch->login ||
-	    row.first_ms > stretch->last_ms + SLACK_MS)
-		*stretch = (struct older_run){ .login = row.login, .number = --older->last_number };
-	stretch->last_ms = row.last_ms;
+	at_peak_ms = min_u64(at_peak_ms, row.last_ms - row.first_ms);
+	stretch_advance(older, &row,
+			(uint64_t)((__int128)row.peak * at_peak_ms / (row.last_ms - row.first_ms)));
 
 	row.number = usage_explain(older, &row) ?: stretch->number;
 	if (row.number != older->last_run)
@@ -214,10 +256,19 @@ static void usage_visit(sqlite3_stmt *statement, void *arg)
 							 .flags = GQ_HOLDING_WORK | PAST_OLDER |
 								  PAST_SUMMED });
 	older->last_run = row.number;
-	past_add_step(older->past, row.first_ms,
-		      row.first_ms + (int64_t)min_u64(at_peak_ms, row.last_ms - row.first_ms),
-		      row.peak);
+	past_add_step(older->past, row.first_ms, row.first_ms + (int64_t)at_peak_ms, row.peak);
 	older->past->older_ms = (int64_t)max_u64(older->past->older_ms, row.last_ms);
+}
+
+int past_older_find(sqlite3 *db, const struct past *past)
+{
+	int ret = history_table_assume(db, "gpu_usage", "span_ms, start_ms, uid");
+
+	if (!ret)
+		ret = past_query(db, past, OLDER_TABLE, NULL, NULL);
+	if (!ret)
+		ret = past_query(db, past, FIRST_TIMES_SQL, NULL, NULL);
+	return ret ?: past_query(db, past, LATER_TIMES_SQL, NULL, NULL);
 }
 
 int past_older_read(sqlite3 *db, struct past *past)

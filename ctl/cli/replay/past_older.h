@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The part of a past for which the history has no holdings: the time before an upgrade from 0.1.0,
- * or before the oldest row that a busy user has left. We make holdings from what there is.
+ * An *older time* is one for which the history lacks a user's holdings: 0.1.0 was running, or it
+ * is before a busy user's cut. We make holdings from what there is.
  *
  * - The table "usage" has the peak of each user's total in a second, a minute, an hour or a day. It
  *   does not say on which GPU, nor in which run. The peak is taken to last for as long as the
@@ -10,14 +10,20 @@
  *   Such a run is taken to hold its peak from start to end, and is left out of its user's total.
  *
  * A row of usage goes to the largest run of its time, if the runs of that time can explain it. The
- * other rows make one run for each unbroken stretch of use.
+ * other rows make one run for each stretch of use that neither pauses nor falls.
  */
 #pragma once
 
 #include "ctl/cli/common/history_query.h"
 #include "ctl/cli/replay/past.h"
 
-/* Adds these holdings to @past, and its cards if it has none. Returns one of SQLite's codes. */
+/*
+ * Makes the temporary table "older", which has a row for each older time: uid, from_ms, to_ms, and
+ * whether to_ms is a cut. Returns one of SQLite's codes.
+ */
+int past_older_find(sqlite3 *db, const struct past *past);
+
+/* Adds the holdings of those times to @past, and its cards if it has none. Returns such a code. */
 int past_older_read(sqlite3 *db, struct past *past);
 
 /* Calls @visit for each row of @sql, in which ?1 and ?2 are the period. Returns such a code. */

@@ -14,19 +14,26 @@
 	"SELECT number, uuid, capacity, last_ms > (SELECT max(last_ms) FROM gpus) - 60000" \
 	" FROM gpus WHERE number IS NOT NULL ORDER BY last_ms"
 
+/* The first holding can be written before the first row of usage. */
+#define BEGINNING_SQL \
+	"SELECT coalesce((SELECT min(first_ms) FROM usage), (SELECT min(first_ms) FROM holdings))"
+
 #define HOLDING_COLUMNS \
 	"uid, run, holder, choices, gpu, device, flags, first_ms, last_ms, steps, peak"
 #define HOLDINGS_SQL \
-	"SELECT " HOLDING_COLUMNS " FROM holdings WHERE last_ms > ?1 AND first_ms < ?2"
+	"SELECT " HOLDING_COLUMNS ", (SELECT to_ms FROM older WHERE uid = h.uid AND from_ms = 0" \
+	" AND cut) FROM holdings AS h WHERE last_ms > ?1 AND first_ms < ?2"
 /* clang-format on */
 
+/* The steps before the user's cut are left out, because the rows of usage stand for that time. */
 static void holding_visit(sqlite3_stmt *statement, void *arg)
 {
 	struct past *past = arg;
 	int64_t first_ms = past_column_ms(statement, 7), last_ms = past_column_ms(statement, 8);
 	const char *text = column_text(statement, 9);
 	int gpu = sqlite3_column_int(statement, 4);
-	int64_t at_ms = first_ms;
+	int64_t cut_ms = past_column_ms(statement, 11);
+	int64_t at_ms = (int64_t)max_u64(first_ms, cut_ms);
 	uint64_t bytes = 0;
 	char *end;
 
@@ -44,7 +51,7 @@ static void holding_visit(sqlite3_stmt *statement, void *arg)
 		if (*end != ':' || offset > sub_floor(last_ms, first_ms))
 			break;
 		past_add_step(past, at_ms, first_ms + (int64_t)offset, bytes);
-		at_ms = first_ms + (int64_t)offset;
+		at_ms = (int64_t)max_u64(first_ms + offset, cut_ms);
 		bytes = strtoull(end + 1, &end, 10);
 	}
 	past_add_step(past, at_ms, last_ms, bytes);
@@ -130,8 +137,9 @@ static int rows_read(sqlite3 *db, void *arg)
 	if (!ret && !past->present && !request->state_dir)
 		cards_ask(past, request->site);
 	if (!ret)
-		ret = past_query(db, past, "SELECT min(first_ms) FROM usage", beginning_visit,
-				 past);
+		ret = past_query(db, past, BEGINNING_SQL, beginning_visit, past);
+	if (!ret)
+		ret = past_older_find(db, past);
 	if (!ret)
 		ret = past_query(db, past, HOLDINGS_SQL, holding_visit, past);
 	if (!ret)
@@ -196,9 +204,8 @@ void past_add_notes(const struct past *past, json_t *notes)
 	if (past->older_ms)
 		note_add(
 			notes,
-			"Up to %s the history has only the peaks of runs, and of each user's total. "
-			"For that time, the runs and the times over a limit are estimates, and only "
-			"user_mem is checked in full.",
+			"For some use up to %s, the history has only the peaks. Its runs and times "
+			"are estimates, and only user_mem is checked in full.",
 			gq_date_at(past->older_ms / 1000).text);
 	runs_note_add(past, notes, GQ_HOLDING_REFUSED,
 		      "met a limit at the time, and may have wanted more than is recorded.");

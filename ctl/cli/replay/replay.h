@@ -16,6 +16,5 @@
 /* Sets the peak and the time over of each gauge in @rules. Returns 0 or -ENOMEM. */
 int replay_measure(struct rules *rules);
 
-/* Counts the runs that would have failed, in the gauges and users of @rules. Returns 0 or -ENOMEM.
- */
+/* Counts the failed runs in the gauges and users of @rules. Returns 0 or -ENOMEM. */
 int replay_enforce(struct rules *rules);

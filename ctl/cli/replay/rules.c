@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "core/policy/access.h"
 
@@ -94,6 +93,7 @@ static void user_access_init(const struct past *past, struct user_rules *user,
 static int user_init(struct rules *rules, struct user_rules *user, const struct gq_subject *subject)
 {
 	size_t quota_count = GAUGE_ON(rules->past->gpu_count);
+	struct gq_sources sources = gq_sources_of(subject, GQ_KEY_USER_MEM);
 	struct gq_rights rights;
 
 	user->gauge_count = 3 * quota_count;
@@ -107,6 +107,7 @@ static int user_init(struct rules *rules, struct user_rules *user, const struct 
 
 	gq_rights_of(subject, &rights);
 	user->mode = rights.mode;
+	user->has_own_limit = sources.count && sources.sections[0]->kind == GQ_SECTION_USER;
 	if (rights.mode == GQ_MODE_WATCH)
 		rights.mode = GQ_MODE_ENFORCE;
 	rules->ends_idle |= gq_rights_end_idle(&rights);
@@ -126,9 +127,10 @@ static int user_init(struct rules *rules, struct user_rules *user, const struct 
 	return user_pools_init(rules, user, subject);
 }
 
-int rules_init(struct rules *rules, const struct past *past, const struct gq_policy *policy)
+int rules_init(struct rules *rules, const struct past *past, const struct gq_policy *policy,
+	       int64_t now)
 {
-	struct gq_subject subject = { policy, .now = time(NULL) };
+	struct gq_subject subject = { policy, .now = now };
 
 	*rules = (struct rules){ .past = past,
 				 .users = calloc(past->users.count + 1, sizeof(*rules->users)) };

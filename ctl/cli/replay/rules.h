@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A policy as it bears on the users of a past, and how they fare under it in one replay. The policy
- * is taken as it is now, with the grants that run now. Watched users are taken as enforced, because
- * a replay is how limits are chosen before they are enforced.
+ * and its grants are taken as they are at one moment, for the whole past. Watched users are taken
+ * as enforced, because a replay is how limits are chosen before they are enforced.
  */
 #pragma once
 
@@ -32,6 +32,7 @@ struct pool {
 struct user_rules {
 	enum gq_mode mode; /* as the policy has it */
 	bool spreads, is_pinned;
+	bool has_own_limit; /* no group's section can change the user's user_mem */
 	gq_gpu_mask usable; /* the GPUs that a program is shown */
 	gq_gpu_mask barred; /* those on which no work may start */
 
@@ -58,7 +59,11 @@ struct rules {
 	bool share_unknown; /* a limit is a percentage of a card whose size is not known */
 };
 
-/* Works out the rules of @policy. Returns 0 or -ENOMEM; @rules must be released in both cases. */
-int rules_init(struct rules *rules, const struct past *past, const struct gq_policy *policy);
+/*
+ * Works out the rules of @policy, with the grants that run at @now, in seconds since 1970. Returns
+ * 0 or -ENOMEM; @rules must be released in both cases.
+ */
+int rules_init(struct rules *rules, const struct past *past, const struct gq_policy *policy,
+	       int64_t now);
 
 void rules_release(struct rules *rules);

@@ -11,6 +11,9 @@
 #define FINE_MAX (4 * GQ_GIB)
 #define FINE_STEPS (FINE_MAX / FINE_STEP)
 
+/* A limit must suit the group when its grants are over. */
+#define AFTER_ALL_GRANTS INT64_MAX
+
 static const enum gq_key keys[] = {
 	GQ_KEY_USER_MEM,  GQ_KEY_USER_MEM_PER_GPU,  GQ_KEY_PROCESS_MEM, GQ_KEY_PROCESS_MEM_PER_GPU,
 	GQ_KEY_GROUP_MEM, GQ_KEY_GROUP_MEM_PER_GPU,
@@ -88,7 +91,8 @@ static bool search_try(struct search *search)
 
 	suggestion->fitted_runs = 0;
 	memset(search->failed_by, 0, sizeof(search->failed_by));
-	if (rules_init(&rules, search->past, search->policy) || replay_enforce(&rules))
+	if (rules_init(&rules, search->past, search->policy, AFTER_ALL_GRANTS) ||
+	    replay_enforce(&rules))
 		search->error = -ENOMEM;
 	for (uint32_t i = 0; !search->error && i < search->past->users.count; i++) {
 		if (!suggestion->members[i])
@@ -186,38 +190,66 @@ static void search_run_on_members(struct search *search)
 }
 
 /*
- * Counts the members' runs, and finds the range for user_mem. It begins where enough of the runs
- * that can be limited fit by themselves. Returns how many such runs there are.
+ * Puts in @peaks those of the members' runs that can be limited, and returns their number. Members
+ * who have a user_mem of their own are left out, unless @all is set.
  */
-static size_t search_bound(struct search *search)
+static size_t peaks_gather(const struct search *search, const struct rules *rules, bool all,
+			   uint64_t *peaks)
 {
 	const struct past *past = search->past;
-	uint64_t *peaks = calloc(past->runs.count + 1, sizeof(*peaks)), most = 0;
+	size_t count = 0;
+
+	for (uint32_t i = 0; i < past->runs.count; i++) {
+		const struct past_run *run = &past->runs.at[i];
+		const struct user_rules *user = &rules->users[run->user];
+
+		if (search->suggestion->members[run->user] && past_run_counts(run) &&
+		    user->mode != GQ_MODE_OFF && (all || !user->has_own_limit))
+			peaks[count++] = run->peak;
+	}
+	return count;
+}
+
+/* Returns the step under which enough of those runs fit by themselves, or 0 for no runs. */
+static uint64_t lowest_find(struct search *search)
+{
+	uint64_t *peaks = calloc(search->past->runs.count + 1, sizeof(*peaks)), step = 0;
 	size_t count = 0;
 	struct rules rules;
 
-	if (rules_init(&rules, past, search->policy) || !peaks)
+	if (rules_init(&rules, search->past, search->policy, AFTER_ALL_GRANTS) || !peaks)
 		search->error = -ENOMEM;
-	for (uint32_t i = 0; !search->error && i < past->runs.count; i++) {
+	else
+		count = peaks_gather(search, &rules, false, peaks) ?:
+				peaks_gather(search, &rules, true, peaks);
+	if (count)
+		step = step_of(percentile(peaks, count, SUGGESTED_PERCENT));
+	rules_release(&rules);
+	free(peaks);
+	return step;
+}
+
+/* Counts the members' runs, and finds the range for user_mem. Returns false if there is none. */
+static bool search_bound(struct search *search)
+{
+	const struct past *past = search->past;
+	uint64_t most = 0;
+
+	for (uint32_t i = 0; i < past->runs.count; i++) {
 		const struct past_run *run = &past->runs.at[i];
 
 		if (!search->suggestion->members[run->user] || !past_run_counts(run))
 			continue;
 		search->suggestion->runs++;
 		most = max_u64(most, run->user_peak);
-		if (rules.users[run->user].mode != GQ_MODE_OFF)
-			peaks[count++] = run->peak;
 	}
-	rules_release(&rules);
-	search->lowest = step_of(percentile(peaks, count, SUGGESTED_PERCENT));
-	free(peaks);
+	search->lowest = lowest_find(search);
 	search->highest = step_of(most);
 	search->ample = step_of(min_u64(mul_ceil(most, past->users.count), INT64_MAX / 2));
-	return count;
+	return search->lowest;
 }
 
-/* Makes @name the first spelling of the group @gid, so that a new section applies to its members.
- */
+/* Makes @name the first spelling of the group @gid, so that a new section applies to it. */
 static void group_name_set(struct past *past, uint32_t gid, char *name)
 {
 	for (uint32_t i = 0; i < past->users.count; i++) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Finding the lowest limits under which 95% of a group's runs would have fitted, by replaying the
- * past against the policy as "gpuquota set" would leave it.
+ * past against the policy as "gpuquota set" would leave it, once its grants are over.
  *
  * The limit is user_mem. If another limit on memory would fail too many runs whatever user_mem is,
  * that one is raised too. What still fails then, as by a pin or a member's own section, cannot be

@@ -142,9 +142,9 @@ static const struct column group_columns[] = {
 	{ "USERS", "members", cell_members, RIGHT },
 	GIB_HOURS_COLUMN,
 	GPU_HOURS_COLUMN,
-	PEAK_COLUMN,
 	IDLE_COLUMN,
 	{ "REFUSALS", "refusals", cell_count, RIGHT | DROPPABLE },
+	{ "WOULD REFUSE", "would_refuse_runs", cell_would_refuse, RIGHT | DROPPABLE },
 	{ 0 },
 };
 
@@ -155,8 +155,6 @@ static const struct column limit_columns[] = {
 	{ "TYPICAL", "typical", cell_known_size, RIGHT },
 	{ "95%", "p95", cell_known_size, RIGHT },
 	PEAK_COLUMN,
-	{ "WOULD REFUSE", "would_refuse_runs", cell_would_refuse, RIGHT | DROPPABLE },
-	{ "FIT BELOW", "fitted_runs", cell_number_or_blank, RIGHT },
 	{ 0 },
 };
 
@@ -283,16 +281,34 @@ static int list_print(const struct list_form *form, const json_t *report)
 	return table_print(form->waste_columns, rows);
 }
 
+/* Says so if fewer runs than 95% fit under the line of @group, and returns whether it has. */
+static bool shortfall_print(const json_t *group)
+{
+	const char *host = field_text(group, "host");
+	struct gq_error line;
+
+	if (!field_text(group, "suggestion") ||
+	    field_real(group, "fitted_runs") * 100 >= field_real(group, "runs") * 95)
+		return false;
+	gq_format_clean(
+		line.text, sizeof(line.text),
+		"Only %.0f of the %.0f runs of %s%s%s can fit. Other rules, such as a pin or "
+		"a member's own limit, fail the rest; --dry-run --since shows which.",
+		field_real(group, "fitted_runs"), field_real(group, "runs"),
+		field_text(group, "name") ?: "those in no group", host ? " on " : "", host ?: "");
+	putchar('\n');
+	paragraph_print(line.text);
+	return true;
+}
+
 /* The commands have nothing else on their lines, so that they can be pasted. */
 static void suggestions_print(const json_t *groups)
 {
 	const char *last_host = NULL;
-	bool fit = true;
+	bool some_short = false;
 
 	rows_for_each(row, groups)
-		fit &= !field_text(row, "suggestion") ||
-		       (double)field_number(row, "fitted_runs") * 100 >=
-			       field_real(row, "runs") * 95;
+		some_short |= shortfall_print(row);
 	rows_for_each(row, groups) {
 		const char *host = field_text(row, "host") ?: "";
 		char line[2048];
@@ -301,10 +317,8 @@ static void suggestions_print(const json_t *groups)
 			continue;
 		gq_text_copy(line, host, GQ_NAME_SIZE);
 		if (!last_host || strcmp(host, last_host) != 0)
-			printf("\n%s%s%s would have fitted under%s:\n",
-			       fit ? "95% of each group's runs" : "The runs in FIT BELOW",
-			       *host ? " on " : "", line,
-			       fit ? "" : " these; other rules fail more than 5%");
+			printf("\n%s95%% of each group's runs%s%s would have fitted under:\n",
+			       some_short ? "Apart from that, " : "", *host ? " on " : "", line);
 		last_host = host;
 		gq_text_copy(line, field_text(row, "suggestion"), sizeof(line));
 		puts(line);
@@ -320,7 +334,7 @@ static int limits_print(const json_t *groups)
 			json_array_append(rows, row);
 	if (!json_array_size(rows))
 		return 0;
-	puts("\nWhat one member held in all, over the group's runs:");
+	puts("\nMemory that a member used at one time, on all GPUs together:");
 	if (table_print(limit_columns, rows))
 		return print_error(EXIT_FAILURE, "cannot print the table");
 	suggestions_print(rows);

@@ -189,7 +189,7 @@ static void writer_start(void)
 		      now - history.tidied_at >= (int64_t)min_u64(batch->keep_ms, TIDY_MS);
 	if (list_empty(&batch->rows) || writer.last) {
 		totals_take(&batch->rows, batch->now_ms);
-		holdings_take(&batch->rows, writer.last || history.event_queued_at);
+		holdings_take(&batch->rows);
 		running_jobs_take(batch, now);
 		list_splice(&batch->rows, &history.queue);
 		history.event_batched_at = list_empty(&batch->rows) ? 0 : history.event_queued_at;
@@ -277,7 +277,7 @@ void history_stop(void)
 		return;
 	last_hour_update();
 	totals_advance();
-	holdings_look();
+	holdings_catch_up();
 	writer.last = true;
 	writer_start();
 	writer_join(&deadline);
@@ -372,8 +372,7 @@ static int sync_timer_expired(sd_event_source *source, uint64_t usec, void *arg)
 
 void history_catch_up(int64_t now)
 {
-	holdings_look();
-	if (*writer.database.path && holdings_are_unwritten())
+	if (holdings_catch_up() && *writer.database.path)
 		history.event_queued_at = history.event_queued_at ?: now;
 }
 

@@ -2,6 +2,8 @@
 /* The SQL for the table "holdings", which core/site/holding_row.h describes. */
 #pragma once
 
+#include "core/site/holding_row.h"
+
 /* clang-format off */
 #define HOLDINGS_TABLE \
 	"CREATE TABLE IF NOT EXISTS holdings (uid INTEGER, first_ms INTEGER, holder INTEGER," \
@@ -18,12 +20,11 @@
 
 #define HOLDINGS_MERGE "INSERT OR IGNORE INTO main.holdings SELECT * FROM old.holdings"
 
-/* Keeps about 20000 rows of each user who has a row that ended after ?1. */
+/* Drops the rows before the cut of each user who has a row that ended after ?1. */
 #define HOLDINGS_TRIM \
 	"DELETE FROM holdings WHERE rowid IN (SELECT h.rowid FROM" \
-	" (SELECT uid, (SELECT first_ms FROM holdings WHERE uid = recent.uid" \
-	"   ORDER BY first_ms DESC LIMIT 1 OFFSET 20000) AS cut_ms" \
-	"  FROM (SELECT DISTINCT +uid AS uid FROM holdings WHERE last_ms > ?1) AS recent) AS cuts" \
-	" CROSS JOIN holdings AS h" \
-	" WHERE h.uid = cuts.uid AND h.first_ms <= cut_ms AND +h.last_ms < ?1)"
+	" (SELECT uid, " GQ_HOLDINGS_CUT("recent.uid") " AS cut_ms" \
+	"  FROM (SELECT DISTINCT +uid AS uid FROM holdings WHERE last_ms > ?1) AS recent" \
+	"  LIMIT -1) AS cuts CROSS JOIN holdings AS h" \
+	" WHERE h.uid = cuts.uid AND h.first_ms < cut_ms AND +h.last_ms <= cut_ms)"
 /* clang-format on */

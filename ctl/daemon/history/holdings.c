@@ -14,7 +14,7 @@
 #define GROWTH_LOOKS_MAX 100 /* in one tick */
 #define ENDED_MAX 16384      /* that wait for a history which cannot be written */
 #define CLOCK_LEAP_MS 1000
-#define CROWD_WRITE_MS 30000
+#define REWRITE_MS 30000
 
 /* A holding whose steps have become coarse goes on in a new row, once its row is this old. */
 #define ROW_MS 3600000
@@ -25,6 +25,7 @@ struct holding {
 	uint64_t look;        /* the last look that found its process or job */
 	uint64_t level;       /* what it held at that look */
 	int64_t written_ms;   /* how far the history has it */
+	uint64_t written_peak;
 	struct holding_facts {
 		int64_t uid, holder, run, choices;
 		int gpu, device;
@@ -36,10 +37,10 @@ struct holding {
 static struct {
 	struct list open, ended;
 	size_t ended_count;
-	uint64_t look;    /* counts the looks */
-	int64_t last_ms;  /* when the last look was, counted from 1970 */
-	int64_t to_wall;  /* what to add to gq_now_ms() for such a time */
-	int64_t taken_at; /* when the open holdings were last written */
+	uint64_t look;      /* counts the looks */
+	int64_t last_ms;    /* when the last look was, counted from 1970 */
+	int64_t to_wall;    /* what to add to gq_now_ms() for such a time */
+	int64_t rewrite_at; /* when all open holdings are next written */
 	int64_t counted_at;
 	unsigned int growth_looks; /* since @counted_at */
 } holdings = { .open = LIST_INIT(holdings.open), .ended = LIST_INIT(holdings.ended) };
@@ -188,6 +189,7 @@ static void holding_cut(struct holding *holding, int64_t from_ms)
 		ended_add(copy);
 	}
 	holding->steps = (struct steps){ .last_ms = from_ms };
+	holding->written_peak = 0;
 }
 
 /* Notes that @holding has @level at @now_ms, and has had at most @peak since the last look. */
@@ -257,8 +259,7 @@ static void process_look(struct process *process, int64_t now_ms)
 		chain_end(&process->holdings.first);
 	for (struct holding *holding = process->holdings.first; holding; holding = holding->next)
 		holding->look = holdings.look;
-	/* What a dead process is charged counts only if a sample has shown that it is still there.
-	 */
+	/* A dead process's charge counts only if a sample has shown that it is still there. */
 	if (process->dead && !process->leftover.measured)
 		return;
 	/* The figures from the roster include stock, so we wait for the process to rejoin. */
@@ -368,10 +369,12 @@ void holdings_end_job(struct job *job)
 	chain_end(&job->holdings);
 }
 
-bool holdings_are_unwritten(void)
+bool holdings_catch_up(void)
 {
 	const struct holding *holding;
 
+	holdings_look();
+	holdings.rewrite_at = 0;
 	list_for_each(holding, &holdings.open, node)
 		if (holding->steps.last_ms != holding->written_ms)
 			return true;
@@ -398,22 +401,25 @@ static void holding_write(struct list *rows, struct holding *holding)
 	};
 
 	steps_print(&holding->steps, &steps);
-	if (holding->steps.count && rows_append(rows, &row))
-		holding->written_ms = row.last_ms;
+	if (!holding->steps.count || !rows_append(rows, &row))
+		return;
+	holding->written_ms = row.last_ms;
+	holding->written_peak = holding->steps.peak;
 }
 
-void holdings_take(struct list *rows, bool all)
+void holdings_take(struct list *rows)
 {
+	bool all = gq_now_ms() >= holdings.rewrite_at;
 	struct holding *holding, *next;
 
 	list_for_each_safe(holding, next, &holdings.ended, node) {
 		holding_write(rows, holding);
 		holding_free(holding);
 	}
-	if (!all && processes_are_many() && gq_now_ms() - holdings.taken_at < CROWD_WRITE_MS)
-		return;
-	holdings.taken_at = gq_now_ms();
+	if (all)
+		holdings.rewrite_at = gq_now_ms() + REWRITE_MS;
 	list_for_each(holding, &holdings.open, node)
-		if (holding->steps.last_ms != holding->written_ms)
+		if (holding->steps.peak != holding->written_peak ||
+		    (all && holding->steps.last_ms != holding->written_ms))
 			holding_write(rows, holding);
 }

@@ -24,11 +24,11 @@ void holdings_end_process(struct process *process);
 
 void holdings_end_job(struct job *job);
 
-/* Whether there is anything for holdings_take() to write. */
-bool holdings_are_unwritten(void);
+/* Looks, and has the next holdings_take() add everything. Returns whether there is anything. */
+bool holdings_catch_up(void);
 
 /*
- * Adds to @rows the holdings that have ended, and those that go on. Among many processes the latter
- * are added only now and then, unless @all is set.
+ * Adds to @rows the holdings that have ended or have a new peak. The others are added only twice a
+ * minute, because each may lie on a page of its own, which would be written every second.
  */
-void holdings_take(struct list *rows, bool all);
+void holdings_take(struct list *rows);

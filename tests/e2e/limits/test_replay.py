@@ -13,13 +13,12 @@ import signal
 import sqlite3
 
 import pytest
-from histories import add_usage, now_ms, path_of, seed, sql
+from histories import DAY, HOUR, add_usage, now_ms, path_of, seed, sql
 from lab import ALICE, BOB, CAROL, NAMELESS, USER, G, M, eventually
 from paths import ROOT
 from runs import hold, worker
 
 WATCH = "[default]\nmode = watch\n"
-HOUR = 3_600_000
 NAMES = {ALICE: "alice", BOB: "bob", CAROL: "carol"}
 
 
@@ -76,10 +75,12 @@ def test_every_verb_replays_a_use_that_has_just_ended(lab):
     assert [row["max"] for row in replay(lab, f"unset {USER} user_mem")["over"]] == [G]
     assert lab.policy.read_text() == policy
 
-    lines = lab.tool("set", USER, "user_mem=1G", "--dry-run", "--since", "1h").stdout.splitlines()
+    done = lab.tool("set", USER, "user_mem=1G", "--dry-run", "--since", "1h")
+    assert "recorded" not in done.stderr
+    lines = done.stdout.splitlines()
     assert lines[0].split() == ["WHO", "OVER", "LIMIT", "PEAK", "FOR", "FAILED", "RUNS"]
     assert lines[1].split()[:6] == [USER, "user_mem", "1.0", "GiB", "3.0", "GiB"]
-    assert lines[2].startswith("1 of 1 run since ")
+    assert lines[2].startswith("1 of 1 run since the history began on ")
     assert lines[2].endswith(" would have failed, had the limits been enforced")
 
 
@@ -299,17 +300,74 @@ def test_the_time_over_is_that_within_the_period_and_bad_rows_do_no_harm(lab):
     assert over(lab, "set default user_mem=4G", "13h") == []
 
 
-def test_a_flood_of_runs_displaces_only_that_users_oldest(lab):
+def of_nameless(lab, since):
+    """The peak, the hours over 4 GiB, the failed runs and all runs of a user with estimates."""
+    answer = replay(lab, "set default user_mem=4G", since)
+    assert answer["estimated"] and "only the peaks" in answer["notes"][-1]
+    (row,) = answer["over"]
+    runs = next(user["runs"] for user in answer["users"] if user["uid"] == NAMELESS)
+    return row["current"], row["seconds"] / 3600, row["failed_runs"], runs
+
+
+def test_a_flood_of_runs_displaces_only_that_users_oldest_which_are_then_estimated(lab):
     seed(lab)
+    now = now_ms()
     numbers = "WITH n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < 20100)"
     rows = "SELECT ?1, ?2 + i, i, 0, ?2 + i + 1, i, 0, 0, 1, 1, '0:1' FROM n"
     for uid in (os.getuid(), NAMELESS):
-        sql(lab, f"{numbers} INSERT INTO holdings {rows}", uid, now_ms() - HOUR)
-    add_run(lab, os.getuid(), now_ms(), now_ms() + HOUR, "0:1")
+        sql(lab, f"{numbers} INSERT INTO holdings {rows}", uid, now - HOUR)
+    # A notebook is open throughout, and must not pass for a record of all that time.
+    add_run(lab, NAMELESS, now - 9 * HOUR, now + HOUR, f"0:{G}")
+    add_run(lab, NAMELESS, now - 5 * HOUR, now - 4 * HOUR, f"0:{6 * G}")
+    add_usage(lab, NAMELESS, now - 5 * HOUR, HOUR, 7)
     lab.start_daemon()
     counts = "SELECT uid, count(*), min(run) FROM holdings GROUP BY uid"
-    expected = {(os.getuid(), 20000, 102), (NAMELESS, 20100, 1)}
+    expected = {(NAMELESS, 20001, 101), (os.getuid(), 20100, 1)}
     eventually(lambda: set(sql(lab, counts)) == expected)
+    assert of_nameless(lab, "1d") == (7 * G, 1, 1, 20002)
+
+
+def test_use_that_a_released_daemon_recorded_between_two_newer_ones_is_replayed(lab):
+    seed(lab)
+    day = (now_ms() // HOUR - 24) * HOUR
+    for hour in (0, 9):
+        add_run(lab, NAMELESS, day + hour * HOUR, day + (hour + 1) * HOUR, f"0:{3 * G}")
+    for hour, gib in [(0, 3), (2, 9), (3, 9), (5, 1), (9, 3)]:
+        add_usage(lab, NAMELESS, day + hour * HOUR, HOUR, gib)
+    job = (NAMELESS, day + 6 * HOUR - 1, day + 5 * HOUR, G)
+    sql(lab, "INSERT INTO jobs VALUES (?, ?, ?, '7', 'a', 'b', NULL, ?, 0, NULL, '1', 0)", *job)
+
+    assert of_nameless(lab, "2d") == (9 * G, 2, 1, 4)
+    rows = over(lab, "set default user_mem=max user_mem_per_gpu=512M", "2d")
+    assert (str(NAMELESS), "user_mem_per_gpu", 1, G, 1) in rows
+
+
+def test_released_use_that_never_pauses_has_a_run_for_each_fall(lab):
+    seed(lab)
+    day = (now_ms() // HOUR - 24) * HOUR
+    for hour, gib in enumerate([1, 9, 9, 1, 1, 5, 7, 2, 6]):
+        add_usage(lab, NAMELESS, day + hour * HOUR, HOUR, gib)
+    assert of_nameless(lab, "2d") == (9 * G, 5, 3, 3)
+
+    # Each of these days has a peak of 8 GiB, and half as much on average.
+    for days in range(20, 30):
+        add_usage(lab, NAMELESS, (day // DAY - days) * DAY, DAY, 8)
+    sql(lab, "UPDATE usage SET byte_seconds = byte_seconds / 2 WHERE span_ms = ?", DAY)
+    assert of_nameless(lab, "40d")[2:] == (12, 12)
+
+
+def test_a_steady_holding_is_not_written_again_each_second(lab):
+    holder = lab.holder(100 * M)
+    eventually(lambda: sql(lab, "SELECT 1 FROM holdings"))
+    sql(lab, "CREATE TABLE rewrites (peak)")
+    trigger = "AFTER UPDATE ON holdings BEGIN INSERT INTO rewrites VALUES (new.peak); END"
+    sql(lab, f"CREATE TRIGGER counts {trigger}")
+    ((before,),) = sql(lab, "SELECT writes FROM progress")
+    eventually(lambda: sql(lab, "SELECT writes FROM progress")[0][0] >= before + 3)
+    assert len(sql(lab, "SELECT * FROM rewrites")) <= 1
+
+    holder.alloc(100 * M)
+    eventually(lambda: (200 * M,) in sql(lab, "SELECT peak FROM rewrites"))
 
 
 @pytest.mark.sanitized
@@ -326,16 +384,12 @@ def test_a_released_history_gives_what_it_can_and_says_so(lab):
     for hour, gib in [(0, 1), (1, 9), (2, 9), (5, 7), (8, 2)]:
         add_usage(lab, NAMELESS, day + hour * HOUR, HOUR, gib)
 
-    def of_nameless():
-        answer = replay(lab, "set default user_mem=4G", "2020-01-01")
-        assert "only the peaks" in answer["notes"][-1]
-        (row,) = answer["over"]
-        runs = next(user["runs"] for user in answer["users"] if user["uid"] == NAMELESS)
-        return row["current"], row["seconds"], row["failed_runs"], runs
-
-    assert of_nameless() == (9 * G, 3 * 3600, 2, 3)
+    assert of_nameless(lab, "2020-01-01") == (9 * G, 3, 2, 3)
     use(lab, G)
-    assert of_nameless() == (9 * G, 3 * 3600, 2, 3)
+    assert of_nameless(lab, "2020-01-01") == (9 * G, 3, 2, 3)
+    done = lab.tool("set", "default", "user_mem=9G", "--dry-run", "--since", "2020-01-01")
+    assert done.stdout.startswith("nobody is known to have been over a limit\n")
+    assert "only the peaks" in done.stderr
     assert groups(lab)[None]["suggestion"] == "gpuquota set default user_mem=9G"
 
 
@@ -363,7 +417,43 @@ def test_the_line_for_a_group_is_the_lowest_that_fits_95_percent(watched):
     watched.tool("set", "alice", "process_mem=2G")
     row = groups(watched)["phd"]
     assert row["fitted_runs"] == 18
+    assert "Only 18 of the 20 runs of phd" in watched.tool("report", "--by", "group").stdout
     assert replay(watched, row["suggestion"].removeprefix("gpuquota "))["failed_runs"] == 2
+
+
+def add_runs(lab, uid, sizes):
+    """Runs that follow each other, with the row of usage that puts their user in a report."""
+    began = (now_ms() // HOUR - 24) * HOUR
+    for at, gib in enumerate(sizes):
+        add_run(lab, uid, began + at * 60_000, began + at * 60_000 + 999, f"0:{gib * G}")
+    add_usage(lab, uid, began, HOUR, max(sizes))
+
+
+def test_the_line_with_few_runs_and_with_members_who_have_other_limits(server):
+    server.write_policy(WATCH)
+    server.start_daemon("--state-dir", server.dir / "state/gpuquota")
+    use(server, G, uid=CAROL)
+    eventually(lambda: groups(server))
+
+    def line(**runs):
+        sql(server, "DELETE FROM holdings")
+        sql(server, "DELETE FROM usage")
+        for name, sizes in runs.items():
+            add_runs(server, {"alice": ALICE, "bob": BOB}[name], sizes)
+        return groups(server)["phd"]["suggestion"].removeprefix("gpuquota set @phd user_mem=")
+
+    assert line(bob=[3]) == "3G"
+    assert line(bob=[2] * 18 + [9]) == "9G"
+    assert line(bob=[2] * 19 + [9]) == "2G"
+
+    # A grant will end, whichever way it goes, and a member's own section will not.
+    for size in ("1G", "20G"):
+        server.tool("grant", "alice", f"user_mem={size}", "--for", "1d")
+        assert line(bob=[2] * 19 + [9], alice=[2] * 20) == "2G"
+        assert line(bob=[2] * 20, alice=[7] * 20) == "7G"
+    server.tool("set", "alice", "user_mem=8G")
+    assert line(bob=[2] * 20, alice=[7] * 20) == "2G"
+    assert line(alice=[7] * 20) == "7G"
 
 
 @pytest.mark.parametrize("name", ["domain users", "it's$(true)", "a]b;c"])
