@@ -76,14 +76,14 @@ static json_t *users_json(const struct rules *rules)
 
 		if (!user->runs)
 			continue;
-		json_array_append_new(rows,
-				      json_pack("{ss sI sI sI sI sI sI}", "user", who->name, "uid",
-						(json_int_t)who->identity.user.id, "runs",
-						(json_int_t)user->runs, "failed_runs",
-						(json_int_t)user->failed_runs, "waiting_runs",
-						(json_int_t)user->waiting_runs, "unshown_runs",
-						(json_int_t)user->unshown_runs, "crowded_runs",
-						(json_int_t)user->crowded_runs));
+		json_array_append_new(
+			rows, json_pack("{ss sI ss sI sI sI sI sI}", "user", who->name, "uid",
+					(json_int_t)who->identity.user.id, "mode",
+					gq_mode_name(user->mode), "runs", (json_int_t)user->runs,
+					"failed_runs", (json_int_t)user->failed_runs,
+					"waiting_runs", (json_int_t)user->waiting_runs,
+					"unshown_runs", (json_int_t)user->unshown_runs,
+					"crowded_runs", (json_int_t)user->crowded_runs));
 	}
 	return rows;
 }
@@ -209,10 +209,11 @@ static void fates_print(const json_t *answer, const char *key, const char *fate)
 			       fate);
 }
 
-static bool any_is_watched(const json_t *rows)
+static bool watched_user_has_failed(const json_t *answer)
 {
-	rows_for_each(row, rows)
-		if (field_is(row, "mode", gq_mode_name(GQ_MODE_WATCH)))
+	field_for_each(user, answer, "users")
+		if (field_number(user, "failed_runs") &&
+		    field_is(user, "mode", gq_mode_name(GQ_MODE_WATCH)))
 			return true;
 	return false;
 }
@@ -222,7 +223,7 @@ static void summary_print(const json_t *answer)
 	unsigned int runs = field_number(answer, "runs"),
 		     failed = field_number(answer, "failed_runs");
 	const char *from = field_text(answer, "from");
-	bool watched = failed && any_is_watched(json_object_get(answer, "over"));
+	bool watched = watched_user_has_failed(answer);
 
 	printf("%u of %u run%s since %s%s would have failed%s\n", failed, runs,
 	       runs == 1 ? "" : "s", field_is(answer, "since", from) ? "" : "the history began on ",

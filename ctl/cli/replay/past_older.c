@@ -34,8 +34,9 @@
 	" (SELECT uid, first_ms, last_ms, (SELECT last_ms FROM holdings WHERE uid = u.uid" \
 	"   AND first_ms < u.last_ms ORDER BY first_ms DESC LIMIT 1) AS after_ms" \
 	"  FROM usage AS u CROSS JOIN older USING (uid)" \
-	"  WHERE last_ms > ?1 AND first_ms < ?2 AND first_ms >= to_ms AND NOT EXISTS (SELECT 1" \
-	"   FROM gpu_usage WHERE span_ms = u.span_ms AND start_ms = u.start_ms AND uid = u.uid))" \
+	"  WHERE last_ms > ?1 AND first_ms < ?2 AND first_ms >= to_ms AND peak > 0" \
+	"  AND NOT EXISTS (SELECT 1 FROM gpu_usage WHERE span_ms = u.span_ms" \
+	"   AND start_ms = u.start_ms AND uid = u.uid))" \
 	" WHERE after_ms <= first_ms GROUP BY uid, after_ms"
 
 #define JOBS_SQL \

@@ -205,8 +205,8 @@ void past_add_notes(const struct past *past, json_t *notes)
 		note_add(
 			notes,
 			"For some use up to %s, the history has only the peaks. Its runs and times "
-			"are estimates, and only user_mem is checked in full.",
-			gq_date_at(past->older_ms / 1000).text);
+			"are estimates, and only user_mem and group_mem are checked in full.",
+			date_for_people(gq_date_utc(past->older_ms / 1000).text).text);
 	runs_note_add(past, notes, GQ_HOLDING_REFUSED,
 		      "met a limit at the time, and may have wanted more than is recorded.");
 	runs_note_add(past, notes, GQ_HOLDING_UNTRACKED,

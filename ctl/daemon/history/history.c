@@ -269,15 +269,21 @@ void history_tick(void)
 		writer_start();
 }
 
+/* Has the next batch hold all use up to now, and not only up to the last tick. */
+static void figures_update(void)
+{
+	last_hour_update();
+	totals_advance();
+	holdings_catch_up();
+}
+
 void history_stop(void)
 {
 	struct timespec deadline = deadline_in(STOP_MS);
 
 	if (!*writer.database.path || !writer_join(&deadline))
 		return;
-	last_hour_update();
-	totals_advance();
-	holdings_catch_up();
+	figures_update();
 	writer.last = true;
 	writer_start();
 	writer_join(&deadline);
@@ -372,7 +378,8 @@ static int sync_timer_expired(sd_event_source *source, uint64_t usec, void *arg)
 
 void history_catch_up(int64_t now)
 {
-	if (holdings_catch_up() && *writer.database.path)
+	figures_update();
+	if (*writer.database.path)
 		history.event_queued_at = history.event_queued_at ?: now;
 }
 

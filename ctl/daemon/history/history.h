@@ -30,7 +30,7 @@ void history_policy_changed(const struct user *by, const char *what);
 
 void history_add_event(const struct event_entry *entry);
 
-/* Has history_sync() wait also for what the processes have held up to @now. */
+/* Has history_sync() wait also for all use up to @now. */
 void history_catch_up(int64_t now);
 
 /*

@@ -369,16 +369,10 @@ void holdings_end_job(struct job *job)
 	chain_end(&job->holdings);
 }
 
-bool holdings_catch_up(void)
+void holdings_catch_up(void)
 {
-	const struct holding *holding;
-
 	holdings_look();
 	holdings.rewrite_at = 0;
-	list_for_each(holding, &holdings.open, node)
-		if (holding->steps.last_ms != holding->written_ms)
-			return true;
-	return !list_empty(&holdings.ended);
 }
 
 static void holding_write(struct list *rows, struct holding *holding)

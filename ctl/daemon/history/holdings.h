@@ -24,8 +24,8 @@ void holdings_end_process(struct process *process);
 
 void holdings_end_job(struct job *job);
 
-/* Looks, and has the next holdings_take() add everything. Returns whether there is anything. */
-bool holdings_catch_up(void);
+/* Looks, and has the next holdings_take() add everything. */
+void holdings_catch_up(void);
 
 /*
  * Adds to @rows the holdings that have ended or have a new peak. The others are added only twice a

@@ -97,6 +97,14 @@ def test_since_needs_a_dry_run_and_a_time_that_has_passed(lab):
 
 
 @pytest.mark.no_limits
+def test_a_report_has_a_run_that_has_just_ended(lab):
+    for gib in range(1, 5):
+        use(lab, gib * G)
+        (row,) = groups(lab).values()
+        assert (row["runs"], row["peak"]) == (gib, gib * G)
+
+
+@pytest.mark.no_limits
 def test_runs_add_up_only_while_they_overlap(lab):
     use(lab, 3 * G)
     first = lab.holder(3 * G)
@@ -399,7 +407,6 @@ def test_the_line_for_a_group_is_the_lowest_that_fits_95_percent(watched):
     first = watched.holder(3 * G, uid=ALICE)
     use(watched, 3 * G, uid=ALICE)
     first.finish()
-    eventually(lambda: groups(watched).get("vision", {}).get("peak") == 6 * G)
 
     found = groups(watched)
     assert set(found) == {"phd", "vision"}
@@ -410,6 +417,8 @@ def test_the_line_for_a_group_is_the_lowest_that_fits_95_percent(watched):
     assert "TYPICAL" in text and text.splitlines()[-1].startswith("gpuquota set @")
     assert replay(watched, "set @phd user_mem=6G")["failed_runs"] == 1
     assert replay(watched, "set @phd user_mem=5G")["failed_runs"] == 2
+    pooled = watched.tool("set", "@phd", "group_mem=8G", "--dry-run", "--since", "1h").stdout
+    assert pooled.endswith("had the limits been enforced\n")
 
     # A limit that stands in the way is raised too, unless it is a member's own.
     watched.tool("set", "default", "process_mem=2G")
@@ -463,7 +472,6 @@ def test_the_line_can_be_pasted_whatever_the_group_is_called(server, name):
     server.write_policy(WATCH)
     server.start_daemon()
     use(server, 5 * G, uid=CAROL)
-    eventually(lambda: name in groups(server))
 
     lines = server.tool("report", "--by", "group").stdout.splitlines()
     (line,) = (line for line in lines if line.startswith("gpuquota set") and "vision" not in line)
