@@ -348,4 +348,5 @@ class Lab:
                 self.kill_daemon()
             # A job's keeper waits for the next daemon for as long as there is a roster.
             Path(f"{self.socket}.roster").unlink(missing_ok=True)
-            shutil.rmtree(self.dir)
+            # A daemon that has failed to start may still be writing as it exits.
+            eventually(lambda: shutil.rmtree(self.dir, ignore_errors=True) or not self.dir.exists())

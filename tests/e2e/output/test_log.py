@@ -117,6 +117,7 @@ def test_events_expire(lab):
 
 
 def test_every_job_that_is_turned_away_is_told(lab):
+    lab.write_policy("[global]\ngrace = 0s\n[default]\nuser_mem = 1G\n")
     lab.start_daemon()
     holder = hold(lab, "--mem", "1G")
     refusal(lab, "--name", "huge", "--mem", "2G", "--wait")

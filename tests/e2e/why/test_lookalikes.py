@@ -114,9 +114,10 @@ def test_a_harmless_spike_comes_near_the_limit_and_back_down(lab):
     time.sleep(STEADY + 1)
     capped.free(capped.alloc(3 * G // 2))
     roomy.free(roomy.alloc(5 * G))
+    assert kinds(lab, roomy.pid) == [] and kinds(lab, "--job", 1) == ["spike"]
+    # The jump must be shorter than the steady time, however slow the machine is.
     block = stays.alloc(10 * G)
-    assert kinds(lab, stays.pid) == kinds(lab, roomy.pid) == []
-    assert kinds(lab, "--job", 1) == ["spike"]
+    assert kinds(lab, stays.pid) == []
     stays.free(block)
     assert kinds(lab, stays.pid) == ["spike"]
 
