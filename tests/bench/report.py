@@ -49,17 +49,17 @@ def fill_usage(db):
     return count
 
 
-def job_rows():
+def job_rows(in_order):
     began, chance = int(time.time() * 1000) - 365 * DAY, random.Random(1)
     for n in range(JOBS):
-        end = began + n * 365 * DAY // JOBS
+        end = began + (n if in_order else chance.randrange(JOBS)) * 365 * DAY // JOBS
         start, name = end - chance.randrange(3 * HOUR), f"sweep-learning-rate-{n}"
         yield 1000 + n % USERS, end, start, str(n + 1), name, chance.randrange(8 * G), n % 3, n % 8
 
 
-def fill_jobs(db):
+def fill_jobs(db, in_order=True):
     insert = "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, 'python3', NULL, ?, ?, NULL, ?, 1 << 33)"
-    db.executemany(insert, job_rows())
+    db.executemany(insert, job_rows(in_order))
     names = ((uid, f"student{uid}") for uid in range(1000, 1000 + USERS))
     db.executemany("INSERT OR REPLACE INTO users VALUES (?, ?)", names)
     return db.execute(RESULTS).rowcount
@@ -123,7 +123,9 @@ def main(build, driver):
 
 
 def jobs(build, driver):
-    measure(build, "jobs", fill_jobs, ["--jobs", "--jobs --csv", "--jobs --json", "--by user"])
+    queries = ["--jobs", "--jobs --csv", "--jobs --json"]
+    measure(build, "jobs", fill_jobs, [*queries, "--by user"])
+    measure(build, "jobs in no order", lambda db: fill_jobs(db, in_order=False), queries)
 
 
 def replay(build, driver):

@@ -4,7 +4,8 @@
  * are merged. Release 0.1.0 used our own ids again, so two rows with such an id are two jobs.
  *
  * We sort the rows' keys ourselves. SQLite takes far longer to sort whole rows, and needs either
- * much memory or a temporary file for it.
+ * much memory or a temporary file for it. The rows are then read a *window* at a time. Within a
+ * window we fetch them in the order in which they lie in the file, so that no page is read twice.
  */
 #include "ctl/cli/common/history_jobs.h"
 
@@ -19,6 +20,21 @@
 /* One statement reads so many rows, since starting it costs more than a row does. */
 #define BATCH_ROWS 256
 
+/* So many rows take about 8 MiB. */
+#define WINDOW_ROWS 50000
+#define PREFETCH_ROWS 4
+
+/* The columns that are fetched, in their order. A number that is not known is -1. */
+#define NUMBER_COLUMNS                                                 \
+	"uid, slurm_job, started_ms, time_ms, booked, peak, refusals," \
+	" coalesce(wait_ms / 1000, -1), coalesce(exit_code, -1), coalesce(signal, -1)"
+#define TEXT_COLUMNS "id, coalesce(name, program), gpus, result, ended_by"
+
+/* clang-format off */
+enum { UID, SLURM_JOB, START, END, BOOKED, PEAK, REFUSALS, WAIT, EXIT_CODE, SIGNAL, NUMBERS };
+enum { ID, NAME, GPUS, RESULT, BY, TEXTS };
+/* clang-format on */
+
 struct key {
 	int64_t began_ms; /* for a job that never started, its end */
 	int64_t rowid : 56;
@@ -26,19 +42,41 @@ struct key {
 	uint32_t number, uid;
 };
 
+/* A row of the window. Its texts follow each other, and are not clean. */
+struct stretch {
+	const struct key *key;
+	const char *texts; /* NULL if the row has gone from the file */
+	int64_t numbers[NUMBERS];
+};
+
+/* Where in the window a row of the file belongs. */
+struct place {
+	int64_t rowid;
+	size_t index;
+};
+
+struct name {
+	int64_t uid;
+	char text[GQ_NAME_SIZE];
+};
+
 struct ended_jobs {
 	struct history_part part;
 	sqlite3 *db; /* NULL if there is no history */
 	sqlite3_stmt *fetch;
-	json_t *names; /* an object with the clean name of each uid */
+	struct name *names; /* sorted by uid */
+	size_t name_count;
 	struct key *keys;
 	size_t count, capacity;
 
-	/* These are for a visit. The last job of a batch waits for the next, which may add to it.
-	 */
-	const struct key *wanted[BATCH_ROWS], *last_read;
-	struct ended_job batch[BATCH_ROWS + 1];
-	size_t batch_count;
+	/* These are for a visit. A further stretch may yet be added to @job, whose latest has
+	 * @job_key. */
+	struct ended_job job;
+	const struct key *job_key;
+	struct stretch window[WINDOW_ROWS];
+	struct place places[WINDOW_ROWS];
+	size_t texts_used;
+	char texts[WINDOW_ROWS * TEXTS * GQ_NAME_SIZE]; /* only what is used takes memory */
 };
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -116,19 +154,25 @@ static bool key_add(struct ended_jobs *jobs, const struct key *key)
 }
 
 /* A join with "users" would take a tenth of all the time. */
-static int names_read(sqlite3 *db, json_t *names)
+static int names_read(sqlite3 *db, struct ended_jobs *jobs)
 {
+	static const char sql[] = "SELECT uid, name FROM users ORDER BY uid";
 	sqlite3_stmt *statement;
-	char name[GQ_NAME_SIZE];
-	int ret = sqlite3_prepare_v2(db, "SELECT uid, name FROM users", -1, &statement, NULL);
+	int ret = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
 
-	if (ret)
-		return ret;
-	while (sqlite3_step(statement) == SQLITE_ROW) {
-		gq_text_copy(name, column_text(statement, 1), sizeof(name));
-		json_object_set_new(names, column_text(statement, 0), json_string(name));
+	for (jobs->name_count = 0; !ret && sqlite3_step(statement) == SQLITE_ROW;) {
+		struct name *name = reallocarray(jobs->names, jobs->name_count + 1, sizeof(*name));
+
+		if (!name) {
+			ret = SQLITE_NOMEM;
+			break;
+		}
+		jobs->names = name;
+		name += jobs->name_count++;
+		name->uid = sqlite3_column_int64(statement, 0);
+		gq_text_copy(name->text, column_text(statement, 1), sizeof(name->text));
 	}
-	return sqlite3_finalize(statement);
+	return sqlite3_finalize(statement) ?: ret;
 }
 
 static int keys_read(sqlite3 *db, void *arg)
@@ -143,7 +187,7 @@ static int keys_read(sqlite3 *db, void *arg)
 	int ret = history_table_assume(db, "results", RESULTS_COLUMNS);
 
 	if (!ret)
-		ret = names_read(db, jobs->names);
+		ret = names_read(db, jobs);
 	if (!ret)
 		ret = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
 	if (ret)
@@ -181,7 +225,6 @@ struct ended_jobs *ended_jobs_open(const struct gq_site *site, const char *state
 		return NULL;
 	}
 	jobs->part = *part;
-	jobs->names = json_object();
 	if (history_open(site, state_dir, keys_read, jobs, &jobs->db, error)) {
 		ended_jobs_close(jobs);
 		return NULL;
@@ -197,16 +240,9 @@ void ended_jobs_close(struct ended_jobs *jobs)
 {
 	sqlite3_finalize(jobs->fetch);
 	sqlite3_close(jobs->db);
-	json_decref(jobs->names);
+	free(jobs->names);
 	free(jobs->keys);
 	free(jobs);
-}
-
-static int64_t column_or_unknown(sqlite3_stmt *statement, int column)
-{
-	if (sqlite3_column_type(statement, column) == SQLITE_NULL)
-		return -1;
-	return sqlite3_column_int64(statement, column);
 }
 
 /* Reads a list such as "0,2". */
@@ -223,54 +259,84 @@ static gq_gpu_mask gpus_parse(const char *text)
 	return mask;
 }
 
-/* Sets what all stretches of a job share, from the row that is being fetched, and clears the rest.
- */
-static void job_begin(struct ended_job *job, const struct ended_jobs *jobs)
+static int name_compare(const void *uid, const void *name)
 {
-	const char *name = field_text(jobs->names, column_text(jobs->fetch, 2));
+	return ORDER(*(const int64_t *)uid, ((const struct name *)name)->uid);
+}
 
-	*job = (struct ended_job){ 0 };
-	gq_text_copy(job->id, column_text(jobs->fetch, 0), sizeof(job->id));
-	job->slurm_job = sqlite3_column_int64(jobs->fetch, 1) ?: -1;
-	job->uid = sqlite3_column_int64(jobs->fetch, 2);
+/* Sets what all stretches of a job share, and clears the rest. */
+static void job_begin(struct ended_jobs *jobs, const int64_t *numbers, const char *const *texts)
+{
+	const struct name *name = NULL;
+	struct ended_job *job = &jobs->job;
+
+	if (jobs->names)
+		name = bsearch(&numbers[UID], jobs->names, jobs->name_count, sizeof(*name),
+			       name_compare);
 	if (name)
-		memcpy(job->user, name, strlen(name) + 1);
+		memcpy(job->user, name->text, sizeof(job->user));
 	else
-		gq_text_copy(job->user, column_text(jobs->fetch, 2), sizeof(job->user));
-	gq_text_copy(job->name, column_text(jobs->fetch, 3), sizeof(job->name));
-	job->wait_seconds = column_or_unknown(jobs->fetch, 10);
+		gq_format(job->user, sizeof(job->user), "%lld", (long long)numbers[UID]);
+	gq_text_copy(job->id, texts[ID], sizeof(job->id));
+	gq_text_copy(job->name, texts[NAME], sizeof(job->name));
+	job->uid = numbers[UID];
+	job->slurm_job = numbers[SLURM_JOB] ?: -1;
+	job->wait_seconds = numbers[WAIT];
+	job->start_ms = numbers[START];
+	job->end_ms = job->booked = job->peak = job->refusals = 0;
+	job->gpus = 0;
 }
 
-/* Adds the row that @statement is at to @job. */
-static void stretch_add(struct ended_job *job, sqlite3_stmt *statement, bool first)
+/* Adds @row to jobs->job, or begins that anew if the row is the @first of its job. */
+static void stretch_add(struct ended_jobs *jobs, const struct stretch *row, bool first)
 {
-	const char *result = column_text(statement, 11), *by = column_text(statement, 14);
-	int64_t start_ms = sqlite3_column_int64(statement, 4);
+	const char *texts[TEXTS] = { row->texts };
+	const int64_t *numbers = row->numbers;
+	struct ended_job *job = &jobs->job;
 
-	if (first || start_ms < job->start_ms)
-		job->start_ms = start_ms;
-	job->end_ms = (int64_t)max_u64(job->end_ms, sqlite3_column_int64(statement, 5));
-	job->gpus |= gpus_parse(column_text(statement, 6));
-	job->booked = (int64_t)max_u64(job->booked, sqlite3_column_int64(statement, 7));
-	job->peak = (int64_t)max_u64(job->peak, sqlite3_column_int64(statement, 8));
-	job->refusals = (int64_t)add_ceil(job->refusals, sqlite3_column_int64(statement, 9));
-	if (!first && (!*result || (*job->result && gq_result_parse(result) == GQ_RESULT_UNKNOWN)))
+	for (int i = 1; i < TEXTS; i++)
+		texts[i] = texts[i - 1] + strlen(texts[i - 1]) + 1;
+	if (first)
+		job_begin(jobs, numbers, texts);
+	if (numbers[START] < job->start_ms)
+		job->start_ms = numbers[START];
+	job->end_ms = (int64_t)max_u64(job->end_ms, numbers[END]);
+	job->gpus |= gpus_parse(texts[GPUS]);
+	job->booked = (int64_t)max_u64(job->booked, numbers[BOOKED]);
+	job->peak = (int64_t)max_u64(job->peak, numbers[PEAK]);
+	job->refusals = (int64_t)add_ceil(job->refusals, numbers[REFUSALS]);
+	if (!first && (!*texts[RESULT] ||
+		       (*job->result && gq_result_parse(texts[RESULT]) == GQ_RESULT_UNKNOWN)))
 		return;
-	gq_text_copy(job->result, result, sizeof(job->result));
-	gq_text_copy(job->by, by, sizeof(job->by));
-	job->exit_code = column_or_unknown(statement, 12);
-	job->signal = column_or_unknown(statement, 13);
+	gq_text_copy(job->result, texts[RESULT], sizeof(job->result));
+	gq_text_copy(job->by, texts[BY], sizeof(job->by));
+	job->exit_code = numbers[EXIT_CODE];
+	job->signal = numbers[SIGNAL];
 }
 
-/* The statement takes a rowid for each place in jobs->wanted, and gives that place back. */
+/* Fills @row from the one that is being fetched. */
+static void stretch_read(struct ended_jobs *jobs, struct stretch *row)
+{
+	char *at = jobs->texts + jobs->texts_used;
+
+	row->texts = at;
+	for (int i = 0; i < NUMBERS; i++)
+		row->numbers[i] = sqlite3_column_int64(jobs->fetch, i);
+	for (int i = 0; i < TEXTS; i++) {
+		const char *text = column_text(jobs->fetch, NUMBERS + i);
+
+		at = mempcpy(at, text, strnlen(text, GQ_NAME_SIZE - 1));
+		*at++ = '\0';
+	}
+	jobs->texts_used = at - jobs->texts;
+}
+
+/* The statement takes a batch of rowids, and gives each row with its number in the batch. */
 static int fetch_prepare(struct ended_jobs *jobs)
 {
 	struct gq_text sql = GQ_TEXT(512 + 16 * BATCH_ROWS);
 
-	gq_text_add(&sql,
-		    "SELECT id, slurm_job, uid, coalesce(name, program),"
-		    " started_ms, time_ms, gpus, booked, peak, refusals, wait_ms / 1000, result,"
-		    " exit_code, signal, ended_by, column1 FROM (VALUES");
+	gq_text_add(&sql, "SELECT " NUMBER_COLUMNS ", " TEXT_COLUMNS ", column1 FROM (VALUES");
 	for (int i = 0; i < BATCH_ROWS; i++)
 		gq_text_add(&sql, "%s(%d, ?)", i ? "," : "", i);
 	gq_text_add(&sql, ") CROSS JOIN jobs ON jobs.rowid = column2"
@@ -278,69 +344,89 @@ static int fetch_prepare(struct ended_jobs *jobs)
 	return sqlite3_prepare_v2(jobs->db, sql.buf, -1, &jobs->fetch, NULL);
 }
 
-/* Reads the rows of the first @count wanted keys into the batch. */
-static int batch_fetch(struct ended_jobs *jobs, int count)
+static int batch_fetch(struct ended_jobs *jobs, const struct place *places, size_t count)
 {
 	int ret = jobs->fetch ? sqlite3_clear_bindings(jobs->fetch) : fetch_prepare(jobs);
 
 	if (ret)
 		return ret;
-	for (int i = 0; i < count; i++)
-		sqlite3_bind_int64(jobs->fetch, i + 1, jobs->wanted[i]->rowid);
+	for (size_t i = 0; i < count; i++)
+		sqlite3_bind_int64(jobs->fetch, (int)i + 1, places[i].rowid);
 	while (sqlite3_step(jobs->fetch) == SQLITE_ROW) {
-		const struct key *key = jobs->wanted[sqlite3_column_int(jobs->fetch, 15)];
-		bool first = !jobs->last_read || !key->slurm || id_compare(key, jobs->last_read);
+		size_t index = places[sqlite3_column_int(jobs->fetch, NUMBERS + TEXTS)].index;
 
 		/* A row comes twice if it has two results, as after a merge of two files. */
-		if (key == jobs->last_read)
-			continue;
-		if (first)
-			job_begin(&jobs->batch[jobs->batch_count++], jobs);
-		stretch_add(&jobs->batch[jobs->batch_count - 1], jobs->fetch, first);
-		jobs->last_read = key;
+		if (!jobs->window[index].texts)
+			stretch_read(jobs, &jobs->window[index]);
 	}
 	return sqlite3_reset(jobs->fetch);
 }
 
-/* Visits the jobs of the batch, but for the last one unless @all have been read. */
-static void batch_visit(struct ended_jobs *jobs, bool all, ended_job_fn *visit, void *arg)
+static int place_compare(const void *a, const void *b)
 {
-	size_t count = sub_floor(jobs->batch_count, !all);
+	return ORDER(((const struct place *)a)->rowid, ((const struct place *)b)->rowid);
+}
 
-	for (size_t i = 0; i < count; i++)
-		visit(&jobs->batch[i], arg);
-	jobs->batch_count -= count;
-	if (count && jobs->batch_count)
-		jobs->batch[0] = jobs->batch[count];
+/* Reads the first @count rows of the window, whose keys are set. */
+static int window_fetch(struct ended_jobs *jobs, size_t count)
+{
+	int ret = SQLITE_OK;
+
+	for (size_t i = 0; i < count; i++) {
+		jobs->window[i].texts = NULL;
+		jobs->places[i] = (struct place){ jobs->window[i].key->rowid, i };
+	}
+	jobs->texts_used = 0;
+	qsort(jobs->places, count, sizeof(*jobs->places), place_compare);
+	for (size_t i = 0; !ret && i < count; i += BATCH_ROWS)
+		ret = batch_fetch(jobs, &jobs->places[i], min_u64(count - i, BATCH_ROWS));
+	return ret;
+}
+
+static void window_visit(struct ended_jobs *jobs, size_t count, ended_job_fn *visit, void *arg)
+{
+	for (const struct stretch *row = jobs->window; row < jobs->window + count; row++) {
+		bool first =
+			!jobs->job_key || !row->key->slurm || id_compare(row->key, jobs->job_key);
+
+		/* The texts lie in the order of the file, so the processor cannot foresee them. */
+		if (row + PREFETCH_ROWS < jobs->window + count)
+			__builtin_prefetch(row[PREFETCH_ROWS].texts);
+		if (!row->texts)
+			continue;
+		if (first && jobs->job_key)
+			visit(&jobs->job, arg);
+		stretch_add(jobs, row, first);
+		jobs->job_key = row->key;
+	}
 }
 
 int ended_jobs_visit(struct ended_jobs *jobs, size_t most, ended_job_fn *visit, void *arg,
 		     struct gq_error *error)
 {
-	size_t step = sub_floor(jobs->count, 1) / most + 1, end = 0;
+	size_t step = sub_floor(jobs->count, 1) / most + 1, end = 0, count = 0;
 	bool chosen = false;
-	int count = 0, ret;
+	int ret;
 
-	jobs->last_read = NULL;
-	jobs->batch_count = 0;
+	jobs->job_key = NULL;
 	for (size_t at = 0; at < jobs->count; at++) {
-		bool all = at + 1 == jobs->count;
-
 		if (at == end) {
 			end = job_end(jobs, at);
 			chosen = end == jobs->count || at / step != end / step;
 		}
 		if (chosen)
-			jobs->wanted[count++] = &jobs->keys[at];
-		if (count < BATCH_ROWS && !all)
+			jobs->window[count++].key = &jobs->keys[at];
+		if (count < WINDOW_ROWS && at + 1 < jobs->count)
 			continue;
-		ret = batch_fetch(jobs, count);
+		ret = window_fetch(jobs, count);
 		if (ret)
 			return gq_fail(error, -EIO, "cannot read the history: %s: %s",
 				       sqlite3_db_filename(jobs->db, NULL), sqlite3_errstr(ret));
-		batch_visit(jobs, all, visit, arg);
+		window_visit(jobs, count, visit, arg);
 		count = 0;
 	}
+	if (jobs->job_key)
+		visit(&jobs->job, arg);
 	return 0;
 }
 

@@ -37,6 +37,16 @@ struct winsize table_screen_size(void)
 	return size;
 }
 
+/* Returns how many bytes at the start of @text are printable ASCII, which needs no locale. */
+static size_t ascii_length(const char *text)
+{
+	size_t len = 0;
+
+	while (text[len] >= ' ' && text[len] <= '~')
+		len++;
+	return len;
+}
+
 /*
  * Moves *@text past one character and returns its width on the screen. A byte that the locale
  * cannot print is shown as "\xNN", and has the width of that.
@@ -58,9 +68,9 @@ static size_t character_take(const char **text)
 
 size_t table_text_width(const char *text)
 {
-	size_t width = 0;
+	size_t width = ascii_length(text);
 
-	while (*text)
+	for (text += width; *text;)
 		width += character_take(&text);
 	return width;
 }
@@ -269,6 +279,7 @@ size_t table_text_add(struct gq_text *out, const char *text, size_t room)
 
 void table_text_print(const char *text)
 {
+	text += fwrite_unlocked(text, 1, ascii_length(text), stdout);
 	while (*text) {
 		const char *character = text;
 

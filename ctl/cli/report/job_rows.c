@@ -36,8 +36,7 @@ enum {
 	COLUMNS
 };
 
-/* These serve only to lay the table out, for which each title is also the key of the widest cell.
- */
+/* These only lay the table out. Each title is also the key of its column's widest cell. */
 #define COLUMN(title, flags)                   \
 	{                                      \
 		title, title, cell_text, flags \

@@ -515,3 +515,17 @@ def test_jobs_are_streamed_and_a_stalled_reader_locks_nothing(lab):
         sql(lab, "INSERT OR REPLACE INTO users VALUES (8, ?)", str(form))
         eventually(lambda: sql(lab, "PRAGMA wal_checkpoint(TRUNCATE)")[0][0] == 0)
         assert 1 + len(tool.stdout.readlines()) == lines + count and tool.wait() == 0
+
+
+def test_jobs_in_no_order_come_by_their_starts_across_the_reader_s_windows(lab):
+    """The reader holds 50,000 rows, and the stretches of the Slurm job lie on both sides of that."""
+    empty(lab)
+    day, count = utc("2020-01-01"), 50_010
+    jobs = [(str(n), 7, day + 2 * n, day + DAY, None) for n in range(1, count + 1)]
+    jobs += [("slurm-9", 7, day + 2 * 49_995 + 1 + n, day + DAY + n, None) for n in range(30)]
+    random.Random(1).shuffle(jobs)
+    add_jobs(lab, *jobs)
+    rows = list(csv.reader(text_of(lab, "--jobs", "--csv").splitlines()))[1:]
+    slurm = rows.pop(49_995)
+    assert (slurm[0], slurm[9]) == ("slurm-9", "30")
+    assert [int(row[0]) for row in rows] == list(range(1, count + 1))
