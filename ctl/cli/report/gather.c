@@ -148,8 +148,7 @@ static struct offer offer_of(const struct summary *summary, const struct sums *o
 
 	from_ms = from_ms > summary->from_ms ? from_ms : summary->from_ms;
 	to_ms = to_ms < summary->to_ms ? to_ms : summary->to_ms;
-	sums_for_each(gpu, &summary->gpus)
-	{
+	sums_for_each(gpu, &summary->gpus) {
 		double ms = overlap_ms(from_ms, to_ms, gpu->gpu.first_ms, gpu->end_ms);
 		double known_ms = only ? ms : overlap_ms(from_ms, to_ms, gpu->gpu.first_ms, to_ms);
 
@@ -183,7 +182,7 @@ static void offer_set(json_t *row, const struct summary *summary, const struct s
 	real_set(row, "utilization", known && measured, busy < 1 ? busy : 1);
 }
 
-/* Older rows have each user's peak, but not that of several users together. */
+/* Release 0.1.0 recorded each user's peak, but not that of several users together. */
 static json_t *machine_set(json_t *row, const struct summary *summary, const struct sums *sums,
 			   int64_t from_ms, int64_t to_ms)
 {
@@ -216,8 +215,7 @@ static json_t *users_json(const struct summary *summary)
 {
 	json_t *rows = json_array();
 
-	sums_for_each(user, &summary->users)
-	{
+	sums_for_each(user, &summary->users) {
 		json_t *name = *user->name ? json_string(user->name) :
 					     json_sprintf("%lld", (long long)user->key);
 		json_t *row = json_pack("{so sI}", "name", name, "uid", (json_int_t)user->key);
@@ -247,9 +245,9 @@ static json_t *groups_json(const struct gq_site *site, const struct summary *sum
 
 		field_for_each(uid, row, "uids") {
 			members++;
-			sums_for_each(user,
-				      &summary->users) if (user->key == json_integer_value(uid))
-				sums_add_user(&group, user);
+			sums_for_each(user, &summary->users)
+				if (user->key == json_integer_value(uid))
+					sums_add_user(&group, user);
 		}
 		use_set(row, &group);
 		counts_set(row, &group);
@@ -280,8 +278,7 @@ static json_t *gpus_json(const struct summary *summary)
 {
 	json_t *rows = json_array();
 
-	sums_for_each(gpu, &summary->gpus)
-	{
+	sums_for_each(gpu, &summary->gpus) {
 		json_t *row = json_object();
 
 		count_set(row, "gpu", gpu->end_ms && gpu->gpu.number >= 0, gpu->gpu.number);
@@ -302,8 +299,7 @@ static json_t *days_json(const struct summary *summary)
 {
 	json_t *rows = json_array();
 
-	sums_for_each(day, &summary->days)
-	{
+	sums_for_each(day, &summary->days) {
 		json_t *row = json_pack("{ss}", "day", local_time(day->key, "%F").str);
 
 		json_array_append_new(rows, machine_set(row, summary, day, day->key, day->end_ms));
@@ -314,6 +310,8 @@ static json_t *days_json(const struct summary *summary)
 /* Says what the history cannot tell. */
 static void notes_add(json_t *report, const struct summary *summary)
 {
+	unsigned long long jobs = summary->total.jobs, untimed = jobs - summary->total.timed_jobs;
+
 	if (summary->part.since_ms && summary->from_ms > summary->part.since_ms &&
 	    summary->from_ms < summary->to_ms)
 		note_add(report, json_sprintf("The history begins on %s.",
@@ -321,25 +319,26 @@ static void notes_add(json_t *report, const struct summary *summary)
 	if (summary->unplaced_ms)
 		note_add(report,
 			 json_sprintf(
-				 "Older rows, up to %s, lack the GPU. So they have no GPU-hours, "
-				 "no utilization and no peak of all users together.",
+				 "Up to %s, gpuquota did not record which card was used. So the "
+				 "GPU-hours, the figures of each card and the peak of all "
+				 "users together leave that time out.",
 				 local_time(summary->unplaced_ms, "%F %R").str));
 	if (summary->estimated_ms)
 		note_add(report,
-			 json_sprintf("Some use up to %s is kept by a day that begins at another "
-				      "hour, and has been shared out in proportion.",
+			 json_sprintf("Old use is kept as one sum for each day. Up to %s, this "
+				      "report's period or time zone cuts through such a day, so "
+				      "the parts of that day are estimates.",
 				      local_time(summary->estimated_ms, "%F %R").str));
-	if (summary->total.timed_jobs < summary->total.jobs)
+	if (untimed)
 		note_add(report,
-			 json_sprintf("The waits leave out Slurm's jobs and those in older rows, "
-				      "which are %llu of %llu.",
-				      (unsigned long long)(summary->total.jobs -
-							   summary->total.timed_jobs),
-				      (unsigned long long)summary->total.jobs));
+			 json_sprintf("The wait is not known for %llu of %llu job%s. It is not "
+				      "recorded for Slurm's jobs, nor was it before gpuquota was "
+				      "upgraded.",
+				      untimed, jobs, jobs == 1 ? "" : "s"));
 	if (summary->jobs_dropped)
 		note_add(report,
-			 json_string("Some user has had more jobs than the history keeps, so "
-				     "the jobs and waits may lack the oldest."));
+			 json_string("A user has run more jobs than the history keeps, so the "
+				     "jobs and their waits leave out the oldest."));
 }
 
 static void lists_add(json_t *report, const struct gq_site *site,

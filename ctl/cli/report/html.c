@@ -58,6 +58,8 @@ static const char glossary[] =
 	" notebook that was left open.\n"
 	"<dt>Computing<dd>The share of the time in which the card was running a computation.\n"
 	"<dt>Peak<dd>The most that was held at one moment. A group’s is that of its largest member.\n"
+	"<dt>Typical, 95%<dd>A run is one job or program. Its owner held at most the typical amount"
+	" during half of the runs, and at most the other during 95% of them.\n"
 	"<dt>Jobs<dd>Work that went through the queue or Slurm. Programs that were started directly"
 	" count as use, but not as jobs.\n"
 	"<dt>Booked unused<dd>GiB-hours that jobs had reserved and did not use.\n"
@@ -81,11 +83,10 @@ struct figure_column {
 };
 
 static const struct figure_column gpu_columns[] = {
-	{ "GiB-hours", "gib_hours", NUMBER },
-
-	{ "GPU-hours", "gpu_hours", AT_LEAST },  { "Idle", "idle_share", PERCENT },
-	{ "Computing", "utilization", PERCENT }, { "Peak GiB", "peak", GIB },
-	{ "Size GiB", "capacity", GIB },         { 0 },
+	{ "GiB-hours", "gib_hours", NUMBER }, { "GPU-hours", "gpu_hours", AT_LEAST },
+	{ "Idle", "idle_share", PERCENT },    { "Computing", "utilization", PERCENT },
+	{ "Peak GiB", "peak", GIB },          { "Booked unused", "booked_gib_hours", NUMBER },
+	{ "Size GiB", "capacity", GIB },      { 0 },
 };
 
 static const struct figure_column people_columns[] = {
@@ -97,6 +98,14 @@ static const struct figure_column people_columns[] = {
 	{ "Jobs", "jobs", NUMBER },
 	{ "Waited in all", "wait_seconds", TIME },
 	{ "Refusals", "refusals", NUMBER },
+	{ 0 },
+};
+
+static const struct figure_column need_columns[] = {
+	{ "Runs", "runs", NUMBER },
+	{ "Typical GiB", "typical", GIB },
+	{ "95% of runs, GiB", "p95", GIB },
+	{ "Peak GiB", "peak", GIB },
 	{ 0 },
 };
 
@@ -224,6 +233,26 @@ static void person_name_print(const json_t *row)
 		printf(" <small>%zu&nbsp;user%s</small>", members, members == 1 ? "" : "s");
 }
 
+static void titles_print(const struct figure_column *columns)
+{
+	for (; columns->title; columns++)
+		printf("<th>%s", columns->title);
+	puts("<tbody>");
+}
+
+static void figures_print(const json_t *row, const struct figure_column *columns)
+{
+	for (; columns->title; columns++)
+		printf("<td>%s", figure_text(row, columns->key, columns->form).str);
+	putchar('\n');
+}
+
+/* A long table may be broken across sheets. */
+static const char *section_class(const json_t *rows)
+{
+	return json_array_size(rows) > 16 ? " class=long" : "";
+}
+
 /*
  * Prints the list @key of @report. A card's bar is drawn against the card's own size, and that of a
  * user or a group against the largest in the list.
@@ -241,14 +270,11 @@ static void list_print(const json_t *report, const char *key, const char *title)
 	rows_for_each(row, rows)
 		if (figure(row, "gib_hours") > most)
 			most = figure(row, "gib_hours");
-	printf("<section%s><h2>Each %s</h2>", json_array_size(rows) > 16 ? " class=long" : "",
-	       title);
+	printf("<section%s><h2>Each %s</h2>", section_class(rows), title);
 	html_legend_print((struct bar){ 0, 0, gpus ? 0 : NAN, NAN }, "");
 	printf("<div class=table><table><thead><tr><th>Name<th>Memory held<th>%s",
 	       gpus ? "Of its size" : "Share");
-	for (const struct figure_column *column = columns; column->title; column++)
-		printf("<th>%s", column->title);
-	puts("<tbody>");
+	titles_print(columns);
 	rows_for_each(row, rows) {
 		struct bar held = { figure(row, "gib_hours"), figure(row, "idle_gib_hours"), NAN,
 				    NAN };
@@ -260,9 +286,34 @@ static void list_print(const json_t *report, const char *key, const char *title)
 			       gpus ? memory_bar(row).capacity : most);
 		printf("<td>%s",
 		       html_percent(gpus ? figure(row, "memory_share") : held.used / total).str);
-		for (const struct figure_column *column = columns; column->title; column++)
-			printf("<td>%s", figure_text(row, column->key, column->form).str);
-		putchar('\n');
+		figures_print(row, columns);
+	}
+	puts("</table></div></section>");
+}
+
+/* Prints what a member of each group held at once, which is what a limit for each user bounds. */
+static void needs_print(const json_t *groups)
+{
+	double most = 0;
+
+	rows_for_each(group, groups)
+		if (figure(group, "runs") > 0 && figure(group, "peak") > most)
+			most = figure(group, "peak");
+	if (most <= 0)
+		return;
+	printf("<section%s><h2>What one member of a group holds</h2>", section_class(groups));
+	printf("<div class=table><table><thead><tr><th>Name<th>Typical, and the peak");
+	titles_print(need_columns);
+	rows_for_each(group, groups) {
+		struct bar bar = { figure(group, "typical"), NAN, figure(group, "peak"), NAN };
+
+		if (!(figure(group, "runs") > 0))
+			continue;
+		printf("<tr><td>");
+		person_name_print(group);
+		printf("<td>");
+		html_bar_print(bar, most);
+		figures_print(group, need_columns);
 	}
 	puts("</table></div></section>");
 }
@@ -317,6 +368,7 @@ static void host_print(const json_t *report)
 	if (json_array_size(json_object_get(report, "users"))) {
 		list_print(report, "gpus", "card");
 		list_print(report, "groups", "group");
+		needs_print(json_object_get(report, "groups"));
 		list_print(report, "users", "user");
 		printf("%s", glossary);
 	}

@@ -6,10 +6,11 @@
 
 #include "ctl/cli/report/html_text.h"
 
-#define DAY_PIXELS                                                                               \
-	120           /* the most that a day takes, or the bars of a short period would be slabs \
-		       */
-#define MANY_DAYS 100 /* above this, the bars touch and the axis names months */
+/* The most that a day takes, or the bars of a short period would be slabs. */
+#define DAY_PIXELS 120
+
+/* Above so many days, the bars touch and the axis names months. */
+#define MANY_DAYS 100
 
 struct chart {
 	const json_t *days;

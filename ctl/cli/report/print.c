@@ -53,12 +53,19 @@ static void cell_count(struct gq_text *cell, const json_t *row, const char *key)
 		cell_number(cell, row, key);
 }
 
+/* Waits are added up, so they are never rounded down to whole hours or days. */
 static void cell_seconds(struct gq_text *cell, const json_t *row, const char *key)
 {
-	int64_t ms = 1000 * (int64_t)min_u64(field_number(row, key), INT64_MAX / 1000);
+	double seconds = field_real(row, key);
 
-	if (cell_is_known(cell, row, key))
-		gq_text_add(cell, "%s", ms ? gq_age_human(ms).str : "0 s");
+	if (!cell_is_known(cell, row, key))
+		return;
+	if (seconds < 120)
+		gq_text_add(cell, "%.0f s", seconds);
+	else if (seconds < 120 * 60)
+		gq_text_add(cell, "%.0f min", seconds / 60);
+	else
+		gq_text_add(cell, "%.*f h", seconds < 100 * 3600, seconds / 3600);
 }
 
 /* Shows whose row this is. The row of totals has none of the fields that would say so. */
@@ -104,11 +111,14 @@ static void cell_would_refuse(struct gq_text *cell, const json_t *row, const cha
 #define BUSY_COLUMN { "BUSY", "utilization", cell_fraction, RIGHT }
 
 /* The second table of a list says what went unused, and who waited. */
-#define WASTE_COLUMNS(title, key) (const struct column[]){ \
+#define UNUSED_COLUMNS(title, key) \
 	HOST_COLUMN, \
 	{ title, key, cell_subject, SHRINK }, \
 	{ "IDLE GIB-H", "idle_gib_hours", cell_hours, RIGHT }, \
-	{ "BOOKED UNUSED", "booked_gib_hours", cell_hours, RIGHT }, \
+	{ "IDLE GPU-H", "idle_gpu_hours", cell_gpu_hours, RIGHT | DROP_LAST }, \
+	{ "BOOKED UNUSED", "booked_gib_hours", cell_hours, RIGHT }
+#define WASTE_COLUMNS(title, key) (const struct column[]){ \
+	UNUSED_COLUMNS(title, key), \
 	{ "JOBS", "jobs", cell_count, RIGHT }, \
 	{ "WAITED", "waited_jobs", cell_count, RIGHT }, \
 	{ "WAITS", "wait_seconds", cell_seconds, RIGHT }, \
@@ -181,8 +191,6 @@ static const struct column day_columns[] = {
 	FULL_COLUMN,
 	BUSY_COLUMN,
 	IDLE_COLUMN,
-	{ "JOBS", "jobs", cell_count, RIGHT | DROPPABLE },
-	{ "WAITS", "wait_seconds", cell_seconds, RIGHT | DROPPABLE },
 	{ 0 },
 };
 
@@ -196,11 +204,11 @@ static const struct list_form {
 	{ "groups", group_columns, WASTE_COLUMNS("GROUP", "name"),
 	  (const char *const[]){ "name", USE_KEYS, "partial", "members", "would_refuse_runs",
 				 "runs", "typical", "p95", "fitted_runs", "suggestion", NULL } },
-	{ "gpus", gpu_columns, NULL,
+	{ "gpus", gpu_columns, (const struct column[]){ UNUSED_COLUMNS("GPU", "gpu"), { 0 } },
 	  (const char *const[]){ "gpu", "uuid", "model", "gib_hours", "peak", "idle_share",
 				 "booked_gib_hours", "idle_gib_hours", "gpu_hours",
 				 "idle_gpu_hours", CAPACITY_KEYS, NULL } },
-	{ "days", day_columns, NULL,
+	{ "days", day_columns, WASTE_COLUMNS("DAY", "day"),
 	  (const char *const[]){ "day", USE_KEYS, "partial", "hours", CAPACITY_KEYS,
 				 "would_refuse_runs", NULL } },
 };
@@ -225,60 +233,62 @@ static void paragraph_print(const char *text)
 	puts(text);
 }
 
-static void subject_print(const json_t *report, const char *what, const char *before_period)
+void report_print_heading(const json_t *report, const char *what)
 {
 	const char *user = field_text(report, "user");
 	struct gq_error line;
 
-	gq_format_clean(line.text, sizeof(line.text), "%s%s%s on %s%s%s", what, user ? " of " : "",
-			user ?: "", field_text(report, "host") ?: "?", before_period,
+	gq_format_clean(line.text, sizeof(line.text), "%s%s%s on %s, %s", what, user ? " for " : "",
+			user ?: "", field_text(report, "host") ?: "?",
 			field_text(report, "period") ?: "?");
 	paragraph_print(line.text);
 }
 
-void report_print_heading(const json_t *report, const char *what)
-{
-	subject_print(report, what, ", ");
-}
-
+/* Scripts look for the first words, which were all that 0.1.0 printed. */
 void report_print_empty(const json_t *report, const char *what)
 {
 	char words[32];
 
-	gq_format(words, sizeof(words), "no %s", what);
+	gq_format(words, sizeof(words), "no %s is recorded", what);
 	if (field_text(report, "since") || field_text(report, "until") ||
 	    field_text(report, "user"))
-		subject_print(report, words, " is recorded: ");
+		report_print_heading(report, words);
 	else
-		printf("%s is recorded\n", words);
+		puts(words);
 }
 
-static bool has_waste(const json_t *rows)
+static bool has_waste(const json_t *row)
 {
-	rows_for_each(row, rows)
-		if (field_real(row, "idle_gib_hours") > 0 ||
-		    field_real(row, "booked_gib_hours") > 0 || field_number(row, "jobs"))
-			return true;
-	return false;
+	return field_real(row, "idle_gib_hours") > 0 || field_real(row, "booked_gib_hours") > 0 ||
+	       field_number(row, "jobs");
 }
 
-static int list_print(const struct list_form *form, const json_t *report)
+/* Prints @rows, to which it adds the totals. A report of several hosts has a list of those. */
+static int rows_print(const struct column *columns, json_t *rows, const json_t *report)
 {
-	json_auto_t *rows = json_copy(json_object_get(report, form->name));
 	json_t *totals = json_object_get(report, "totals");
-	int ret;
 
-	/* A report of several hosts has a list of totals. */
 	if (json_is_array(totals))
 		json_array_extend(rows, totals);
 	else
 		json_array_append(rows, totals);
 	putchar('\n');
-	ret = table_print(form->columns, rows);
-	if (ret || !form->waste_columns || !has_waste(rows))
+	return table_print(columns, rows);
+}
+
+static int list_print(const struct list_form *form, const json_t *report)
+{
+	json_auto_t *rows = json_copy(json_object_get(report, form->name));
+	json_auto_t *wasteful = json_array();
+	int ret;
+
+	rows_for_each(row, rows)
+		if (has_waste(row))
+			json_array_append(wasteful, row);
+	ret = rows_print(form->columns, rows, report);
+	if (ret || !json_array_size(wasteful))
 		return ret;
-	putchar('\n');
-	return table_print(form->waste_columns, rows);
+	return rows_print(form->waste_columns, wasteful, report);
 }
 
 /* Says so if fewer runs than 95% fit under the line of @group, and returns whether it has. */

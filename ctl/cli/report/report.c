@@ -51,23 +51,28 @@ static int lists_parse(const char *text, unsigned int *lists)
 
 static int month_parse(const char *text, struct history_part *part)
 {
-	static const char *const forms[] = { "%Y-%m", "%Y/%m", "%b %Y" };
+	static const char *const forms[] = { "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%b" };
 	bool last = !strcmp(text, "last"), found = last || !strcmp(text, "this");
 	time_t now = time(NULL);
-	struct tm month;
+	struct tm today, month;
 
 	tzset();
-	localtime_r(&now, &month);
+	month = *localtime_r(&now, &today);
 	month.tm_mon -= last;
 	for (size_t i = 0; !found && i < ARRAY_SIZE(forms); i++) {
-		const char *end = strptime(text, forms[i], &month);
+		const char *end;
 
+		month = today;
+		end = strptime(text, forms[i], &month);
 		found = end && !*end && month.tm_year > 70;
+		/* A month without a year is the last one of that name that has begun. */
+		if (!strchr(forms[i], 'Y') && month.tm_mon > today.tm_mon)
+			month.tm_year--;
 	}
 	if (!found)
 		return print_usage_error(
 			&verb_report,
-			"--month: '%.64s' is not a month; write 2027-01, last or this", text);
+			"--month: '%.64s' is not a month; write 2027-01, Jan, last or this", text);
 	part->since_ms = gq_month_start(month.tm_year + 1900, month.tm_mon + 1);
 	part->until_ms = gq_month_start(month.tm_year + 1900, month.tm_mon + 2);
 	return EXIT_SUCCESS;

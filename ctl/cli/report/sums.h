@@ -12,7 +12,7 @@
 #include "core/types/uuid.h"
 #include "ctl/cli/common/history.h"
 
-/* The key of the GPU on which the use in older rows lies. Real keys are positive. */
+/* The key of the GPU for use that 0.1.0 recorded, which names none. Real keys are positive. */
 #define GPU_UNKNOWN 0
 
 /* What has been added up for one user, GPU or day, or for all. */
