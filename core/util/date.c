@@ -67,7 +67,7 @@ static const char *day_scan(const char *str, const char *order, size_t year_digi
 			return NULL;
 		str = end;
 		if (*order == 'd')
-			str = SKIP(str, "st", "nd", "rd", "th");
+			str = SKIP(SKIP(str, "st", "nd", "rd", "th"), " of ");
 		if (*order == 'b' && tm->tm_mon == 8)
 			str = SKIP(str, "t");
 		if (order[1] == '-' && *str++ != *++order)

@@ -98,14 +98,20 @@ static int day_parse(int days_ago, const char *clock, bool start, int64_t *ms)
 	return date_parse(text, start, ms, NULL);
 }
 
+/* Parses "now", or a time such as "2d" or "2 days ago". */
 static int ago_parse(const char *text, int64_t *ms)
 {
-	char minutes[64];
-	int64_t ago;
+	const char *suffix = strcasestr(text, " ago");
+	int len = (int)(suffix && !suffix[strlen(" ago")] ? (size_t)(suffix - text) : strlen(text));
+	char time[64], minutes[64];
+	int64_t ago = 0;
 
 	/* Here nothing is lost if "30m" was meant as months, so it is taken for "30min". */
-	gq_format(minutes, sizeof(minutes), "%sin", text);
-	if (gq_time_parse(text, &ago, NULL) && gq_time_parse(minutes, &ago, NULL))
+	if (!gq_format(time, sizeof(time), "%.*s", len, text) ||
+	    !gq_format(minutes, sizeof(minutes), "%sin", time))
+		return -EINVAL;
+	if (strcasecmp(text, "now") != 0 && gq_time_parse(time, &ago, NULL) &&
+	    gq_time_parse(minutes, &ago, NULL))
 		return -EINVAL;
 	*ms = (int64_t)sub_floor(gq_wall_ms(), ago);
 	return 0;

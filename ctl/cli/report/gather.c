@@ -3,6 +3,7 @@
 
 #include <time.h>
 
+#include "core/os/clock.h"
 #include "core/os/host.h"
 #include "core/util/calendar.h"
 #include "core/util/units.h"
@@ -52,6 +53,15 @@ static json_t *period_json(int64_t from_ms, int64_t to_ms)
 			    local_time(to_ms, "%F %R").str);
 }
 
+/* A month that is not over must not be compared with whole ones. */
+static json_t *month_json(const struct history_part *part)
+{
+	int64_t now_ms = gq_wall_ms();
+
+	return json_sprintf("%s%s", local_time(part->since_ms, "%B %Y").str,
+			    part->since_ms <= now_ms && now_ms < part->until_ms ? " so far" : "");
+}
+
 json_t *report_period(const struct report_request *request)
 {
 	const struct history_part *part = &request->part;
@@ -60,7 +70,7 @@ json_t *report_period(const struct report_request *request)
 	return json_pack("{so so ss? so}", "since", utc_or_null(part->since_ms, part->since_ms),
 			 "until", utc_or_null(part->until_ms != INT64_MAX, part->until_ms), "month",
 			 request->month ? local_time(part->since_ms, "%Y-%m").str : NULL, "period",
-			 request->month ? json_string(local_time(part->since_ms, "%B %Y").str) :
+			 request->month ? month_json(part) :
 					  period_json(part->since_ms, part->until_ms));
 }
 

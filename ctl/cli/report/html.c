@@ -46,7 +46,7 @@ static const char head[] =
 	"@media screen and (max-width:640px){.tiles{grid-template-columns:1fr 1fr}"
 	".dates>:nth-child(even){display:none}"
 	".table::before{content:'Scroll sideways for more.';font-size:.87em;color:#4a525b}}\n"
-	"@media print{body{font-size:12px;margin:0}.table{overflow:visible}.chart{height:135px}}\n"
+	"@media print{body{font-size:12px;margin:0}.table{overflow:visible}.chart{height:115px}}\n"
 	"</style>\n";
 
 static const char glossary[] =
@@ -325,6 +325,16 @@ static void note_print(const char *text)
 	puts("</p>");
 }
 
+static void notes_print(const json_t *notes)
+{
+	if (!json_array_size(notes))
+		return;
+	printf("<section><h2>About these figures</h2>");
+	rows_for_each(text, notes)
+		note_print(json_string_value(text));
+	puts("</section>");
+}
+
 static void title_print(const json_t *report, const char *before_period)
 {
 	printf("GPU use%s", field_text(report, "user") ? " by " : "");
@@ -360,8 +370,6 @@ static void host_print(const json_t *report)
 		note_print(field_text(report, "error") ?: "No use is recorded for this period.");
 	field_for_each(text, report, "warnings")
 		note_print(json_string_value(text));
-	field_for_each(text, report, "notes")
-		note_print(json_string_value(text));
 	if (used)
 		charts_print(report, totals);
 	/* A user who was only refused has a row, although nothing was used. */
@@ -370,8 +378,10 @@ static void host_print(const json_t *report)
 		list_print(report, "groups", "group");
 		needs_print(json_object_get(report, "groups"));
 		list_print(report, "users", "user");
-		printf("%s", glossary);
 	}
+	notes_print(json_object_get(report, "notes"));
+	if (json_array_size(json_object_get(report, "users")))
+		printf("%s", glossary);
 	puts("</article>");
 }
 

@@ -82,7 +82,7 @@ static void cell_subject(struct gq_text *cell, const json_t *row, const char *ke
 	else if (strcmp(key, "gpu") != 0)
 		gq_text_add(cell, "(no group)");
 	else
-		gq_text_add(cell, "%s", field_text(row, "uuid") ? "MIG" : "-");
+		gq_text_add(cell, "%s", field_text(row, "uuid") ? "MIG" : "unknown");
 }
 
 static void cell_members(struct gq_text *cell, const json_t *row, const char *key)

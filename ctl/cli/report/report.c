@@ -52,7 +52,7 @@ static int lists_parse(const char *text, unsigned int *lists)
 static int month_parse(const char *text, struct history_part *part)
 {
 	static const char *const forms[] = { "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%b" };
-	bool last = !strcmp(text, "last"), found = last || !strcmp(text, "this");
+	bool last = !strcasecmp(text, "last"), found = last || !strcasecmp(text, "this");
 	time_t now = time(NULL);
 	struct tm today, month;
 
@@ -349,7 +349,7 @@ const struct verb verb_report = {
 		"      --jobs           a row for each job that has ended, Slurm's too, with its\n"
 		"                       wait and its result\n"
 		"  -u, --user NAME      only this user's\n"
-		"      --month MONTH    such as 2027-01, last or this\n"
+		"      --month MONTH    such as 2027-01, Jan, last or this\n"
 		"      --since WHEN     such as 7d or 2027-01-15; default: all that is kept\n"
 		"      --until WHEN     a date is included; default: now\n"
 		"      --csv            for spreadsheets\n"

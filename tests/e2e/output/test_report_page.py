@@ -148,6 +148,21 @@ def test_a_month_in_figures_and_pictures(lab):
     assert month.rows("Each group")["in no group 2 users"]["GPU-hours"] == "744"
 
 
+def test_a_group_has_its_typical_use(lab):
+    fill(lab, ["alice"], 20)
+    with contextlib.closing(sqlite3.connect(path_of(lab))) as db, db:
+        db.execute("DELETE FROM holdings")
+        for run in range(1, 21):
+            start = MARCH + (run - 1) * DAY
+            db.execute(
+                "INSERT INTO holdings VALUES (70000, ?, ?, 1, ?, ?, 0, 0, 1, ?, ?)",
+                (start, run, start + DAY - HOUR, run, run * G, f"0:{run * G}"),
+            )
+    (group,) = page(lab, "--month", "2025-03").rows("What one member").values()
+    figures = [group[title] for title in ("Runs", "Typical GiB", "95% of runs, GiB", "Peak GiB")]
+    assert figures == ["20", "10", "19", "20"]
+
+
 def test_names_stay_text(lab):
     name = "<script>alert('&amp;\")</script></svg>"
     fill(lab, [name, "zoë\x1b[2J"], 1, model="<img src=x>")

@@ -115,7 +115,7 @@ def test_each_card_has_its_use_peak_and_utilization(server):
         (2, server.sim.uuid(2), 24 * G, 0),
     ]
     assert (report["totals"]["peak"], report["totals"]["capacity"]) == (9 * G, 48 * G)
-    assert "lack" not in str(report["notes"]) and not report["totals"]["partial"]
+    assert "which card" not in str(report["notes"]) and not report["totals"]["partial"]
     assert 0 < report["gpus"][0]["utilization"] < 0.5 and report["gpus"][2]["utilization"] == 0
     mine = whole(server, "--user", "bob")
     assert [gpu["peak"] for gpu in mine["gpus"]] == [G, 0, 0] and mine["totals"]["peak"] == G
@@ -168,9 +168,9 @@ def test_the_released_history_says_what_it_lacks_and_goes_on(server):
     assert alice["gpu_hours"] is alice["wait_seconds"] is None
     assert unknown["gpu"] is unknown["peak"] is unknown["gpu_hours"] is None
     assert old["totals"]["capacity"] is old["totals"]["utilization"] is None
-    assert "lack the GPU" in old["notes"][0] and "1 of 1" in old["notes"][1]
+    assert "which card" in old["notes"][0] and "1 of 1" in old["notes"][1]
     table = text_of(server)
-    assert table.splitlines()[3].split()[-1] == "-" and "lack the GPU" in table
+    assert table.splitlines()[3].split()[-1] == "-" and "which card" in table
 
     server.start_daemon()
     server.actor(1, uid=ALICE).alloc(512 * M)
@@ -220,8 +220,8 @@ def test_local_days_stay_exact_when_rows_grow_old(lab, zone, first, hours):
     ]
     month = whole(lab, "--month", first[:7], zone=zone)
     assert month["days"] == [day for day in report["days"] if day["day"].startswith(first[:7])]
-    assert "in proportion" not in str(month["notes"])
-    assert "in proportion" in str(whole(lab, "--month", first[:7], zone="<+11>-11")["notes"])
+    assert "estimates" not in str(month["notes"])
+    assert "estimates" in str(whole(lab, "--month", first[:7], zone="<+11>-11")["notes"])
 
 
 def fill_at_random(lab, chance):
@@ -321,23 +321,23 @@ def test_tables_have_a_heading_and_a_total_and_csv_has_neither(lab):
     add_usage(lab, 7, utc("2020-01-31"), DAY, 2)
     add_usage(lab, 8, utc("2020-01-30"), DAY, 1)
     add_usage(lab, 8, utc("2020-02-01"), DAY, 1)
-    add_jobs(lab, ("1", 7, utc("2020-01-31"), utc("2020-01-31") + HOUR, 600_000))
+    add_jobs(lab, ("1", 7, utc("2020-01-31"), utc("2020-01-31") + HOUR, 71.5 * HOUR))
     lines = text_of(lab, "--month", "2020-01").splitlines()
     assert lines[0] == f"GPU use on {socket.gethostname()}, January 2020"
-    assert lines[2:11] == [
+    assert lines[2:10] == [
         "USER   GIB-HOURS     PEAK  IDLE  REFUSALS  WOULD REFUSE  GPU-HOURS",
         "7          48.00  2.0 GiB    0%         1             0          -",
         "8          24.00  1.0 GiB    0%         1             0          -",
         "total      72.00        -    0%         2             0          -",
         "",
-        "USER   IDLE GIB-H  BOOKED UNUSED  JOBS  WAITED   WAITS  LONGEST",
-        "7            0.00           0.00     1       1  10 min   10 min",
-        "8            0.00           0.00     0       0     0 s      0 s",
-        "total        0.00           0.00     1       1  10 min   10 min",
+        "USER   IDLE GIB-H  IDLE GPU-H  BOOKED UNUSED  JOBS  WAITED   WAITS  LONGEST",
+        "7            0.00           -           0.00     1       1  71.5 h   71.5 h",
+        "total        0.00           -           0.00     1       1  71.5 h   71.5 h",
     ]
     assert max(map(len, text_of(lab, "--by", "user,group,gpu,day").splitlines())) <= 80
-    assert text_of(lab, "--user", USER).startswith(f"no use of {USER} on ")
-    assert text_of(lab, "--month", "2019-12").endswith("is recorded: December 2019\n")
+    assert text_of(lab, "--user", USER).startswith(f"no use is recorded for {USER} on")
+    assert text_of(lab, "--month", "2019-12").split()[-2:] == ["December", "2019"]
+    assert text_of(lab, "--jobs", "--since", "1d").startswith("no job is recorded")
 
     report = listed(lab, "user,group,gpu,day", "--month", "2020-01")
     for word in ("user", "group", "gpu", "day"):
@@ -350,16 +350,31 @@ def test_tables_have_a_heading_and_a_total_and_csv_has_neither(lab):
     assert text_of(lab, "--csv").startswith("name,gib_hours,peak,idle_share,refusals,would_refuse,")
 
 
+def test_every_list_shows_its_idle_and_booked_hours(lab):
+    empty(lab)
+    day = utc("2020-01-15")
+    insert(lab, "gpus", [(1, "GPU-a", 0, "A", 8 * G, day, day + DAY)])
+    key, times, held = (DAY, day, 7), (day, day + DAY), G * 86400
+    insert(lab, "usage", [(*key, *times, 4 * held, held, 4 * G, 0, 0)])
+    insert(lab, "booked", [(*key, *times, 2 * held, 0, 0, 0, 0)])
+    insert(lab, "gpu_usage", [(*key, 1, *times, 4 * held, held, 2 * held, 86400, 21600, 4 * G)])
+    for word in ("user", "group", "gpu", "day"):
+        tables = text_of(lab, "--month", "2020-01", "--by", word).split("\n\n")
+        titles, row, total = tables[2].splitlines()
+        assert "IDLE GIB-H  IDLE GPU-H  BOOKED UNUSED" in titles and total.startswith("total")
+        assert "24.00 6.00 48.00" in " ".join(row.split())
+
+
 def test_the_last_month_ends_where_this_one_begins(lab):
     def months():
-        before, last, this = (
-            time.gmtime(),
-            whole(lab, "--month", "last"),
-            whole(lab, "--month", "this"),
-        )
-        return before[:2] == time.gmtime()[:2] and (before, last, this)
+        now = time.gmtime()
+        names = [calendar.month_abbr[(now[1] + ahead - 1) % 12 + 1] for ahead in (0, 1)]
+        reports = [whole(lab, "--month", month) for month in ("last", "this", *names)]
+        return now[:2] == time.gmtime()[:2] and (now, *reports)
 
-    now, last, this = eventually(months)
+    now, last, this, by_name, next_name = eventually(months)
+    assert by_name["since"] == this["since"] and next_name["until"] <= this["since"]
+    assert this["period"].endswith(" so far") and last["period"][-4:].isdigit()
     assert last["until"] == this["since"] == time.strftime("%Y-%m-01T00:00:00Z", now)
     assert last["month"] == "{}-{:02}".format(
         *((now[0], now[1] - 1) if now[1] > 1 else (now[0] - 1, 12))
@@ -517,8 +532,8 @@ def test_jobs_are_streamed_and_a_stalled_reader_locks_nothing(lab):
         assert 1 + len(tool.stdout.readlines()) == lines + count and tool.wait() == 0
 
 
-def test_jobs_in_no_order_come_by_their_starts_across_the_reader_s_windows(lab):
-    """The reader holds 50,000 rows, and the stretches of the Slurm job lie on both sides of that."""
+def test_jobs_in_no_order_come_by_their_starts_across_windows(lab):
+    """The tool reads 50,000 rows at a time, and the Slurm job's lie on both sides of that."""
     empty(lab)
     day, count = utc("2020-01-01"), 50_010
     jobs = [(str(n), 7, day + 2 * n, day + DAY, None) for n in range(1, count + 1)]

@@ -24,14 +24,15 @@ def test_the_ways_to_say_when(lab):
 
     for when in ("today", "yesterday", "08:10", "23:00", "yesterday 22:00", "today 01:00"):
         assert includes("--since", when), when
-    for when in ("30m", "1w", "8 hours", "1 day", "2 weeks", "90 minutes"):
+    for when in ("30m", "1w", "8 hours", "1 day", "2 weeks", "90 minutes", "1 week ago"):
         assert includes("--since", when) and not includes("--until", when), when
     assert includes("--until", "today") and includes("--until", "23:00")
+    assert includes("--until", "now")
     assert not includes("--until", "yesterday") and not includes("--until", "08:10")
     assert not includes("--since", "today 23:00") and not includes("--since", "Today 11pm")
 
     today = time.gmtime(time.time() + 3600 * offset)
-    for form in ("%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d %b"):
+    for form in ("%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d %b", "%dth of %B %Y"):
         day = time.strftime(form, today)
         assert includes("--since", day) and includes("--until", day.upper()), day
     # The tables print this form.
