@@ -155,8 +155,8 @@ verb takes *--help*.
 	not start, warnings, ends, and changes of limits. They are the caller's own,
 	and for root everybody's, unless *--user* or *--all-users* is given. It needs
 	no daemon. *--since* and *--until* take how long ago, such as _30m_, _8h_ or _1w_,
-	where _m_ is minutes; a date, as in *gpuquota.ini*(5); _today_ or _yesterday_; or a time of day, alone or
-	after one of those. A bare day is included whole. A time of day alone is today's,
+	where _m_ is minutes; a date, as in *gpuquota.ini*(5); _now_, _today_ or
+	_yesterday_; or a time of day, alone or after one of the last two. A bare day is included whole. A time of day alone is today's,
 	but for *--since* one that is still to come is yesterday's. A day without its year,
 	such as _15 Dec_ or the tables' _12-15 08:10_, is the last one of that name; for
 	*--until* it may also lie later in this month.
@@ -168,7 +168,7 @@ verb takes *--help*.
 *report*
 	Sums up GiB-hours, GPU-hours, peaks, idle and booked memory, refusals and waits.
 	It reads the history, and needs no daemon. _docs/history.md_ defines the columns.
-	A figure that older rows lack is shown as *-*, and a note says so. It warns if the
+	A figure that was not recorded is shown as *-*, and a note says so. It warns if the
 	history has lost rows of the period.
 
 	*--by* is _user_, which is the default, _group_, _gpu_ or _day_, or several of
@@ -178,8 +178,8 @@ verb takes *--help*.
 	With *--jobs* there is a row for each job that ended in the period, Slurm's too,
 	with its wait, result and exit code. *--user*, or *-u*, keeps to one user.
 
-	*--month* is a local month such as _2027-01_, or _last_ or _this_. *--since* and
-	*--until* are as for *log*, except that the period stops where the second of
+	*--month* is a local month such as _2027-01_, _Jan 2027_ or _Jan_, or _last_ or
+	_this_. *--since* and *--until* are as for *log*, except that the period stops where the second of
 	*--until* begins. Without them, the report is of all that is kept.
 
 	*--csv* prints one table, without a heading or totals. *--html* prints one page
