@@ -75,18 +75,32 @@ static void gpus_check(struct gq_check *check)
 	gq_check_gpus(check, NULL, &inventory);
 }
 
+static bool program_is_in_force(const struct gq_site *site, const char *program)
+{
+	struct gq_policy *in_force = site_last_good(site);
+	bool same = !strcmp(program, gq_policy_path(in_force, GQ_KEY_NOTIFY) ?: "");
+
+	gq_policy_put(in_force);
+	return same;
+}
+
+/* A new file that keeps a broken program makes nothing worse, and its other changes may be urgent.
+ */
 static void program_check(struct gq_check *check)
 {
 	const struct gq_section *global = gq_policy_section(check->policy, GQ_SECTION_GLOBAL, "");
 	const struct gq_setting *notify = gq_section_setting(global, GQ_KEY_NOTIFY);
 	struct gq_error error;
 	struct gq_site site;
+	bool inherited;
 
 	if (!notify || site_find(&site, NULL) || !notify_verify(&site, notify->text, &error))
 		return;
-	fprintf(stderr, "%s: %s\n", gq_policy_place(check->policy, check->name, notify->line).str,
-		error.text);
-	check->faults++;
+	inherited = !gq_paths_agree(check->name, site.policy) &&
+		    program_is_in_force(&site, notify->text);
+	fprintf(stderr, "%s%s: %s\n", inherited ? GQ_MESSAGE_PREFIX GQ_MESSAGE_WARNING : "",
+		gq_policy_place(check->policy, check->name, notify->line).str, error.text);
+	check->faults += !inherited;
 }
 
 /* Adds to @texts the fragments of @site that they lack, and parses the whole. */

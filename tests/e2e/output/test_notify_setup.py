@@ -57,6 +57,17 @@ def test_set_and_check_refuse_a_program_that_cannot_run(lab):
         assert lab.tool("check").stderr == ""
 
 
+def test_a_program_that_has_gone_holds_up_no_other_change(lab):
+    hook = program(lab)
+    lab.set_policy(with_notify(hook))
+    hook.unlink()
+    lab.tool("set", "default", "user_mem=2G")
+    lab.tool("grant", USER, "user_mem=3G", "--for", "1h")
+    said = lab.tool("check", "-", stdin=with_notify(hook)).stderr
+    assert "warning: -:4: notify: " in said and "No such file" in said
+    assert "No such file" in lab.tool("check", expect=1).stderr
+
+
 def test_the_check_is_the_daemons_and_without_one_our_own(system):
     with (system.etc / "passwd").open("a") as passwd:
         passwd.write("gpuquota:x:61500:61500::/:/bin/false\n")
