@@ -203,7 +203,8 @@ verb takes *--help*.
 	run its *notify* program, and prints it in normal form. _FILE_ may be *-*. The
 	default is the policy that governs the caller. It warns, with no effect on the
 	exit status, of a file that the daemon would hold for having lost all its
-	limits, and of GPU numbers in it that have come to mean other cards.
+	limits, and of GPU numbers in it that have come to mean other cards. If a new
+	file keeps the *notify* program that is in force, a fault of that is a warning too.
 
 	For _NAME.ini_ it also reads _NAME.d_. A file of _policy.d_, or an upload with a
 	temporary name, is checked by itself. For any file outside _policy.d_ it warns of
@@ -405,7 +406,7 @@ For a personal daemon it goes to _changes.log_ in the state folder.
 	with a hyphen.
 
 *--timeout* _TIME_
-	How long to wait for all of them. The default is 10s.
+	How long to wait for all of them. The default is 10s, or 30s for *report*.
 
 All hosts are asked at once, with the caller's own *ssh*(1) and its configuration,
 so the caller sees what they would see after logging in. ssh may not ask anything:
@@ -415,14 +416,16 @@ a login needs a second factor. *--user* and *--gpu* are looked up by each host.
 
 *report* works out its period here, in the caller's zone, so all hosts report on
 the same stretch of time; only the days of *--by day* are each host's own. Each host
-has a row of totals, and the row "all" combines them, except for the peak. CSV
+has a row of totals, and the row "all" combines them, except for the peak. A
+machine that is named twice, as by an alias, counts once in that row. CSV
 gets "host" as its last column, and *--html* has a part for each host.
 
 A host that fails gets one line on stderr, after the tables, and makes the exit
 status 1. The line says whether ssh failed, the time ran out, gpuquota is missing
 or older there, or what gpuquota said. What a login prints around the answer is
 skipped, control characters in the answer are replaced, and an answer may have at
-most 64 MiB, which is enough for 100,000 rows of *report --jobs*.
+most 64 MiB. That of *report* may have 400 MiB, which is enough for 500,000 jobs.
+Their rows are then held in memory, at about 2.5 KiB each.
 
 # TITLES
 
@@ -772,7 +775,8 @@ that was not recorded is null, as is the "gpu" of use whose card is unknown and 
 "name" of the users who are in no group. "result" is "ok",
 "failed", "out_of_memory", "signal", "reclaimed", "idle", "untracked", "killed",
 "not_started", "cancelled" or "unknown". For a job that never started, "start" is
-the same as "end".
+the same as "end". Two answers with the same "source" are from the same history;
+it changes at each boot.
 
 ```
 {"version": 1, PERIOD, "from", "to",
@@ -783,7 +787,7 @@ the same as "end".
  "days": [{"day", USE, COUNTS, CAPACITY}],
  "totals": {USE, COUNTS, CAPACITY}}
 PERIOD    "since", "until", "month", "user", "period", "warnings": [],
-          "notes": []
+          "notes": [], "source"
 USE       "gib_hours", "peak", "idle_share", "booked_gib_hours",
           "idle_gib_hours", "gpu_hours", "idle_gpu_hours", "partial"
 COUNTS    "refusals", "would_refuse", "jobs", "waited_jobs",

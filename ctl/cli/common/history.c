@@ -2,12 +2,15 @@
 #include "ctl/cli/common/history.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "core/os/file.h"
+#include "core/os/host.h"
 #include "core/policy/policy.h"
 #include "core/site/history_count.h"
 #include "ctl/cli/common/history_query.h"
@@ -51,6 +54,21 @@ static bool path_find(const struct gq_site *site, const char *state_dir, char pa
 	return link_follow(site, path) ||
 	       (gq_site_state_dir(!strcmp(site->socket, GQ_SYSTEM_SOCKET), dir) &&
 		gq_history_path(site, dir, path));
+}
+
+/* Machines can share a name, and a cloned one its machine id too, but not the id of a boot. */
+json_t *history_source(const struct gq_site *site, const char *state_dir)
+{
+	char path[PATH_MAX];
+	struct gq_file boot;
+	uint64_t hash;
+
+	if (!path_find(site, state_dir, path) ||
+	    gq_file_read("/proc/sys/kernel/random/boot_id", GQ_KIB, &boot, NULL))
+		return json_null();
+	hash = gq_hash_add(gq_hash_add(GQ_HASH_START, boot.data), gq_host_name().str);
+	free(boot.data);
+	return json_sprintf("%016" PRIx64, gq_hash_add(hash, path));
 }
 
 /*

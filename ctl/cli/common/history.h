@@ -45,6 +45,9 @@ static inline int64_t history_part_end(const struct history_part *part)
 json_t *history_failures(const struct gq_site *site, const struct history_filter *filter,
 			 struct gq_error *error);
 
+/* Returns a text that tells this history from any other until the next boot, or null. */
+json_t *history_source(const struct gq_site *site, const char *state_dir);
+
 /* Returns the uid that had the @name when the history last saw it, or -1. */
 int64_t history_uid_of(const struct gq_site *site, const char *state_dir, const char *name);
 

@@ -4,13 +4,14 @@
 #include <sys/wait.h>
 
 #include "core/protocol/messages.h"
+#include "core/util/units.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 
 #define ANSWER_VERSION 1
-#define TRIES_MAX 1000 /* of opening braces, in the search for the answer */
-#define MEMORY_MAX (4 * SSH_OUTPUT_MAX)
+#define TRIES_MAX 1000  /* of opening braces, in the search for the answer */
+#define MEMORY_FACTOR 4 /* the parsed answer may take this many times the bound on its text */
 #define LINE_SIZE 256
 #define EXIT_NOT_FOUND 127 /* of the host's shell */
 #define EXIT_SSH_FAILED 255
@@ -28,15 +29,16 @@ static void *malloc_within_bound(size_t size)
 }
 
 /*
- * Returns the last object in @out that has a "version", or NULL. The host's shell may print
- * anything before it, even JSON, and need not end its last line.
+ * Returns the last object on @call's stdout that has a "version", or NULL. The host's shell may
+ * print anything before it, even JSON, and need not end its last line.
  */
-static json_t *object_find(const struct ssh_stream *out)
+static json_t *object_find(const struct ssh_call *call)
 {
+	const struct ssh_stream *out = &call->out;
 	json_t *found = NULL;
 	size_t at = 0;
 
-	memory_left = MEMORY_MAX;
+	memory_left = MEMORY_FACTOR * (uint64_t)call->out_max;
 	json_set_alloc_funcs(malloc_within_bound, free);
 	for (int tries = 0; tries < TRIES_MAX && at < out->len; tries++) {
 		const char *brace = memchr(out->data + at, '{', out->len - at);
@@ -161,7 +163,7 @@ static const char *answer_fault(const json_t *answer, const char *list)
 json_t *answer_read(const struct ssh_call *call, const char *list, int64_t timeout_ms,
 		    struct gq_error *trouble)
 {
-	json_auto_t *answer = call->end == SSH_FLOODED ? NULL : object_find(&call->out);
+	json_auto_t *answer = call->end == SSH_FLOODED ? NULL : object_find(call);
 	const char *fault = answer_fault(answer, list);
 
 	/* A whole answer counts after a timeout too, since a login script can keep ssh open. */

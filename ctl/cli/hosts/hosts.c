@@ -1,12 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/cli/hosts/hosts.h"
 
+#include "core/util/units.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/hosts/answer.h"
 
 #define HOSTS_VERSION 1
 #define TIMEOUT_MS 10000
 #define TIMEOUT_MAX_MS 86400000
+#define ANSWER_MAX (64 * GQ_MIB)
+
+/* These let 500,000 jobs through. */
+#define LONG_TIMEOUT_MS 30000
+#define LONG_ANSWER_MAX (400 * GQ_MIB)
 
 static void name_add(struct hosts *hosts, const struct verb *verb, const char *name)
 {
@@ -115,7 +121,7 @@ static void outcome_add(const struct hosts_question *question, const struct ssh_
 int hosts_ask(const struct hosts *hosts, const struct hosts_question *question)
 {
 	json_auto_t *answers = json_array(), *troubles = json_array();
-	int64_t timeout_ms = hosts->timeout_ms ?: TIMEOUT_MS;
+	int64_t timeout_ms = hosts->timeout_ms ?: question->is_long ? LONG_TIMEOUT_MS : TIMEOUT_MS;
 	struct ssh_call calls[SSH_CALLS_MAX] = { 0 };
 	char command[HOSTS_COMMAND_SIZE + 64];
 	struct gq_error error;
@@ -123,8 +129,10 @@ int hosts_ask(const struct hosts *hosts, const struct hosts_question *question)
 
 	gq_format(command, sizeof(command), "gpuquota %s --json%s", question->verb->name,
 		  question->options);
-	for (size_t i = 0; i < hosts->count; i++)
+	for (size_t i = 0; i < hosts->count; i++) {
 		calls[i].host = hosts->names[i];
+		calls[i].out_max = question->is_long ? LONG_ANSWER_MAX : ANSWER_MAX;
+	}
 	ret = ssh_run(calls, hosts->count, command, timeout_ms, &error);
 	for (size_t i = 0; i < hosts->count; i++) {
 		if (!ret)

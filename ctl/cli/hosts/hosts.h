@@ -39,6 +39,7 @@ struct hosts_question {
 	const char *list;                 /* the key of a list that every answer has */
 	json_t *fields;   /* these replace the same fields of every answer; may be NULL */
 	bool json;        /* print the answers as JSON, and do not call @print */
+	bool is_long;     /* the hosts read their whole history, so they get more time and room */
 	bool with_errors; /* @print also gets {"host", "error"} for a host without an answer */
 	/*
 	 * Prints the list of @answers, which is not empty, and returns an exit status. The "host"
@@ -66,8 +67,7 @@ void hosts_pass(struct hosts_question *question, const char *option, const char 
 /* Passes @option, which takes no value, on to the hosts if it is @set. */
 void hosts_pass_flag(struct hosts_question *question, const char *option, bool set);
 
-/* Asks, prints the answers, and then prints a line for each host that failed. Returns the status.
- */
+/* Asks, prints the answers and then a line for each host that failed, and returns the status. */
 int hosts_ask(const struct hosts *hosts, const struct hosts_question *question);
 
 /*

@@ -10,6 +10,7 @@
 
 #include "core/os/clock.h"
 #include "core/os/command.h"
+#include "core/util/units.h"
 #include "ctl/cli/common/args.h"
 
 #define READ_SIZE (64 * GQ_KIB)
@@ -149,14 +150,14 @@ static void call_advance(struct ssh_call *call)
 
 	do {
 		more = stream_read(&call->out);
-	} while (exited && more && call->out.len <= SSH_OUTPUT_MAX);
+	} while (exited && more && call->out.len <= call->out_max);
 	if (call->err.len > READ_SIZE) {
 		memmove(call->err.data, call->err.data + call->err.len - READ_SIZE, READ_SIZE + 1);
 		call->err.len = READ_SIZE;
 	}
 	stream_read(&call->err);
 
-	if (call->out.len > SSH_OUTPUT_MAX)
+	if (call->out.len > call->out_max)
 		call_finish(call, SSH_FLOODED);
 	else if (exited)
 		call_finish(call, SSH_EXITED);

@@ -8,16 +8,14 @@
 #include <sys/types.h>
 
 #include "core/util/text.h"
-#include "core/util/units.h"
 
 #define SSH_CALLS_MAX 256
-#define SSH_OUTPUT_MAX (64 * GQ_MIB)
 
 enum ssh_end {
 	SSH_RUNNING,
 	SSH_EXITED,
 	SSH_TIMED_OUT,
-	SSH_FLOODED, /* its stdout has passed SSH_OUTPUT_MAX */
+	SSH_FLOODED, /* its stdout has passed @out_max */
 };
 
 /* What has come from one of ssh's outputs. It can hold any bytes. */
@@ -27,9 +25,10 @@ struct ssh_stream {
 	size_t len, size;
 };
 
-/* One run of ssh. The caller sets @host and zeroes the rest. */
+/* One run of ssh. The caller sets @host and @out_max, and zeroes the rest. */
 struct ssh_call {
 	const char *host;
+	size_t out_max;
 	pid_t pid;
 	enum ssh_end end;
 	int status;            /* the wait status, after SSH_EXITED */

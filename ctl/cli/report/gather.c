@@ -86,6 +86,7 @@ json_t *report_head(const struct gq_site *site, const struct report_request *req
 			 gq_host_name().str, "user", *request->user ? request->user : NULL,
 			 "warnings", losses, "notes");
 	json_object_update_new(head, report_period(request));
+	json_object_set_new(head, "source", history_source(site, request->state_dir));
 	return head;
 }
 

@@ -20,6 +20,7 @@ static const struct figure {
 	{ "idle_gib_hours", SUM, NULL },
 	{ "booked_gib_hours", SUM, NULL },
 	{ "gpu_hours", SUM, NULL },
+	{ "idle_gpu_hours", SUM, NULL },
 	{ "capacity", SUM, NULL },
 	{ "refusals", SUM, NULL },
 	{ "would_refuse", SUM, NULL },
@@ -61,21 +62,42 @@ static json_t *figure_combine(const struct figure *figure, const json_t *totals)
 	return json_real(result);
 }
 
-static json_t *totals_merge(const json_t *reports)
+/* Returns the first of @reports that is drawn from the same history as @report. */
+static const json_t *first_of_source(const json_t *reports, const json_t *report)
 {
-	json_auto_t *all = json_pack("{ss}", "host", "all");
+	const char *source = field_text(report, "source");
+
+	rows_for_each(other, reports)
+		if (source && field_is(other, "source", source))
+			return other;
+	return report;
+}
+
+/* Returns each host's totals, and the row "all". What that row leaves out is added to @notes. */
+static json_t *totals_merge(const json_t *reports, json_t *notes)
+{
+	json_auto_t *all = json_pack("{ss}", "host", "all"), *counted = json_array();
 	json_t *totals = json_array();
 
 	rows_for_each(report, reports) {
 		json_t *total = json_pack("{sO}", "host", json_object_get(report, "host"));
+		const json_t *first = first_of_source(reports, report);
 
 		json_object_update_missing(total, json_object_get(report, "totals"));
 		if (json_is_true(json_object_get(total, "partial")))
 			json_object_set_new(all, "partial", json_true());
+		if (first == report)
+			json_array_append(counted, total);
+		else
+			json_array_append_new(
+				notes,
+				json_sprintf(
+					"%s is the same machine as %s, so \"all\" counts it once",
+					field_text(report, "host"), field_text(first, "host")));
 		json_array_append_new(totals, total);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(figures); i++)
-		json_object_set_new(all, figures[i].key, figure_combine(&figures[i], totals));
+		json_object_set_new(all, figures[i].key, figure_combine(&figures[i], counted));
 	if (json_array_size(totals) > 1)
 		json_array_append(totals, all);
 	return totals;
@@ -101,16 +123,16 @@ static json_t *texts_merge(const json_t *reports, const char *key)
 json_t *reports_merge(const json_t *reports, const char *const *lists)
 {
 	struct gq_text names = GQ_TEXT(256);
-	json_t *merged;
+	json_t *notes = texts_merge(reports, "notes"), *merged;
 
 	rows_for_each(report, reports)
 		gq_text_add(&names, "%s%s", names.len ? ", " : "", field_text(report, "host"));
 	if (names.len + 1 == names.size)
 		gq_format(names.buf, names.size, "%zu hosts", json_array_size(reports));
 
-	merged = json_pack("{ss so so so}", "host", names.buf, "totals", totals_merge(reports),
-			   "warnings", texts_merge(reports, "warnings"), "notes",
-			   texts_merge(reports, "notes"));
+	merged = json_pack("{ss so so so}", "host", names.buf, "totals",
+			   totals_merge(reports, notes), "warnings",
+			   texts_merge(reports, "warnings"), "notes", notes);
 	for (; *lists; lists++)
 		json_object_set_new(merged, *lists, hosts_rows(reports, *lists));
 	return merged;

@@ -298,6 +298,7 @@ static int hosts_report(const struct options *options)
 		.verb = &verb_report,
 		.fields = request->month ? period : NULL,
 		.json = options->format == FORMAT_JSON,
+		.is_long = true,
 		.with_errors = options->format == FORMAT_HTML,
 		.print = answers_print,
 		.arg = options,
@@ -357,7 +358,7 @@ const struct verb verb_report = {
 		"  -J, --json           for scripts\n"
 		"      --state-dir DIR  where the history is, if not where the daemon keeps it\n"
 		"      --hosts A,B      ask these machines through your ssh, and not this one\n"
-		"      --timeout T      how long to wait for them; 10s if not given\n"
+		"      --timeout T      how long to wait for them; 30s if not given\n"
 		"\n"
 		"Example:\n"
 		"  gpuquota report --month last --by gpu\n",

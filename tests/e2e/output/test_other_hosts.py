@@ -173,6 +173,17 @@ def test_a_report_has_the_same_period_on_every_host(lab, small, network):
     assert "ssh failed" in page
 
 
+def test_two_names_for_one_machine_count_once_in_all(lab, small, network):
+    for machine in (lab, small):
+        machine.write_policy("[default]\nuser_mem = 1G\n[global]\nhistory = 36500d\n")
+        seed(machine)
+        add_usage(machine, os.getuid(), ms_at("2024-03-15T12:00"), HOUR, 2)
+    network.add_lab("alias", lab)
+    done = network.ask("report", "big,small,alias", "--month", "2024-03")
+    assert table(done.stdout, "HOST", "USER", "GIB-HOURS")[-1][:3] == ["all", "total", "4.00"]
+    assert "alias is the same machine as big" in done.stdout + done.stderr
+
+
 def test_the_totals_of_hosts_are_summed_or_weighed(network):
     for name, hours, idle, gpu_hours in (("a", 30.0, 0.5, 3.0), ("b", 10.0, 0.1, None)):
         totals = {"gib_hours": hours, "idle_share": idle, "gpu_hours": gpu_hours, "peak": G}
@@ -199,6 +210,8 @@ def test_every_answer_and_event_names_its_host(lab):
     verbs = ["status", "jobs --all", "show", "why", "why --list", "report", "report --jobs"]
     change = "set default user_mem=2G"
     verbs += ["kill --idle --dry-run", f"{change} --dry-run", f"{change} --dry-run --since 1d"]
+    verbs += ["doctor", "show --all", f"pin {USER} 0", f"grant {USER} user_mem=3G --for 1h"]
+    verbs += [f"revoke {USER}", f"unpin {USER}"]
     for verb in [*verbs, change, change, "log"]:
         reply = json.loads(lab.tool(*verb.split(), "--json").stdout)
         assert reply["host"] == os.uname().nodename, verb
@@ -256,6 +269,13 @@ def test_a_short_answer_cannot_take_much_memory(network):
     process = network.lab.spawn(*command, stderr=subprocess.PIPE)
     assert b"dense: its answer is too large" in process.stderr.read()
     assert os.wait4(process.pid, 0)[2].ru_maxrss * 1024 < 512 * M
+
+
+@pytest.mark.plain
+def test_a_report_may_be_longer_than_other_answers(network):
+    network.add_answer("long", answer(), before="head -c 70000000 /dev/zero")
+    assert "too large" in network.ask("jobs", "long", expect=1).stderr
+    network.ask("report", "long", "--jobs")
 
 
 def test_what_a_login_prints_around_the_answer_is_skipped(network):
