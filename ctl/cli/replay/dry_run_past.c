@@ -97,6 +97,12 @@ static json_int_t rows_sum(const json_t *rows, const char *key)
 	return sum;
 }
 
+static void note_add_if(json_t *notes, bool applies, const char *sentence)
+{
+	if (applies)
+		json_array_append_new(notes, json_string(sentence));
+}
+
 static json_t *answer_json(const struct rules *rules, const struct gq_policy *policy,
 			   json_t *losses)
 {
@@ -104,14 +110,11 @@ static json_t *answer_json(const struct rules *rules, const struct gq_policy *po
 	json_t *users = users_json(rules), *notes = json_array();
 
 	past_add_notes(past, notes);
-	if (rules->ends_idle)
-		json_array_append_new(
-			notes, json_string("What idle_kill would have ended is not replayed."));
-	if (rules->share_unknown)
-		json_array_append_new(
-			notes,
-			json_string(
-				"The size of a GPU is not known, so percentages are not checked on it."));
+	note_add_if(notes, rules->has_grants,
+		    "Grants count as if they had run for the whole period.");
+	note_add_if(notes, rules->ends_idle, "What idle_kill would have ended is not replayed.");
+	note_add_if(notes, rules->share_unknown,
+		    "The size of a GPU is not known, so percentages are not checked on it.");
 	return json_pack("{si ss ss ss sb sI sI sI so so sO so}", "version", 1, "since",
 			 gq_date_utc(past->since_ms / 1000).text, "from",
 			 gq_date_utc((int64_t)max_u64(past->since_ms, past->begins_ms) / 1000).text,

@@ -111,6 +111,7 @@ static int user_init(struct rules *rules, struct user_rules *user, const struct 
 	if (rights.mode == GQ_MODE_WATCH)
 		rights.mode = GQ_MODE_ENFORCE;
 	rules->ends_idle |= gq_rights_end_idle(&rights);
+	rules->has_grants |= rights.grant_until != 0;
 	user->spreads = gq_rights_spread(&rights);
 	user->is_pinned = gq_rights_are_pinned(&rights);
 	quota_gauges_init(rules, user->memory, &rights.user, GQ_KEY_USER_MEM,

@@ -56,6 +56,7 @@ struct rules {
 	struct pool **pools;
 	size_t pool_count;
 	bool ends_idle;     /* some user has idle_kill, which is not replayed */
+	bool has_grants;    /* a grant decides a key of some user */
 	bool share_unknown; /* a limit is a percentage of a card whose size is not known */
 };
 

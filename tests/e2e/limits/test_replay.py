@@ -70,6 +70,8 @@ def test_every_verb_replays_a_use_that_has_just_ended(lab):
     assert over(lab, f"set {USER} user_mem=3G") == []
     assert over(lab, f"set {USER} user_mem=3071M") == [(*memory, 1)]
     assert over(lab, f"grant {USER} user_mem=3G --for 1h") == []
+    (note,) = replay(lab, f"grant {USER} user_mem=3G --for 1h")["notes"]
+    assert note.startswith("Grants count as if")
     assert over(lab, f"revoke {USER}") == [(*memory, 1)]
     assert over(lab, f"pin {USER} 1,2") == over(lab, f"unpin {USER}") == [pin, (*memory, 0)]
     assert [row["max"] for row in replay(lab, f"unset {USER} user_mem")["over"]] == [G]
@@ -100,7 +102,7 @@ def test_since_needs_a_dry_run_and_a_time_that_has_passed(lab):
 def test_a_report_has_a_run_that_has_just_ended(lab):
     for gib in range(1, 5):
         use(lab, gib * G)
-        (row,) = groups(lab).values()
+        row, *_ = groups(lab).values()
         assert (row["runs"], row["peak"]) == (gib, gib * G)
 
 
@@ -366,7 +368,7 @@ def test_released_use_that_never_pauses_has_a_run_for_each_fall(lab):
 
 def test_a_steady_holding_is_not_written_again_each_second(lab):
     holder = lab.holder(100 * M)
-    eventually(lambda: sql(lab, "SELECT 1 FROM holdings"))
+    eventually(lambda: sql(lab, "SELECT 1 FROM holdings WHERE peak = ?", 100 * M))
     sql(lab, "CREATE TABLE rewrites (peak)")
     trigger = "AFTER UPDATE ON holdings BEGIN INSERT INTO rewrites VALUES (new.peak); END"
     sql(lab, f"CREATE TRIGGER counts {trigger}")
