@@ -42,7 +42,8 @@ _policy.d/50-lab.ini:7_.
 
 Links are followed. Names that start with a dot or end otherwise are passed over,
 and so is what is no regular file. If the policy's name does not end in _.ini_,
-the folder has _.d_ added to the whole name.
+the folder has _.d_ added to the whole name. If the policy is a link, the folder
+is beside the link and not beside its target.
 
 The files are one policy. One that is broken or unreadable, or a link that leads
 nowhere, leaves the last good policy in force. Nothing is applied while any of

@@ -59,7 +59,7 @@ struct gq_cover gq_policy_cover(const struct gq_policy *policy, int64_t now)
 enum gq_loss gq_cover_loss(struct gq_cover old, struct gq_cover new)
 {
 	if (new.reach < old.reach && !new.limits)
-		return GQ_LOSS_ALL;
+		return old.limits && !old.main_limits ? GQ_LOSS_FRAGMENT : GQ_LOSS_MAIN;
 	if (old.main_limits && new.main_is_bare &&new.limits < old.limits)
 		return GQ_LOSS_MAIN;
 	return new.reach < old.reach &&new.files < old.files ? GQ_LOSS_FRAGMENT : GQ_LOSS_NONE;

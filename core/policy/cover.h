@@ -34,7 +34,6 @@ struct gq_cover gq_policy_cover(const struct gq_policy *policy, int64_t now);
 
 enum gq_loss {
 	GQ_LOSS_NONE,
-	GQ_LOSS_ALL,      /* no limit is left, or none outside grants */
 	GQ_LOSS_MAIN,     /* the main file has none left, and they have not moved to a fragment */
 	GQ_LOSS_FRAGMENT, /* a fragment has none left, and the other files reach less far */
 };

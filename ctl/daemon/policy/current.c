@@ -200,7 +200,7 @@ static void lift_note(enum gq_loss loss, struct gq_cover left)
 	current.lift.edition = current.edition;
 	gq_format_clean(current.lift.text, sizeof(current.lift.text),
 			"%s is lifted, because %s has none left; %s%s",
-			loss == GQ_LOSS_ALL ? what : "every limit of one file",
+			left.limits ? "every limit of one file" : what,
 			gq_loss_place(loss, settings.site.policy).str,
 			kept ? "the earlier text is kept in " :
 			       "there is no copy of the earlier text",

@@ -79,12 +79,11 @@ int losses_fail(enum gq_loss loss, const struct gq_texts *texts, struct gq_error
 	return gq_fail(
 		error, -EINVAL,
 		GQ_MESSAGE_NO_LIMITS
-		"%s, as if it was %s. To restore it, %s%s%s. To lift %s instead, somebody who may "
-		"write it must run 'gpuquota reload'",
+		"%s, as if it was %s. To restore it, %s%s%s. To lift its limits instead, somebody "
+		"who may write it must run 'gpuquota reload'",
 		gq_loss_place(loss, settings.site.policy).str,
 		loss == GQ_LOSS_FRAGMENT ? "emptied or removed by mistake" : "emptied or cut short",
-		commands.len ? "run '" : "use a backup", commands.buf, commands.len ? "'" : "",
-		loss == GQ_LOSS_ALL ? "every limit" : "its limits");
+		commands.len ? "run '" : "use a backup", commands.buf, commands.len ? "'" : "");
 }
 
 static void warning_write(struct lost_grant *entry, const struct gq_policy *policy,

@@ -156,7 +156,7 @@ def test_a_folder_that_has_lost_all_limits_is_held_and_the_advice_restores_it(la
         shutil.rmtree(fragment.parent)
     else:
         put(lab, "b.ini", "[default]\nuser_mem = max\n")
-    eventually(lambda: HELD in lab.warnings())
+    eventually(lambda: f"{HELD}a file of {fragment.parent}," in lab.warnings())
     assert total(actor) == 2
     lab.run("sh", "-c", lab.warnings().split("'")[1])
     eventually(lambda: lab.warnings() == "")
