@@ -78,14 +78,20 @@ static const char *day_scan(const char *str, const char *order, size_t year_digi
 	return str;
 }
 
-/* Whether @str is a zone or is empty. */
+/* Whether @str is a zone or is empty. Conferences give their deadlines "anywhere on Earth". */
 static bool zone_scan(const char *str, struct fields *fields)
 {
 	struct tm zone = { 0 };
+	char padded[32];
 
 	str += strspn(str, BLANKS);
 	fields->has_zone = *str;
-	str = scan(str, "%z", &zone) ?: SKIP(str, "z", "utc", "gmt");
+	str = strcasecmp(str, "AoE") != 0 ? SKIP(str, "z", "utc", "gmt") : "-12";
+	/* strptime() wants two digits for the hours. */
+	if ((*str == '+' || *str == '-') && strspn(str + 1, DIGITS) == 1 &&
+	    gq_format(padded, sizeof(padded), "%c0%s", *str, str + 1))
+		str = padded;
+	str = scan(str, "%z", &zone) ?: str;
 	fields->offset = (int)(zone.tm_gmtoff / 60);
 	return !str[strspn(str, BLANKS)] && abs(fields->offset) < 24 * 60;
 }

@@ -2,7 +2,8 @@
 /*
  * Dates as people write them, wherever that can mean only one day: "2027-01-15", "2027/1/15",
  * "15 Jan 2027", "January 15, 2027" or "15.01.2027". A time such as "18:00", "18:00:30" or "6pm"
- * may follow, and after that a zone, such as "Z" or "+01:00". Names are English in every locale.
+ * may follow, and after that a zone, such as "Z", "+01:00", "UTC-5" or "AoE". Names are English
+ * in every locale.
  */
 #pragma once
 

@@ -13,6 +13,9 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 
+#define DATE_SIZE 64
+#define HALF_YEAR_SECONDS (INT64_C(183) * 86400)
+
 int args_lookup_fail(const char *name, bool group, int ret, struct gq_error *error)
 {
 	const char *word = group ? "group" : "user";
@@ -83,19 +86,43 @@ static int date_parse(const char *text, bool start, int64_t *ms, struct gq_error
 	return ret;
 }
 
-/* Parses the time of day @clock, which may be "", on the day @days_ago. */
-static int day_parse(int days_ago, const char *clock, bool start, int64_t *ms)
+/*
+ * Rewrites @text, in which a day such as "today" or "Friday" may stand before a time of day, as a
+ * date. A day of the week is the next one if @ahead, and otherwise the last; either may be today.
+ * Without a day, it is the one that lies @days after today.
+ */
+static void day_expand(const char *text, bool ahead, int days, char date[DATE_SIZE])
 {
+	static const char *const words[] = { "yesterday", "today", "tomorrow" };
 	time_t now = time(NULL);
-	char text[64];
-	struct tm day;
+	struct tm day, named = { 0 };
+	const char *clock = strptime(text, "%a", &named);
 
-	/* At noon, a change of the clocks cannot move the day. */
+	tzset();
 	localtime_r(&now, &day);
-	day.tm_mday -= days_ago;
+	if (clock)
+		days = ahead ? (named.tm_wday - day.tm_wday + 7) % 7 :
+			       -((day.tm_wday - named.tm_wday + 7) % 7);
+	for (int i = 0; i < (int)ARRAY_SIZE(words); i++) {
+		if (!strncasecmp(text, words[i], strlen(words[i]))) {
+			clock = text + strlen(words[i]);
+			days = i - 1;
+		}
+	}
+	/* At noon, a change of the clocks cannot move the day. */
+	day.tm_mday += days;
 	day.tm_hour = 12;
-	gq_format(text, sizeof(text), "%.10s %s", gq_date_at(mktime(&day)).text, clock);
-	return date_parse(text, start, ms, NULL);
+	if (!text[strspn(text, " \t")] ||
+	    !gq_format(date, DATE_SIZE, "%.10s %s", gq_date_at(mktime(&day)).text, clock ?: text))
+		*date = '\0';
+}
+
+static int day_parse(const char *text, int days, bool start, int64_t *ms)
+{
+	char date[DATE_SIZE];
+
+	day_expand(text, false, days, date);
+	return date_parse(date, start, ms, NULL);
 }
 
 /* Parses "now", or a time such as "2d" or "2 days ago". */
@@ -125,16 +152,10 @@ int args_parse_moment(const char *text, bool start, int64_t *ms, struct gq_error
 		return ret;
 	if (!ago_parse(text, ms))
 		return 0;
-	if (!strncasecmp(text, "today", strlen("today"))) {
-		ret = day_parse(0, text + strlen("today"), start, ms);
-	} else if (!strncasecmp(text, "yesterday", strlen("yesterday"))) {
-		ret = day_parse(1, text + strlen("yesterday"), start, ms);
-	} else if (text[strspn(text, " \t")]) {
-		ret = day_parse(0, text, start, ms);
-		/* In the morning, "since 22:00" means last night. */
-		if (!ret && start && *ms > gq_wall_ms())
-			ret = day_parse(1, text, start, ms);
-	}
+	ret = day_parse(text, 0, start, ms);
+	/* In the morning, "since 22:00" means last night. */
+	if (!ret && start && *ms > gq_wall_ms())
+		ret = day_parse(text, -1, start, ms);
 	if (ret)
 		return gq_fail(
 			error, -EINVAL,
@@ -142,6 +163,18 @@ int args_parse_moment(const char *text, bool start, int64_t *ms, struct gq_error
 			"today, yesterday, '15 Jan', 2027-01-15 or '2027-01-15 18:00'",
 			text);
 	return 0;
+}
+
+int args_parse_deadline(const char *text, struct gq_date *date, struct gq_error *error)
+{
+	/* A day that has only just passed is a slip, and does not mean the next year's. */
+	int ret = gq_date_parse_by(text, time(NULL) + HALF_YEAR_SECONDS, date, error);
+	char expanded[DATE_SIZE];
+
+	if (ret != -ENOMSG)
+		return ret;
+	day_expand(text, true, 0, expanded);
+	return gq_date_parse(expanded, date, NULL);
 }
 
 bool args_pid_is_own_job(const struct gq_site *site, pid_t pid)

@@ -7,6 +7,7 @@
 
 #include "core/policy/keys.h"
 #include "core/site/site.h"
+#include "core/util/date.h"
 
 /*
  * Looks up the argument of --user, and puts in @name what the daemon calls that user. Returns an
@@ -18,10 +19,14 @@ int args_parse_user(const char *word, uint32_t *uid, char name[GQ_NAME_SIZE]);
 pid_t args_parse_pid(const char *word);
 
 /*
- * Parses the @start or the end of a period: a date, a time of day, "today", "yesterday", or how
- * long ago it was. Sets *@ms, which counts from 1970. Returns 0, or -EINVAL with a message.
+ * Parses the @start or the end of a period: a date, a day such as "yesterday" or "Monday", a time
+ * of day, or how long ago it was. Sets *@ms, which counts from 1970. Returns 0, or -EINVAL with a
+ * message.
  */
 int args_parse_moment(const char *text, bool start, int64_t *ms, struct gq_error *error);
+
+/* As gq_date_parse(), but "Friday" and "15 Jan" will do too, and mean the next such day. */
+int args_parse_deadline(const char *text, struct gq_date *date, struct gq_error *error);
 
 /* Whether the caller has or had a job whose id is @pid. For root, anybody's job will do. */
 bool args_pid_is_own_job(const struct gq_site *site, pid_t pid);

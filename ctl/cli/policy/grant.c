@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "core/site/site.h"
+#include "ctl/cli/common/args.h"
 #include "ctl/cli/policy/change.h"
 #include "ctl/cli/policy/save.h"
 #include "ctl/cli/policy/show.h"
@@ -28,7 +29,7 @@ static int end_parse(const struct grant_options *options, struct gq_date *end)
 	if (!options->length == !options->until)
 		return print_usage_error(&verb_grant,
 					 "a grant needs either --for TIME or --until DATE");
-	if (options->until && gq_date_parse(options->until, end, &error))
+	if (options->until && args_parse_deadline(options->until, end, &error))
 		return print_usage_error(&verb_grant, "--until: %s", error.text);
 	if (options->length && gq_time_parse(options->length, &ms, &error))
 		return print_usage_error(&verb_grant, "--for: %s", error.text);
@@ -96,7 +97,7 @@ const struct verb verb_grant = {
 		"policy.d/grants.ini, so a new copy of policy.ini leaves it alone.\n"
 		"\n"
 		"  --for TIME     such as 90min or 2d\n"
-		"  --until DATE   2027-01-15 (the end of that day) or '2027-01-15 18:00'\n"
+		"  --until DATE   friday, 2027-01-15 (the end of that day) or '15 Jan 18:00'\n"
 		"  --reason TEXT  a note for the policy and for 'gpuquota show'\n" CHANGE_HELP "\n"
 		"Example:\n"
 		"  gpuquota grant bob user_mem=64G --for 3d --reason 'paper deadline'\n",

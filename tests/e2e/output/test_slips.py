@@ -35,9 +35,34 @@ def test_the_ways_to_say_when(lab):
     for form in ("%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d %b", "%dth of %B %Y"):
         day = time.strftime(form, today)
         assert includes("--since", day) and includes("--until", day.upper()), day
+    assert includes("--since", time.strftime("%A", today))
+    assert not includes("--until", time.strftime("%a 8am", today))
     # The tables print this form.
     assert includes("--since", time.strftime("%m-%d 08:10", today))
     assert not includes("--until", time.strftime("%m-%d 08:10", today))
+
+
+def test_a_grant_ends_on_the_next_day_of_that_name(lab):
+    offset = 12 - time.gmtime().tm_hour
+    lab.env["TZ"] = f"TEST{-offset:+}"
+    now = time.time() + 3600 * offset
+    for days, form, clock in (
+        (0, "today", ""),
+        (0, "11pm", " 23:00"),
+        (1, "Tomorrow 9:30", " 09:30"),
+        (0, "%A", ""),
+        (6, "%a", ""),
+        (3, "%A 23:59 AoE", " 23:59 -12:00"),
+        (100, "%b %d", ""),
+    ):
+        day = time.gmtime(now + 86400 * days)
+        lab.tool("grant", USER, "user_mem=2G", "--until", time.strftime(form, day))
+        written = (lab.dir / "policy.d/grants.ini").read_text()
+        assert f"until = {time.strftime('%F', day)}{clock}\n" in written, form
+    # A slip of a day must not give a year.
+    for when in ("yesterday", time.strftime("%d %b", time.gmtime(now - 86400))):
+        said = lab.tool("grant", USER, "user_mem=2G", "--until", when, expect=1).stderr
+        assert "has passed" in said
 
 
 @pytest.mark.parametrize(
