@@ -218,7 +218,7 @@ a repeated header continues its section.
 	*15 Jan 2027*, *January 15, 2027* or *15.01.2027*, with English names in any
 	letter case. It means the end of that day, unless a time such as *18:00*,
 	*18:00:30* or *6pm* follows. It is the server's time, unless *Z*, *UTC* or a zone
-	such as *+01:00* follows the time. A date that could be two days, such as
+	such as *+01:00*, *UTC-5* or *AoE* follows the time. A date that could be two days, such as
 	*01/02/2027*, is refused, and so is a year of two digits. The tool writes
 	*2027-01-15 18:00*, whatever was typed.
 
