@@ -85,7 +85,7 @@ int past_query(sqlite3 *db, const struct past *past, const char *sql,
 		return ret;
 	sqlite3_bind_int64(statement, 1, past->since_ms);
 	sqlite3_bind_int64(statement, 2, past->until_ms);
-	while (!past->out_of_memory && sqlite3_step(statement) == SQLITE_ROW)
+	while (!past->out_of_memory && sqlite3_step(statement) == SQLITE_ROW && visit)
 		visit(statement, arg);
 	return sqlite3_finalize(statement);
 }

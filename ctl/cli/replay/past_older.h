@@ -26,7 +26,10 @@ int past_older_find(sqlite3 *db, const struct past *past);
 /* Adds the holdings of those times to @past, and its cards if it has none. Returns such a code. */
 int past_older_read(sqlite3 *db, struct past *past);
 
-/* Calls @visit for each row of @sql, in which ?1 and ?2 are the period. Returns such a code. */
+/*
+ * Runs @sql, in which ?1 and ?2 are the period, and calls @visit, if given, for each row. Returns
+ * one of SQLite's codes.
+ */
 int past_query(sqlite3 *db, const struct past *past, const char *sql,
 	       void (*visit)(sqlite3_stmt *statement, void *arg), void *arg);
 

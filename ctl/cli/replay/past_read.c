@@ -208,7 +208,7 @@ void past_add_notes(const struct past *past, json_t *notes)
 			"are estimates, and only user_mem and group_mem are checked in full.",
 			date_for_people(gq_date_utc(past->older_ms / 1000).text).text);
 	runs_note_add(past, notes, GQ_HOLDING_REFUSED,
-		      "met a limit at the time, and may have wanted more than is recorded.");
+		      "ran into a limit, and so may have needed more memory than is shown.");
 	runs_note_add(past, notes, GQ_HOLDING_UNTRACKED,
 		      "lacked the preload. Such runs count here as if it had been on.");
 }

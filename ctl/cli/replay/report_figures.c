@@ -164,9 +164,10 @@ static int suggestion_add(json_t *group, struct past *past, struct gq_policy *po
 	}
 	ret = suggest(past, policy, &suggestion);
 	if (!ret && *suggestion.settings)
-		json_object_update_new(group, json_pack("{so sI}", "suggestion",
+		json_object_update_new(group, json_pack("{so sI ss?}", "suggestion",
 							command_json(&suggestion), "fitted_runs",
-							(json_int_t)suggestion.fitted_runs));
+							(json_int_t)suggestion.fitted_runs,
+							"failed_by", suggestion.failed_by));
 	return ret;
 }
 
@@ -181,7 +182,8 @@ static int group_add(json_t *group, struct past *past, struct gq_policy *policy,
 		if (list_has(json_object_get(group, "uids"), past->logins.at[i].uid))
 			members[past->logins.at[i].user] = true;
 	ret = use_add(group, past, members);
-	json_object_update_new(group, json_pack("{sn sn}", "suggestion", "fitted_runs"));
+	json_object_update_new(group,
+			       json_pack("{sn sn sn}", "suggestion", "fitted_runs", "failed_by"));
 	if (!ret && suggests)
 		ret = suggestion_add(group, past, policy, members);
 	free(members);

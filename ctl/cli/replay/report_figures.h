@@ -9,7 +9,7 @@
  *
  * Each row that has "would_refuse" gets "would_refuse_runs". Each row of "groups" gets "runs",
  * "typical" and "p95". Unless the report is about one user, a group also gets a "suggestion", which
- * is a command, and the "fitted_runs" under it.
+ * is a command, the "fitted_runs" under it, and the key that most others have "failed_by".
  *
  * Returns 0, or -errno with a message.
  */

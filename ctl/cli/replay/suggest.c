@@ -261,6 +261,21 @@ static void group_name_set(struct past *past, uint32_t gid, char *name)
 	}
 }
 
+static const char *worst_key_name(const struct search *search)
+{
+	const char *worst = NULL;
+	uint32_t most = 0;
+
+	for (enum gq_key key = 0; key < GQ_KEYS; key++) {
+		if (key == GQ_KEY_USER_MEM || search->failed_by[key] <= most)
+			continue;
+		most = search->failed_by[key];
+		worst = gq_key_name(key);
+	}
+	/* A tie goes to the other key, since user_mem is meant to fail a few. */
+	return search->failed_by[GQ_KEY_USER_MEM] > most ? gq_key_name(GQ_KEY_USER_MEM) : worst;
+}
+
 int suggest(struct past *past, struct gq_policy *policy, struct suggestion *suggestion)
 {
 	struct gq_text text = gq_text_on(suggestion->settings, sizeof(suggestion->settings));
@@ -282,6 +297,7 @@ int suggest(struct past *past, struct gq_policy *policy, struct suggestion *sugg
 		search_run(&search);
 		search_try(&search);
 	}
+	suggestion->failed_by = worst_key_name(&search);
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
 		if (search.steps[keys[i]])
 			gq_text_add(&text, " %s=%s", gq_key_name(keys[i]),

@@ -20,6 +20,7 @@ struct suggestion {
 
 	char settings[256]; /* such as " user_mem=24G", or "" if no run could be limited */
 	uint32_t runs, fitted_runs;
+	const char *failed_by; /* the key that fails most of the other runs, or NULL */
 };
 
 /* Fills in @suggestion. @past and @policy are changed meanwhile. Returns 0 or -ENOMEM. */

@@ -294,18 +294,18 @@ static int list_print(const struct list_form *form, const json_t *report)
 /* Says so if fewer runs than 95% fit under the line of @group, and returns whether it has. */
 static bool shortfall_print(const json_t *group)
 {
-	const char *host = field_text(group, "host");
+	const char *host = field_text(group, "host"), *key = field_text(group, "failed_by");
+	double runs = field_real(group, "runs"), fitted = field_real(group, "fitted_runs");
 	struct gq_error line;
 
-	if (!field_text(group, "suggestion") ||
-	    field_real(group, "fitted_runs") * 100 >= field_real(group, "runs") * 95)
+	if (!field_text(group, "suggestion") || fitted * 100 >= runs * 95)
 		return false;
 	gq_format_clean(
 		line.text, sizeof(line.text),
-		"Only %.0f of the %.0f runs of %s%s%s can fit. Other rules, such as a pin or "
-		"a member's own limit, fail the rest; --dry-run --since shows which.",
-		field_real(group, "fitted_runs"), field_real(group, "runs"),
-		field_text(group, "name") ?: "those in no group", host ? " on " : "", host ?: "");
+		"Under the line for %s%s%s, %.0f of %.0f run%s would still have failed%s%s. "
+		"Try it with --dry-run --since to see whose.",
+		field_text(group, "name") ?: "default", host ? " on " : "", host ?: "",
+		runs - fitted, runs, runs == 1 ? "" : "s", key ? ", mostly by " : "", key ?: "");
 	putchar('\n');
 	paragraph_print(line.text);
 	return true;

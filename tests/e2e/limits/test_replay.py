@@ -428,7 +428,8 @@ def test_the_line_for_a_group_is_the_lowest_that_fits_95_percent(watched):
     watched.tool("set", "alice", "process_mem=2G")
     row = groups(watched)["phd"]
     assert row["fitted_runs"] == 18
-    assert "Only 18 of the 20 runs of phd" in watched.tool("report", "--by", "group").stdout
+    text = " ".join(watched.tool("report", "--by", "group").stdout.split())
+    assert "for phd, 2 of 20 runs would still have failed, mostly by process_mem." in text
     assert replay(watched, row["suggestion"].removeprefix("gpuquota "))["failed_runs"] == 2
 
 
@@ -465,6 +466,12 @@ def test_the_line_with_few_runs_and_with_members_who_have_other_limits(server):
     server.tool("set", "alice", "user_mem=8G")
     assert line(bob=[2] * 20, alice=[7] * 20) == "2G"
     assert line(alice=[7] * 20) == "7G"
+    server.tool("pin", "bob", "1")
+    assert line(bob=[3]) == "3G"
+    assert [groups(server)["phd"][key] for key in ("fitted_runs", "failed_by")] == [
+        0,
+        "allowed_gpus",
+    ]
 
 
 @pytest.mark.parametrize("name", ["domain users", "it's$(true)", "a]b;c"])
