@@ -202,18 +202,20 @@ verb takes *--help*.
 	Checks a policy and that its users, groups and GPUs exist and the daemon can
 	run its *notify* program, and prints it in normal form. _FILE_ may be *-*. The
 	default is the policy that governs the caller. It warns, with no effect on the
-	exit status, of a file that the daemon would hold for having lost all its
-	limits, and of GPU numbers in it that have come to mean other cards. If a new
+	exit status, of GPU numbers in it that have come to mean other cards. If a new
 	file keeps the *notify* program that is in force, a fault of that is a warning too.
 
-	For _NAME.ini_ it also reads _NAME.d_. A file of _policy.d_, or an upload with a
-	temporary name, is checked by itself. For any file outside _policy.d_ it warns of
-	the running grants that would end if that replaced _policy.ini_.
+	For _NAME.ini_ it also reads _NAME.d_, and warns of a _.conf_ or _.cfg_ file there.
+	A file that is meant for _policy.d_ is checked by itself. For *-*, or a file that
+	is named as the policy is, it also warns of what would follow if that replaced the
+	policy: the running grants that would end, and whether the daemon would hold it
+	for having lost all its limits.
 
 *reload*
 	Re-reads the policy and group memberships, and returns once the new limits
-	hold for running jobs. Run by somebody who may write the policy, it confirms
-	one that has lost all its limits: it then says that every limit is lifted, and
+	hold for running jobs. It names the work that will fail under them.
+	Run by somebody who may write the policy, it confirms
+	a file that has lost all its limits: it then says what is lifted, and
 	where the earlier text is kept. Such a person's reload also ends the warning
 	that the GPU numbers have moved; see _docs/maintenance.md_. It ends that about
 	a card that has been missing since the daemon started, too. If NVML has lost a
@@ -362,14 +364,17 @@ line and whom it concerns on stderr. That is so when:
 - a group's grant gives a member less than they had;
 - a pin has GPUs that belong to others, or an owner is pinned elsewhere;
 - an open range has no GPU on this machine, or a list wins over *gpu:all*;
-- the user's *mode* or the machine's *enforce* leaves the limit unenforced.
+- the user has *mode = off*, or another rule keeps *mode=enforce* from holding.
+
+A limit that is only watched gets a note of one line.
 
 Of a large group, 1000 members are looked at.
 
 All six return once the change holds for running jobs, and signal nobody. They
 warn of each job and process that will fail when it needs more, or needs its peak
-again, and of each waiting job that can no longer fit; an edit of one user's
-section names only that user's. Such a waiting job stays in the queue, and holds
+again, and of each waiting job that can no longer fit; an edit of a user's or a
+group's section names only theirs, and one that sets no limit names none.
+Such a waiting job stays in the queue, and holds
 nobody up, for 30 s, or for *grace* if that is less. It is then turned away,
 unless it fits again. With
 *--dry-run* they change nothing and list who would be over a limit or is on a

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* gpuquota check parses a policy and looks up its names. It asks the daemon about GPUs and the
  * notify program. */
+#include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -179,6 +181,23 @@ static void replacement_check(struct gq_texts *texts, const char *path)
 	gq_policy_put(policy);
 }
 
+/* Warns of files in the folder whose names look like a slip, since they would limit nobody. */
+static void endings_check(const char *path)
+{
+	DIR *folder = opendir(gq_policy_folder(path).str);
+
+	for (const struct dirent *entry; folder && (entry = readdir(folder));)
+		if (!gq_is_fragment_name(entry->d_name) &&
+		    !fnmatch("*.@(conf|cfg|ini)", entry->d_name,
+			     FNM_PERIOD | FNM_EXTMATCH | FNM_CASEFOLD))
+			print_error(0,
+				    GQ_MESSAGE_WARNING
+				    "%s is not read, since its name does not end in .ini",
+				    gq_fragment_path(path, entry->d_name).str);
+	if (folder)
+		closedir(folder);
+}
+
 static int check(const char *path)
 {
 	struct gq_check check = { .name = path, .report = report };
@@ -194,6 +213,7 @@ static int check(const char *path)
 	}
 	if (gq_folder_is_foreign(path, &error))
 		report_warning(NULL, error.text);
+	endings_check(path);
 	check.policy = policy;
 	gq_names_look_up(policy);
 	gq_check_names(&check, NULL);

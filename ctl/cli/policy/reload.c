@@ -19,6 +19,8 @@ static int reload_main(int argc, char **argv)
 		return EXIT_FAILURE;
 
 	daemon_print_warnings(reply);
+	field_for_each(line, reply, "failing")
+		print_error(0, "warning: %s", json_string_value(line) ?: "");
 	if (!field_text(reply, "policy"))
 		return print_error(EXIT_FAILURE,
 				   "there is no policy to reload; set " GQ_ENV_POLICY);
@@ -32,7 +34,8 @@ const struct verb verb_reload = {
 		"\n"
 		"Has the daemon re-read the policy, the users' groups and the list of GPUs, and\n"
 		"returns once the new limits hold for running jobs. A job above a lowered limit\n"
-		"keeps what it has. A broken file changes nothing, and the exit status is 1.\n"
+		"keeps what it has, and is named.\n"
+		"A broken file changes nothing, and the exit status is 1.\n"
 		"A file that has lost all its limits applies only when somebody who may write it\n"
 		"runs this. The earlier text is then kept, and its path is printed.\n"
 		"Such a person's reload also ends the warning that the GPU numbers have moved.\n"

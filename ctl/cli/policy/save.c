@@ -201,11 +201,11 @@ static json_t *revoked_json(const struct save *save)
 /* Whether @edit is about how much memory, or which GPUs, somebody may have. */
 static bool edit_may_fail_work(const struct gq_edit *edit)
 {
-	static const enum gq_key keys[] = {
-		GQ_KEY_ALLOWED_GPUS, GQ_KEY_USER_GPU_COUNT, GQ_KEY_MODE,
-		GQ_KEY_ENFORCE,      GQ_KEY_ALIASES,        GQ_KEY_UNTIL
-	};
-	bool may = edit->clear || edit->header.kind == GQ_SECTION_GPU;
+	static const enum gq_key keys[] = { GQ_KEY_ALLOWED_GPUS, GQ_KEY_USER_GPU_COUNT,
+					    GQ_KEY_MODE,         GQ_KEY_ENFORCE,
+					    GQ_KEY_ALIASES,      GQ_KEY_UNTIL,
+					    GQ_KEY_OWNER,        GQ_KEY_LEND };
+	bool may = edit->clear || edit->values[GQ_KEY_CLOSED];
 
 	for (int key = 0; key < GQ_KEYS; key++)
 		may |= gq_key_is_size(key) && (edit->values[key] || edit->removed[key]);
@@ -245,7 +245,7 @@ static int daemon_notify(const struct save *save)
 	if (json_is_true(json_object_get(reply, "pending")))
 		notes_add(save, "warning",
 			  "users are still being looked up; their limits and pins follow");
-	if (!edit_may_fail_work(&save->change->edit))
+	if (!save->differs || !edit_may_fail_work(&save->change->edit))
 		json_object_del(reply, "failing");
 	field_for_each(line, reply, "failing")
 		notes_add(save, "warning", "%s", json_string_value(line) ?: "");

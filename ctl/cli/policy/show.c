@@ -28,7 +28,7 @@ static void limit_add(json_t *limits, const struct gq_policy *policy,
 	struct gq_text text = GQ_TEXT(GQ_SET_TEXT_SIZE);
 	uint64_t max = GQ_UNLIMITED;
 
-	if (!setting)
+	if (!policy || !setting)
 		return;
 	gq_setting_print(key, setting, &text);
 	if (gq_key_is_size(key) && (!setting->size.ppm || (gq_key_is_sum(key) && policy->memory)))

@@ -100,12 +100,12 @@ static json_t *reload_finish(struct call *call)
 	json_object_set_new(reply, "pending",
 			    json_boolean(people_are_pending(INT64_MAX) ||
 					 (policy_current() && policy_current()->unanswered)));
-	if (change && (about || !json_is_integer(uid)))
+	if (about || !json_is_integer(uid))
 		json_object_set_new(
 			reply, "failing",
 			failing_list(about ? user_person(about) : NULL,
 				     json_is_integer(gid) ? json_integer_value(gid) : GQ_NO_ID,
-				     change));
+				     change ?: ""));
 	return reply;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Whose work the limits in force will fail, so that "set" and "revoke" can say so. */
+/* Whose work the limits in force will fail, so that "set", "revoke" and "reload" can say so. */
 #pragma once
 
 #include <jansson.h>

@@ -263,8 +263,15 @@ def test_revoke_binds_at_once_and_names_who_will_fail(server):
         "again: that was 3.0 GiB, and user_mem is 1.0 GiB\n"
     )
     assert other.has_room(G)
-    for words in "set global contact=me", "set default weight=2", "set @vision user_mem=1G":
+    for words in (
+        "set global contact=me",
+        "set @vision user_mem=1G",
+        "set default user_mem=1G",
+        "set gpu:1 fair_share=yes",
+        "unset gpu:1 fair_share",
+    ):
         assert "of bob" not in server.tool(*words.split()).stderr
+    assert f"job 1 (paper) of bob {over}" in server.tool("reload").stderr
     assert "of bob" in server.tool("set", "@phd", "user_mem=2G").stderr
     assert "of alice will fail when it needs more on GPU 0" in server.tool("pin", "alice", 1).stderr
     assert server.tool("set", "bob", "mode=watch").stderr == ""

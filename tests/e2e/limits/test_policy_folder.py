@@ -292,3 +292,12 @@ def test_check_takes_a_temporary_file_or_a_fragment(lab):
     fragment.write_text(limit(2) + "[user no-such-user]\nmode = off\n")
     for arguments in (), (fragment,):
         assert f"{fragment}:3: unknown user" in lab.tool("check", *arguments, expect=1).stderr
+
+
+@pytest.mark.plain
+def test_check_names_a_file_that_was_meant_as_a_fragment(lab):
+    for name in "README", "a.ini~", "a.ini.dpkg-old", ".a.conf":
+        put(lab, name, "")
+    slip = put(lab, "lab.conf", limit(2))
+    said = lab.tool("check").stderr
+    assert said == f"gpuquota: warning: {slip} is not read, since its name does not end in .ini\n"
