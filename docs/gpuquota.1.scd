@@ -723,12 +723,15 @@ row of "over" has a user or a group, and a pid for a limit on each process. Its
 or booked, "seconds" is the time above "max", and "failed_runs" are those that this limit
 would have refused. A user's "failed_runs" include "unshown_runs", which ask for a device
 that they would not be shown, and "crowded_runs", which would have met a full card.
+"from" is later than "since" if the history begins then. "estimated" is true if the history
+has only the peaks of some use.
 
 ```
-{"version": 1, "since", "until", "runs", "failed_runs", "waiting_runs",
+{"version": 1, "since", "from", "until", "estimated",
+ "runs", "failed_runs", "waiting_runs",
  "over": [{"user", "group", "pid", "gpu", "key", "current", "booked", "max",
            "mode", "seconds", "failed_runs"}],
- "users": [{"user", "uid", "runs", "failed_runs", "waiting_runs",
+ "users": [{"user", "uid", "mode", "runs", "failed_runs", "waiting_runs",
             "unshown_runs", "crowded_runs"}],
  "warnings": [], "notes": []}
 ```
@@ -787,7 +790,8 @@ it changes at each boot.
 {"version": 1, PERIOD, "from", "to",
  "users": [{"name", "uid", USE, COUNTS}],
  "groups": [{"name", "gid", "members": [], "uids": [], USE, COUNTS,
-             "runs", "typical", "p95", "suggestion", "fitted_runs"}],
+             "runs", "typical", "p95", "suggestion", "fitted_runs",
+             "failed_by"}],
  "gpus": [{"gpu", "uuid", "model", USE, CAPACITY}],
  "days": [{"day", USE, COUNTS, CAPACITY}],
  "totals": {USE, COUNTS, CAPACITY}}
