@@ -92,6 +92,7 @@ def share_and_report(big, small):
     big.put("/root/shared.ini", *blocks(7, "ini"))
     seen = do(big, *blocks(7))
     assert re.search(r"^big +3 ", seen, re.M) and re.search(r"^small +1 ", seen, re.M)
+    eventually(lambda: "GPU 0,1: shared fairly" in small.tool("status").stdout)
     assert small.actor("alice").has_room(12 * G)
 
     # These machines have no last month.
