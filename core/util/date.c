@@ -9,7 +9,7 @@
 
 #define DIGITS "0123456789"
 #define BLANKS " \t"
-#define EXAMPLES "write 2027-01-15, 15 Jan 2027 or 2027-01-15 18:00"
+#define EXAMPLES "write 2027-01-15, '15 Jan 2027 18:00' or '2027-01-15 23:59 UTC-12'"
 
 struct fields {
 	struct tm tm;

@@ -323,8 +323,8 @@ static void notes_add(json_t *report, const struct summary *summary)
 {
 	unsigned long long jobs = summary->total.jobs, untimed = jobs - summary->total.timed_jobs;
 
-	if (summary->part.since_ms && summary->from_ms > summary->part.since_ms &&
-	    summary->from_ms < summary->to_ms)
+	if (summary->from_ms > summary->part.since_ms &&
+	    (summary->part.since_ms || summary->from_ms >= summary->part.until_ms))
 		note_add(report, json_sprintf("The history begins on %s.",
 					      local_time(summary->from_ms, "%F at %R").str));
 	if (summary->unplaced_ms)

@@ -358,12 +358,10 @@ int report_print(const json_t *report)
 	report_print_warnings(report);
 	for (size_t i = 0; i < ARRAY_SIZE(forms); i++)
 		rows += json_array_size(json_object_get(report, forms[i].name));
-	if (!rows) {
+	if (rows)
+		report_print_heading(report, "GPU use");
+	else
 		report_print_empty(report, "use");
-		return EXIT_SUCCESS;
-	}
-
-	report_print_heading(report, "GPU use");
 	for (size_t i = 0; i < ARRAY_SIZE(forms); i++)
 		if (json_array_size(json_object_get(report, forms[i].name)) &&
 		    list_print(&forms[i], report))

@@ -336,7 +336,8 @@ def test_tables_have_a_heading_and_a_total_and_csv_has_neither(lab):
     ]
     assert max(map(len, text_of(lab, "--by", "user,group,gpu,day").splitlines())) <= 80
     assert text_of(lab, "--user", USER).startswith(f"no use is recorded for {USER} on")
-    assert text_of(lab, "--month", "2019-12").split()[-2:] == ["December", "2019"]
+    before = " ".join(text_of(lab, "--month", "2019-12").split())
+    assert before.endswith("December 2019 The history begins on 2020-01-30 at 00:00.")
     assert text_of(lab, "--jobs", "--since", "1d").startswith("no job is recorded")
 
     report = listed(lab, "user,group,gpu,day", "--month", "2020-01")
