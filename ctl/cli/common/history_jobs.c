@@ -274,7 +274,7 @@ static void job_begin(struct ended_jobs *jobs, const int64_t *numbers, const cha
 		name = bsearch(&numbers[UID], jobs->names, jobs->name_count, sizeof(*name),
 			       name_compare);
 	if (name)
-		memcpy(job->user, name->text, sizeof(job->user));
+		memcpy(job->user, name->text, strlen(name->text) + 1);
 	else
 		gq_format(job->user, sizeof(job->user), "%lld", (long long)numbers[UID]);
 	gq_text_copy(job->id, texts[ID], sizeof(job->id));
