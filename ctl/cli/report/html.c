@@ -20,7 +20,7 @@ static const char head[] =
 	"h1{font-size:1.7em;margin:0}h1 small{display:block;font-size:.7em;font-weight:400}\n"
 	"h2{font-size:1.15em;margin:1.7em 0 0}p{margin:.2em 0}small,dl,th{color:#4a525b}"
 	"h2 small{font-weight:400}\n"
-	"article+article{margin-top:4em;break-before:page}\n"
+	"article+article{margin-top:4em}article:has(h2)+article{break-before:page}\n"
 	".tiles{display:grid;grid-template-columns:repeat(4,1fr);gap:.7em;margin:1.2em 0}\n"
 	".tiles p{border:1px solid #c5cbd2;border-radius:6px;padding:.6em .8em;margin:0}\n"
 	".tiles b{display:block;font-size:2em;line-height:1.2}\n"
@@ -181,8 +181,11 @@ static void tiles_print(const json_t *totals)
 		  figure_text(totals, "capacity_gpu_hours", NUMBER).str, part);
 	tile_print(html_percent(cards).str, isfinite(cards), "of the cards were in use, on average",
 		   detail);
-	gq_format(detail, sizeof(detail), "%s GiB at the peak%s",
-		  figure_text(totals, "peak", GIB).str, part);
+	/* Several hosts have no common peak. */
+	*detail = '\0';
+	if (!isnan(figure(totals, "peak")))
+		gq_format(detail, sizeof(detail), "%s GiB at the peak%s",
+			  figure_text(totals, "peak", GIB).str, part);
 	tile_print(html_percent(memory).str, isfinite(memory),
 		   "of their memory was in use, on average", detail);
 	gq_format(detail, sizeof(detail), "%s of %s GiB-hours",
@@ -355,19 +358,24 @@ static void charts_print(const json_t *report, const json_t *totals)
 			    "hours");
 }
 
+static void heading_print(const json_t *report)
+{
+	printf("<article><h1>");
+	title_print(report, " <small>");
+	puts(field_text(report, "period") ? "</small></h1>" : "</h1>");
+}
+
 static void host_print(const json_t *report)
 {
 	const json_t *totals = json_object_get(report, "totals");
 	bool used =
 		figure(totals, "gib_hours") > 0 && json_array_size(json_object_get(report, "days"));
 
-	printf("<article><h1>");
-	title_print(report, " <small>");
-	puts(field_text(report, "period") ? "</small></h1>" : "</h1>");
+	heading_print(report);
 	if (used)
 		tiles_print(totals);
 	else
-		note_print(field_text(report, "error") ?: "No use is recorded for this period.");
+		note_print("No use is recorded for this period.");
 	field_for_each(text, report, "warnings")
 		note_print(json_string_value(text));
 	if (used)
@@ -385,6 +393,32 @@ static void host_print(const json_t *report)
 	puts("</article>");
 }
 
+/* The page opens with the hosts that it lacks, so that nobody takes it for whole, and the sums. */
+static void hosts_print(const json_t *report)
+{
+	const json_t *totals = json_object_get(report, "totals");
+	size_t count = json_array_size(totals);
+	const json_t *all = count > 1 ? json_array_get(totals, count - 1) : NULL;
+
+	if (all)
+		heading_print(report);
+	field_for_each(host, report, "hosts") {
+		struct gq_text text = GQ_TEXT(1024);
+
+		gq_text_add(&text, "%s is missing from this report: %s", field_text(host, "host"),
+			    field_text(host, "error") ?: "");
+		if (!json_object_get(host, "version"))
+			note_print(text.buf);
+	}
+	if (figure(all, "gib_hours") > 0)
+		tiles_print(all);
+	if (all)
+		puts("</article>");
+	field_for_each(host, report, "hosts")
+		if (json_object_get(host, "version"))
+			host_print(host);
+}
+
 int report_html_print(const json_t *report)
 {
 	const json_t *hosts = json_object_get(report, "hosts");
@@ -395,10 +429,10 @@ int report_html_print(const json_t *report)
 	else
 		title_print(report, ", ");
 	puts("</title>");
-	if (!hosts)
+	if (hosts)
+		hosts_print(report);
+	else
 		host_print(report);
-	rows_for_each(host, hosts)
-		host_print(host);
 	puts("</html>");
 	return EXIT_SUCCESS;
 }

@@ -8,7 +8,8 @@
 #include <jansson.h>
 
 /*
- * Prints the page for @report, a document with all four lists, or for each entry of its "hosts".
- * The document may come from another machine, so no field is trusted. Returns an exit status.
+ * Prints the page for @report, a document with all four lists, or one of reports_merge() to which
+ * each host's answer or error has been added as "hosts". The document may come from another
+ * machine, so no field is trusted. Returns an exit status.
  */
 int report_html_print(const json_t *report);

@@ -22,6 +22,7 @@ static const struct figure {
 	{ "gpu_hours", SUM, NULL },
 	{ "idle_gpu_hours", SUM, NULL },
 	{ "capacity", SUM, NULL },
+	{ "capacity_gpu_hours", SUM, NULL },
 	{ "refusals", SUM, NULL },
 	{ "would_refuse", SUM, NULL },
 	{ "would_refuse_runs", SUM, NULL },

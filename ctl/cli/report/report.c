@@ -270,16 +270,19 @@ static int answers_print(json_t *answers, const void *arg)
 {
 	const struct options *options = arg;
 	const char *lists[ARRAY_SIZE(list_keys) + 1];
-	json_auto_t *report = NULL;
+	json_auto_t *report = NULL, *answered = json_array();
 
-	if (options->format == FORMAT_HTML) {
-		report = json_pack("{sO}", "hosts", answers);
-		return report_html_print(report);
-	}
+	rows_for_each(answer, answers)
+		if (json_object_get(answer, "version"))
+			json_array_append(answered, answer);
 	lists_name(options, lists);
-	report = reports_merge(answers, lists);
+	report = reports_merge(answered, lists);
 	json_object_update_new(report, report_period(&options->request));
 	json_object_set_new(report, "user", json_string(options->user));
+	if (options->format == FORMAT_HTML) {
+		json_object_set(report, "hosts", answers);
+		return report_html_print(report);
+	}
 	if (options->jobs)
 		return job_rows_print(report, NULL, options->format);
 	if (options->format == FORMAT_TABLE)

@@ -169,8 +169,10 @@ def test_a_report_has_the_same_period_on_every_host(lab, small, network):
     assert (far["since"], far["until"]) == ("2024-03-01T00:00:00Z", "2024-04-01T00:00:00Z")
 
     page = network.ask("report", "big,small,down", "--month=2024-03", "--html", expect=1).stdout
-    assert re.findall(r"<h1>.*?(big|small|down)", page) == ["big", "small", "down"]
-    assert "ssh failed" in page
+    assert re.findall(r"<h1>GPU use on ([a-z, ]*[a-z])", page) == ["big, small", "big", "small"]
+    summary = page.split("</article>")[0]
+    assert "down is missing from this report: ssh failed" in summary
+    assert re.search(r"of 7(\.0+)? GiB-hours", summary)
 
 
 def test_two_names_for_one_machine_count_once_in_all(lab, small, network):
