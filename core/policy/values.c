@@ -125,6 +125,11 @@ static int value_parse(const struct gq_key_info *key, char *value, struct gq_set
 	case VALUE_TIME:
 		return gq_time_parse(value, &setting->ms, error);
 	case VALUE_PATH:
+		/* A webhook's URL is a secret, so the message does not repeat it. */
+		if (*value != '/' && strstr(value, "://"))
+			return gq_fail(
+				error, -EINVAL,
+				"this takes a path and no URL; for a webhook, see docs/alerts.md");
 		if (*value != '/')
 			return gq_fail(error, -EINVAL, "'%.64s' is not an absolute path", value);
 		return setting_store(setting, value, strlen(gq_text_clean(value)) + 1, error);

@@ -14,6 +14,9 @@ def test_the_pages_steps_bring_trouble_to_a_webhook(machine):
     steps = re.search(r"```sh\n(.*?)```", (ROOT / "docs/alerts.md").read_text(), re.S)[1]
     assert "has taken a test event" in machine.shell(steps, stdin=f"{URL}\n")
     machine.run("cat", "/etc/gpuquota/webhook.url", user="alice", expect=1)
+    machine.shell("chmod 600 /etc/gpuquota/webhook.url")
+    assert "chmod 640" in machine.tool("doctor", "--notify", expect=1).stdout
+    machine.shell("chmod 640 /etc/gpuquota/webhook.url")
 
     machine.tool("preload", "off")
     eventually(lambda: len(posts(machine)) == 2)

@@ -170,8 +170,9 @@ static const json_t *trouble_find(const struct doctor *doctor, const char *text)
 }
 
 /*
- * A trouble is a failure, unless another check fails for the same cause. The daemon may lack NVML
- * though our own trial of it passed, since it can be another user.
+ * A trouble is a failure. It is left out where another check fails for the same cause, as is the
+ * last run of a notify program that is about to be tested. The daemon may lack NVML though our own
+ * trial of it passed, since it can be another user.
  */
 static void daemon_warnings_report(struct doctor *doctor)
 {
@@ -179,8 +180,11 @@ static void daemon_warnings_report(struct doctor *doctor)
 		const char *text = json_string_value(warning) ?: "";
 		const json_t *trouble = trouble_find(doctor, text);
 
-		if (!trouble || field_is(trouble, "cause", "preload") ||
-		    (field_is(trouble, "cause", "policy") && doctor->policy_failed))
+		if (field_is(trouble, "cause", "preload") ||
+		    (field_is(trouble, "cause", "policy") && doctor->policy_failed) ||
+		    (doctor->sends_test && text_after(text, "notify: ")))
+			continue;
+		if (!trouble)
 			report(doctor, WARNING, NULL, "%s", text);
 		else
 			report(doctor, FAILED, field_text(trouble, "fix"), "%s", text);

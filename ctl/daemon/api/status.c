@@ -27,6 +27,7 @@
 #include "ctl/daemon/state/desktop.h"
 #include "ctl/daemon/state/gpu_health.h"
 #include "ctl/daemon/trouble/disk.h"
+#include "ctl/daemon/trouble/gpus.h"
 #include "ctl/daemon/trouble/trouble.h"
 #include "ctl/daemon/trouble/watch.h"
 #include "ctl/daemon/why/failures.h"
@@ -495,6 +496,8 @@ bool status_warnings_are_stale(const struct call *call)
 	int64_t asked_at = call_began_at(call);
 	bool disk = disk_trouble_look(asked_at), notify = notify_look(asked_at);
 
+	if (gpu_troubles_are_present() && peer_awaits_sample(call->peer, 0, CALL_WAIT_MS))
+		return true;
 	return (disk || notify) && peer_waited_ms(call->peer) < CALL_BRIEF_WAIT_MS;
 }
 

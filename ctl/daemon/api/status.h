@@ -23,7 +23,9 @@ json_t *status_policy(void);
 /* Returns an array of lines. */
 json_t *status_warnings(void);
 
-/* Has the disks and the notify program looked at, and returns whether @call should wait for that.
+/*
+ * Has the disks, the notify program and any GPU that is in trouble looked at, and returns whether
+ * @call should wait for that.
  */
 bool status_warnings_are_stale(const struct call *call);
 

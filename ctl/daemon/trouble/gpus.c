@@ -180,15 +180,23 @@ void gpu_troubles_review(void)
 			gpu_review(trouble);
 }
 
-void gpu_troubles_tick(void)
+bool gpu_troubles_are_present(void)
 {
-	int64_t polls = gq_policy_path(policy_current(), GQ_KEY_NOTIFY) ? POLLS_IDLE : 0;
 	const struct trouble *trouble;
 
 	list_for_each(trouble, &troubles, node)
 		if ((trouble->cause == TROUBLE_GPU || trouble->cause == TROUBLE_NVML) &&
 		    trouble->state == TROUBLE_PRESENT)
-			polls = POLLS_IN_TROUBLE;
+			return true;
+	return false;
+}
+
+void gpu_troubles_tick(void)
+{
+	int64_t polls = gq_policy_path(policy_current(), GQ_KEY_NOTIFY) ? POLLS_IDLE : 0;
+
+	if (gpu_troubles_are_present())
+		polls = POLLS_IN_TROUBLE;
 	if (polls && sampler_age_ms() / polls >= sampler_period_ms() && sampler_is_resting())
 		sampler_request(0);
 }

@@ -10,6 +10,9 @@ void gpu_troubles_take_sample(const struct sample *sample);
 /* Raises and clears the troubles, by the last sample and the policy in force. */
 void gpu_troubles_review(void);
 
+/* Whether a GPU or NVML was in trouble at the last review. */
+bool gpu_troubles_are_present(void);
+
 /* Asks for a sample now and then, since a machine with no GPU process would take none. */
 void gpu_troubles_tick(void);
 

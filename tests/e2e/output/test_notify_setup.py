@@ -51,6 +51,8 @@ def test_set_and_check_refuse_a_program_that_cannot_run(lab):
         assert fault in lab.tool("set", "global", f"notify={path}", expect=1).stderr
         said = lab.tool("check", "-", stdin=with_notify(path), expect=1).stderr
         assert said.startswith("-:4: notify: ") and fault in said
+    said = lab.tool("set", "global", "notify=https://chat.invalid/s3cr3t", expect=1).stderr
+    assert "alerts.md" in said and "s3cr3t" not in said
     assert lab.policy.read_text() == ONE_GIB
     for path in "/bin/true", program(lab, "#!/usr/bin/env sh\n"):
         lab.tool("set", "global", f"notify={path}")
@@ -108,7 +110,8 @@ def test_the_doctor_sends_a_test_and_says_how_it_went(lab):
     assert "ended with status 1" in lab.warnings() and "no route" not in lab.warnings()
 
     (lab.dir / "network").touch()
-    assert "succeeded" in examine(lab, "--notify")["text"] and not lab.warnings()
+    said = lab.tool("doctor", "--notify").stdout
+    assert "succeeded" in said and "status 1" not in said and not lab.warnings()
     events = [json.loads(line) for line in (lab.logs / "events").read_text().splitlines()]
     assert [(event["event"], event["by"]) for event in events] == [("test", USER)] * 2
     assert socket.gethostname() in events[0]["text"] and not log(lab, name="test")

@@ -114,6 +114,8 @@ def test_each_trouble_is_told_once_across_restarts(system, cause, thing, advice)
     assert [trouble["cause"] for trouble in status["troubles"]] == [cause]
     assert sum(thing in warning for warning in status["warnings"]) == 1
     assert all(row["fix"] for row in admin.failures())
+    if cause in ("policy", "preload"):
+        assert "warning  daemon" not in system.tool("doctor", expect=1).stdout
 
     # The status waits for the new daemon's own look, which must not be told again.
     admin.restart()
@@ -182,6 +184,19 @@ def test_a_lost_gpu_that_is_closed_is_no_trouble(lab):
     assert all("has been closed" in event["text"] for event in admin.heard()[2:])
     assert lab.status()["troubles"] == []
     lab.tool("doctor")
+
+
+def test_a_reload_does_not_warn_of_a_card_that_is_back(lab):
+    lab.sim.set(nvml_init_delay_ms=100)
+
+    def reload_is_quiet_at_once():
+        """On a busy machine NVML can be slower than a reload waits for."""
+        lab.sim.set(lost_gpus=2)
+        eventually(lambda: "lost" in lab.warnings())
+        lab.sim.set(lost_gpus=0)
+        return lab.tool("reload").stderr == ""
+
+    eventually(reload_is_quiet_at_once)
 
 
 def test_nvml_fails_for_one_card(system):
