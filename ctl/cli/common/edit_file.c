@@ -46,6 +46,16 @@ static int lock_take(struct edit_file *edit)
 	return edit->fd < 0 ? -1 : flock(edit->fd, LOCK_EX | LOCK_NB);
 }
 
+static int fail_to_lock(const struct edit_file *edit, struct gq_error *error)
+{
+	if (errno == EAGAIN)
+		return gq_fail_errno(error, "cannot lock %s; see 'lslocks'", edit->path);
+	if (errno == EACCES)
+		return gq_fail(error, -EACCES, "cannot change %s: %s; use sudo", edit->path,
+			       strerror(EACCES));
+	return gq_fail_errno(error, "cannot change %s", edit->path);
+}
+
 /*
  * Whether another program has the file open for writing. The kernel refuses a read lease in that
  * case. Only the file's owner and root may ask for a lease, so for others the answer is false.
@@ -73,10 +83,7 @@ static int open_and_lock(struct edit_file *edit, bool write, struct gq_error *er
 	if (edit->fd < 0)
 		return errno == ENOENT ? 0 : gq_fail_errno(error, "cannot read %s", edit->path);
 	if (write && lock_take(edit))
-		return gq_fail_errno(error,
-				     errno == EAGAIN ? "cannot lock %s; see 'lslocks'" :
-						       "cannot change %s",
-				     edit->path);
+		return fail_to_lock(edit, error);
 	if (fstat(edit->fd, &edit->st) || stat(edit->path, &at_path) ||
 	    !is_same_file(&edit->st, &at_path))
 		return gq_fail(error, -EAGAIN, "%s keeps changing", edit->path);

@@ -146,8 +146,10 @@ int change_remove(struct change *change, const char *word)
 /* The first of @words is not KEY=VALUE. If it is a key, the value has probably been typed apart. */
 static int print_not_a_setting(const struct change *change, char **words)
 {
-	const char *key = "user_mem", *value = "12G";
+	const char *key = "user_mem", *value = "12G", *who = change->edit.header.name;
 
+	if (who && !strcmp(who, "gpu"))
+		return print_usage_error(change->verb, "for a GPU, write gpu:%s", *words);
 	if (gq_key_parse(*words, change->edit.header.kind, NULL) >= 0) {
 		char **next = words + 1 + (words[1] && !strcmp(words[1], "="));
 

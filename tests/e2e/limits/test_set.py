@@ -185,9 +185,7 @@ def test_the_file_keeps_its_owner_mode_and_link(server):
     server.run(*as_bob, "set", "bob", "user_mem=3072M", "process_mem=max")
     assert actor.has_room(3 * G)
     server.run(*as_bob, "unset", "bob")
-    assert (
-        "Permission denied" in server.tool("set", "carol", "mode=off", uid=CAROL, expect=1).stderr
-    )
+    assert "denied; use sudo" in server.tool("set", "carol", "mode=off", uid=CAROL, expect=1).stderr
     server.tool("set", "carol", "mode=off", "--dry-run", uid=CAROL)
 
     after = real.stat()

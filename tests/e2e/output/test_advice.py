@@ -210,6 +210,7 @@ def test_the_doctor_gives_the_command_that_opens_a_gpu(machine):
         ("set gpu:3 owner=vision", 1, "did you mean '@vision'"),
         ("set gpu2 closed=fan", 1, "write gpu:2"),
         ("set 2 closed=fan", 1, "write gpu:2"),
+        ("set gpu 2 closed=fan", 2, "write gpu:2"),
         ("unset 2 closed", 1, "write gpu:2"),
         ("set gpu:2 closed=new fan", 2, "quotes"),
         ("show gpu:3", 1, "'gpuquota status --gpu 3'"),
