@@ -423,14 +423,15 @@ a login needs a second factor. *--user* and *--gpu* are looked up by each host.
 the same stretch of time; only the days of *--by day* are each host's own. Each host
 has a row of totals, and the row "all" combines them, except for the peak. A
 machine that is named twice, as by an alias, counts once in that row. CSV
-gets "host" as its last column, and *--html* has a part for each host.
+gets "host" as its last column, and *--html* opens with any host that is missing
+and with the sums, and then has a part for each host.
 
 A host that fails gets one line on stderr, after the tables, and makes the exit
 status 1. The line says whether ssh failed, the time ran out, gpuquota is missing
 or older there, or what gpuquota said. What a login prints around the answer is
 skipped, control characters in the answer are replaced, and an answer may have at
 most 64 MiB. That of *report* may have 400 MiB, which is enough for 500,000 jobs.
-Their rows are then held in memory, at about 2.5 KiB each.
+Their rows are then held in memory, at about 3 KiB each.
 
 # TITLES
 
