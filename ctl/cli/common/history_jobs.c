@@ -6,6 +6,8 @@
  * We sort the rows' keys ourselves. SQLite takes far longer to sort whole rows, and needs either
  * much memory or a temporary file for it. The rows are then read a *window* at a time. Within a
  * window we fetch them in the order in which they lie in the file, so that no page is read twice.
+ * The table "results" is read once, into a hash table, since a join would take half of all the
+ * time.
  */
 #include "ctl/cli/common/history_jobs.h"
 
@@ -20,20 +22,36 @@
 /* One statement reads so many rows, since starting it costs more than a row does. */
 #define BATCH_ROWS 256
 
-/* So many rows take about 8 MiB. */
+/* So many rows take about 6 MiB. */
 #define WINDOW_ROWS 50000
 #define PREFETCH_ROWS 4
 
-/* The columns that are fetched, in their order. A number that is not known is -1. */
-#define NUMBER_COLUMNS                                                 \
-	"uid, slurm_job, started_ms, time_ms, booked, peak, refusals," \
-	" coalesce(wait_ms / 1000, -1), coalesce(exit_code, -1), coalesce(signal, -1)"
-#define TEXT_COLUMNS "id, coalesce(name, program), gpus, result, ended_by"
+/* The rows of "jobs" or "results" that may belong to the period; see rows_query(). */
+#define OF_PERIOD                                                                  \
+	" NOT INDEXED WHERE (time_ms >= ?1 AND time_ms < ?2 OR id GLOB 'slurm-*')" \
+	" AND (?3 < 0 OR uid = ?3)"
+
+/* The columns that are fetched, in their order. */
+#define NUMBER_COLUMNS "uid, slurm_job, started_ms, time_ms, booked, peak, refusals"
+#define TEXT_COLUMNS "id, coalesce(name, program), gpus"
 
 /* clang-format off */
-enum { UID, SLURM_JOB, START, END, BOOKED, PEAK, REFUSALS, WAIT, EXIT_CODE, SIGNAL, NUMBERS };
-enum { ID, NAME, GPUS, RESULT, BY, TEXTS };
+enum { UID, SLURM_JOB, START, END, BOOKED, PEAK, REFUSALS, NUMBERS };
+enum { ID, NAME, GPUS, TEXTS };
 /* clang-format on */
+
+/* How a job ended. Jobs share a few of these. A number that is not known is -1. */
+struct outcome {
+	int64_t exit_code, signal;
+	char result[24], by[GQ_NAME_SIZE];
+};
+
+/* A row of "results". */
+struct result {
+	uint64_t hash; /* of its time, uid and id; 0 in a free slot */
+	int32_t wait_seconds;
+	uint32_t outcome;
+};
 
 struct key {
 	int64_t began_ms; /* for a job that never started, its end */
@@ -47,6 +65,7 @@ struct stretch {
 	const struct key *key;
 	const char *texts; /* NULL if the row has gone from the file */
 	int64_t numbers[NUMBERS];
+	uint64_t hash; /* that of its result */
 };
 
 /* Where in the window a row of the file belongs. */
@@ -68,6 +87,9 @@ struct ended_jobs {
 	size_t name_count;
 	struct key *keys;
 	size_t count, capacity;
+	struct result *results;
+	struct outcome *outcomes;
+	size_t result_slots, outcome_count;
 
 	/* These are for a visit. A further stretch may yet be added to @job, whose latest has
 	 * @job_key. */
@@ -175,26 +197,30 @@ static int names_read(sqlite3 *db, struct ended_jobs *jobs)
 	return sqlite3_finalize(statement) ?: ret;
 }
 
-static int keys_read(sqlite3 *db, void *arg)
+/* Prepares @sql, which ends in OF_PERIOD. */
+static int rows_query(sqlite3 *db, const char *sql, const struct history_part *part,
+		      sqlite3_stmt **statement)
 {
-	static const char sql[] =
-		"SELECT rowid, started_ms, time_ms, id, uid FROM jobs NOT INDEXED"
-		" WHERE (time_ms >= ?1 AND time_ms < ?2 OR id GLOB 'slurm-*') AND (?3 < 0 OR uid = ?3)";
-	struct ended_jobs *jobs = arg;
+	int ret = sqlite3_prepare_v2(db, sql, -1, statement, NULL);
+
+	if (ret)
+		return ret;
+	sqlite3_bind_int64(*statement, 1, part->since_ms);
+	sqlite3_bind_int64(*statement, 2, history_part_end(part));
+	sqlite3_bind_int64(*statement, 3, part->uid);
+	return SQLITE_OK;
+}
+
+static int keys_read(sqlite3 *db, struct ended_jobs *jobs)
+{
+	static const char sql[] = "SELECT rowid, started_ms, time_ms, id, uid FROM jobs" OF_PERIOD;
 	int64_t until_ms = history_part_end(&jobs->part);
 	bool room = true, any_slurm = false;
 	sqlite3_stmt *statement;
-	int ret = history_table_assume(db, "results", RESULTS_COLUMNS);
+	int ret = rows_query(db, sql, &jobs->part, &statement);
 
-	if (!ret)
-		ret = names_read(db, jobs);
-	if (!ret)
-		ret = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
 	if (ret)
 		return ret;
-	sqlite3_bind_int64(statement, 1, jobs->part.since_ms);
-	sqlite3_bind_int64(statement, 2, until_ms);
-	sqlite3_bind_int64(statement, 3, jobs->part.uid);
 	for (jobs->count = 0; room && sqlite3_step(statement) == SQLITE_ROW;) {
 		int64_t end_ms = sqlite3_column_int64(statement, 2);
 		uint64_t id = gq_job_id_parse(column_text(statement, 3));
@@ -212,7 +238,102 @@ static int keys_read(sqlite3 *db, void *arg)
 	ret = sqlite3_finalize(statement);
 	if (any_slurm)
 		stretches_unite(jobs);
+	if (jobs->count)
+		qsort(jobs->keys, jobs->count, sizeof(*jobs->keys), key_compare_by_start);
 	return room ? ret : SQLITE_NOMEM;
+}
+
+static uint64_t job_hash(int64_t end_ms, int64_t uid, const char *id)
+{
+	uint64_t seed = (uint64_t)end_ms * UINT64_C(0x9e3779b97f4a7c15) + ((uint64_t)uid << 32);
+
+	return gq_hash_add(seed, id) ?: 1;
+}
+
+/* Returns the slot that has @hash, or else the free one in which it belongs. */
+static struct result *result_find(const struct ended_jobs *jobs, uint64_t hash)
+{
+	size_t at = hash % jobs->result_slots;
+
+	while (jobs->results[at].hash && jobs->results[at].hash != hash)
+		at = at + 1 < jobs->result_slots ? at + 1 : 0;
+	return &jobs->results[at];
+}
+
+/* Sets *@index to the place of the outcome in @row, which is added if it is new. */
+static bool outcome_get(struct ended_jobs *jobs, sqlite3_stmt *row, uint32_t *index)
+{
+	struct outcome outcome, *all = jobs->outcomes;
+
+	outcome.exit_code = sqlite3_column_int64(row, 4);
+	outcome.signal = sqlite3_column_int64(row, 5);
+	gq_text_copy(outcome.result, column_text(row, 6), sizeof(outcome.result));
+	gq_text_copy(outcome.by, column_text(row, 7), sizeof(outcome.by));
+	for (*index = 0; *index < jobs->outcome_count; ++*index)
+		if (all[*index].exit_code == outcome.exit_code &&
+		    all[*index].signal == outcome.signal &&
+		    !strcmp(all[*index].result, outcome.result) &&
+		    !strcmp(all[*index].by, outcome.by))
+			return true;
+	all = reallocarray(all, jobs->outcome_count + 1, sizeof(*all));
+	if (!all)
+		return false;
+	jobs->outcomes = all;
+	all[jobs->outcome_count++] = outcome;
+	return true;
+}
+
+/* Receives the number of results, and makes a table that always keeps some slots free. */
+static int results_make_room(void *arg, int count, char **values, char **names)
+{
+	struct ended_jobs *jobs = arg;
+
+	free(jobs->results);
+	jobs->result_slots = strtoul(values[0], NULL, 10) / 4 * 5 + 7;
+	jobs->results = calloc(jobs->result_slots, sizeof(*jobs->results));
+	return !jobs->results;
+}
+
+static int results_read(sqlite3 *db, struct ended_jobs *jobs)
+{
+	static const char sql[] =
+		"SELECT time_ms, uid, id, coalesce(min(wait_ms / 1000, 2147483647), -1),"
+		" coalesce(exit_code, -1), coalesce(signal, -1), result, ended_by FROM results" OF_PERIOD;
+	int ret = sqlite3_exec(db, "SELECT count(*) FROM results", results_make_room, jobs, NULL);
+	sqlite3_stmt *row;
+	bool room = true;
+
+	if (!ret)
+		ret = rows_query(db, sql, &jobs->part, &row);
+	if (ret)
+		return ret;
+	while (room && sqlite3_step(row) == SQLITE_ROW) {
+		struct result result = { job_hash(sqlite3_column_int64(row, 0),
+						  sqlite3_column_int64(row, 1),
+						  column_text(row, 2)),
+					 .wait_seconds = sqlite3_column_int(row, 3) };
+		struct result *slot = &jobs->results[result.hash % jobs->result_slots];
+
+		__builtin_prefetch(slot);
+		room = outcome_get(jobs, row, &result.outcome);
+		slot = result_find(jobs, result.hash);
+		/* A job has two results after a merge of two files, and we keep the first. */
+		if (room && !slot->hash)
+			*slot = result;
+	}
+	ret = sqlite3_finalize(row);
+	return room ? ret : SQLITE_NOMEM;
+}
+
+static int tables_read(sqlite3 *db, void *jobs)
+{
+	int ret = history_table_assume(db, "results", RESULTS_COLUMNS);
+
+	if (!ret)
+		ret = names_read(db, jobs);
+	if (!ret)
+		ret = keys_read(db, jobs);
+	return ret ?: results_read(db, jobs);
 }
 
 struct ended_jobs *ended_jobs_open(const struct gq_site *site, const char *state_dir,
@@ -225,14 +346,12 @@ struct ended_jobs *ended_jobs_open(const struct gq_site *site, const char *state
 		return NULL;
 	}
 	jobs->part = *part;
-	if (history_open(site, state_dir, keys_read, jobs, &jobs->db, error)) {
+	if (history_open(site, state_dir, tables_read, jobs, &jobs->db, error)) {
 		ended_jobs_close(jobs);
 		return NULL;
 	}
 	if (!jobs->db)
 		jobs->count = 0;
-	if (jobs->count)
-		qsort(jobs->keys, jobs->count, sizeof(*jobs->keys), key_compare_by_start);
 	return jobs;
 }
 
@@ -242,6 +361,8 @@ void ended_jobs_close(struct ended_jobs *jobs)
 	sqlite3_close(jobs->db);
 	free(jobs->names);
 	free(jobs->keys);
+	free(jobs->results);
+	free(jobs->outcomes);
 	free(jobs);
 }
 
@@ -281,10 +402,27 @@ static void job_begin(struct ended_jobs *jobs, const int64_t *numbers, const cha
 	gq_text_copy(job->name, texts[NAME], sizeof(job->name));
 	job->uid = numbers[UID];
 	job->slurm_job = numbers[SLURM_JOB] ?: -1;
-	job->wait_seconds = numbers[WAIT];
 	job->start_ms = numbers[START];
 	job->end_ms = job->booked = job->peak = job->refusals = 0;
 	job->gpus = 0;
+}
+
+/* A job has the wait of its first stretch, and the last result that says something. */
+static void result_add(struct ended_jobs *jobs, const struct result *result, bool first)
+{
+	static const struct outcome none = { .exit_code = -1, .signal = -1 };
+	const struct outcome *outcome = result->hash ? &jobs->outcomes[result->outcome] : &none;
+	struct ended_job *job = &jobs->job;
+
+	if (first)
+		job->wait_seconds = result->hash ? result->wait_seconds : -1;
+	else if (!*outcome->result ||
+		 (*job->result && gq_result_parse(outcome->result) == GQ_RESULT_UNKNOWN))
+		return;
+	memcpy(job->result, outcome->result, strlen(outcome->result) + 1);
+	memcpy(job->by, outcome->by, strlen(outcome->by) + 1);
+	job->exit_code = outcome->exit_code;
+	job->signal = outcome->signal;
 }
 
 /* Adds @row to jobs->job, or begins that anew if the row is the @first of its job. */
@@ -305,13 +443,7 @@ static void stretch_add(struct ended_jobs *jobs, const struct stretch *row, bool
 	job->booked = (int64_t)max_u64(job->booked, numbers[BOOKED]);
 	job->peak = (int64_t)max_u64(job->peak, numbers[PEAK]);
 	job->refusals = (int64_t)add_ceil(job->refusals, numbers[REFUSALS]);
-	if (!first && (!*texts[RESULT] ||
-		       (*job->result && gq_result_parse(texts[RESULT]) == GQ_RESULT_UNKNOWN)))
-		return;
-	gq_text_copy(job->result, texts[RESULT], sizeof(job->result));
-	gq_text_copy(job->by, texts[BY], sizeof(job->by));
-	job->exit_code = numbers[EXIT_CODE];
-	job->signal = numbers[SIGNAL];
+	result_add(jobs, result_find(jobs, row->hash), first);
 }
 
 /* Fills @row from the one that is being fetched. */
@@ -329,6 +461,7 @@ static void stretch_read(struct ended_jobs *jobs, struct stretch *row)
 		*at++ = '\0';
 	}
 	jobs->texts_used = at - jobs->texts;
+	row->hash = job_hash(row->numbers[END], row->numbers[UID], row->texts);
 }
 
 /* The statement takes a batch of rowids, and gives each row with its number in the batch. */
@@ -339,8 +472,7 @@ static int fetch_prepare(struct ended_jobs *jobs)
 	gq_text_add(&sql, "SELECT " NUMBER_COLUMNS ", " TEXT_COLUMNS ", column1 FROM (VALUES");
 	for (int i = 0; i < BATCH_ROWS; i++)
 		gq_text_add(&sql, "%s(%d, ?)", i ? "," : "", i);
-	gq_text_add(&sql, ") CROSS JOIN jobs ON jobs.rowid = column2"
-			  " LEFT JOIN results USING (time_ms, uid, id)");
+	gq_text_add(&sql, ") CROSS JOIN jobs ON jobs.rowid = column2");
 	return sqlite3_prepare_v2(jobs->db, sql.buf, -1, &jobs->fetch, NULL);
 }
 
@@ -355,9 +487,7 @@ static int batch_fetch(struct ended_jobs *jobs, const struct place *places, size
 	while (sqlite3_step(jobs->fetch) == SQLITE_ROW) {
 		size_t index = places[sqlite3_column_int(jobs->fetch, NUMBERS + TEXTS)].index;
 
-		/* A row comes twice if it has two results, as after a merge of two files. */
-		if (!jobs->window[index].texts)
-			stretch_read(jobs, &jobs->window[index]);
+		stretch_read(jobs, &jobs->window[index]);
 	}
 	return sqlite3_reset(jobs->fetch);
 }
@@ -389,9 +519,12 @@ static void window_visit(struct ended_jobs *jobs, size_t count, ended_job_fn *vi
 		bool first =
 			!jobs->job_key || !row->key->slurm || id_compare(row->key, jobs->job_key);
 
-		/* The texts lie in the order of the file, so the processor cannot foresee them. */
-		if (row + PREFETCH_ROWS < jobs->window + count)
+		/* The processor cannot foresee where a row's texts and its result lie. */
+		if (row + PREFETCH_ROWS < jobs->window + count) {
 			__builtin_prefetch(row[PREFETCH_ROWS].texts);
+			__builtin_prefetch(
+				&jobs->results[row[PREFETCH_ROWS].hash % jobs->result_slots]);
+		}
 		if (!row->texts)
 			continue;
 		if (first && jobs->job_key)

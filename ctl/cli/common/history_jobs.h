@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Reading the jobs that have ended, one at a time, since there can be half a million. Only their
- * order is kept in memory, which takes 24 bytes for each.
+ * order and their results are kept in memory, which takes 44 bytes for each.
  */
 #pragma once
 
