@@ -155,8 +155,8 @@ verb takes *--help*.
 	not start, warnings, ends, and changes of limits. They are the caller's own,
 	and for root everybody's, unless *--user* or *--all-users* is given. It needs
 	no daemon. *--since* and *--until* take how long ago, such as _30m_, _8h_ or _1w_,
-	where _m_ is minutes; a date, as in *gpuquota.ini*(5); _now_, _today_ or
-	_yesterday_; or a time of day, alone or after one of the last two. A bare day is included whole. A time of day alone is today's,
+	where _m_ is minutes; a date, as in *gpuquota.ini*(5); _now_; a day such as _today_,
+	_yesterday_ or _monday_; or a time of day, alone or after such a day. A bare day is included whole. A time of day alone is today's,
 	but for *--since* one that is still to come is yesterday's. A day without its year,
 	such as _15 Dec_ or the tables' _12-15 08:10_, is the last one of that name; for
 	*--until* it may also lie later in this month.
@@ -338,6 +338,10 @@ Names and ids are alike.
 	limits that then bind. A group's grant also overrides its members' own
 	sections, even where those allow more. Running work outlives the end of a
 	grant, as *gpuquota.ini*(5) sets out; *revoke* binds it, also afterwards.
+
+	*--until* takes a date as in *gpuquota.ini*(5). It also takes _today_, _tomorrow_,
+	a day of the week, which is the next one or today, a day of the next six months
+	without its year, and a time of day, alone or after one of those.
 
 	*grant* writes _policy.d/grants.ini_, and moves there a running grant of the
 	same name from _policy.ini_. It makes that file with the owner, group, mode and

@@ -5,6 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/protocol/messages.h"
 #include "core/util/calendar.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/daemon.h"
@@ -93,6 +94,18 @@ static int until_parse(const char *text, int64_t *ms, struct gq_error *error)
 	return ret;
 }
 
+/* Nobody wants a report on a few minutes, so "1m" was most likely meant as a month. */
+static void minutes_warn(const char *text)
+{
+	char *unit;
+	long count = strtol(text, &unit, 10);
+
+	if (count > 0 && count <= 12 && !strcmp(unit, "m"))
+		print_error(0,
+			    GQ_MESSAGE_WARNING "%s means %ldmin; for months write %ldd, or --month",
+			    text, count, 30 * count);
+}
+
 static int format_set(struct options *options, enum report_format format)
 {
 	if (options->format && options->format != format)
@@ -110,6 +123,7 @@ static int option_take(struct options *options, int option)
 	case 's':
 		if (args_parse_moment(optarg, true, &request->part.since_ms, &error))
 			return print_usage_error(&verb_report, "--since: %s", error.text);
+		minutes_warn(optarg);
 		/* No row is from before 1970, and 0 stands for no start. */
 		request->part.since_ms = request->part.since_ms > 0 ? request->part.since_ms : 0;
 		break;

@@ -431,6 +431,8 @@ def test_bad_options_name_their_cause(lab):
         "--html --jobs": "takes no --jobs",
     }.items():
         assert cause in lab.tool("report", *args.split(), expect=2).stderr, args
+    assert "3m means 3min; for months write 90d" in lab.tool("report", "--since", "3m").stderr
+    assert not lab.tool("report", "--since", "30m").stderr
 
 
 @pytest.mark.sanitized
