@@ -25,7 +25,7 @@ lint: ## clang-format, clang-tidy, clang's warnings, ruff, mypy, shellcheck and 
 	@$(LINT_VENV)/bin/ruff format -q --no-cache --diff . etc/notify/*
 	@$(LINT_VENV)/bin/mypy --strict --no-error-summary --cache-dir /dev/null \
 		--scripts-are-modules etc/ipython* etc/notify/*
-	@shellcheck $$(grep -lE '^(#!.*|# shellcheck shell=ba)sh$$' $(call sources))
+	@shellcheck $$(grep -lE '^(#!.*|# shellcheck shell=ba)sh$$' $(filter-out %.md,$(call sources)))
 	@+$(SUBMAKE) CC=clang CFLAGS=-O0 WERROR=1 BUILD=$(BUILD)/clang all man
 	@printf '%s\n' $(call sources,'*.c') | \
 		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(BASE_CPPFLAGS) $(MODULE_CFLAGS) \

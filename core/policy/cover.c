@@ -33,7 +33,7 @@ static enum gq_reach reach_of(enum gq_section_kind kind, enum gq_key key)
 struct gq_cover gq_policy_cover(const struct gq_policy *policy, int64_t now)
 {
 	int in_file[GQ_POLICY_FILES_MAX] = { 0 };
-	struct gq_cover cover = { GQ_REACH_NONE };
+	struct gq_cover cover = { 0 };
 
 	for (size_t i = 0; policy && i < policy->count; i++) {
 		const struct gq_section *section = policy->sections[i];

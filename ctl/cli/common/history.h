@@ -51,13 +51,6 @@ json_t *history_source(const struct gq_site *site, const char *state_dir);
 /* Returns the uid that had the @name when the history last saw it, or -1. */
 int64_t history_uid_of(const struct gq_site *site, const char *state_dir, const char *name);
 
-/* Returns a row for each job that has ended since @since_ms, in the order of their starts. */
-json_t *history_jobs(const struct gq_site *site, const char *state_dir, int64_t since_ms,
-		     struct gq_error *error);
-
-/* Shows the result of such a row, as in "ok", "failed (3)" or "killed by root". */
-void cell_result(struct gq_text *cell, const json_t *row, const char *key);
-
 /* Returns a message for each loss of rows that may be from after @since_ms. */
 json_t *history_losses(const struct gq_site *site, const char *state_dir, int64_t since_ms,
 		       struct gq_error *error);

@@ -15,6 +15,7 @@
 #include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/table_text.h"
+#include "ctl/cli/ended/row.h"
 #include "ctl/cli/report/print.h"
 
 #define SAMPLE_ROWS 10000

@@ -2,7 +2,7 @@
 /* Printing the rows of "report --jobs" as they are read, so that any number of them fits memory. */
 #pragma once
 
-#include "ctl/cli/common/history_jobs.h"
+#include "ctl/cli/ended/read.h"
 
 enum report_format {
 	FORMAT_TABLE,

@@ -14,6 +14,7 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
 #include "ctl/cli/detach/log_file.h"
+#include "ctl/cli/ended/row.h"
 #include "ctl/cli/hosts/hosts.h"
 
 #define REASON_KEY_SIZE 512

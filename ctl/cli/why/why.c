@@ -8,6 +8,7 @@
 #include "ctl/cli/common/cells.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
+#include "ctl/cli/ended/row.h"
 #include "ctl/cli/findings/advice.h"
 #include "ctl/cli/findings/diagnose.h"
 #include "ctl/cli/why/answer_json.h"

@@ -40,9 +40,3 @@ void ended_jobs_close(struct ended_jobs *jobs);
  */
 int ended_jobs_visit(struct ended_jobs *jobs, size_t most, ended_job_fn *visit, void *arg,
 		     struct gq_error *error);
-
-/* Shows the result of @job, as cell_result() does for a row. */
-void ended_job_result_add(struct gq_text *cell, const struct ended_job *job);
-
-/* Fills @job from a @row of JSON, which need not be trusted. */
-void ended_job_from_row(struct ended_job *job, const json_t *row);
