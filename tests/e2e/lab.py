@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import pwd
+import re
 import resource
 import select
 import shutil
@@ -342,7 +343,8 @@ class Lab:
                 eventually(self.books_are_empty)
                 self.kill_daemon(signal.SIGTERM)
             reports = "".join(report.read_text() for report in self.logs.glob("sanitizer*"))
-            assert not reports, reports
+            # The check for leaks says this of a process that is killed during it.
+            assert not re.sub(r"==\d+==Unable to get registers .*\n", "", reports), reports
         finally:
             if self.daemon_pid():
                 self.kill_daemon()

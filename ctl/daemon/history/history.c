@@ -176,6 +176,13 @@ static void running_jobs_take(struct database_batch *batch, int64_t now)
 	history.jobs_listed_at = all ? now : history.jobs_listed_at;
 }
 
+/* The writer cuts spans at local midnight. Only the main thread loads the zone for it. */
+static void writer_thread_start(void)
+{
+	tzset();
+	history.writing = !pthread_create(&history.thread, NULL, writer_run, NULL);
+}
+
 static void writer_start(void)
 {
 	struct database_batch *batch = &writer.batch;
@@ -202,7 +209,7 @@ static void writer_start(void)
 		return;
 
 	history.tidied_at = batch->tidy ? now : history.tidied_at;
-	history.writing = !pthread_create(&history.thread, NULL, writer_run, NULL);
+	writer_thread_start();
 	if (!history.writing)
 		gq_error_set(&history.error, "cannot keep the history: out of memory or threads");
 }
@@ -228,7 +235,7 @@ static void job_ids_continue(void)
 	struct timespec deadline = deadline_in(START_MS);
 
 	writer.first = true;
-	history.writing = !pthread_create(&history.thread, NULL, writer_run, NULL);
+	writer_thread_start();
 	if (!history.writing)
 		writer.first = false;
 	else if (!writer_join(&deadline))

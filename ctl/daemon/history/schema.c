@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <time.h>
 
 #include "core/site/site.h"
 #include "core/types/jobid.h"
@@ -474,7 +473,6 @@ int schema_tidy(sqlite3 *db, const struct believed_time *time, int64_t keep_ms)
 	int64_t expiry = (int64_t)sub_floor(time->now_ms, keep_ms);
 	int ret = SQLITE_OK;
 
-	tzset();
 	for (size_t i = 0; i < ARRAY_SIZE(span_tables); i++)
 		for (size_t j = 0; !ret && j < ARRAY_SIZE(tiers); j++)
 			ret = tier_tidy(db, &span_tables[i], &tiers[j], time, expiry);
