@@ -10,7 +10,7 @@
 # warnings into errors, and SANITIZE is a list for -fsanitize=. PORTABLE=1 also builds the shim
 # that loads under glibc 2.17 and later, and installs that one.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config

@@ -10,6 +10,7 @@ DEB := $(BUILD)/gpuquota_$(VERSION)_$(shell dpkg --print-architecture 2>/dev/nul
 deb: $(DEB) ## install what it needs, then build the Debian package into build/
 	@echo "The package is $(DEB)"
 
+# The package of an earlier release is removed, since the guide says build/gpuquota_*.deb.
 $(DEB): $(shell find $(DEB_SOURCES) -name __pycache__ -prune -o -print 2>/dev/null)
 	@tests/packages.sh install build deb
 	@head -n 1 debian/changelog | grep -qF '($(VERSION))' || \
@@ -22,4 +23,5 @@ $(DEB): $(shell find $(DEB_SOURCES) -name __pycache__ -prune -o -print 2>/dev/nu
 		DEB_BUILD_OPTIONS="noautodbgsym $$DEB_BUILD_OPTIONS" \
 		dpkg-buildpackage --build=binary --no-sign --no-pre-clean >../log 2>&1 || \
 		{ tail -n 30 ../log >&2; exit 1; }
+	@rm -f $(BUILD)/gpuquota_*.deb
 	@mv $(BUILD)/deb/$(@F) $@
