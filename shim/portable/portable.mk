@@ -3,6 +3,8 @@
 # with an older glibc, as in a container, and 32-bit programs.
 
 PORTABLE_SHIM := $(BUILD)/portable/libgpuquota.so
+# This is the portable shim too, or a copy of the plain one where that cannot be built.
+CONTAINER_SHIM := $(BUILD)/container/libgpuquota.so
 OLDEST_GLIBC := 2.17
 
 .PHONY: portable
@@ -49,14 +51,14 @@ endif
 	@mv $@.new $@
 
 # A container gets this folder at /.gpuquota. Its programs may run as any user, so all may read it.
-$(BUILD)/container/libgpuquota.so: $(PORTABLE_PARTS) | $(SHIM)
+$(CONTAINER_SHIM): $(PORTABLE_PARTS) | $(SHIM)
 	@mkdir -p $(@D)
 	@{ $(LINK_SHIM) && shim/portable/versions.sh $(OLDEST_GLIBC) $@; } 2>/dev/null || { \
 		rm -f $@ && cp $(SHIM) $@ && $(if $(SANITIZE),:,echo) \
 		"Containers will need this machine's glibc or a later one; 'make portable' says why."; }
 	@chmod a+rX $(@D) $@
 
-$(BUILD)/container/ld.so.preload: $(BUILD)/platform | $(BUILD)/container/libgpuquota.so
+$(BUILD)/container/ld.so.preload: $(BUILD)/platform | $(CONTAINER_SHIM)
 	@rm -rf $(@D)/platform
 	@cp -RP $< $(@D)/platform
 	@echo '/.gpuquota/platform/$$PLATFORM/libgpuquota.so' >$@

@@ -8,6 +8,7 @@ import pytest
 from support import BUILD, ROOT, SHIM, G, assert_daemon_served, compile_program, make, run
 
 GLIBCS = ("2.28", "2.39")
+SHIMS = ("packaged", "personal", "portable", "portable on 2.39", "on 2.28")
 
 
 def sysroot(installed, version):
@@ -39,10 +40,14 @@ def build(installed, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["packaged", "portable", "portable on 2.39", "on 2.28"])
+@pytest.fixture(scope="module", params=SHIMS)
 def shim(request, installed, build, tmp_path_factory):
     if request.param == "packaged":
         return request.getfixturevalue("unpacked") / "usr/lib/gpuquota/libgpuquota.so"
+    if request.param == "personal":
+        home = tmp_path_factory.mktemp("home")
+        make(BUILD, "--assume-old=all", "install", f"PREFIX={home}")
+        return home / "lib/gpuquota/libgpuquota.so"
     if request.param == "portable":
         return BUILD / "portable/libgpuquota.so"
     if request.param == "on 2.28":

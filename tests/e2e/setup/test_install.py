@@ -130,7 +130,8 @@ def test_a_user_installs_at_home_and_limits_a_job(server, build):
     tree, home = server.dir / "tree", server.dir / "home"
     for folder in ("etc", "docs", "systemd", "debian", "shim/portable"):
         shutil.copytree(ROOT / folder, tree / folder)
-    shutil.copytree(build / "platform", tree / "build/platform", symlinks=True)
+    for folder in ("platform", "container"):
+        shutil.copytree(build / folder, tree / "build" / folder, symlinks=True)
     shutil.copy(ROOT / "Makefile", tree)
     for name in PRODUCTS:
         shutil.copy(build / name, tree / "build")
