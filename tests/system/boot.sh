@@ -4,11 +4,15 @@
 #
 #   boot.sh TREE FOLDER CGROUP
 #
+# TREE may start with layers, each followed by a colon.
+#
 # FOLDER/files is laid over the tree, and FOLDER/gpus is the simulator's state. All writes go to
 # memory. The machine, FOLDER and CGROUP go when stdin ends, however the test has ended.
 #
 # FOLDER/v1/CONTROLLER, if there, is a link to a cgroup v1 folder that is yet to be made. It is
 # treated like CGROUP, and is the machine's /cgroup-v1/CONTROLLER.
+#
+# FOLDER/shared/PATH, if there, is a link to a folder that the machine can read as /PATH.
 #
 # FOLDER/net, if there, is a link to another machine's network namespace, which this one shares.
 set -eu
@@ -36,11 +40,16 @@ mount_root() {
 		mkdir -p "cgroup-v1/$controller"
 		mount -t cgroup -o "$controller" none "cgroup-v1/$controller"
 	done
+	find "$folder" -path "$folder/memory" -prune -o -path "$folder/shared/*" -type l -print |
+		while read -r link; do
+			mount --bind -o ro --mkdir "$link" "${link#"$folder/shared/"}"
+		done
 }
 
 mount_devices() {
 	mount -t tmpfs -o mode=755 none dev
 	cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty dev
+	mknod -m 666 dev/fuse c 10 229
 	mkdir dev/pts dev/shm
 	mount -t devpts -o newinstance,ptmxmode=666,mode=620,gid=5 none dev/pts
 	ln -s pts/ptmx dev/ptmx

@@ -16,9 +16,17 @@ from lab import ONE_GIB, G  # noqa: E402
 from machine import Machine, connect  # noqa: E402
 
 
+def pytest_generate_tests(metafunc):
+    """A test runs on each Debian, or on those that its mark "debian" names."""
+    if "debian" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("debian")
+        metafunc.parametrize("debian", mark.args if mark else tree.SUITES, ids="debian{}".format)
+
+
 @pytest.fixture
-def package():
-    return Path(os.environ["GQ_PACKAGE"])
+def package(debian):
+    """The package that was built on the test's Debian."""
+    return Path(os.environ["GQ_PACKAGE" if debian == 12 else f"GQ_PACKAGE_{debian}"])
 
 
 @pytest.fixture
@@ -33,15 +41,15 @@ def before_boot():
 
 
 @pytest.fixture
-def boot(build, before_boot):
+def boot(request, build, debian, before_boot):
     """A function that boots a machine. All the machines of one test share a network."""
     if tree.obstacle():
         pytest.skip(tree.obstacle())
-    assert tree.TREE.exists(), "there is no root tree; 'make check-system' builds it"
+    packages = [name for mark in request.node.iter_markers("packages") for name in mark.args]
     booted = []
 
     def boot_one(gpus, name="localhost"):
-        machine = Machine(build, gpus, name)
+        machine = Machine(build, gpus, name, debian, packages)
         stack.callback(machine.stop)
         before_boot(machine)
         machine.boot(beside=booted[0] if booted else None)

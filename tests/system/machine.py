@@ -68,8 +68,10 @@ def connect(*machines):
 
 
 class Machine:
-    def __init__(self, build, gpus, name="localhost"):
-        self.name = name
+    def __init__(self, build, gpus, name="localhost", debian=12, packages=()):
+        """The machine has Debian's `packages` on top of those of its tree."""
+        self.name, self.debian = name, debian
+        self.layers = [*([tree.layer(debian, packages)] if packages else []), tree.root(debian)]
         self.dir = Path(tempfile.mkdtemp(prefix="gq-system-", dir="/tmp"))
         self.cgroup = tree.own_cgroup() / self.dir.name
         self.sim = Simulator(self.dir / "gpus", gpus=gpus)
@@ -90,13 +92,19 @@ class Machine:
         for folder in target.relative_to(self.dir).parents[:-1]:
             (self.dir / folder).chmod(0o755)
 
+    def share(self, folder, path):
+        """Before the boot: the machine will have `folder` as `path`, read-only and with no copy."""
+        link = self.dir / "shared" / str(path).lstrip("/")
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(Path(folder).resolve(strict=True))
+
     def boot(self, beside=None):
         """With `beside`, this machine shares that one's network, which has only a loopback."""
         if beside:
             (self.dir / "net").symlink_to(f"/proc/{beside.init}/ns/net")
         script = Path(__file__).with_name("boot.sh")
         self.keeper = subprocess.Popen(
-            [script, tree.TREE, self.dir, self.cgroup],
+            [script, ":".join(map(str, self.layers)), self.dir, self.cgroup],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,

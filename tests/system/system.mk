@@ -1,10 +1,21 @@
 # SPDX-License-Identifier: MIT
 # The Debian package under a real systemd, which is booted in namespaces, on the simulator.
 
-.PHONY: check-system
-check-system: ## install the package under a real systemd, in namespaces; needs root, and no GPU
+DEB_13 := $(BUILD)/debian13/$(notdir $(DEB))
+
+.PHONY: check-system check-hosts deb-13
+check-system: MARKS := not hosts
+check-system: ## install the package on Debian 12 and 13, booted in namespaces; needs root, and no GPU
+check-hosts: MARKS := hosts
+check-hosts: ## the slow tests of that kind, with more of other people's software
+check-system check-hosts:
 	@tests/packages.sh install build check system
-	@+$(SUBMAKE) sim $(BUILD)/tests/actor deb
-	@/usr/bin/python3 -B tests/system/tree.py
-	@GQ_BUILD=$(abspath $(BUILD)) GQ_PACKAGE=$(abspath $(DEB)) /usr/bin/python3 -m pytest -q \
-		-rsfE -n 4 tests/system $(PYTEST_FLAGS)
+	@+$(SUBMAKE) sim $(BUILD)/tests/actor deb deb-13
+	@GQ_BUILD=$(abspath $(BUILD)) GQ_PACKAGE=$(abspath $(DEB)) GQ_PACKAGE_13=$(abspath $(DEB_13)) \
+		/usr/bin/python3 -m pytest -q -rsfE -n 4 -m '$(MARKS)' tests/system $(PYTEST_FLAGS)
+
+# The tree of Debian 13 sees only the source folder, so the build folder must be inside that.
+deb-13:
+	$(if $(filter $(CURDIR)/%,$(abspath $(BUILD))),,$(error BUILD must be inside $(CURDIR)))
+	@/usr/bin/python3 -B tests/system/tree.py 13 env -u MAKEFLAGS -u MAKELEVEL \
+		make -s deb BUILD=$(BUILD)/debian13 WERROR=$(WERROR)
