@@ -65,7 +65,7 @@ become_init() {
 		ln -sf /dev/null "etc/systemd/system/$unit"
 	done
 	# A test starts those that it needs.
-	for name in cron jupyterhub munge podman slurm ssh; do
+	for name in cron jupyterhub munge netavark podman slurm ssh; do
 		rm -f etc/systemd/system/*.wants/"$name"*
 	done
 	pivot_root . mnt
