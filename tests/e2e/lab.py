@@ -156,6 +156,11 @@ class Lab:
         self.prefix = []
         self.write_policy(ONE_GIB)
         reports = f"log_path={self.logs}/sanitizer"
+        # glibc has one thread free the storage of another that has ended. It does so under a lock
+        # that TSan cannot see.
+        not_races = self.logs / "not-races"
+        not_races.write_text("race:_dl_deallocate_tls\n")
+        not_races.chmod(0o644)
         self.env = {
             "PATH": os.environ["PATH"],
             "GPUQUOTA_POLICY": self.policy,
@@ -163,7 +168,7 @@ class Lab:
             "XDG_STATE_HOME": self.dir / "state",
             "ASAN_OPTIONS": reports,
             "UBSAN_OPTIONS": reports,
-            "TSAN_OPTIONS": f"{reports}:atexit_sleep_ms=0",
+            "TSAN_OPTIONS": f"{reports}:atexit_sleep_ms=0:suppressions={not_races}",
         }
         # The doctor runs CUDA in the tool, which has no TSan. TSan would not see the shim's thread
         # start there, and crash in it. So that build's doctor is the plain one, with its shim.
