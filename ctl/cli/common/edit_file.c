@@ -224,21 +224,29 @@ static void folder_sync(char *path)
 	}
 }
 
+/*
+ * The copy is made under the file's own name, in a temporary folder beside it. SELinux labels a new
+ * file by its name, and confined programs may load /etc/ld.so.preload only with the right label.
+ */
 static int replace_by_rename(const struct edit_file *edit, const struct gq_file *text)
 {
 	const char *name = strrchr(edit->path, '/') + 1;
-	char temp[PATH_MAX + 16];
+	char folder[PATH_MAX + 16], temp[PATH_MAX + NAME_MAX + 16];
 	int fd, ret;
 
-	gq_format(temp, sizeof(temp), "%.*s.%s.XXXXXX", (int)(name - edit->path), edit->path, name);
-	fd = mkostemp(temp, O_CLOEXEC);
-	if (fd < 0)
+	gq_format(folder, sizeof(folder), "%.*s.%s.XXXXXX", (int)(name - edit->path), edit->path,
+		  name);
+	if (!mkdtemp(folder))
 		return -errno;
-	ret = temp_fill(edit, fd, text) || temp_install(edit, temp) ? -errno : 0;
-	close(fd);
+	gq_format(temp, sizeof(temp), "%s/%s", folder, name);
+	fd = open(temp, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	ret = fd < 0 || temp_fill(edit, fd, text) || temp_install(edit, temp) ? -errno : 0;
+	if (fd >= 0)
+		close(fd);
 	unlink(temp);
+	rmdir(folder);
 	if (!ret)
-		folder_sync(temp);
+		folder_sync(folder);
 	return ret;
 }
 

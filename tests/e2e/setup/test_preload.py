@@ -2,6 +2,7 @@
 """`gpuquota preload` in a private /etc, and what each kind of program sees afterwards."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -70,6 +71,15 @@ def test_on_and_off(host):
     assert "is off" in host.tool("preload", "off").stdout
     result = host.tool("preload", "off")
     assert result.stdout + result.stderr == "" and not list(host.etc.glob("*ld.so.preload*"))
+
+
+def test_the_list_is_made_under_the_name_that_selinux_labels_it_by(host):
+    if not shutil.which("strace"):
+        pytest.skip("there is no strace")
+    trace = host.run("strace", "-e", "trace=%file", host.build / "gpuquota", "preload", "on").stderr
+    (made,) = re.findall(r'"(/etc/[^"]*)", \S*O_CREAT', trace)
+    assert Path(made).name == "ld.so.preload"
+    assert host.listed.exists() and not list(host.etc.glob(".ld.so.preload*"))
 
 
 def test_off_for_good_lasts_until_on(host):
