@@ -74,6 +74,17 @@ def test_each_process_has_only_its_capabilities(machine):
     assert capabilities(machine.read(f"/proc/{sampler}/status")) == nothing
 
 
+def test_the_metrics_go_to_a_folder_that_is_newer_than_the_daemon(machine):
+    daemon = machine.daemon_pid()
+    machine.run("install", "-d", "--owner=gpuquota", "/var/lib/collector", "/srv/collector")
+    machine.tool("set", "global", "metrics_file=/srv/collector/gpuquota.prom")
+    eventually(lambda: "choose a folder in /var/lib" in str(machine.status()["warnings"]))
+    machine.tool("set", "global", "metrics_file=/var/lib/collector/gpuquota.prom")
+    eventually(lambda: machine.exists("/var/lib/collector/gpuquota.prom"))
+    eventually(lambda: machine.status()["warnings"] == [])
+    assert machine.daemon_pid() == daemon
+
+
 def test_the_sandbox_lets_the_nvidia_devices_through(machine):
     if re.search(r"^195 ", Path("/proc/devices").read_text(), re.MULTILINE):
         pytest.skip("a real driver owns the device numbers")

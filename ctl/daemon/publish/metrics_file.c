@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/daemon/publish/metrics_file.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -44,8 +45,11 @@ static void file_write(struct worker *worker)
 	/* Without this check, "metrics_file = /dev/null" would have root replace that device. */
 	if (!lstat(file.path, &st) && !S_ISREG(st.st_mode))
 		gq_error_set(&file.error, "%s is not a regular file", file.path);
-	else
-		gq_file_replace(file.path, &content, &file.error);
+	else if (gq_file_replace(file.path, &content, &file.error) == -EROFS)
+		gq_error_set(&file.error,
+			     "%s is read-only for the daemon; choose a folder in /var/lib, or see "
+			     "ReadWritePaths in gpuquotad(8)",
+			     file.path);
 }
 
 static void file_done(struct worker *worker, bool ran)
