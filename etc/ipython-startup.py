@@ -14,6 +14,9 @@ def _gpuquota_load(path: str) -> None:
 
     if "gpuquota" in sys.modules or not os.path.exists(path):
         return
+    # The extension would only print a SyntaxError in the Python 3.6 of Rocky 8.
+    if sys.version_info < (3, 7):  # noqa: UP036
+        return
     module = types.ModuleType("gpuquota")
     importlib.machinery.SourceFileLoader("gpuquota", path).exec_module(module)
     sys.modules["gpuquota"] = module
