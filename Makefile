@@ -118,5 +118,5 @@ help:
 	@sed -n 's/^\([a-z-]*\):.* ## \(.*\)/make \1\t\2/p' $(MAKEFILE_LIST) | sort | expand -t 24
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
-include shim/portable/portable.mk etc/install.mk debian/deb.mk
+include shim/portable/portable.mk etc/install.mk debian/deb.mk rpm/rpm.mk
 include $(wildcard tests/*.mk tests/*/*.mk)

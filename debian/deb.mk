@@ -3,7 +3,8 @@
 # build folder is kept from one time to the next.
 
 DEB_TREE := $(BUILD)/deb/gpuquota
-DEB_SOURCES := Makefile README.md LICENSE core ctl shim debian docs etc systemd tests/packages.sh
+DEB_SOURCES := Makefile README.md LICENSE core ctl shim debian docs etc systemd tests/packages.sh \
+	$(wildcard rpm/*)
 DEB := $(BUILD)/gpuquota_$(VERSION)_$(shell dpkg --print-architecture 2>/dev/null).deb
 
 .PHONY: deb

@@ -128,7 +128,7 @@ def test_without_scdoc_the_rest_is_installed(lab, make):
 @pytest.mark.slow
 def test_a_user_installs_at_home_and_limits_a_job(server, build):
     tree, home = server.dir / "tree", server.dir / "home"
-    for folder in ("etc", "docs", "systemd", "debian", "shim/portable"):
+    for folder in ("etc", "docs", "systemd", "debian", "rpm", "shim/portable"):
         shutil.copytree(ROOT / folder, tree / folder)
     for folder in ("platform", "container"):
         shutil.copytree(build / folder, tree / "build" / folder, symlinks=True)
