@@ -16,6 +16,8 @@
 #define HEX "0123456789abcdef"
 #define ID_DIGITS (GQ_CONTAINER_SIZE - 1)
 #define LXC "/lxc.payload."
+#define SLURM_SCOPE "slurmstepd.scope/"
+#define SLUID_DIGITS "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 uint64_t gq_token_parse(const char *text)
 {
@@ -38,21 +40,39 @@ static void id_find(const char *path, const char *const *prefixes, char id[GQ_CO
 	}
 }
 
-/*
- * Returns the Slurm job in the cgroup @path, or 0. Under cgroup v1 the path is
- * /slurm[_NODE]/uid_U/job_J/step_S, and under v2 .../[NODE_]slurmstepd.scope/job_J/step_S.
- */
-static uint32_t slurm_find(const char *path)
+bool gq_begins_with_sluid(const char *text)
 {
-	const char *job = strstr(path, "/job_"), *slurm = strstr(path, "slurm");
+	size_t len = *text == 's' ? 1 + strspn(text + 1, SLUID_DIGITS) : 0;
+
+	return len == GQ_SLUID_SIZE - 1 && (!text[len] || text[len] == '/');
+}
+
+/* Returns the id in the name of a cgroup such as "job_7", or 0. */
+static uint32_t slurm_id_parse(const char *name)
+{
 	unsigned long long id;
 	char *end;
 
-	if (!job || !slurm || slurm > job)
+	if (strncmp(name, "job_", strlen("job_")) != 0)
 		return 0;
-	job += strlen("/job_");
-	id = strtoull(job, &end, 10);
-	return *job > '0' && (!*end || *end == '/') && id <= UINT32_MAX ? (uint32_t)id : 0;
+	name += strlen("job_");
+	id = strtoull(name, &end, 10);
+	return *name > '0' && (!*end || *end == '/') && id <= UINT32_MAX ? (uint32_t)id : 0;
+}
+
+/*
+ * Returns the name of the outermost Slurm job in the cgroup @path, or NULL. Under cgroup v1 the
+ * path is /slurm[_NODE]/uid_U/job_J/step_S. Under v2 it is
+ * .../[NODE_]slurmstepd.scope/job_J/step_S, or has a SLUID in place of job_J.
+ */
+static char *slurm_find(char *path)
+{
+	char *job = strstr(path, "/job_"), *slurm = strstr(path, "slurm");
+	char *scope = strstr(path, SLURM_SCOPE);
+
+	if (scope && (!job || job > scope) && gq_begins_with_sluid(scope + strlen(SLURM_SCOPE)))
+		return scope + strlen(SLURM_SCOPE);
+	return job && slurm && slurm < job && slurm_id_parse(job + 1) ? job + 1 : NULL;
 }
 
 static void cgroups_parse(char *text, struct gq_origin *origin)
@@ -63,17 +83,20 @@ static void cgroups_parse(char *text, struct gq_origin *origin)
 	char *line;
 
 	while ((line = strsep(&text, "\n"))) {
-		char *lxc, *manager = strstr(line, "/user@");
+		char *lxc, *job, *manager = strstr(line, "/user@");
 
 		/* Below their own service manager, users name cgroups as they like. */
 		if (manager)
 			*manager = '\0';
-		origin->slurm = origin->slurm ?: slurm_find(line);
-		origin->slurm_unnumbered |= strstr(line, "slurmstepd.scope/") &&
-					    strstr(line, "/step_") && !slurm_find(line);
+		job = slurm_find(line);
+		if (job && !gq_origin_in_slurm(origin)) {
+			origin->slurm = slurm_id_parse(job);
+			if (!origin->slurm)
+				gq_text_copy(origin->sluid, job, GQ_SLUID_SIZE);
+		}
 		/* Users can do that below a Slurm job too, since v1 gives them its steps. */
-		if (slurm_find(line))
-			*strstr(line, "/job_") = '\0';
+		if (job)
+			*job = '\0';
 		lxc = strstr(line, LXC);
 		if (lxc && !*origin->container)
 			gq_text_copy(origin->container, lxc + strlen(LXC),
@@ -142,23 +165,21 @@ int gq_origin_read(pid_t pid, struct gq_origin *origin)
 	return mounts_ret ?: cgroups_ret;
 }
 
-int gq_origin_read_slurm(pid_t pid, uint32_t *job)
+int gq_origin_read_cgroups(pid_t pid, struct gq_origin *origin)
 {
-	struct gq_origin origin;
 	AUTO_FREE char *cgroups = NULL;
 	int ret = read_if_there(pid, "cgroup", &cgroups);
 
-	gq_origin_parse(cgroups, NULL, &origin);
-	*job = origin.slurm;
+	gq_origin_parse(cgroups, NULL, origin);
 	return ret;
 }
 
-uint32_t gq_origin_slurm(pid_t pid)
+bool gq_in_slurm(void)
 {
-	uint32_t job;
+	struct gq_origin origin;
 
-	gq_origin_read_slurm(pid, &job);
-	return job;
+	gq_origin_read_cgroups(getpid(), &origin);
+	return gq_origin_in_slurm(&origin);
 }
 
 /* Returns 1 if @pid maps uids differently from us, 0 if not or if /proc hides it, or a shortage. */

@@ -14,6 +14,12 @@
 
 #define GQ_CONTAINER_SIZE 65
 
+/*
+ * A *SLUID*, such as sEKNKTV3WPV500, is Slurm's name for one run of a job. From release 26.05 on, a
+ * job's cgroup v2 has that name in place of the job's id. Only the Prolog learns both.
+ */
+#define GQ_SLUID_SIZE 15
+
 /* A container belongs to the job whose token follows this in the name of one of its mounts. */
 #define GQ_TOKEN_MOUNT "/run/gpuquota-job-"
 
@@ -21,7 +27,7 @@ struct gq_origin {
 	char container[GQ_CONTAINER_SIZE]; /* the id, safe to print, or "" */
 	uint64_t token;                    /* from the name of a GQ_TOKEN_MOUNT, or 0 */
 	uint32_t slurm;                    /* Slurm's job id, or 0 */
-	bool slurm_unnumbered;             /* the cgroup is a Slurm step's, but has no job id */
+	char sluid[GQ_SLUID_SIZE];         /* if the job's cgroup has no id; otherwise "" */
 	uid_t creator; /* who made the outermost user namespace; 0 for root, or if it is ours */
 };
 
@@ -30,11 +36,19 @@ void gq_origin_parse(char *cgroups, char *mounts, struct gq_origin *origin);
 
 int gq_origin_read(pid_t pid, struct gq_origin *origin);
 
-/* Reads only the Slurm job of @pid. */
-int gq_origin_read_slurm(pid_t pid, uint32_t *job);
+/* Reads only what the cgroups of @pid tell, which is all that is known of its Slurm job. */
+int gq_origin_read_cgroups(pid_t pid, struct gq_origin *origin);
 
-/* Returns the Slurm job of @pid, or 0. This is for callers to whom a shortage means no job. */
-uint32_t gq_origin_slurm(pid_t pid);
+static inline bool gq_origin_in_slurm(const struct gq_origin *origin)
+{
+	return origin->slurm || *origin->sluid;
+}
+
+/* Whether the calling process is in a Slurm job. A shortage means that it is not. */
+bool gq_in_slurm(void);
+
+/* Whether @text begins with a SLUID, which is followed by a slash or by nothing. */
+bool gq_begins_with_sluid(const char *text);
 
 /* Reads only the creator of the user namespace of @pid. */
 int gq_origin_creator(pid_t pid, uid_t *creator);

@@ -21,7 +21,8 @@
  * A context counts as *overhead*: memory whose size only NVML can tell. It has four requests:
  *
  *   CONTEXT_BEGIN   asks to create one. The reply refuses, or gives the bytes charged in advance.
- *   CONTEXT_MADE    reports that it exists. The reply comes once it has been measured.
+ *   CONTEXT_MADE    reports that it exists. The reply comes once it has been measured, and may
+ *                   have a warning for the user.
  *   CONTEXT_FAILED  reports that it was not created. The bytes from BEGIN are taken back. The
  *                   reply may have a message for the user.
  *   CONTEXT_GONE    reports that it was destroyed. Its part of the overhead is dropped.

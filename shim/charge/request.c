@@ -8,6 +8,7 @@
 #include "shim/books/books.h"
 #include "shim/framework/retry.h"
 #include "shim/link/link.h"
+#include "shim/util/log.h"
 
 static struct gq_offline_limits *const limits = &gq_link_limits;
 
@@ -165,10 +166,12 @@ void gq_request_context_made(unsigned int device, uint64_t advance)
 {
 	struct gq_thread_state saved = gq_link_lock();
 	struct gq_reply reply;
+	bool answered = request_send(GQ_REQUEST_CONTEXT_MADE, device, advance, &reply);
 
-	request_send(GQ_REQUEST_CONTEXT_MADE, device, advance, &reply);
 	gq_link_contexts[device]++;
 	gq_link_unlock(saved, false);
+	if (answered && reply.status == GQ_REPLY_OK)
+		gq_log(reply.text);
 }
 
 void gq_request_context_failed(unsigned int device, uint64_t advance, int code)

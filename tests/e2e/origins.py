@@ -54,10 +54,16 @@ class Slurm:
         self.grants = Path(f"{lab.socket}.slurm")  # the assignments; tests/compat uses this name
         self.grants.mkdir()
         self.grants.chmod(0o755)
+        self.by_sluid = False  # whether cgroups are named as from Slurm 26.05 on
 
-    def inside(self, job, uid=None, step=0, parent="slurmstepd.scope", prefix="job_"):
+    @staticmethod
+    def sluid(job):
+        return f"s5K1KKYAYG{job:04}"
+
+    def inside(self, job, uid=None, step=0, parent="slurmstepd.scope"):
         """The arguments that run a command in a step of `job`."""
-        cgroup = self.top / parent / f"{prefix}{job}/step_{step}"
+        name = self.sluid(job) if self.by_sluid else f"job_{job}"
+        cgroup = self.top / parent / name / f"step_{step}"
         cgroup.mkdir(parents=True, exist_ok=True)
         return ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', cgroup, *become(uid)]
 
@@ -65,9 +71,14 @@ class Slurm:
         return actor_under(self.lab, self.inside(job, uid, step), **options)
 
     def assign(self, job, uid, shards=None, of=8, gpus=(0,), name="train"):
-        """Writes the job's assignment, as the Prolog does."""
-        share = {"shards": shards, "of": of} if shards else {}
-        rows = [{"uuid": self.lab.sim.uuid(gpu), **share} for gpu in gpus]
+        """Writes the job's assignment, as the Prolog does. `shards` may have a number a GPU."""
+        counts = shards if isinstance(shards, list) else [shards] * len(gpus)
+        rows = [
+            {"uuid": self.lab.sim.uuid(gpu), **({"shards": count, "of": of} if count else {})}
+            for gpu, count in zip(gpus, counts)
+        ]
+        if self.by_sluid:
+            (self.grants / self.sluid(job)).symlink_to(str(job))
         assignment = {"version": 1, "uid": uid, "name": name, "gpus": rows}
         (self.grants / str(job)).write_text(json.dumps(assignment))
 

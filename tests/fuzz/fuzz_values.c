@@ -101,6 +101,7 @@ static void origin_check(const uint8_t *data, size_t size)
 	gq_origin_parse(cgroups, mounts, &origin);
 	must(strnlen(origin.container, GQ_CONTAINER_SIZE) < GQ_CONTAINER_SIZE);
 	must(is_harmless(origin.container));
+	must(!*origin.sluid || (!origin.slurm && gq_begins_with_sluid(origin.sluid)));
 	must(!origin.slurm || memmem(data, size, "/job_", strlen("/job_")));
 	free(mounts);
 	free(cgroups);

@@ -237,11 +237,31 @@ void cell_container(struct gq_text *cell, const json_t *row, const char *key)
 	gq_text_add(cell, "%.12s", field_text(row, key) ?: "");
 }
 
+/* Shows a list of sizes as "2 x 16.0 GiB + 2.0 GiB". */
+static void shares_print(struct gq_text *cell, const json_t *shares)
+{
+	for (size_t first = 0, end; first < json_array_size(shares); first = end) {
+		const json_t *share = json_array_get(shares, first);
+
+		for (end = first + 1; json_equal(share, json_array_get(shares, end));)
+			end++;
+		gq_text_add(cell, "%s", first ? " + " : "");
+		if (end - first > 1)
+			gq_text_add(cell, "%zu x ", end - first);
+		gq_text_add(cell, "%s", gq_size_human(json_integer_value(share)).str);
+	}
+}
+
 void cell_requested_memory(struct gq_text *cell, const json_t *row, const char *key)
 {
 	double percent = json_number_value(json_object_get(row, "mem_percent"));
 	json_int_t count = field_number(row, "gpu_count");
+	const json_t *shares = json_object_get(row, "mem_on_gpus");
 
+	if (json_array_size(shares)) {
+		shares_print(cell, shares);
+		return;
+	}
 	if (!json_is_integer(json_object_get(row, key)) && percent <= 0) {
 		gq_text_add(cell, "-");
 		return;

@@ -86,7 +86,8 @@ void cell_job(struct gq_text *cell, const json_t *row, const char *key);
 /* Shows a container's id, cut to the length at which Docker and podman show it. */
 void cell_container(struct gq_text *cell, const json_t *row, const char *key);
 
-/* Shows the memory that a job asked for, as "8.0 GiB", "2 x 8.0 GiB" or "-". */
+/* Shows the memory that a job asked for, as "8.0 GiB", "2 x 8.0 GiB", "16.0 GiB + 2.0 GiB" or "-".
+ */
 void cell_requested_memory(struct gq_text *cell, const json_t *row, const char *key);
 
 /* Adds a bar in which @used and then @booked are drawn as parts of @whole. */

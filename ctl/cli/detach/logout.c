@@ -92,7 +92,7 @@ static bool is_confined(void)
 {
 	struct gq_origin origin;
 
-	return gq_origin_read(getpid(), &origin) || origin.slurm || origin.slurm_unnumbered ||
+	return gq_origin_read(getpid(), &origin) || gq_origin_in_slurm(&origin) ||
 	       *origin.container;
 }
 

@@ -43,7 +43,7 @@ static void none_open_warn(const struct caller_gpus *caller)
 static int env_main(int argc, char **argv)
 {
 	static const struct option options[] = { OPTIONS_END };
-	struct caller_gpus caller = { .in_slurm = gq_origin_slurm(getpid()) };
+	struct caller_gpus caller = { .in_slurm = gq_in_slurm() };
 	struct gq_text list = GQ_TEXT(GQ_VISIBLE_TEXT_SIZE);
 	struct gq_error error;
 	struct gq_site site;

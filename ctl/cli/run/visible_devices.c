@@ -134,7 +134,7 @@ int visible_ask_daemon(const struct gq_site *site, struct caller_gpus *caller,
 	caller->pin = field_mask(reply, "pin");
 	gq_gpu_mask_print(caller->pin, false, &list);
 	shown_read(reply, caller);
-	caller->in_slurm = gq_origin_slurm(getpid());
+	caller->in_slurm = gq_in_slurm();
 	if (caller->in_slurm)
 		slurm_gpus_find(caller, field_mask(reply, "slurm_gpus"));
 	latest_caller = *caller;

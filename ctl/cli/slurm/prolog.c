@@ -5,6 +5,9 @@
  * A job's assignment says which GPUs and shards Slurm gave it. The Prolog writes it as a file
  * beside the daemon's socket, and the Epilog removes it. Being a file, it holds even if the daemon
  * first hears of it when the job uses a GPU.
+ *
+ * A job's cgroup may be named by its SLUID; see core/os/task_origin.h. So beside the assignment
+ * goes a symbolic link of that name, whose text is the job's id. A job without GPUs gets only that.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -16,6 +19,7 @@
 #include "core/os/clock.h"
 #include "core/os/file.h"
 #include "core/os/socket.h"
+#include "core/os/task_origin.h"
 #include "core/site/site.h"
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/device_files.h"
@@ -148,17 +152,42 @@ static int assignment_write(const struct gq_site *site, const char *id, const js
 	return ret;
 }
 
-/* Returns 1 if the job had an assignment, 0 if not, or -errno. */
-static int assignment_remove(const struct gq_site *site, const char *id, struct gq_error *error)
+/* Removes an assignment or a link. Returns 1 if it was there, 0 if not, or -errno. */
+static int entry_remove(const struct gq_site *site, const char *name, struct gq_error *error)
 {
 	AUTO_CLOSE int folder = folder_open(site, false);
 
-	if (folder >= 0 && !unlinkat(folder, id, 0))
+	if (folder >= 0 && !unlinkat(folder, name, 0))
 		return 1;
 	if (errno == ENOENT)
 		return 0;
 	return gq_fail_errno(error, "cannot remove %s." GQ_SLURM_ASSIGNMENTS "/%s", site->socket,
-			     id);
+			     name);
+}
+
+/* Makes the link from the job's SLUID to its @id for the Prolog, and removes it for the Epilog. */
+static int link_update(const struct gq_site *site, const char *id, bool prolog,
+		       struct gq_error *error)
+{
+	const char *sluid = gq_getenv("SLURM_JOB_SLUID");
+	AUTO_CLOSE int folder = -1;
+
+	/* Releases before 25.11 set none. */
+	if (!sluid)
+		return 0;
+	if (!gq_begins_with_sluid(sluid) || strchr(sluid, '/')) {
+		warn(id, "SLURM_JOB_SLUID is '%.32s', which is no SLUID; %s", sluid,
+		     "set CgroupJobIdPaths=yes in cgroup.conf");
+		return 0;
+	}
+	if (!prolog)
+		return entry_remove(site, sluid, error);
+	folder = folder_open(site, true);
+	/* A SLUID never stands for two ids, so a link that is there already is right. */
+	if (folder < 0 || (symlinkat(id, folder, sluid) && errno != EEXIST))
+		return gq_fail_errno(error, "cannot write %s." GQ_SLURM_ASSIGNMENTS "/%s",
+				     site->socket, sluid);
+	return 0;
 }
 
 /* Returns 1 if it has written an assignment, 0 if the job has no GPUs, or -errno. */
@@ -219,8 +248,10 @@ static int slurm_main(int argc, char **argv)
 		return print_error(EXIT_FAILURE, "%s", error.text);
 
 	umask(022);
+	ret = link_update(&site, id, prolog, &error);
 	/* The Prolog removes an old assignment too, because a requeued job keeps its id. */
-	ret = assignment_remove(&site, id, &error);
+	if (ret >= 0)
+		ret = entry_remove(&site, id, &error);
 	if (ret >= 0 && prolog)
 		ret = assignment_create(&site, id, &error);
 	if (ret < 0)

@@ -294,6 +294,20 @@ static const char *job_reason(const struct job *job, const struct user *caller)
 	return *job->message.text ? job->message.text : "its turn";
 }
 
+/* Returns what @job has booked on each of its GPUs, by rising index, or null if it books nothing.
+ */
+static json_t *job_shares(const struct job *job)
+{
+	json_t *shares;
+
+	if (!job->booking.bytes)
+		return json_null();
+	shares = json_array();
+	gq_for_each_gpu(index, job_gpus(job))
+		json_array_append_new(shares, json_integer((json_int_t)job_booked_on(job, index)));
+	return shares;
+}
+
 json_t *status_job(const struct job *job, const struct user *caller)
 {
 	const char *state = job_has_started(job) ? "running" : "refused";
@@ -321,6 +335,7 @@ json_t *status_job(const struct job *job, const struct user *caller)
 		    json_null());
 	put_count(row, "gpu_count", job->request.count);
 	put_or_null(row, "mem_per_gpu", job->request.size);
+	put(row, "mem_on_gpus", job_shares(job));
 	put(row, "mem_percent", job->request.ppm ? json_real(job->request.ppm / 1e4) : json_null());
 	put_text(row, "waiting_for", job_is_pending(job) ? job_reason(job, caller) : NULL);
 	account_put(row, &job->account);

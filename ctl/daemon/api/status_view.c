@@ -40,13 +40,14 @@ static bool over_add_members(struct view *view, const struct gq_account *account
 	const struct gq_member *member;
 	bool over_on[GQ_GPUS_MAX] = { 0 }; /* by the GPU's id */
 
-	for (unsigned int i = 0; i < view->gpu_count; i++) {
+	/* A job's limit on a GPU is its booking there, which is the same for all its members. */
+	list_for_each(member, &account->members, node)
+		break;
+	for (unsigned int i = 0; member && i < view->gpu_count; i++) {
 		const struct gq_gpu *gpu = &view->gpus[i]->ledger;
+		uint64_t max = gq_account_limit(account, member->process, gpu).max;
 
-		over_on[gpu->id] =
-			in_total ||
-			gq_account_exceeds(account, gpu,
-					   gq_quota_on_gpu(&account->quota, gpu->capacity).max);
+		over_on[gpu->id] = in_total || gq_account_exceeds(account, gpu, max);
 	}
 	list_for_each(member, &account->members, node)
 		for (unsigned int i = 0; i < member->process->device_count; i++)

@@ -24,7 +24,10 @@ int owner_read_origin(pid_t pid, struct gq_origin *origin)
 		origin->container[0] = '\0';
 	if (origin->slurm == own.slurm)
 		origin->slurm = 0;
-	origin->slurm_unnumbered &= !own.slurm_unnumbered;
+	if (!strcmp(origin->sluid, own.sluid))
+		origin->sluid[0] = '\0';
+	if (!ret)
+		ret = slurm_find_id(origin);
 	return ret ?: own_ret;
 }
 
@@ -107,7 +110,7 @@ int owner_find_job(pid_t pid, const struct gq_origin *origin, struct job **job)
 		gq_format(outer->container.id, GQ_CONTAINER_SIZE, "%s", origin->container);
 		job_record_write_token(outer);
 	}
-	if (origin->slurm_unnumbered)
+	if (*origin->sluid && !origin->slurm)
 		slurm_note_unnumbered();
 	if (!ret && !outer && origin->slurm)
 		ret = slurm_job(origin->slurm, pid, &outer);

@@ -20,9 +20,9 @@
 #define CHECK_MS 1000
 #define EMPTY_MS 5000         /* a job is given up when its cgroup has been empty for this long */
 #define UNNUMBERED_MS 3600000 /* how often we look whether that warning is still true */
-#define UNNUMBERED                                                  \
-	"Slurm's cgroups have no job ids, so its jobs get no cap: " \
-	"set CgroupJobIdPaths=yes in cgroup.conf"
+#define UNNUMBERED                                                                          \
+	"a Slurm job gets no cap, because 'gpuquota slurm prolog' has not run for it with " \
+	"SLURM_JOB_SLUID; check Prolog= in slurm.conf, and 'journalctl -t gpuquota'"
 
 /*
  * The result of a search through the cgroups of all processes. That takes seconds on a busy
@@ -41,6 +41,38 @@ static bool resize_needed; /* some job is stale, or waits for the size of a GPU 
 static bool unnumbered;
 static int64_t unnumbered_at; /* when a process was last seen in such a cgroup */
 
+/* Whether nobody but root or the daemon's user can have made the file. */
+static bool is_trusted(const struct stat *st)
+{
+	return !st->st_uid || st->st_uid == geteuid();
+}
+
+int slurm_find_id(struct gq_origin *origin)
+{
+	char path[sizeof(struct socket_file_path) + GQ_SLUID_SIZE], target[16] = "";
+	struct stat st;
+	uint64_t id;
+
+	if (!*origin->sluid)
+		return 0;
+	gq_format(path, sizeof(path), "%s/%s", socket_file_path(GQ_SLURM_ASSIGNMENTS).str,
+		  origin->sluid);
+	if (lstat(path, &st) || readlink(path, target, sizeof(target) - 1) < 0)
+		return gq_is_shortage(-errno) ? -errno : 0;
+	id = gq_job_id_parse(target);
+	if (is_trusted(&st) && id <= UINT32_MAX)
+		origin->slurm = (uint32_t)id;
+	return 0;
+}
+
+/* Reads the Slurm job of @pid into @origin. Returns 0, or -errno in a shortage. */
+static int origin_read(pid_t pid, struct gq_origin *origin)
+{
+	int ret = gq_origin_read_cgroups(pid, origin);
+
+	return ret ?: slurm_find_id(origin);
+}
+
 const char *slurm_warning(void)
 {
 	return unnumbered ? UNNUMBERED : NULL;
@@ -54,7 +86,7 @@ void slurm_note_unnumbered(void)
 	unnumbered_at = gq_now_ms();
 }
 
-/* Ends the warning if no such process is left. The next job renews it unless Slurm is mended. */
+/* Ends the warning if no such process is left. The next job renews it unless that is mended. */
 static void unnumbered_review(void)
 {
 	const struct process *process;
@@ -63,7 +95,7 @@ static void unnumbered_review(void)
 	if (!unnumbered || gq_now_ms() - unnumbered_at < UNNUMBERED_MS)
 		return;
 	list_for_each(process, &processes, node)
-		if (!gq_origin_read(process->task.pid, &origin) && origin.slurm_unnumbered)
+		if (!origin_read(process->task.pid, &origin) && *origin.sluid && !origin.slurm)
 			break;
 	unnumbered = process;
 	unnumbered_at = gq_now_ms();
@@ -85,7 +117,7 @@ static int assignment_read(uint32_t id, json_t **assignment)
 	fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
 	if (fd < 0)
 		return gq_is_shortage(-errno) ? -errno : 0;
-	if (!fstat(fd, &st) && (!st.st_uid || st.st_uid == geteuid()))
+	if (!fstat(fd, &st) && is_trusted(&st))
 		ret = gq_file_read_fd(fd, path, ASSIGNMENT_SIZE_MAX, &file, NULL);
 	if (!ret)
 		*assignment = json_loadb(file.data, file.len, 0, NULL);
@@ -101,45 +133,47 @@ static int assignment_read(uint32_t id, json_t **assignment)
 	return 0;
 }
 
-/* Returns the bytes that a job gets on @gpu, or GQ_UNLIMITED for all of it or if we cannot tell. */
-static uint64_t share_of(const json_t *gpu_entry, const struct gpu *gpu)
+/* Returns the bytes that @job gets on @gpu, or 0 if it has no shards there or we cannot tell. */
+static uint64_t share_of(struct job *job, const json_t *gpu_entry, const struct gpu *gpu)
 {
 	json_int_t shards = json_integer_value(json_object_get(gpu_entry, "shards")),
 		   of = json_integer_value(json_object_get(gpu_entry, "of"));
 
 	if (shards <= 0 || of < shards)
-		return GQ_UNLIMITED;
+		return 0;
 	if (!gpu || !gpu->ledger.capacity) {
-		resize_needed = true;
-		return GQ_UNLIMITED;
+		job->slurm.stale = resize_needed = true;
+		return 0;
 	}
-	return (uint64_t)((unsigned __int128)gpu->ledger.capacity * shards / of);
+	return max_u64((uint64_t)((unsigned __int128)gpu->ledger.capacity * shards / of), 1);
 }
 
-/*
- * Books and starts @job anew. @assignment may be NULL, which gives no GPUs and no cap. A job has
- * one size for all of its GPUs, so of uneven shares it gets the smallest.
- */
+/* Books and starts @job anew. @assignment may be NULL, which gives no GPUs and no cap. */
 static void assignment_apply(struct job *job, const json_t *assignment)
 {
 	struct gq_wire_device devices[GQ_DEVICES_MAX];
-	struct job_request wanted = { .size = GQ_UNLIMITED };
+	uint64_t shares[GQ_DEVICES_MAX];
 	const json_t *gpu_entry;
+	unsigned int count = 0;
+	bool capped = false;
 	size_t i;
 
 	json_array_foreach(json_object_get(assignment, "gpus"), i, gpu_entry) {
-		struct gq_wire_device *device = &devices[wanted.count];
+		struct gq_wire_device *device = &devices[count];
 		const struct gpu *gpu;
 
-		if (wanted.count == GQ_DEVICES_MAX)
+		if (count == GQ_DEVICES_MAX)
 			break;
 		*device = (struct gq_wire_device){ .index = -1 };
 		if (gq_uuid_parse(json_string_value(json_object_get(gpu_entry, "uuid")) ?: "",
 				  &device->uuid))
 			continue;
 		gpu = gpu_find(&device->uuid);
-		wanted.size = min_u64(wanted.size, share_of(gpu_entry, gpu));
-		wanted.count += !!gpu;
+		shares[count] = share_of(job, gpu_entry, gpu);
+		if (!gpu)
+			continue;
+		device->capacity = gpu->ledger.capacity;
+		capped |= shares[count++] > 0;
 	}
 	gq_text_copy(job->label, json_string_value(json_object_get(assignment, "name")) ?: "",
 		     sizeof(job->label));
@@ -148,9 +182,11 @@ static void assignment_apply(struct job *job, const json_t *assignment)
 	if (assignment)
 		job->user = user_get(json_integer_value(json_object_get(assignment, "uid"))) ?:
 				    job->user;
-	for (i = 0; i < wanted.count; i++)
-		job_place(job, &devices[i], wanted.size == GQ_UNLIMITED ? 0 : wanted.size);
-	job->request = wanted;
+	/* A GPU with no shards beside one with shards is all the job's. */
+	for (i = 0; i < count; i++)
+		job_place(job, &devices[i], capped ? shares[i] ?: devices[i].capacity : 0);
+	job->request =
+		(struct job_request){ .size = job->booking.bytes ?: GQ_UNLIMITED, .count = count };
 	job_start(job);
 
 	/* This links the booking, and takes back the stock that others hold in its room. */
@@ -172,14 +208,26 @@ void slurm_restore(struct job *job)
 	job->slurm.stale = resize_needed = true;
 }
 
-/* Ends @job's booking. The processes that are left of the job keep its cap. */
+/*
+ * Ends @job's booking. The processes that are left of the job keep a cap. Without a booking that is
+ * one size for all GPUs, so it is the smallest of the shares.
+ */
+static void booking_end(struct job *job)
+{
+	struct gq_limit *cap = &job->account.quota.per_gpu;
+
+	for (unsigned int i = 0; i < job->booking.gpu_count; i++)
+		cap->max = min_u64(cap->max, job->booking.bytes_on[i] ?: cap->max);
+	job_release_booking(job);
+	limits_apply_policy(job_person(job));
+}
+
 static void slurm_release(struct job *job)
 {
 	if (!job->slurm.active)
 		return;
 	job->slurm.active = false;
-	job_release_booking(job);
-	limits_apply_policy(job_person(job));
+	booking_end(job);
 	job_put(job);
 }
 
@@ -242,13 +290,10 @@ void slurm_resize(void)
 			continue;
 		}
 		job->slurm.stale = false;
-		if (assignment) {
+		if (assignment)
 			assignment_apply(job, assignment);
-		} else if (reread && job->booking.bytes) {
-			/* Its Epilog has run meanwhile. */
-			job_release_booking(job);
-			limits_apply_policy(job_person(job));
-		}
+		else if (reread && job->booking.bytes)
+			booking_end(job); /* Its Epilog has run meanwhile. */
 	}
 }
 
@@ -273,11 +318,11 @@ int slurm_sync(uint32_t id, struct job **job)
 static void search_visit(void *arg, pid_t pid)
 {
 	struct found_process *grown;
-	uint32_t id;
+	struct gq_origin origin;
 
-	if (gq_origin_read_slurm(pid, &id))
+	if (origin_read(pid, &origin))
 		search.failed = true;
-	if (!id)
+	if (!origin.slurm)
 		return;
 	grown = reallocarray(search.found, search.count + 1, sizeof(*grown));
 	if (!grown) {
@@ -285,7 +330,7 @@ static void search_visit(void *arg, pid_t pid)
 		return;
 	}
 	search.found = grown;
-	search.found[search.count++] = (struct found_process){ id, pid };
+	search.found[search.count++] = (struct found_process){ origin.slurm, pid };
 }
 
 static void search_run(struct worker *worker)
@@ -330,8 +375,10 @@ void slurm_tick(void)
 	checked_at = gq_now_ms();
 	unnumbered_review();
 	list_for_each(job, &jobs, node) {
-		if (job->slurm.member_pid &&
-		    gq_origin_slurm(job->slurm.member_pid) == gq_job_slurm(job->id))
+		struct gq_origin origin;
+
+		if (job->slurm.member_pid && !origin_read(job->slurm.member_pid, &origin) &&
+		    origin.slurm == gq_job_slurm(job->id))
 			job->slurm.seen_at = checked_at;
 		else
 			job->slurm.member_pid = 0;

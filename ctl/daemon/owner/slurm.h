@@ -5,11 +5,18 @@
  * a Prolog needs no daemon, a missed Epilog leaves no booking behind, and a job that we gave up too
  * early comes back.
  *
- * Slurm has placed the job already, so its booking is never refused and never waits.
+ * Slurm has placed the job already, so its booking is never refused and never waits. If the booking
+ * does not fit, server/overbooked.h tells the job.
  */
 #pragma once
 
 #include "ctl/daemon/state/job.h"
+
+/*
+ * If @origin has a SLUID, sets its job id from the link that the Prolog has left under that name.
+ * With no such link the id stays 0. Returns 0, or -errno in a shortage. Any thread may call this.
+ */
+int slurm_find_id(struct gq_origin *origin);
 
 /* Finds or adds the job @id, in which @pid has been seen. Returns 0, or -errno in a shortage. */
 int slurm_job(uint32_t id, pid_t pid, struct job **found);
@@ -26,10 +33,10 @@ void slurm_resize(void);
  */
 int slurm_sync(uint32_t id, struct job **job);
 
-/* Notes that a process is in a Slurm job whose cgroup has no job id. */
+/* Notes that a process is in a Slurm job whose id slurm_find_id() has not found. */
 void slurm_note_unnumbered(void);
 
-/* Returns a warning from slurm_note_unnumbered() until a cgroup with an id is seen; else NULL. */
+/* Returns a warning from slurm_note_unnumbered() until a job with an id is seen; else NULL. */
 const char *slurm_warning(void);
 
 /* Gives up the jobs whose cgroups have had no process for a while. */

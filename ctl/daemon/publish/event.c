@@ -18,6 +18,7 @@ static const char *const names[EVENT_KINDS] = {
 	[EVENT_UNTRACKED] = "untracked",
 	[EVENT_CLAIMED] = "claimed",
 	[EVENT_GIVEN_BACK] = "given_back",
+	[EVENT_OVERBOOKED] = "overbooked",
 	[EVENT_WARNED] = "warned",
 	[EVENT_SPARED] = "spared",
 	[EVENT_TERMINATING] = "terminating",

@@ -18,6 +18,7 @@ enum event_kind {
 	EVENT_UNTRACKED,       /* memory that the shim did not see passes a limit */
 	EVENT_CLAIMED,         /* an owner wants borrowed memory back */
 	EVENT_GIVEN_BACK,      /* a job has given up its booking */
+	EVENT_OVERBOOKED,      /* the share of a Slurm job does not fit */
 	EVENT_WARNED,          /* work will be ended at a stated time */
 	EVENT_SPARED,          /* it will not be, after all */
 	EVENT_TERMINATING,     /* work is being sent SIGTERM */

@@ -19,8 +19,9 @@
  * have the lowest, because a framework can fail hundreds of times in a row.
  */
 static const unsigned int per_window[EVENT_KINDS] = {
-	[EVENT_REFUSED] = 1,   [EVENT_GPU_FULL] = 1,    [EVENT_IDLE] = 8,       [EVENT_CLAIMED] = 8,
-	[EVENT_UNTRACKED] = 8, [EVENT_TERMINATING] = 8, [EVENT_GIVEN_BACK] = 8,
+	[EVENT_REFUSED] = 1,    [EVENT_GPU_FULL] = 1,   [EVENT_IDLE] = 8,
+	[EVENT_CLAIMED] = 8,    [EVENT_UNTRACKED] = 8,  [EVENT_TERMINATING] = 8,
+	[EVENT_GIVEN_BACK] = 8, [EVENT_OVERBOOKED] = 8,
 };
 
 /* How often one kind of event about one user has come in the window that began at @since. */

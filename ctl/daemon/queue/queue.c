@@ -321,12 +321,28 @@ static unsigned int siblings_on(const struct job *job, int gpu)
 }
 
 /*
- * Starts a job inside @outer, whose booking covers it. So @job needs no room, and gets those of
- * @outer's GPUs that have the fewest of its siblings.
+ * Whether @gpu suits @job better than @other does, inside @outer. Where @outer has uneven shares,
+ * one that has room for @job's size comes first. Then the one with fewer of its siblings does.
  */
+static bool nested_prefers(const struct job *job, const struct job *outer, int gpu, int other)
+{
+	uint64_t size =
+		job->request.ppm || job->request.size == GQ_UNLIMITED ? 0 : job->request.size;
+	uint64_t here = min_u64(size, job_booked_on(outer, gpu));
+	uint64_t there = min_u64(size, job_booked_on(outer, other));
+
+	if (here != there)
+		return here > there;
+	if (siblings_on(job, gpu) != siblings_on(job, other))
+		return siblings_on(job, gpu) < siblings_on(job, other);
+	return !size && job_booked_on(outer, gpu) > job_booked_on(outer, other);
+}
+
+/* Starts a job inside @outer, whose booking covers it. So @job needs no room of its own. */
 static void nested_launch(struct job *job, const struct job *outer)
 {
 	gq_gpu_mask among = job_gpus(outer) & job->request.candidates, picked = 0;
+	uint64_t share = 0;
 	char why[128];
 
 	if (gq_gpu_mask_count(among) < job->request.count) {
@@ -335,20 +351,21 @@ static void nested_launch(struct job *job, const struct job *outer)
 		queue_refuse(job, why);
 		return;
 	}
-	/* Inside @outer, its booking is the size of the card. */
-	if (job->request.ppm)
-		job->request.size = gq_size_bytes((struct gq_size){ .ppm = job->request.ppm },
-						  outer->booking.bytes);
-	if (job->request.size != GQ_UNLIMITED)
-		job->request.size = min_u64(job->request.size, outer->booking.bytes);
 	while (gq_gpu_mask_count(picked) < job->request.count) {
 		int best = gq_gpu_mask_first(among & ~picked);
 
 		gq_for_each_gpu(gpu, among & ~picked)
-			if (siblings_on(job, gpu) < siblings_on(job, best))
+			if (nested_prefers(job, outer, gpu, best))
 				best = gpu;
 		picked |= gq_gpu_bit(best);
+		share = max_u64(share, job_booked_on(outer, best));
 	}
+	/* Inside @outer, its booking is the size of the card. */
+	if (job->request.ppm)
+		job->request.size =
+			gq_size_bytes((struct gq_size){ .ppm = job->request.ppm }, share);
+	if (job->request.size != GQ_UNLIMITED)
+		job->request.size = min_u64(job->request.size, share);
 	job_launch(job, picked, NULL);
 }
 

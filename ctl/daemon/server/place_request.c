@@ -12,7 +12,7 @@
 /* Whether CUDA counts the same GPUs in the process of @peer as on the host. */
 static bool is_on_host(const struct peer *peer)
 {
-	return !*peer->origin.container && !peer->origin.slurm && !peer->origin.slurm_unnumbered;
+	return !*peer->origin.container && !gq_origin_in_slurm(&peer->origin);
 }
 
 static int reply_send(struct peer *peer, const struct shown *shown, unsigned int flags, int index)

@@ -29,6 +29,7 @@
 #include "ctl/daemon/policy/last_good.h"
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/publish/limits_file.h"
+#include "ctl/daemon/server/overbooked.h"
 #include "ctl/daemon/server/place_request.h"
 #include "ctl/daemon/server/refuse_memory.h"
 #include "ctl/daemon/state/gpu_health.h"
@@ -412,6 +413,7 @@ static int handle_context_begin(struct peer *peer, const struct gq_request *requ
  */
 static int handle_context_change(struct peer *peer, const struct gq_request *request)
 {
+	struct gq_text warning = GQ_TEXT(GQ_NOTICE_SIZE);
 	bool waits = peer->parked;
 
 	/* A parked request has been counted already. */
@@ -435,7 +437,9 @@ static int handle_context_change(struct peer *peer, const struct gq_request *req
 	if (waits && peer_awaits_sample(peer, 0, SAMPLE_WAIT_MS))
 		return PEER_PARK;
 	overhead_context_answered(peer->process, request->device);
-	return peer_reply(peer, GQ_REPLY_OK, 0, "");
+	if (request->type == GQ_REQUEST_CONTEXT_MADE)
+		overbooked_check(peer->process, request->device, &warning);
+	return peer_reply(peer, GQ_REPLY_OK, 0, warning.buf);
 }
 
 static int handle_context_failed(struct peer *peer, const struct gq_request *request)

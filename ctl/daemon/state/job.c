@@ -136,6 +136,13 @@ gq_gpu_mask job_gpus(const struct job *job)
 	return mask;
 }
 
+uint64_t job_booked_on(const struct job *job, int index)
+{
+	const struct gpu *gpu = gpu_by_index(index);
+
+	return gpu ? gq_booking_bytes(&job->booking, &gpu->ledger) : 0;
+}
+
 int job_link_booking(struct job *job)
 {
 	struct gq_account **accounts;

@@ -50,7 +50,7 @@ enum job_state {
 /* What "run" asks for, or Slurm has assigned. */
 struct job_request {
 	gq_gpu_mask candidates; /* the GPUs to choose among */
-	uint64_t size;      /* on each GPU, or GQ_UNLIMITED; for @ppm, the largest that it got */
+	uint64_t size;          /* on each GPU, or GQ_UNLIMITED; of uneven shares, the largest */
 	uint32_t ppm;       /* the millionths of each GPU that it wants in place of a size, or 0 */
 	unsigned int count; /* of GPUs; 0 for a job that wants only a cap */
 	bool borrow, waits; /* --borrow and --wait */
@@ -135,10 +135,11 @@ struct job {
 	} container;
 
 	struct {
-		bool active;      /* Slurm still has the job, which counts as a reference */
-		bool stale;       /* its assignment may have changed while no daemon ran */
-		pid_t member_pid; /* a process in its cgroup, or 0 */
-		int64_t seen_at;  /* when there last was such a process */
+		bool active; /* Slurm still has the job, which counts as a reference */
+		bool stale;  /* its assignment may have changed, or a GPU's size was not known */
+		pid_t member_pid;       /* a process in its cgroup, or 0 */
+		int64_t seen_at;        /* when there last was such a process */
+		gq_gpu_mask overbooked; /* where it has been told that its share does not fit */
 	} slurm;
 
 	/* For its "run": what the job waits for, why it was refused, or the latest notice. */
@@ -239,6 +240,9 @@ static inline void job_place(struct job *job, const struct gq_wire_device *devic
 
 /* Returns the GPUs that @job has been put on, and has not released. */
 gq_gpu_mask job_gpus(const struct job *job);
+
+/* Returns the size of @job's booking on the GPU at @index. */
+uint64_t job_booked_on(const struct job *job, int index);
 
 /* Returns those GPUs of @job that it occupies: none, while its booking is given back. */
 static inline gq_gpu_mask job_gpus_occupied(const struct job *job)

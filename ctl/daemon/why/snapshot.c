@@ -117,12 +117,15 @@ uint64_t snapshot_room_after_move(const struct process *process, const struct gp
 
 uint64_t snapshot_max_on(const struct gq_process *ledger, const struct gpu *gpu)
 {
-	struct gq_access access = { .total.max = GQ_UNLIMITED, .per_gpu.max = gpu_max(gpu) };
+	uint64_t max = gpu_max(gpu);
 
-	for (size_t i = 0; i < ledger->member_count && !ledger->unenforced; i++)
-		gq_access_tighten(&access, &ledger->members[i].account->quota,
-				  gpu->ledger.capacity);
-	return min_u64(access.total.max, access.per_gpu.max);
+	for (size_t i = 0; i < ledger->member_count && !ledger->unenforced; i++) {
+		const struct gq_account *account = ledger->members[i].account;
+
+		max = min_u64(max, account->quota.total.max);
+		max = min_u64(max, gq_account_limit(account, ledger, &gpu->ledger).max);
+	}
+	return max;
 }
 
 /* Whether @a and @b could be ranks: they have the same parent, or one has started the other. */

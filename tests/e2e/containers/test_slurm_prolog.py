@@ -110,6 +110,24 @@ def test_a_job_without_gpus_has_no_assignment_not_even_that_of_an_earlier_run(no
     assert node.call() + node.call("epilog") == "" and not node.file.exists()
 
 
+@pytest.mark.parametrize("gres", ["shard:2(IDX:1)", "", "shard:nonsense"])
+def test_a_sluid_leads_to_the_id_whatever_else_the_job_gets(node, gres):
+    node.env["SLURM_JOB_SLUID"] = "sEKNKTV3WPV500"
+    node.shows(record(line(gres)))
+    for _ in range(2):
+        node.call(expect=int("nonsense" in gres))
+        assert node.file.with_name("sEKNKTV3WPV500").readlink() == Path("7")
+    node.call("epilog")
+    assert not list(node.file.parent.iterdir())
+
+
+@pytest.mark.parametrize("sluid", ["8", "../sEKNKTV3WPV", "sEKNKTV3WPV500/x", "sEKNKTV3WPV5000"])
+def test_a_sluid_of_another_form_is_named_and_the_job_keeps_its_assignment(node, sluid):
+    node.shows(record(line("shard:2(IDX:1)")))
+    assert f"SLURM_JOB_SLUID is '{sluid}', which is no SLUID" in node.call(SLURM_JOB_SLUID=sluid)
+    assert list(node.file.parent.iterdir()) == [node.file]
+
+
 def test_each_node_takes_its_own_line(node):
     hosts = ["n[10-12],n1x", "n[1-2,5],login", "gpu[08-10]", "r[1-2]n[3,4]-ib", "n"]
     node.shows(record(*(line(f"shard:{i + 1}(IDX:0)", text) for i, text in enumerate(hosts))))

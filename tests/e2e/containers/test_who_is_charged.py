@@ -2,6 +2,7 @@
 """Whom the daemon charges for a process in a container or a Slurm job."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -225,9 +226,37 @@ def test_other_slurm_jobs_carry_their_id_and_have_no_cap(node, slurm):
     assert booked(node) == 0 and "9 is not a grant" in node.daemon_log()
 
 
-def test_cgroups_without_job_ids_are_a_warning(node, slurm):
-    actor_under(node, slurm.inside("5K1KKYAYG5D00", ALICE, prefix="s"))
-    assert "CgroupJobIdPaths=yes" in node.warnings()
+def test_a_cgroup_that_is_named_by_its_sluid_is_its_jobs(node, slurm):
+    slurm.by_sluid = True
+    extern = slurm.prolog(7, ALICE, 2)
+    slurm.prolog(8, BOB, 1)
+    (slurm.grants / slurm.sluid(9)).symlink_to("9")
+    actor = slurm.actor(7, ALICE)
+    assert actor.has_room(4 * G) and node.row(slurm.actor(9, ALICE).pid)["slurm_job"] == 9
+    run = [*slurm.inside(7, ALICE), node.gpuquota, "run", "--on=1", "--", "true"]
+    assert "Slurm did not give" in node.run(*run, expect=125).stderr
+    node.kill_daemon()
+    node.start_daemon()
+    later = slurm.actor(7, ALICE)
+    assert later.has_room(4 * G) and node.warnings() == ""
+
+    # Job 8 is kept by a process that has never used a GPU.
+    for job_process in (extern, actor, later):
+        job_process.kill()
+    extern.wait(TIMEOUT)
+    eventually(lambda: "slurm-7" not in [job["id"] for job in node.status()["jobs"]])
+    assert booked(node) == 2 * G
+
+
+def test_a_sluid_that_the_prolog_has_not_seen_is_a_warning(node, slurm):
+    slurm.by_sluid = True
+    slurm.assign(6, ALICE, 1)
+    os.lchown(slurm.grants / slurm.sluid(6), ALICE, ALICE)
+    (slurm.grants / slurm.sluid(5)).symlink_to("slurm-6")
+    for job in (4, 5, 6):
+        assert node.row(slurm.actor(job, ALICE).pid)["job"] is None
+    assert "check Prolog= in slurm.conf" in node.warnings()
+    slurm.assign(7, ALICE)
     slurm.actor(7, ALICE)
     assert node.warnings() == ""
 
@@ -235,10 +264,11 @@ def test_cgroups_without_job_ids_are_a_warning(node, slurm):
 def test_that_warning_goes_some_time_after_the_last_such_job(node, slurm, cc):
     node.kill_daemon()
     clock = Clock(node, cc)
-    actor = actor_under(node, slurm.inside("5K1KKYAYG5D00", ALICE, prefix="s"))
+    slurm.by_sluid = True
+    actor = slurm.actor(7, ALICE)
     actor.alloc(M)
     clock.skip(7200)
-    assert "CgroupJobIdPaths=yes" in node.warnings()
+    assert "SLURM_JOB_SLUID" in node.warnings()
     actor.kill()
     eventually(lambda: clock.skip(7200) or not node.warnings())
 

@@ -6,6 +6,7 @@
 #define TIMES_8(text) text text text text text text text text
 #define ID TIMES_8("0123abcd")
 #define OTHER TIMES_8("99999999")
+#define SLUID "sEKNKTV3WPV500"
 #define MOUNT(root, point) "31 30 8:1 " root " " point " rw - ext4 /dev/sda1 rw\n"
 
 static struct gq_origin origin_of(const char *cgroups, const char *mounts)
@@ -55,6 +56,31 @@ static void test_cgroups_name_containers_and_slurm_jobs(void **state)
 	}
 }
 
+static void test_a_sluid_stands_for_a_job_id(void **state)
+{
+	static const struct {
+		const char *text, *sluid;
+		uint32_t slurm;
+	} cases[] = {
+		{ "0::/system.slice/slurmstepd.scope/" SLUID "/step_0/user/task_0\n", SLUID, 0 },
+		{ "0::/system.slice/n1_slurmstepd.scope/" SLUID "\n", SLUID, 0 },
+		{ "0::/system.slice/slurmstepd.scope/" SLUID "/step_0/job_3/" ID "\n", SLUID, 0 },
+		{ "7:freezer:/slurm/uid_1/job_3/step_0/slurmstepd.scope/" SLUID "\n", "", 3 },
+		{ "0::/user.slice/user@1000.service/slurmstepd.scope/" SLUID "\n", "", 0 },
+		{ "0::/system.slice/slurmstepd.scope/" SLUID "0/step_0\n", "", 0 },
+		{ "0::/system.slice/slurmstepd.scope/system\n", "", 0 },
+		{ "0::/system.slice/other.scope/" SLUID "\n", "", 0 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct gq_origin origin = origin_of(cases[i].text, "");
+
+		assert_string_equal(origin.sluid, cases[i].sluid);
+		assert_int_equal(origin.slurm, cases[i].slurm);
+		assert_string_equal(origin.container, "");
+	}
+}
+
 static void test_mounts_name_containers_and_marks(void **state)
 {
 	static const struct {
@@ -97,6 +123,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_cgroups_name_containers_and_slurm_jobs),
+		cmocka_unit_test(test_a_sluid_stands_for_a_job_id),
 		cmocka_unit_test(test_mounts_name_containers_and_marks),
 		cmocka_unit_test(test_job_ids_read_back),
 	};
