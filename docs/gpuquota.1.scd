@@ -632,7 +632,7 @@ that has answered and then failed has "error" in its answer.
                 "keeper", "keeper_start_ticks", "container", "slurm_job",
                 "mem_percent", "flags": [], "works", "candidates", "title",
                 "login", "started", "run_ms", "wait_ms", "idle_ms", "idle_since",
-                "idle_ends"}],
+                "idle_ends", "mem_on_gpus"}],
  "processes": [{"pid", "user", "uid", "gpu", "command", "started", "job",
                 "container", "current", "peak", "overhead", "tracked",
                 "start_ticks", "slurm_job", "desktop", "flags": [],
@@ -663,6 +663,8 @@ that has answered and then failed has "error" in its answer.
   or null. *--all* adds jobs with the "state" "ended", which have the fields of
   *report --jobs*, and "log", "wait_ms", "run_ms" and "command". The last is null
   unless the caller has detached the job without a name.
+- "mem_on_gpus" lists a job's booking on each of its "gpus", or is null. The sizes
+  can differ for a percentage and for Slurm's shards.
 - A job that asks for a percentage has "mem_percent". Its "mem_per_gpu" is null
   until it starts, and then the most that it has on one GPU. "works" is null unless
   the job is _idle_, and then says whether it may be working on the processor.

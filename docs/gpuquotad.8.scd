@@ -142,6 +142,10 @@ _not_started_, _job_ended_, _given_back_
 	A job was turned away or left the queue; it has run and ended; its booking
 	was given back.
 
+_overbooked_
+	The share of a Slurm job does not fit, because of a limit or of what others
+	have on the card.
+
 _idle_, _untracked_, _claimed_
 	Memory lies idle, passes a limit without the shim, or is wanted back by a
 	GPU's owner. An _idle_ event with no "pid" is about a job's booking.
@@ -183,7 +187,8 @@ ignore events that it does not know.
 
 The program may send mail, so it is spared a _job_ended_ whose result is _ok_. For
 each user it gets one _refused_ and one _gpu_full_ in a minute, and eight each of
-_idle_, _untracked_, _claimed_, _terminating_ and _given_back_. The last of those
+_idle_, _untracked_, _claimed_, _terminating_, _given_back_ and _overbooked_.
+The last of those
 that were held back follows when the minute is over. "repeats" counts the earlier
 events that one stands for. An _untracked_ event is put off instead, and with it
 the start of *grace*.
@@ -326,15 +331,17 @@ A setuid program that mounts what its user names, such as Apptainer's setuid
 mode, lets that user imitate an engine's mounts, and so be charged by rule 1 or 3.
 
 A process is in Slurm's job _N_, here called _slurm-N_, if its cgroup has Slurm's
-_job\_N_ in its path. The Prolog leaves that job's *grant* in _SOCKET.slurm/N_:
+_job\_N_ in its path. From Slurm 26.05 on, the path has the job's SLUID instead,
+and the Prolog leaves a symbolic link _SOCKET.slurm/SLUID_ whose text is _N_. The
+Prolog also leaves the job's *grant* in _SOCKET.slurm/N_:
 
 ```
 {"version": 1, "uid": 1000, "name": "train",
  "gpus": [{"uuid": "GPU-...", "shards": 2, "of": 8}]}
 ```
 
-That share of each card is the job's cap and booking; if the shares differ, the
-smallest. With no "shards", or no grant, it has neither. The job ends with the
+Each card's share is the job's cap and booking on that card. With no "shards"
+on any card, or no grant, the job has neither. The job ends with the
 Epilog, or when its cgroup has been empty for 5 s. If a process then turns up in
 it, it is made again from the grant.
 
