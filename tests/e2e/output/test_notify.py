@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The notify program, its examples, and what is done about untracked processes."""
 
+import ast
 import json
 import os
 import re
@@ -276,6 +277,16 @@ def test_the_examples_tell_only_news(more, is_told):
     for name in ("mail", "terminal"):
         is_news = runpy.run_path(str(EXAMPLES / name))["is_news"]
         assert is_news({"user": "alice", **more}) == is_told
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("name", ["mail", "terminal", "webhook"])
+def test_the_examples_suit_the_python_3_6_of_rocky_8(name):
+    """It has no "from __future__ import annotations", and cannot evaluate list[str]."""
+    nodes = list(ast.walk(ast.parse((EXAMPLES / name).read_text(), feature_version=(3, 6))))
+    assert "__future__" not in [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    hints = [getattr(node, field, None) for node in nodes for field in ("annotation", "returns")]
+    assert not [hint for hint in hints if isinstance(hint, (ast.Subscript, ast.BinOp))]
 
 
 def test_the_program_and_the_daemons_log_get_what_the_history_gets(lab):
