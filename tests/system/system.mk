@@ -10,6 +10,7 @@ check-hosts: MARKS := hosts
 check-hosts: ## the slow tests of that kind, with more of other people's software
 check-system check-hosts:
 	@tests/packages.sh install build check system
+	@/usr/bin/python3 -B tests/system/tree.py
 	@+$(SUBMAKE) sim $(BUILD)/tests/actor deb deb-13
 	@GQ_BUILD=$(abspath $(BUILD)) GQ_PACKAGE=$(abspath $(DEB)) GQ_PACKAGE_13=$(abspath $(DEB_13)) \
 		/usr/bin/python3 -m pytest -q -rsfE -n 4 -m '$(MARKS)' tests/system $(PYTEST_FLAGS)
