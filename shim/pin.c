@@ -1,22 +1,23 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Sets CUDA_VISIBLE_DEVICES so that a program sees only the GPUs that it can use. This is all that
- * the shim does when a process starts. It cannot wait for cuInit(): Python copies the environment
- * before that, and PyTorch dies if it has counted more GPUs in the copy than CUDA turns out to
- * have. Which GPUs these are can still change; see place.c.
+ * the shim does when a process starts, unless that is Apptainer. It cannot wait for cuInit():
+ * Python copies the environment before that, and PyTorch dies if it has counted more GPUs in the
+ * copy than CUDA turns out to have. Which GPUs these are can still change; see place.c.
  *
  * This code runs in every program of the machine, so it reads a file and never asks the daemon.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "core/site/site.h"
 #include "core/types/visible.h"
+#include "shim/apptainer/restart.h"
 #include "shim/environment.h"
 #include "shim/framework/launch.h"
+#include "shim/util/libc.h"
 
 static int pin_open(const char *folder, size_t len)
 {
@@ -105,7 +106,10 @@ static __attribute__((constructor)) void pin_at_start(int argc, char **argv)
 	int saved_errno = errno;
 
 	gq_launch_note_arguments(argc, argv);
-	if (!getauxval(AT_SECURE))
+	if (!gq_libc_is_too_old() && !getauxval(AT_SECURE)) {
 		pin_apply(argv + argc + 1);
+		if (argc && gq_is_apptainer(argv[0]))
+			gq_apptainer_restart(argv);
+	}
 	errno = saved_errno;
 }

@@ -43,16 +43,21 @@ def need(present, advice):
         raise InstallError(advice)
 
 
-def from_conda_forge(folder, specs, scratch):
+def whole_from_conda_forge(folder, specs, scratch, *more):
+    """With all that the packages depend on."""
     need(
         shutil.which("micromamba"),
         "micromamba is not on PATH. It is a single program, published on conda-forge, and fetches "
         "llama.cpp, NVIDIA's driver libraries and other releases of glibc from there.",
     )
-    options = ["--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"]
+    options = ["--yes", *more, "--override-channels", "--channel", "conda-forge"]
     # Builds for CUDA are offered only where there seems to be a driver.
     env = {**os.environ, "MAMBA_ROOT_PREFIX": str(scratch), "CONDA_OVERRIDE_CUDA": "12.9"}
     call("micromamba", "create", *options, "--prefix", folder, *specs, env=env)
+
+
+def from_conda_forge(folder, specs, scratch):
+    whole_from_conda_forge(folder, specs, scratch, "--no-deps")
 
 
 def new_venv(folder):
@@ -193,8 +198,13 @@ FRAMEWORKS = (
     ),
     Package("gguf", from_pypi, "gguf==0.19.0 numpy==2.4.6"),
 )
+# The system tests install these when they first need them.
+SYSTEM = (
+    Package("apptainer", whole_from_conda_forge, "apptainer=1.4.5"),
+    Package("glibc-2.12", from_conda_forge, "sysroot_linux-64=2.12"),
+)
 SUITES = {"real": REAL, "frameworks": FRAMEWORKS}
-PACKAGES = {package.name: package for package in (*REAL, *FRAMEWORKS)}
+PACKAGES = {package.name: package for package in (*REAL, *FRAMEWORKS, *SYSTEM)}
 
 
 def install(package):

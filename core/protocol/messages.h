@@ -27,3 +27,6 @@
 
 /* The next step for memory whose holder we cannot name. */
 #define GQ_MESSAGE_FUSER "'sudo fuser -v /dev/nvidia*' shows who has the GPUs open"
+
+/* Starts the line with which the shim, under GPUQUOTA_DEBUG, says that it has met Apptainer. */
+#define GQ_MESSAGE_IN_APPTAINER "looking after the containers of"

@@ -14,7 +14,8 @@
 
 #include "core/os/path.h"
 
-#define GQ_SYSTEM_POLICY "/etc/gpuquota/policy.ini"
+#define GQ_SYSTEM_POLICY_DIR "/etc/gpuquota"
+#define GQ_SYSTEM_POLICY GQ_SYSTEM_POLICY_DIR "/policy.ini"
 #define GQ_SYSTEM_RUN "/run/gpuquota"
 #define GQ_SYSTEM_SOCKET GQ_SYSTEM_RUN "/socket"
 #define GQ_SYSTEM_STATE "/var/lib/gpuquota"
@@ -70,6 +71,9 @@
 /* A job's cap, for a process that finds that the daemon is down or has forgotten the job. */
 #define GQ_ENV_JOB_MEM "GPUQUOTA_JOB_MEM"
 #define GQ_ENV_REAL_NVML "GPUQUOTA_REAL_NVML"
+
+/* If this is "off", Apptainer's containers start without the shim. */
+#define GQ_ENV_APPTAINER "GPUQUOTA_APPTAINER"
 
 /*
  * This is one byte less than struct sockaddr_un takes, because the daemon first binds its socket

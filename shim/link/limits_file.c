@@ -151,13 +151,16 @@ static bool anybody_would_wait(const struct gq_devices *devices, const struct gq
 	return strictest.flags & GQ_PAGE_WAIT && (limited || strictest.flags & GQ_PAGE_GPU_COUNT);
 }
 
-/* Whether Slurm has started us, and tells the daemon what its jobs may hold. */
+/*
+ * Whether Slurm may have started us, and tells the daemon what its jobs may hold. A container may
+ * not have been given Slurm's variables.
+ */
 static bool slurm_may_limit(void)
 {
 	char path[GQ_SOCKET_PATH_SIZE + sizeof(GQ_SLURM_ASSIGNMENTS) + 1];
 
 	gq_format(path, sizeof(path), "%s." GQ_SLURM_ASSIGNMENTS, gq_site.socket);
-	return gq_getenv(GQ_ENV_SLURM_JOB) && !access(path, F_OK);
+	return (gq_getenv(GQ_ENV_SLURM_JOB) || gq_in_container()) && !access(path, F_OK);
 }
 
 void gq_limits_file_read(struct gq_offline_limits *limits, const struct gq_devices *devices)

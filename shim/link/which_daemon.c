@@ -8,12 +8,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "core/os/socket.h"
 #include "core/os/task.h"
 #include "core/site/autostart.h"
+#include "shim/util/libc.h"
 
 struct gq_site gq_site;
 
@@ -22,8 +22,11 @@ static int site_ret;
 
 static void site_find(void)
 {
-	const char *program = (const char *)getauxval(AT_EXECFN);
+	const char *program;
 
+	if (gq_libc_is_too_old())
+		return;
+	program = (const char *)getauxval(AT_EXECFN);
 	/* An MPS server is not governed: its memory is its clients', who are charged for it. */
 	if (!gq_is_mps_server(basename(program ?: "")))
 		site_ret = gq_site_find(&gq_site, &site_error);
@@ -45,17 +48,17 @@ int gq_site_check(struct gq_error *error)
 }
 
 /*
- * Returns the shim's own path, which the caller frees, or NULL. The loader's "origin" is absolute
- * even if LD_PRELOAD was relative and the program has changed its directory since.
+ * The loader's "origin" is absolute even if LD_PRELOAD was relative and the program has changed its
+ * directory since.
  */
-static char *self_path(void)
+char *gq_shim_path(void)
 {
 	char *path = calloc(2, PATH_MAX);
 	struct link_map *map;
 	Dl_info info;
 	size_t len;
 
-	if (!path || !dladdr1(self_path, &info, (void **)&map, RTLD_DL_LINKMAP) ||
+	if (!path || !dladdr1(gq_shim_path, &info, (void **)&map, RTLD_DL_LINKMAP) ||
 	    dlinfo(map, RTLD_DI_ORIGIN, path)) {
 		free(path);
 		return NULL;
@@ -83,7 +86,8 @@ int gq_site_autostart(struct gq_error *error)
 
 	if (ret || !gq_site_may_autostart())
 		return ret;
-	if (!self && (found = self_path()) && !atomic_compare_exchange_strong(&self, &none, found))
+	if (!self && (found = gq_shim_path()) &&
+	    !atomic_compare_exchange_strong(&self, &none, found))
 		free(found);
 
 	ret = gq_socket_connect(gq_site.socket);

@@ -18,3 +18,6 @@ bool gq_site_may_autostart(void);
 
 /* Starts a personal daemon if one is needed and none is listening. Returns 0 or -errno. */
 int gq_site_autostart(struct gq_error *error);
+
+/* Returns the shim's own path, which the caller frees, or NULL. This takes the loader's lock. */
+char *gq_shim_path(void);

@@ -7,8 +7,11 @@
  * from one release to the next.
  */
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "shim/util/libc.h"
 
 /* Functions since 2.33. On both of our processors, glibc's struct stat is the kernel's. */
 #define STAT(name, type, ...)                           \
@@ -38,3 +41,10 @@ STRTO(strtol, long)
 STRTO(strtoll, long long)
 STRTO(strtoul, unsigned long)
 STRTO(strtoull, unsigned long long)
+
+/* A function since 2.17. The shim calls it under an older glibc too, and finds nothing set. */
+char *old_secure_getenv(const char *name) asm("secure_getenv");
+char *old_secure_getenv(const char *name)
+{
+	return gq_libc_is_too_old() || getauxval(AT_SECURE) ? NULL : getenv(name);
+}

@@ -29,12 +29,15 @@ functions() {
 }
 
 names=$(functions | cut -d ' ' -f 2- | xargs)
+# A loader ends the program if a version is missing, but looks for a function only when it is first
+# called. So these get no version, and the shim loads under a glibc that is too old for it to work.
+unversioned="__asprintf_chk clock_gettime getauxval memcpy pipe2"
 # On aarch64 all have the version of its first release.
 if [ "$processor" = aarch64 ]; then echo "2.17 $names"; else functions; fi |
 	while read -r version list; do
 		echo "GLIBC_$version { $(echo "$list" | tr ' ' ';'); };"
 	done >"$output.map"
 # shellcheck disable=SC2086 # a list
-printf 'void %s(void) {}\n' $names |
+printf 'void %s(void) {}\n' $names $unversioned |
 	"$@" -w -fno-builtin -fPIC -shared -nostdlib -o "$output" -x c - \
 		"-Wl,-soname,${output##*/},--version-script=$output.map"

@@ -14,12 +14,12 @@ all: $(if $(PORTABLE),$(PORTABLE_SHIM)) $(BUILD)/platform $(BUILD)/container/ld.
 PORTABLE_PARTS := $(BUILD)/obj/shim/portable/old_glibc.o $(SHIM_OBJECTS) \
 	$(BUILD)/obj/shim/portable/libdl.so.2 $(BUILD)/obj/shim/portable/libpthread.so.0
 
-# The link to gpuquotad lets this shim start a personal daemon, as the plain one does.
+# The links let this shim start a personal daemon and enter containers, as the plain one does.
 $(PORTABLE_SHIM): $(PORTABLE_PARTS)
 	@mkdir -p $(@D)
 	$(LINK_SHIM)
 	@shim/portable/versions.sh $(OLDEST_GLIBC) $@
-	@ln -sf ../gpuquotad $(@D)/gpuquotad
+	@ln -sfn ../gpuquotad ../container $(@D)
 
 $(BUILD)/obj/shim/portable/lib%: shim/portable/outline.sh Makefile | prerequisites
 	@mkdir -p $(@D)

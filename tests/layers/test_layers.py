@@ -32,6 +32,7 @@ LAYERS = {
         "framework": "util driver books link",
         "charge": "util driver books link framework",
         "hooks": "util driver books link framework charge",
+        "apptainer": "util link",
         "portable": "",
     },
     "ctl/daemon": {

@@ -20,6 +20,7 @@
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/common/which_daemon.h"
+#include "ctl/cli/setup/doctor_apptainer.h"
 #include "ctl/cli/setup/doctor_trial.h"
 #include "ctl/cli/setup/permissions.h"
 #include "ctl/cli/setup/preload_entry.h"
@@ -46,7 +47,7 @@ struct doctor {
 
 	/* What earlier checks have found, for the later ones. */
 	struct gq_site site;
-	bool has_site, has_driver, has_shim, policy_failed;
+	bool has_site, has_driver, has_shim, policy_failed, preload_is_on;
 	json_t *status; /* the daemon's, or NULL */
 };
 
@@ -249,6 +250,7 @@ static void entry_check(struct doctor *doctor, const char *entry)
 {
 	struct gq_error error;
 
+	doctor->preload_is_on = true;
 	if (permissions_check(GQ_PRELOAD_FILE, PERMISSIONS_ROOT_ONLY, &error))
 		report(doctor, FAILED, "give " GQ_PRELOAD_FILE " to root, with mode 644", "%s",
 		       error.text);
@@ -284,6 +286,41 @@ static void preload_check(struct doctor *doctor)
 		       "off, so only what 'gpuquota run' starts is limited");
 	else
 		report(doctor, OK, NULL, "off; 'gpuquota run' gives its jobs the shim");
+}
+
+static void apptainer_report(struct doctor *doctor, const char *path)
+{
+	const char *fix_build = "use a build that is linked dynamically, as the official ones are";
+	struct gq_error error;
+
+	if (!doctor->has_shim)
+		report(doctor, SKIPPED, NULL, "it needs the shim");
+	else if (apptainer_check_files(&error))
+		report(doctor, FAILED, FIX_INSTALL, "%s", error.text);
+	else if (apptainer_try(path, doctor->preload_is_on, doctor->timeout_ms, &error))
+		report(doctor, FAILED, fix_build, "%s, so its containers are never refused",
+		       error.text);
+	else if (doctor->preload_is_on)
+		report(doctor, OK, NULL, "the containers of %s are limited", path);
+	else if (doctor->site.system && access(GQ_PRELOAD_OFF_FILE, F_OK))
+		report(doctor, WARNING, "as root, run 'gpuquota preload on'",
+		       "the containers of %s are limited only under 'gpuquota run'", path);
+	else
+		report(doctor, OK, NULL, "the containers of %s are limited under 'gpuquota run'",
+		       path);
+}
+
+/* This reports nothing on a machine that has neither program. */
+static void apptainer_check(struct doctor *doctor)
+{
+	char apptainer[PATH_MAX], singularity[PATH_MAX];
+	bool has_apptainer = apptainer_find("apptainer", apptainer);
+
+	if (has_apptainer)
+		apptainer_report(doctor, apptainer);
+	if (apptainer_find("singularity", singularity) &&
+	    !(has_apptainer && gq_paths_agree(apptainer, singularity)))
+		apptainer_report(doctor, singularity);
 }
 
 /*
@@ -419,9 +456,11 @@ static const struct check {
 	const char *name;
 	void (*run)(struct doctor *doctor);
 } checks[] = {
-	{ "driver", driver_check },       { "nvml", nvml_check },       { "policy", policy_check },
-	{ "daemon", daemon_check },       { "preload", preload_check }, { "limit", limit_check },
-	{ "processes", processes_check }, { "notify", notify_check },
+	{ "driver", driver_check },   { "nvml", nvml_check },
+	{ "policy", policy_check },   { "daemon", daemon_check },
+	{ "preload", preload_check }, { "apptainer", apptainer_check },
+	{ "limit", limit_check },     { "processes", processes_check },
+	{ "notify", notify_check },
 };
 
 static int checks_run(struct doctor *doctor)
@@ -472,10 +511,10 @@ const struct verb verb_doctor = {
 	.summary = "check that it all works, and say how to fix what does not",
 	.help = "Usage: gpuquota doctor [OPTION...]\n"
 		"\n"
-		"Checks the driver, NVML, the policy, the daemon, its disks, the preload and the\n"
-		"notify program. Runs a small job to see too much refused, and lists GPU\n"
-		"processes that have no shim. Each failed check names its fix, and makes the exit\n"
-		"status 1.\n"
+		"Checks the driver, NVML, the policy, the daemon, its disks, the preload,\n"
+		"Apptainer and the notify program. Runs a small job to see too much refused, and\n"
+		"lists GPU processes that have no shim. Each failed check names its fix, and\n"
+		"makes the exit status 1.\n"
 		"\n"
 		"  --notify          have the daemon send the notify program a test event\n"
 		"  --timeout TIME    for each test process; 30s by default\n"
