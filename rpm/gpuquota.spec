@@ -60,7 +60,8 @@ Installing this package limits nobody. That takes a policy and the command
 %install
 %make_install %{settings}
 cd %{buildroot}
-strip .%{_bindir}/gpuquota .%{_sbindir}/gpuquotad .%{shimdir}/{,container/}libgpuquota.so
+strip .%{_bindir}/gpuquota .%{_sbindir}/gpuquotad
+strip .%{shimdir}/libgpuquota.so .%{shimdir}/container/libgpuquota.so
 sed -i '1s|/usr/bin/env python3|/usr/bin/python3|' .%{_datadir}/gpuquota/notify/*
 
 %post

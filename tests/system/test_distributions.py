@@ -4,10 +4,11 @@
 import json
 
 import pytest
-from lab import ONE_GIB, TIMEOUT, G, M
+from lab import ONE_GIB, TIMEOUT, G, M, eventually
 from machine import DAEMON, POLICY, PRELOAD
 from paths import ROOT
 from test_continuity import jobs_at_their_limit
+from test_service import TERMINATE, unshimmed
 
 pytestmark = [pytest.mark.hosts, pytest.mark.debian(13)]
 UNITS = (DAEMON, "gpuquotad.socket")
@@ -15,12 +16,11 @@ OTHER_PRELOAD = "libm.so.6"
 # Debian's rpm knows of no package. The second release only packs the same files again.
 BUILD_RPMS = """
 exec >/root/log 2>&1
-make -s -C /src rpm BUILD=/root/first WERROR=1 RPMBUILD_FLAGS='--nodeps --noclean'
-cd /root/first
+make -s -C /src rpm BUILD=/root/build WERROR=1 RPMBUILD_FLAGS='--nodeps --noclean'
+cd /root/build
 rpmbuild -bb --nodeps --short-circuit -D "_topdir $PWD/rpm" -D 'dist .second' /src/rpm/gpuquota.spec
-mv gpuquota-*.rpm /root/first.rpm
-mv rpm/RPMS/*/*.second.*.rpm /root/second.rpm
 """
+FIRST, SECOND = "/root/build/gpuquota-*.rpm", "/root/build/rpm/RPMS/*/*.second.*.rpm"
 # The image has no kernel modules, since the machine has none.
 MAKE_IMAGES = {
     "initramfs-tools": "mkinitramfs -c gzip -o /root/image 0; lsinitramfs /root/image",
@@ -33,22 +33,21 @@ def before_boot():
     return lambda machine: machine.share(ROOT, "/src")
 
 
-def rpm(machine, *arguments):
-    done = machine.run("rpm", "--nodeps", *arguments)
+def rpm(machine, arguments):
+    done = machine.run("sh", "-ec", f"umask 077; rpm --nodeps {arguments}")
     # Debian's rpm advises against itself.
     assert [line for line in done.stderr.splitlines() if "rpm: " not in line] == []
 
 
 def check_contents(machine):
-    lint = ["rpmlint", "--strict", "--rpmlintrc=/src/rpm/gpuquota.rpmlintrc"]
-    machine.run(*lint, "/src/rpm/gpuquota.spec", "/root/first.rpm")
-    requires = machine.output("rpm", "--query", "--requires", "/root/first.rpm")
+    machine.shell(f"cd /src/rpm; rpmlint --strict -r gpuquota.rpmlintrc gpuquota.spec {FIRST}")
+    requires = machine.shell(f"rpm --query --requires {FIRST}")
     assert "libsqlite3.so.0" in requires and "python" not in requires
-    assert "libgpuquota" not in machine.output("rpm", "--query", "--provides", "/root/first.rpm")
+    assert "libgpuquota" not in machine.shell(f"rpm --query --provides {FIRST}")
 
 
 def install(machine):
-    machine.run("sh", "-ec", "umask 077; rpm --nodeps --install /root/first.rpm")
+    rpm(machine, f"--install {FIRST}")
     assert machine.output("systemctl", "is-enabled", *UNITS).split() == ["enabled"] * 2
     assert machine.output("ps", "-o", "user=", machine.daemon_pid()) == "gpuquota"
     assert machine.status(user="alice")["warnings"] == [] and not machine.exists(PRELOAD)
@@ -61,7 +60,7 @@ def install(machine):
 def upgrade(machine):
     listed = machine.output("stat", "--format=%i %z", PRELOAD)
     with jobs_at_their_limit(machine), machine.starting_programs():
-        rpm(machine, "--upgrade", "/root/second.rpm")
+        rpm(machine, f"--upgrade {SECOND}")
     assert ".second." in machine.output("rpm", "--query", "gpuquota")
     assert machine.output("stat", "--format=%i %z", PRELOAD) == listed
     assert machine.read(POLICY) == ONE_GIB.strip()
@@ -74,7 +73,7 @@ def erase(machine):
     pointer = job.alloc(600 * M)
     machine.run("rm", "/stop")
     with machine.starting_programs():
-        rpm(machine, "--erase", "gpuquota")
+        rpm(machine, "--erase gpuquota")
     assert machine.read(PRELOAD) == OTHER_PRELOAD
     machine.run("pgrep", "gpuquotad", expect=1)
     assert machine.output("systemctl", "is-system-running") == "running"
@@ -108,7 +107,10 @@ def test_the_daemon_needs_no_call_that_the_filter_of_systemd_239_lacks(machine):
     job = machine.actor("alice", "gpuquota", "run", "--quiet", "--mem", "300M")
     job.alloc(300 * M)
     assert job.is_refused(1)
-    machine.tool("kill", job.pid)
-    job.process.wait(TIMEOUT)
-    assert machine.actor("alice").has_room(G)
+    stray = unshimmed(machine, "bob")
+    stray.alloc(2 * G)
+    machine.set_policy(TERMINATE)
+    assert stray.process.wait(TIMEOUT) == -15
+    assert job.finish() == 0
+    eventually(lambda: machine.current() == 0)
     assert machine.status()["warnings"] == []
