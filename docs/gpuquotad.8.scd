@@ -32,9 +32,9 @@ _gpuquotad.socket_ holds the socket, so a request that comes during a restart
 waits for the new daemon. It also starts a daemon that was stopped: stop both
 units to keep it down. _gpuquotad.service_ runs as the user _gpuquota_, is
 restarted when it dies or is silent for 10 s, and reloads by *gpuquota reload*.
-It sees no home folder and can write only its own two folders and
-_/var/lib/prometheus/node-exporter_. For a *metrics_file* elsewhere, add
-*ReadWritePaths=* by *systemctl edit gpuquotad*.
+It sees no home folder and can write only its own two folders, and those in
+_/var/lib_ that its user is given. For a *metrics_file* elsewhere, make the folder,
+add *ReadWritePaths=* by *systemctl edit gpuquotad*, and restart the daemon.
 
 The journal has fields for each of the *EVENTS*, for each signal sent, and for the
 first refusal that a watched process is spared. One that does not apply is left out.

@@ -129,7 +129,9 @@ def root(release):
         options.append("--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr")
 
     def build(work):
-        install(f"Debian {release}", "mmdebstrap", *options, SUITES[release], work / "root", mirror())
+        install(
+            f"Debian {release}", "mmdebstrap", *options, SUITES[release], work / "root", mirror()
+        )
         return work / "root"
 
     return cached((SUITES[release], options), build)
