@@ -12,25 +12,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "core/os/clock.h"
 #include "core/os/file.h"
 #include "core/os/shortage.h"
+#include "core/os/syscall.h"
 #include "core/util/units.h"
-
-/*
- * The shim must build against headers from before Linux 5.3, which lack these. They have the same
- * numbers on x86-64 and aarch64.
- */
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
-#endif
-#ifndef SYS_pidfd_send_signal
-#define SYS_pidfd_send_signal 424
-#endif
 
 /* These are among the kernel's flags of a task. */
 #define PF_FORKNOEXEC 0x40

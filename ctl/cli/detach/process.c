@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <limits.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/os/syscall.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/common/verb.h"
 

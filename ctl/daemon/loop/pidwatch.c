@@ -3,9 +3,9 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/os/syscall.h"
 #include "ctl/daemon/loop/pollset.h"
 
 static struct list polled_watches = LIST_INIT(polled_watches);

@@ -112,22 +112,22 @@ static uint64_t burst_margin_us(uint32_t usual_us, int64_t passed)
  * light work. This reads /proc, so we ask only where idleness can cost a process its life.
  */
 static bool works_lightly(const struct process *process, uint64_t used_us, int64_t passed,
-			  struct gq_thread_use *main)
+			  struct gq_thread_use *main_thread)
 {
 	const struct activity *activity = &process->activity;
 
 	if (!gq_rights_end_idle(&process->user->rights))
 		return false;
-	*main = used_us || !activity->main.us ? gq_task_main_thread(process->task.pid) :
-						activity->main;
+	*main_thread = used_us || !activity->main.us ? gq_task_main_thread(process->task.pid) :
+						       activity->main;
 	if (activity->usual_us && activity->looked_at - activity->disturbed_at > DISTURBED_MS &&
 	    used_us > BURST_US + burst_margin_us(activity->usual_us, passed))
 		return true;
-	if (main->turns && activity->main.turns &&
-	    gq_task_turns_are_work(main->turns - activity->main.turns, passed))
+	if (main_thread->turns && activity->main.turns &&
+	    gq_task_turns_are_work(main_thread->turns - activity->main.turns, passed))
 		return true;
-	return main->us && activity->main.us &&
-	       main->us - activity->main.us >
+	return main_thread->us && activity->main.us &&
+	       main_thread->us - activity->main.us >
 		       MAIN_BURST_US + burst_margin_us(activity->main_usual_us, passed);
 }
 
@@ -157,7 +157,7 @@ static void look(struct process *process, bool read_proc)
 {
 	uint64_t tick_ns = 1000000000 / sysconf(_SC_CLK_TCK), cpu_ns = cpu_ns_of(process);
 	uint64_t held = gq_process_current(&process->ledger, GQ_ALL_GPUS);
-	struct gq_thread_use main = { 0 };
+	struct gq_thread_use main_thread = { 0 };
 	uint32_t allocations = 0;
 	uint64_t used_ns;
 	struct activity *activity = &process->activity;
@@ -204,7 +204,7 @@ static void look(struct process *process, bool read_proc)
 		!activity->looked_at || allocations != activity->allocations ||
 		held != activity->held ||
 		gq_task_cpu_is_work(used_ns / tick_ns, (int64_t)min_u64(passed, SPAN_MAX_MS)) ||
-		works_lightly(process, used_ns / 1000, passed, &main);
+		works_lightly(process, used_ns / 1000, passed, &main_thread);
 	if (activity->working)
 		activity->worked_at = now;
 	if (activity->working || (activity->gpu_busy && !activity->stopped_at) ||
@@ -214,11 +214,11 @@ static void look(struct process *process, bool read_proc)
 	if (!activity->working && passed < look_period_ms())
 		return;
 	activity->looked_at = now;
-	if (main.us && activity->main.us) {
-		usual_update(&activity->main_usual_us, main.us - activity->main.us, passed);
+	if (main_thread.us && activity->main.us) {
+		usual_update(&activity->main_usual_us, main_thread.us - activity->main.us, passed);
 		usual_update(&activity->usual_us, used_ns / 1000, passed);
 	}
-	activity->main = main;
+	activity->main = main_thread;
 	activity->no_cpu = cpu_ns == activity->cpu_ns;
 	activity->cpu_ns = cpu_ns;
 	activity->allocations = allocations;
