@@ -8,7 +8,8 @@
 #
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD names the output folder, WERROR=1 turns
 # warnings into errors, and SANITIZE is a list for -fsanitize=. PORTABLE=1 also builds the shim
-# that loads under glibc 2.17 and later, and installs that one.
+# that loads under glibc 2.17 and later, and installs that one. PROGRAM_LDFLAGS is for the tool and
+# the daemon, and not for the shim.
 
 VERSION := 0.2.0
 BUILD ?= build
@@ -78,12 +79,14 @@ LINK_SHIM = $(CC) $(LINK_FLAGS) $(LTO) -shared -o $@ -Wl,--no-as-needed $^ \
 $(SHIM): $(SHIM_OBJECTS)
 	$(LINK_SHIM)
 
+LINK_PROGRAM = $(CC) -pie $(LINK_FLAGS) $(PROGRAM_LDFLAGS) -o $@ $^
+
 $(BUILD)/gpuquotad: $(call objects,ctl/daemon/*.c ctl/daemon/*/*.c) $(CORE)
-	$(CC) -pie $(LINK_FLAGS) -o $@ $^ $(call libraries,inih libsystemd libcap jansson sqlite3)
+	$(LINK_PROGRAM) $(call libraries,inih libsystemd libcap jansson sqlite3)
 
 TOOL_MODULES := inih libsystemd smartcols jansson sqlite3 ncursesw
 $(BUILD)/gpuquota: $(call objects,ctl/cli/*.c ctl/cli/*/*.c) $(CORE)
-	$(CC) -pie $(LINK_FLAGS) -o $@ $^ $(call libraries,$(TOOL_MODULES))
+	$(LINK_PROGRAM) $(call libraries,$(TOOL_MODULES))
 
 MODULES := inih libsystemd libcap jansson smartcols sqlite3 ncursesw
 MODULE_CFLAGS := $(filter -I%,$(shell $(PKG_CONFIG) --cflags $(MODULES) 2>/dev/null))
@@ -118,5 +121,5 @@ help:
 	@sed -n 's/^\([a-z-]*\):.* ## \(.*\)/make \1\t\2/p' $(MAKEFILE_LIST) | sort | expand -t 24
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
-include shim/portable/portable.mk etc/install.mk debian/deb.mk rpm/rpm.mk
+include shim/portable/portable.mk etc/install.mk etc/tarball.mk debian/deb.mk rpm/rpm.mk
 include $(wildcard tests/*.mk tests/*/*.mk)

@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: MIT
 # Names or installs the Debian and Ubuntu packages that a group of make targets needs.
 #
-#   packages.sh name|install GROUP...   GROUP is build, deb, demo, check, real, frameworks, system,
-#                                       fuzz or lint
+#   packages.sh name|install GROUP...   GROUP is build, deb, dist, demo, check, real, frameworks,
+#                                       system, fuzz or lint
 #
 # What counts is whether a thing works, not whether a package provided it, so other systems get by.
 set -eu
@@ -57,6 +57,10 @@ need_group() {
 			libjansson-dev libsmartcols-dev libsqlite3-dev libncurses-dev; do
 			need "$name" installed "$name"
 		done
+		;;
+	dist)
+		need python3 has python3
+		need scdoc has scdoc
 		;;
 	demo)
 		need python3 has python3

@@ -2,13 +2,14 @@
 # SPDX-License-Identifier: MIT
 """Installs software that others wrote into a cache folder outside the checkout.
 
-    software.py real|frameworks|PACKAGE...
+    software.py dist|real|frameworks|PACKAGE...
 
 NVIDIA's licence does not let its files be passed on, so none of them is kept with the project.
 Each package has a folder of its own, which is reused while its versions stay the same.
 """
 
 import fcntl
+import json
 import os
 import platform
 import shutil
@@ -48,7 +49,7 @@ def whole_from_conda_forge(folder, specs, scratch, *more):
     need(
         shutil.which("micromamba"),
         "micromamba is not on PATH. It is a single program, published on conda-forge, and fetches "
-        "llama.cpp, NVIDIA's driver libraries and other releases of glibc from there.",
+        "llama.cpp, NVIDIA's driver libraries, and old releases of gcc and glibc from there.",
     )
     options = ["--yes", *more, "--override-channels", "--channel", "conda-forge"]
     # Builds for CUDA are offered only where there seems to be a driver.
@@ -58,6 +59,24 @@ def whole_from_conda_forge(folder, specs, scratch, *more):
 
 def from_conda_forge(folder, specs, scratch):
     whole_from_conda_forge(folder, specs, scratch, "--no-deps")
+
+
+def unpacked_from_conda_forge(folder, specs, scratch):
+    """Each package as it was published, with its licence, in a folder of its name.
+
+    Installing would write our own path into its libraries.
+    """
+    from_conda_forge(scratch / "prefix", specs, scratch)
+    folder.mkdir()
+    for index in list(scratch.glob("pkgs/**/info/index.json")):
+        index.parents[1].rename(folder / json.loads(index.read_text())["name"])
+
+
+def compiler_from_conda_forge(folder, specs, scratch):
+    """Its file "specs" would write our own path into every program that it links."""
+    from_conda_forge(folder, specs, scratch)
+    for path in folder.glob("lib/gcc/*/*/specs"):
+        path.unlink()
 
 
 def new_venv(folder):
@@ -141,13 +160,30 @@ class Package:
         (self.folder / ".complete").write_text(self.recipe())
 
 
+DIST = (
+    Package("glibc-2.28", from_conda_forge, "sysroot_linux-64=2.28 kernel-headers_linux-64=4.18.0"),
+    Package(
+        "gcc-8", compiler_from_conda_forge, "gcc_impl_linux-64=8.5.0 libgcc-devel_linux-64=8.5.0"
+    ),
+    # libsystemd 258 gave up cgroup v1 and kernels as old as 4.18. Later builds of ncurses look for
+    # terminfo/78/xterm, and so miss the machine's terminfo/x/xterm.
+    Package(
+        "bundled",
+        unpacked_from_conda_forge,
+        "libsystemd0=257.13 libcap=2.78 jansson=2.15.0 libsqlite=3.54.1=h0737f62_100 "
+        "util-linux=2.41.3 ncurses=6.5=he02047a_1",
+    ),
+)
 # In the order of installation: PyCUDA is compiled against a driver and the toolkit.
 REAL = (
     *(
         Package(f"driver-{release}", from_conda_forge, f"cuda-compat-impl={version}")
         for release, version in DRIVERS.items()
     ),
-    Package("glibc-2.28", from_conda_forge, "sysroot_linux-64=2.28 kernel-headers_linux-64=4.18.0"),
+    *DIST,
+    Package(
+        "el8-libraries", from_conda_forge, "sqlite=3.26.0 jansson=2.14 libcap=2.44 ncurses=6.1"
+    ),
     Package("glibc-2.39", from_conda_forge, "sysroot_linux-64=2.39"),
     Package(
         "toolkit",
@@ -164,7 +200,6 @@ REAL = (
     Package("nvitop", from_pypi, "nvitop==1.7.2 nvidia-ml-py==13.615.71 psutil==7.2.2"),
     Package("gpustat", gpustat_from_pypi, "gpustat==1.1.1 nvidia-ml-py==13.615.71 psutil==7.2.2"),
     Package("pycuda", compiled_pycuda, "pycuda==2026.1 pytools==2026.1.1 numpy==2.4.6"),
-    Package("sqlite", from_conda_forge, "libsqlite=3.54.1=h0737f62_100"),
     Package("prometheus", promtool_from_apt, "promtool prometheus", optional=True),
     # Whichever release the distribution has. Ubuntu's usual sources have none for arm64.
 )
@@ -203,7 +238,7 @@ SYSTEM = (
     Package("apptainer", whole_from_conda_forge, "apptainer=1.4.5"),
     Package("glibc-2.12", from_conda_forge, "sysroot_linux-64=2.12"),
 )
-SUITES = {"real": REAL, "frameworks": FRAMEWORKS}
+SUITES = {"dist": DIST, "real": REAL, "frameworks": FRAMEWORKS}
 PACKAGES = {package.name: package for package in (*REAL, *FRAMEWORKS, *SYSTEM)}
 
 

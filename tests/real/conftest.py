@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import software
 from simulator import Simulator
-from support import BUILD, SHIM, G, compile_program, run
+from support import BUILD, SHIM, G, compile_program, make_against, run
 
 
 @pytest.fixture(scope="session")
@@ -46,9 +46,33 @@ def lookups(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def deb():
-    version = run(BUILD / "gpuquota", "--version").stdout.split()[1]
-    return BUILD / f"gpuquota_{version}_amd64.deb"
+def old_build(installed, tmp_path_factory):
+    """The simulator and the actor, as a machine with glibc 2.28 builds them."""
+    folder = tmp_path_factory.mktemp("glibc")
+    make_against(installed, "2.28", folder, "sim", folder / "tests/actor")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def own_version():
+    return run(BUILD / "gpuquota", "--version").stdout.split()[1]
+
+
+@pytest.fixture(scope="session")
+def tarball(own_version):
+    return BUILD / f"gpuquota-{own_version}.tar.gz"
+
+
+@pytest.fixture(scope="session")
+def unpacked_tarball(tarball, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tarball")
+    run("tar", "-C", folder, "-xf", tarball)
+    return folder / tarball.name.removesuffix(".tar.gz")
+
+
+@pytest.fixture(scope="session")
+def deb(own_version):
+    return BUILD / f"gpuquota_{own_version}_amd64.deb"
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,6 @@
 check-real: ## download real CUDA software and test against it; needs no GPU
 	@tests/packages.sh install build check real
 	@+$(SUBMAKE) all portable test-programs $(GPU_JOB)
-	@+$(SUBMAKE) deb
+	@+$(SUBMAKE) deb dist
 	@/usr/bin/python3 tests/software.py real
 	@GQ_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -q -rs tests/real

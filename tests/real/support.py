@@ -43,6 +43,22 @@ def make(build, *arguments):
     run("make", "-C", ROOT, f"-j{os.cpu_count()}", f"BUILD={build}", *arguments)
 
 
+def sysroot(installed, version):
+    return installed(f"glibc-{version}") / "x86_64-conda-linux-gnu" / "sysroot"
+
+
+def flags_for(root):
+    # Without -B and -L, Debian's gcc finds its own start files and libc first.
+    return [f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{root}/lib64"]
+
+
+def make_against(installed, version, folder, *targets):
+    # Only the older root comes with the kernel's headers.
+    kernel = f"-idirafter{sysroot(installed, '2.28')}/usr/include"
+    compiler = " ".join(["gcc", *flags_for(sysroot(installed, version)), kernel])
+    make(folder, f"CC={compiler}", "WERROR=1", *targets)
+
+
 def preprocess(source, *flags):
     return run("gcc", "-E", "-P", *flags, "-xc", "-", text=source).stdout
 

@@ -5,43 +5,36 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, SHIM, G, assert_daemon_served, compile_program, make, run
+from support import (
+    BUILD,
+    ROOT,
+    SHIM,
+    G,
+    assert_daemon_served,
+    compile_program,
+    flags_for,
+    make,
+    make_against,
+    run,
+    sysroot,
+)
 
 GLIBCS = ("2.28", "2.39")
-SHIMS = ("packaged", "personal", "portable", "portable on 2.39", "on 2.28")
-
-
-def sysroot(installed, version):
-    return installed(f"glibc-{version}") / "x86_64-conda-linux-gnu" / "sysroot"
-
-
-def flags_for(root):
-    # Without -B and -L, Debian's gcc finds its own start files and libc first.
-    return [f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{root}/lib64"]
-
-
-def make_against(installed, version, folder, *targets):
-    # Only the older root comes with the kernel's headers.
-    kernel = f"-idirafter{sysroot(installed, '2.28')}/usr/include"
-    compiler = " ".join(["gcc", *flags_for(sysroot(installed, version)), kernel])
-    make(folder, f"CC={compiler}", "WERROR=1", *targets)
-    (folder / "gpuquotad").symlink_to(BUILD / "gpuquotad")
+SHIMS = ("packaged", "personal", "tarball", "portable", "portable on 2.39", "on 2.28")
 
 
 @pytest.fixture(scope="module")
-def build(installed, tmp_path_factory):
-    """The shim, the simulator and some programs, as a machine with glibc 2.28 builds them."""
-    root, folder = sysroot(installed, "2.28"), tmp_path_factory.mktemp("glibc")
-    flags = flags_for(root)
-    make_against(installed, "2.28", folder, folder / "libgpuquota.so", "sim")
-    compile_program("bystander.c", folder / "bystander", *flags)
-    compile_program("wrapper.c", folder / "wrapper.so", "-shared", "-fPIC", *flags)
-    compile_program("routes.c", folder / "routes", folder / "sim/libcuda.so.1", *flags)
-    return folder
+def build(installed, old_build):
+    """Adds this file's own programs."""
+    flags = flags_for(sysroot(installed, "2.28"))
+    compile_program("bystander.c", old_build / "bystander", *flags)
+    compile_program("wrapper.c", old_build / "wrapper.so", "-shared", "-fPIC", *flags)
+    compile_program("routes.c", old_build / "routes", old_build / "sim/libcuda.so.1", *flags)
+    return old_build
 
 
 @pytest.fixture(scope="module", params=SHIMS)
-def shim(request, installed, build, tmp_path_factory):
+def shim(request, installed, tmp_path_factory):
     if request.param == "packaged":
         return request.getfixturevalue("unpacked") / "usr/lib/gpuquota/libgpuquota.so"
     if request.param == "personal":
@@ -50,10 +43,13 @@ def shim(request, installed, build, tmp_path_factory):
         return home / "lib/gpuquota/libgpuquota.so"
     if request.param == "portable":
         return BUILD / "portable/libgpuquota.so"
+    if request.param == "tarball":
+        return request.getfixturevalue("unpacked_tarball") / "lib/gpuquota/libgpuquota.so"
     if request.param == "on 2.28":
-        return build / "libgpuquota.so"
+        return BUILD / "dist/build/libgpuquota.so"
     folder = tmp_path_factory.mktemp("glibc")
     make_against(installed, "2.39", folder, "portable")
+    (folder / "gpuquotad").symlink_to(BUILD / "gpuquotad")
     return folder / "portable/libgpuquota.so"
 
 

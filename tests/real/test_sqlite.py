@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""The tests that write or read the history, with the newest SQLite in place of the machine's."""
+"""The tests that write or read the history, with other releases of SQLite than the machine's."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -17,9 +18,13 @@ TESTS = [
 ]
 
 
-@pytest.fixture
-def library(installed):
-    return str(installed("sqlite") / "lib")
+@pytest.fixture(params=["newest", "el8"])
+def library(request, installed, tmp_path):
+    """A folder with SQLite alone, so that the other libraries stay the machine's."""
+    packages = {"newest": "bundled", "el8": "el8-libraries"}
+    (found,) = installed(packages[request.param]).rglob("libsqlite3.so.0")
+    shutil.copy(found, tmp_path)
+    return str(tmp_path)
 
 
 def passes(*command, **variables):

@@ -7,10 +7,12 @@
 #include <curses.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "core/os/clock.h"
+#include "core/os/path.h"
 #include "core/site/site.h"
 #include "core/util/units.h"
 #include "ctl/cli/common/args.h"
@@ -130,6 +132,21 @@ static bool events_handle(struct top *top, struct poller *poller)
 	return any;
 }
 
+/*
+ * The tarball's curses was built for another prefix, so it must be told where machines describe
+ * their terminals. A few descriptions come with it, for a machine that has none.
+ */
+static void terminal_folders_add(void)
+{
+	const char *own = gq_getenv("TERMINFO_DIRS");
+	char bundled[PATH_MAX], list[2 * PATH_MAX];
+
+	if (!gq_sibling_find("/proc/self/exe", "bundled/terminfo", bundled, NULL) &&
+	    gq_format(list, sizeof(list), "%s%s/etc/terminfo:/lib/terminfo:/usr/share/terminfo:%s",
+		      own ?: "", own ? ":" : "", bundled))
+		setenv("TERMINFO_DIRS", list, true);
+}
+
 /* We install our signal handlers before curses starts, so that it leaves those signals alone. */
 static SCREEN *terminal_open(void)
 {
@@ -138,6 +155,7 @@ static SCREEN *terminal_open(void)
 
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		sigaction(signals[i], &(struct sigaction){ .sa_handler = signal_note }, NULL);
+	terminal_folders_add();
 	screen = newterm(NULL, stdout, stdin);
 	if (!screen)
 		return NULL;
