@@ -118,6 +118,7 @@ need_group() {
 give_up() {
 	echo "Missing:$missing" >&2
 	echo "On Debian or Ubuntu: sudo apt-get install$missing" >&2
+	! has dnf || echo "With dnf, for the build alone: sudo dnf builddep rpm/gpuquota.spec" >&2
 	[ -z "${1:-}" ] || echo "$1" >&2
 	exit 1
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from lab import ALICE, BOB, ONE_GIB, TIMEOUT, G, M, eventually
 from machine import DAEMON, POLICY
+from paths import ROOT
 
 CAP_KILL, CAP_SYS_PTRACE = 1 << 5, 1 << 19
 NOTIFY = "/usr/local/bin/notify"
@@ -58,6 +59,12 @@ def test_systemd_finds_no_fault_and_little_exposure(machine):
     verdict = machine.output("systemd-analyze", "security", DAEMON).splitlines()[-1]
     print(verdict)
     assert float(re.search(r": (\d+\.\d)", verdict)[1]) <= 3.0
+
+
+def test_the_units_have_no_setting_that_came_after_systemd_239():
+    later = "Protect(Hostname|KernelLogs|Clock|Proc)|ProcSubset|PrivateIPC|RestartSteps|.*ExecPaths"
+    units = "".join(path.read_text() for path in ROOT.glob("systemd/gpuquotad.*"))
+    assert "ProtectSystem=" in units and not re.findall(f"^({later})=", units, re.MULTILINE)
 
 
 def test_each_process_has_only_its_capabilities(machine):

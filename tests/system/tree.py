@@ -91,7 +91,7 @@ def obstacle():
 
 
 def cached(recipe, build):
-    """The cache's folder for `recipe`. If it is missing, `build` makes it in a folder to work in."""
+    """The cache's folder for `recipe`. If it is missing, `build` makes it in a work folder."""
     folder = CACHE / hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
     CACHE.mkdir(parents=True, exist_ok=True)
     # The trees have setuid programs that nobody updates.
