@@ -88,6 +88,12 @@ TOOL_MODULES := inih libsystemd smartcols jansson sqlite3 ncursesw
 $(BUILD)/gpuquota: $(call objects,ctl/cli/*.c ctl/cli/*/*.c) $(CORE)
 	$(LINK_PROGRAM) $(call libraries,$(TOOL_MODULES))
 
+# A job's script finds the tool under these names; see ctl/cli/run/stand_in.h.
+ENGINES := docker podman docker-compose podman-compose
+$(BUILD)/gpuquota: | $(BUILD)/engines
+$(BUILD)/engines:
+	@for name in $(ENGINES); do mkdir -p $@/$$name && ln -s ../../gpuquota $@/$$name/$$name || exit; done
+
 MODULES := inih libsystemd libcap jansson smartcols sqlite3 ncursesw
 MODULE_CFLAGS := $(filter -I%,$(shell $(PKG_CONFIG) --cflags $(MODULES) 2>/dev/null))
 COMPILE = $(CC) $(HARDEN_CFLAGS) $(BASE_CFLAGS) $(MODULE_CFLAGS) $(SANITIZE_FLAGS) -fPIC \

@@ -21,7 +21,7 @@ SYSCONFDIR = $(if $(IN_USR),/etc)
 # Apptainer passes LD_PRELOAD and the home folder on to an image, whose glibc may be older than ours.
 # So only /usr, which an image has its own of, gets the plain shim. That one loads faster.
 INSTALLED_SHIM = $(if $(PORTABLE),$(PORTABLE_SHIM),$(if $(IN_USR),$(SHIM),$(CONTAINER_SHIM)))
-INSTALLER = $(foreach name,BUILD INSTALLED_SHIM DESTDIR PREFIX BINDIR SBINDIR LIBDIR DATADIR \
+INSTALLER = $(foreach name,BUILD ENGINES INSTALLED_SHIM DESTDIR PREFIX BINDIR SBINDIR LIBDIR DATADIR \
 	MANDIR DOCDIR BASHDIR ZSHDIR UNITDIR SYSUSERSDIR SYSCONFDIR, \
 	$(name)='$(subst ','\'',$($(name)))') etc/install.sh
 

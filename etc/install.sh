@@ -70,6 +70,9 @@ each_file() {
 	done
 	"$1" "$SBINDIR/gpuquotad" 755 cat "$BUILD/gpuquotad"
 	"$1" "$BINDIR/gpuquota" 755 cat "$BUILD/gpuquota"
+	for name in $ENGINES; do
+		"$1" "$shimdir/engines/$name/$name" link echo "../../../../${BINDIR##*/}/gpuquota"
+	done
 	for file in systemd/*.socket systemd/*.service*; do
 		"$1" "$UNITDIR/$(basename "$file" .in)" 644 \
 			sed -e "s|@BINDIR@|$BINDIR|g" -e "s|@SBINDIR@|$SBINDIR|g" "$file"

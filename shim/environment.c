@@ -55,38 +55,54 @@ static char *entry_write(char **text, const char *prefix, const char *value)
 	return entry;
 }
 
-void gq_environment_show(const char *visible, const char *pinned, char **original)
+static bool entry_is_among(const char *entry, const struct gq_variable *variables, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (gq_skip_prefix(entry, variables[i].prefix))
+			return true;
+	return false;
+}
+
+bool gq_environment_set(const struct gq_variable *variables, size_t count, char **original)
 {
 	static struct copy *volatile latest;
 	char **old = environ, **auxv = original ? original + entries_count(original) + 1 : NULL;
-	size_t old_count = entries_count(old), words = auxv_words(auxv), count = 0;
-	/* Leave room for three new entries, a NULL, the vector and the pair that ends it. */
-	size_t places = old_count + 4 + words + 2;
-	size_t text_size = sizeof(VISIBLE PINNED ORDER GQ_ORDER) + strlen(visible ?: "") +
-			   strlen(pinned ?: "") + 2;
-	struct copy *copy = calloc(1, sizeof(*copy) + places * sizeof(char *) + text_size);
+	size_t old_count = entries_count(old), words = auxv_words(auxv), used = 0, text_size = 0;
+	/* Leave room for the new entries, a NULL, the vector and the pair that ends it. */
+	size_t places = old_count + count + 1 + words + 2;
+	struct copy *copy;
 	char *text;
 
+	for (size_t i = 0; i < count; i++)
+		text_size += strlen(variables[i].prefix) + strlen(variables[i].value ?: "") + 1;
+	copy = calloc(1, sizeof(*copy) + places * sizeof(char *) + text_size);
 	if (!copy)
-		return;
+		return false;
 	text = (char *)(copy->entries + places);
 	for (size_t i = 0; i < old_count && old[i]; i++)
-		if (!gq_skip_prefix(old[i], VISIBLE) && !gq_skip_prefix(old[i], PINNED) &&
-		    !(visible && gq_skip_prefix(old[i], ORDER)))
-			copy->entries[count++] = old[i];
-	if (visible)
-		copy->entries[count++] = entry_write(&text, VISIBLE, visible);
-	if (pinned)
-		copy->entries[count++] = entry_write(&text, PINNED, pinned);
-	if (visible)
-		copy->entries[count++] = entry_write(&text, ORDER, GQ_ORDER);
+		if (!entry_is_among(old[i], variables, count))
+			copy->entries[used++] = old[i];
+	for (size_t i = 0; i < count; i++)
+		if (variables[i].value)
+			copy->entries[used++] =
+				entry_write(&text, variables[i].prefix, variables[i].value);
 	for (size_t i = 0; i < words; i++)
-		copy->entries[count + 1 + i] = auxv[i];
-	if (original)
-		gq_started_with_visible = visible;
+		copy->entries[used + 1 + i] = auxv[i];
 	copy->earlier = latest;
 	latest = copy;
 	__atomic_store_n(&environ, &copy->entries[0], __ATOMIC_RELEASE);
+	return true;
+}
+
+void gq_environment_show(const char *visible, const char *pinned, char **original)
+{
+	const struct gq_variable variables[] = { { VISIBLE, visible },
+						 { PINNED, pinned },
+						 { ORDER, GQ_ORDER } };
+
+	/* Without a list, the order is left as it is. */
+	if (gq_environment_set(variables, visible ? 3 : 2, original) && original)
+		gq_started_with_visible = visible;
 }
 
 bool gq_names_a_gpu(const char *visible)

@@ -16,11 +16,22 @@ extern bool gq_started_with_visible;
 /* Returns the value of a variable, or NULL. @prefix is its name and an equals sign. */
 const char *gq_environment_find(const char *prefix);
 
+struct gq_variable {
+	const char *prefix; /* its name and an equals sign */
+	const char *value;  /* NULL to remove it */
+};
+
+/*
+ * Sets @count @variables. @original is the array that the kernel made, whose auxiliary vector is
+ * copied too; or NULL. Returns false, having changed nothing, if memory is short.
+ */
+bool gq_environment_set(const struct gq_variable *variables, size_t count, char **original);
+
 /**
  * gq_environment_show() - set CUDA_VISIBLE_DEVICES, and with it CUDA_DEVICE_ORDER
  * @visible: the new value, or NULL to remove the variable
  * @pinned: the same for GQ_ENV_PINNED
- * @original: the array that the kernel made, whose auxiliary vector is copied too; or NULL
+ * @original: as for gq_environment_set()
  *
  * If memory is short, nothing changes.
  */

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Sets CUDA_VISIBLE_DEVICES so that a program sees only the GPUs that it can use. This is all that
- * the shim does when a process starts, unless that is Apptainer. It cannot wait for cuInit():
- * Python copies the environment before that, and PyTorch dies if it has counted more GPUs in the
- * copy than CUDA turns out to have. Which GPUs these are can still change; see place.c.
+ * the shim does when a process starts, unless that is Apptainer or a container's first program. It
+ * cannot wait for cuInit(): Python copies the environment before that, and PyTorch dies if it has
+ * counted more GPUs in the copy than CUDA turns out to have. Which GPUs these are can still change;
+ * see place.c.
  *
  * This code runs in every program of the machine, so it reads a file and never asks the daemon.
  */
@@ -15,6 +16,7 @@
 #include "core/site/site.h"
 #include "core/types/visible.h"
 #include "shim/apptainer/restart.h"
+#include "shim/container.h"
 #include "shim/environment.h"
 #include "shim/framework/launch.h"
 #include "shim/util/libc.h"
@@ -107,6 +109,7 @@ static __attribute__((constructor)) void pin_at_start(int argc, char **argv)
 
 	gq_launch_note_arguments(argc, argv);
 	if (!gq_libc_is_too_old() && !getauxval(AT_SECURE)) {
+		gq_container_set_variables(argv + argc + 1);
 		pin_apply(argv + argc + 1);
 		if (argc && gq_is_apptainer(argv[0]))
 			gq_apptainer_restart(argv);

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,6 +30,16 @@ static int stream_connect(int fd, int stream)
 	return 0;
 }
 
+/* After vfork(), libc's own functions would try to change the ids of the parent's threads too. */
+int gq_take_effective_ids(void)
+{
+	if (getuid() == geteuid())
+		return 0;
+	if (syscall(SYS_setresgid, getegid(), getegid(), getegid()))
+		return -1;
+	return (int)syscall(SYS_setresuid, geteuid(), geteuid(), geteuid());
+}
+
 /* Runs in the child, which still shares our memory. It returns only if it has failed. */
 static void command_exec(const struct gq_command *command)
 {
@@ -41,6 +52,8 @@ static void command_exec(const struct gq_command *command)
 		if (!sigaction(sig, NULL, &action) &&
 		    (command->detached || action.sa_handler != SIG_IGN))
 			signal(sig, SIG_DFL);
+	if (gq_take_effective_ids())
+		return;
 	prctl(PR_SET_PDEATHSIG, command->death_signal);
 	if (command->no_terminal)
 		setsid();

@@ -22,7 +22,15 @@ struct gq_command {
 	int64_t timeout_ms;      /* 0 for none; only a detached command can have one */
 };
 
-/* Starts @command with no signal blocked. Returns its pid, for the caller to reap, or -errno. */
+/*
+ * Makes our effective ids the real ones too, if the uids differ. Otherwise a shell would fall back
+ * to the real ones, and other programs would take themselves for setuid. Returns 0, or -1 and
+ * errno.
+ */
+int gq_take_effective_ids(void);
+
+/* Starts @command under our effective ids, with no signal blocked. Returns its pid, for the caller
+ * to reap, or -errno. */
 pid_t gq_command_start(const struct gq_command *command);
 
 /**

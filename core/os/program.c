@@ -25,16 +25,15 @@ static int may_execute(const char *path)
 	return access(path, X_OK) ? -errno : 0;
 }
 
-/* Looks for @name as env(1) would. Returns 0 or -errno. */
-static int command_find(const char *name)
+int gq_program_find(const char *name, char path[PATH_MAX])
 {
-	char *rest = strdupa(getenv("PATH") ?: DEFAULT_PATH), path[PATH_MAX];
+	char *rest = strdupa(getenv("PATH") ?: DEFAULT_PATH);
 	const char *folder;
 
 	if (strchr(name, '/'))
-		return may_execute(name);
+		return gq_format(path, PATH_MAX, "%s", name) ? may_execute(name) : -ENAMETOOLONG;
 	while ((folder = strsep(&rest, ":")))
-		if (gq_format(path, sizeof(path), "%s/%s", folder, name) && !may_execute(path))
+		if (gq_format(path, PATH_MAX, "%s/%s", folder, name) && !may_execute(path))
 			return 0;
 	return -ENOENT;
 }
@@ -43,7 +42,7 @@ static int command_find(const char *name)
 static int interpreter_check(const char *path, char *line, struct gq_error *error)
 {
 	const char *name;
-	char *rest;
+	char found[PATH_MAX], *rest;
 	int ret;
 
 	line[strcspn(line, "\n")] = '\0';
@@ -60,7 +59,7 @@ static int interpreter_check(const char *path, char *line, struct gq_error *erro
 			name = strtok_r(NULL, " \t", &rest);
 		/* Other options and variables can change where env looks. */
 		if (name && *name != '-' && !strchr(name, '='))
-			ret = command_find(name);
+			ret = gq_program_find(name, found);
 	}
 	return ret ? gq_fail(error, ret, "%s needs the interpreter %s: %s", path, name,
 			     strerror(-ret)) :

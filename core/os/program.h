@@ -2,7 +2,12 @@
 /* Finding out whether a program could be started, without starting it. */
 #pragma once
 
+#include <limits.h>
+
 #include "core/util/text.h"
+
+/* Looks for the program @name as env(1) would, and sets @path to it. Returns 0 or -errno. */
+int gq_program_find(const char *name, char path[PATH_MAX]);
 
 /*
  * Checks that we may execute the file @path and, if it is a script, its interpreter. That may block

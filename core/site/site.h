@@ -70,6 +70,10 @@
 
 /* A job's cap, for a process that finds that the daemon is down or has forgotten the job. */
 #define GQ_ENV_JOB_MEM "GPUQUOTA_JOB_MEM"
+
+/* In a container, the token of the job whose variables the shim has yet to set. */
+#define GQ_ENV_TOKEN "GPUQUOTA_TOKEN"
+
 #define GQ_ENV_REAL_NVML "GPUQUOTA_REAL_NVML"
 
 /* If this is "off", Apptainer's containers start without the shim. */

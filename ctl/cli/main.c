@@ -5,6 +5,7 @@
 
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/run/docker.h"
+#include "ctl/cli/run/stand_in.h"
 
 #define VERB_ENTRY(name) &verb_##name,
 static const struct verb *const verbs[] = { VERBS(VERB_ENTRY) };
@@ -124,6 +125,8 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+	if (argc && stand_in_is_called(argv[0]))
+		return stand_in_main(argv);
 	/* The locale is used only to find the width of characters in tables. */
 	setlocale(LC_CTYPE, "");
 	return output_finish(dispatch(argc, argv));

@@ -50,6 +50,17 @@ chmod 666 /run/engine
 """
 REMOTE = ("podman", "--url", "unix:///run/engine")
 GPUS = "--device=nvidia.com/gpu=all"
+DOCKERD = {
+    "bridge": "none",
+    "iptables": False,
+    "ip6tables": False,
+    "ip-forward": False,
+    "storage-driver": "vfs",
+}
+# Docker calls NVIDIA's program of this name for --gpus. This one only notes what it is asked for.
+GPU_HOOK = r"""#!/bin/sh
+grep -oP 'NVIDIA_VISIBLE_DEVICES=\K[^"]*' config.json >/run/passed
+"""
 
 
 @pytest.fixture
@@ -80,6 +91,12 @@ def contained(host):
 
 def running(host, user=None):
     return host.run("podman", "ps", "--quiet", "--no-trunc", user=user).stdout.split()
+
+
+def examples(heading, language="sh"):
+    """The blocks of code under one of the guide's headings."""
+    section = GUIDE.split(f"# {heading}\n")[1].split("\n## ")[0]
+    return re.findall(rf"```{language}\n(.*?)```", section, re.S)
 
 
 def jobs(host):
@@ -325,7 +342,8 @@ def test_the_guide(host):
     host.set_policy("[default]\nuser_mem = 12G\n")
     load(host)
     load(host, user="alice")
-    attached, detached, direct = re.findall(r"```sh\n(.*?)```", GUIDE, re.S)
+    attached, detached = examples("Containers")
+    (direct,) = examples("Without the wrapper")
     assert host.run("sh", "-ec", attached, user="alice").stdout.split()[-1] == str(8 * G)
     assert "ended job" in host.run("sh", "-ec", detached, user="alice").stdout
     eventually(lambda: not running(host, "alice") and not jobs(host))
@@ -341,3 +359,164 @@ def test_detached_containers_queue_and_write_their_logs(host):
         log = host.read(f"/home/alice/podman-{job}.log")
         assert f"0 {600 * M} {600 * M}\n" in log and "PYTHONUNBUFFERED=1\n" in log
         assert log.endswith("exit status 3")
+
+
+@pytest.mark.debian(13)
+def test_a_container_under_sudo_is_the_job_of_who_ran_sudo(host):
+    host.put("/etc/sudoers.d/alice", "alice ALL=NOPASSWD: ALL\n", "440")
+    host.set_policy("[user alice]\nuser_mem = 9G\nallowed_gpus = 2\n[user root]\nmode = off\n")
+    load(host)
+    (example,) = examples("With sudo")
+    assert host.run("sh", "-ec", example, user="alice").stdout.split()[-1] == str(8 * G)
+
+    inside = enter(host, "sudo", "gpuquota", "podman", "run", "--stop-signal=KILL", user="alice")
+    assert inside.has_room(9 * G)
+    inside.alloc(G)
+    assert [(row["user"], row["gpu"]) for row in contained(host)] == [("alice", 2)]
+    host.tool("kill", "--yes", "--job=2", user="bob", expect=1)
+    host.tool("kill", "--yes", "--job=2", user="alice")
+    eventually(lambda: not running(host) and not jobs(host))
+    assert "was killed by alice" in host.tool("log", user="alice").stdout
+
+    detach = "cd; sudo gpuquota --detach --mem 600M podman run --rm trainer train"
+    assert host.run("sh", "-ec", detach, user="alice").stdout == "3\n"
+    eventually(lambda: not jobs(host))
+    assert host.output("stat", "--format=%U %G", "/home/alice/podman-3.log") == "alice alice"
+    assert f"0 {600 * M} {600 * M}\n" in host.read("/home/alice/podman-3.log")
+    assert "podman-3.log" in host.tool("jobs", "--all", "--json", user="alice").stdout
+
+    # A program that is no engine stays below the job's keeper, whoever it runs as.
+    assert host.actor("alice", "gpuquota", "run", "--mem=1G", "sudo").has_room(G)
+
+
+@pytest.mark.debian(13)
+def test_a_scripts_container_is_held_to_the_scripts_job(host):
+    load(host, user="alice")
+    run = ("run", "--mem=512M", "--on=1", "sh", "-ec")
+    start = f'podman run --rm -i {GPUS} trainer "$@"'
+    inside = host.drive("gpuquota", *run, start, "-", *telling_pid(ACTOR), user="alice")
+    inside.ok("use", 0)
+    assert inside.has_room(512 * M)
+    inside.alloc(256 * M)
+    assert host.sim.held(1) == 256 * M
+    assert inside.finish() == 0 and "peak 512 MiB of 512 MiB" in inside.stderr
+    eventually(lambda: not jobs(host))
+
+    for name, options in (("database", ()), ("uncapped", (GPUS,))):
+        host.run("podman", "create", f"--name={name}", *options, "trainer", "env", user="alice")
+    done = host.tool(
+        *run, "podman start -a database; podman start uncapped", user="alice", expect=125
+    )
+    assert "HOSTNAME=" in done.stdout and "cannot be held to a new job's memory" in done.stderr
+
+
+@pytest.mark.debian(13)
+def test_a_container_keeps_its_cap_and_an_image_of_it_has_none(host):
+    host.set_policy("")
+    load(host)
+    # With a volume of /dev/nvidia0, the GPU is named by its UUID.
+    start = ("podman", "run", "--name=first", "--user=5", "--volume=/dev/null:/dev/nvidia0")
+    show = ("trainer", "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES $GPUQUOTA_JOB_MEM"; train')
+    first = host.output("gpuquota", "-q", "--mem=512M", "--on=1", *start, *show)
+    assert first.startswith(f"{host.sim.uuid(1)} 512M\n") and first.endswith(str(512 * M))
+    eventually(lambda: not jobs(host))
+    assert host.output("podman", "start", "--attach", "first") == first
+
+    host.run("podman", "commit", "first", "saved")
+    assert not re.search(
+        "GPU-|=512M|CUDA_VISIBLE_DEVICES=", host.output("podman", "inspect", "saved")
+    )
+    assert "JOB_MEM" not in host.output("podman", "run", "saved", "sh", "-c", "echo /run/*/*")
+    assert host.output("gpuquota", "-q", "podman", "run", "saved", "train").endswith(str(16 * G))
+
+
+@pytest.mark.debian(13)
+def test_the_guides_ways_to_go_on_after_a_removal(host):
+    load(host)
+    host.tool("podman", "run", "--name=old", "trainer", "sh", "-c", "echo x >>/work; cat /work")
+    host.run("dpkg", "--purge", "gpuquota")
+    assert "gpuquota" in host.run("podman", "start", "--attach", "old", expect=125).stderr
+    saving, placeholders = examples("Removing gpuquota")
+    assert "old" in host.run("sh", "-ec", saving).stdout
+    assert host.output("podman", "run", "saved", "cat", "/work") == "x"
+    host.shell(placeholders)
+    assert host.output("podman", "start", "--attach", "old").split() == ["x", "x"]
+
+
+def put_compose_recipe(host):
+    (recipe,) = examples("Compose", "yaml")
+    # With no NVIDIA toolkit, the request for GPUs brings no driver.
+    driver = {"network_mode": "none", "volumes": [f"{path}:{path}" for path in DRIVER]}
+    host.put("/home/alice/compose.yaml", recipe)
+    host.put("/home/alice/compose.override.yaml", json.dumps({"services": {"train": driver}}))
+
+
+@pytest.mark.debian(13)
+def test_the_guides_recipe_for_compose(host):
+    host.set_policy("[containers]\nuser_mem = 10G\n")
+    load(host)
+    host.shell(SERVICE)
+    put_compose_recipe(host)
+    inside = ("env", "--chdir=/home/alice", "DOCKER_HOST=unix:///run/engine")
+    compose = ("docker-compose", "run", "--rm", "-T", "train", *telling_pid(ACTOR))
+    first, second = (host.drive(*inside, *compose, user="alice") for _ in range(2))
+    first.ok("use", 0), second.ok("use", 0)
+    assert first.has_room(8 * G)
+    first.alloc(8 * G)
+    assert second.has_room(2 * G) and contained(host)[0]["user"] == "containers"
+    script = ("gpuquota", "run", "--mem=1G", "sh", "-c", "docker-compose up")
+    assert "Compose's containers" in host.run(*inside, *script, user="alice", expect=125).stderr
+
+
+@pytest.mark.packages("podman-docker")
+@pytest.mark.hosts
+def test_a_docker_that_is_podman(host):
+    name_gpus_by_uuid(host)
+    load(host, user="alice")
+    inside = enter(host, "gpuquota", "--mem=512M", "--on=1", "docker", "run", user="alice")
+    assert inside.has_room(512 * M)
+    inside.alloc(M)
+    assert host.sim.held(1) == M and inside.finish() == 0
+    host.tool("docker", "run", "-d", "--stop-signal=KILL", "trainer", "sleep", "9999", user="alice")
+    host.tool("kill", "--yes", "--job=2", user="alice")
+    eventually(lambda: not running(host, "alice") and not jobs(host))
+
+
+@pytest.mark.packages("docker.io", "docker-cli")
+@pytest.mark.debian(13)
+@pytest.mark.hosts
+def test_dockers_own_engine(host):
+    def docker(*args):
+        return host.run("docker", *args).stdout.strip()
+
+    host.put("/etc/docker/daemon.json", json.dumps(DOCKERD))
+    host.put("/usr/bin/nvidia-container-runtime-hook", GPU_HOOK, "755")
+    host.put("/etc/sudoers.d/alice", "alice ALL=NOPASSWD: ALL\n", "440")
+    host.put("/image/etc/ld.so.preload", "libm.so.6")
+    host.shell("systemctl start docker; tar -C /image -c . | docker import - trainer")
+    run = ("docker", "run", "--network=none", *(f"--volume={path}:{path}" for path in DRIVER))
+
+    sudo = ("sudo", "gpuquota", "--mem=512M", "--on=1", *run, "--user=5", "--name=first")
+    inside = host.drive(*sudo, "-i", "trainer", *telling_pid(ACTOR), user="alice")
+    inside.ok("use", 0)
+    assert inside.has_room(512 * M) and host.read("/run/passed") == host.sim.uuid(1)
+    inside.alloc(256 * M)
+    assert [(row["user"], row["gpu"], row["job"]) for row in contained(host)] == [("alice", 1, "1")]
+    assert docker("exec", "first", "train").endswith(f"0 {256 * M} {512 * M}")
+    assert "/libm.so" in docker("exec", "first", "cat", "/proc/self/maps")
+
+    docker("commit", "first", "saved")
+    assert not re.search("GPU-|JOB_MEM|CUDA_VISIBLE_DEVICES", docker("inspect", "saved"))
+    copy = docker(*run[1:], "--detach", "--name=copy", "--gpus=all", "saved", "sleep", "9999")
+    host.tool("kill", "--yes", "--job=1", user="alice")
+    eventually(lambda: docker("ps", "--quiet", "--no-trunc") == copy and not jobs(host))
+
+    script = ("run", "--mem=256M", "--on=2", "sh", "-ec")
+    done = host.tool(*script, '"$@" --gpus all trainer train', "-", *run)
+    assert done.stdout.endswith(f" {256 * M}\n")
+    assert "exists already" in host.tool(*script, "docker exec copy train", expect=125).stderr
+
+    host.set_policy("")
+    put_compose_recipe(host)
+    compose = ("compose", "--project-directory=/home/alice", "run", "--rm", "-T", "train")
+    assert docker(*compose).endswith(f" {8 * G}")

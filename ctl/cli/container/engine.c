@@ -45,12 +45,12 @@ struct option_reader {
 	const char *value; /* NULL for a switch that has none */
 };
 
-static bool is_listed(const char *name, const char *list)
+bool is_listed(const char *name, const char *list)
 {
 	char padded[80];
 
-	gq_format(padded, sizeof(padded), " %s ", name);
-	return strstr(list, padded);
+	return !strchr(name, ' ') && gq_format(padded, sizeof(padded), " %s ", name) &&
+	       strstr(list, padded);
 }
 
 /* Reads the next option. Returns false where the options end, and skips a "--" there. */
@@ -150,7 +150,7 @@ static void option_apply(struct engine *engine, const struct option_reader *read
 
 	if (is_listed(name, image_option_names))
 		option_copy(&engine->image_options, reader);
-	if (engine->podman && is_listed(name, server_option_names))
+	if (is_listed(name, server_option_names))
 		option_copy(&engine->server_options, reader);
 	if (!strcmp(name, "rootfs"))
 		engine->rootfs = is_on;
@@ -164,6 +164,7 @@ static void option_apply(struct engine *engine, const struct option_reader *read
 		engine->restarts = strcmp(value, "no") != 0;
 	if (!strcmp(name, "privileged"))
 		engine->privileged = is_on;
+	engine->sets_label |= !strcmp(name, "security-opt") && text_after(value, "label");
 	engine->blurs_numbers |= option_blurs_numbers(name, value);
 	if (!strcmp(name, "gpus")) {
 		gpus_option_parse(engine, value);
@@ -184,30 +185,73 @@ static void option_apply(struct engine *engine, const struct option_reader *read
 }
 
 /*
- * Skips the global options, and then "run" or "container run" if that follows. Returns the index of
- * the first argument after the global options.
+ * Reads past the global options and the verb, which may follow the word "container". Returns the
+ * verb, or "". Sets @options_end to the index of the first argument after the global options.
  */
-static int verb_find(struct option_reader *reader, bool *is_run)
+static const char *verb_read(struct option_reader *reader, int *options_end)
 {
-	int before;
-
 	while (option_read(reader))
 		continue;
-	before = reader->at;
+	*options_end = reader->at;
 	if (reader->argv[reader->at] && !strcmp(reader->argv[reader->at], "container"))
 		reader->at++;
-	*is_run = reader->argv[reader->at] && !strcmp(reader->argv[reader->at], "run");
-	reader->at += *is_run;
-	return before;
+	return reader->argv[reader->at] ? reader->argv[reader->at++] : "";
 }
 
-bool engine_is_run_command(char **argv)
+/* Compose's own options, which choose the project, begin at the index @first. */
+static enum engine_action compose_action_of(char **argv, int first, struct argv *query)
 {
-	bool is_run = false;
+	for (int i = first; argv[i]; i++) {
+		if (is_listed(argv[i], " build config down logs ps pull stop "))
+			break;
+		if (!is_listed(argv[i], " exec restart run start up "))
+			continue;
+		argv_add_all(query, argv + 1, i - 1);
+		argv_add(query, "config");
+		return ENGINE_COMPOSE;
+	}
+	return ENGINE_NO_WORK;
+}
 
-	if (is_listed(basename(argv[0]), " docker podman "))
-		verb_find(&(struct option_reader){ argv, .at = 1 }, &is_run);
-	return is_run;
+enum engine_action engine_query_build(char **argv, struct argv *query)
+{
+	struct option_reader reader = { argv, .at = 1 };
+	const char *verb;
+	int options_end;
+
+	if (!is_listed(basename(argv[0]), ENGINE_PROGRAMS))
+		return ENGINE_NO_WORK;
+	if (strstr(basename(argv[0]), "-compose"))
+		return compose_action_of(argv, 1, query);
+	verb = verb_read(&reader, &options_end);
+	if (!strcmp(verb, "compose"))
+		return compose_action_of(argv, reader.at, query);
+	if (!is_listed(verb, " exec restart start "))
+		return strcmp(verb, "run") ? ENGINE_NO_WORK : ENGINE_RUN;
+
+	argv_add_all(query, argv + 1, options_end - 1);
+	argv_add(query, "container");
+	argv_add(query, "inspect");
+	if (!strcmp(verb, "exec")) {
+		while (option_read(&reader))
+			continue;
+		argv_add_all(query, argv + reader.at, 1);
+		return ENGINE_EXEC;
+	}
+	/* The reader would take the name after -a for a value, which it is for "run". */
+	for (char **word = argv + reader.at; *word; word++)
+		if (**word != '-' && !is_listed(word[-1], " -s -t --detach-keys --time --timeout "))
+			argv_add(query, "%s", *word);
+	return ENGINE_START;
+}
+
+enum engine_action engine_action_of(char **argv)
+{
+	struct argv query = { 0 };
+	enum engine_action action = engine_query_build(argv, &query);
+
+	argv_free(&query);
+	return action;
 }
 
 static int misplaced_fail(const char *name, const char *program, struct gq_error *error)
@@ -218,10 +262,11 @@ static int misplaced_fail(const char *name, const char *program, struct gq_error
 int engine_parse(struct engine *engine, char **argv, struct gq_error *error)
 {
 	struct option_reader reader = { argv, .at = 1 };
-	bool is_run;
+	int options_end;
+	bool is_run = !strcmp(verb_read(&reader, &options_end), "run");
 
 	*engine = (struct engine){ argv, .podman = !strcmp(basename(argv[0]), "podman") };
-	argv_add_all(&engine->server_options, argv + 1, verb_find(&reader, &is_run) - 1);
+	argv_add_all(&engine->server_options, argv + 1, options_end - 1);
 	for (struct option_reader global = { argv, .at = 1 }; option_read(&global);)
 		if (is_listed(global.name, gpuquota_option_names))
 			return misplaced_fail(global.name, argv[0], error);
@@ -240,6 +285,21 @@ int engine_parse(struct engine *engine, char **argv, struct gq_error *error)
 	if (!engine->image)
 		return gq_fail(error, -EINVAL, "'%s run' needs an image", argv[0]);
 	return 0;
+}
+
+/*
+ * The package podman-docker has a script that runs podman. If "docker" is a link, podman prints
+ * that name, but in lower case; Docker's own client prints "Docker version".
+ */
+void engine_identify(struct engine *engine)
+{
+	const char *args[] = { "--version", NULL };
+	struct gq_file output;
+
+	if (engine->podman || !engine_call(engine, args, &output, false))
+		return;
+	engine->podman = strstr(output.data, "podman") || text_after(output.data, "docker version");
+	free(output.data);
 }
 
 void engine_free(struct engine *engine)

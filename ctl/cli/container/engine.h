@@ -19,6 +19,7 @@ struct engine {
 	bool has_gpus;             /* an option passes GPUs into the container */
 	bool sets_visible_devices; /* an option gives CUDA_VISIBLE_DEVICES a value */
 	bool privileged;           /* the container gets every device of the machine */
+	bool sets_label;           /* an option chooses the container's SELinux label */
 	bool blurs_numbers;     /* options leave open which GPUs CUDA counts, or in which order */
 	const char *gpu_option; /* the kind of option that named GPUs last, or NULL */
 
@@ -27,11 +28,34 @@ struct engine {
 	struct argv image_options;  /* the options that decide which image is meant */
 };
 
-/* Whether @argv is a "docker run" or a "podman run". */
-bool engine_is_run_command(char **argv);
+/* The programs that start containers, each with a space on both sides. */
+#define ENGINE_PROGRAMS " docker podman docker-compose podman-compose "
+
+/* The ways in which a command line can set work going in a container. */
+enum engine_action {
+	ENGINE_NO_WORK, /* it does something else, or is not an engine's */
+	ENGINE_RUN,
+	ENGINE_START,
+	ENGINE_EXEC,
+	ENGINE_COMPOSE,
+};
+
+/* Whether @name is one of the words in @list, which has a space on both sides of each. */
+bool is_listed(const char *name, const char *list);
+
+enum engine_action engine_action_of(char **argv);
+
+/*
+ * Adds to @query the arguments with which the program of @argv describes the containers that @argv
+ * would start or enter. For ENGINE_NO_WORK and ENGINE_RUN it adds none. Returns the action.
+ */
+enum engine_action engine_query_build(char **argv, struct argv *query);
 
 /* Returns 0, or -EINVAL and what is wrong. The caller calls engine_free() in either case. */
 int engine_parse(struct engine *engine, char **argv, struct gq_error *error);
+
+/* Asks a "docker" whether it is really podman, and sets @engine->podman if so. */
+void engine_identify(struct engine *engine);
 
 void engine_free(struct engine *engine);
 

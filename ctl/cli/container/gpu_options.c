@@ -112,10 +112,11 @@ static gq_gpu_mask gpus_counted(const struct engine *engine, const struct contai
 	return passed & (gpus->counted ?: ALL_GPUS);
 }
 
-void gpu_options_add(struct argv *argv, const struct engine *engine,
+void gpu_options_add(struct mounts *mounts, const struct engine *engine,
 		     const struct container_gpus *gpus)
 {
 	struct gq_text list = GQ_TEXT(LIST_SIZE);
+	struct argv *argv = mounts->argv;
 	gq_gpu_mask counted = 0;
 
 	if (!gpus->other || *gpus->other)
@@ -131,11 +132,11 @@ void gpu_options_add(struct argv *argv, const struct engine *engine,
 		uuids_print(gpus->inventory, gpus->shown, &list);
 	else
 		gq_visible_print(&gpus->shown, counted, false, &list);
-	argv_add(argv, "--env=" GQ_ENV_VISIBLE "=%s", list.buf);
+	mounts_add_variable(mounts, GQ_ENV_VISIBLE, list.buf);
 	/* A bare "-e CUDA_VISIBLE_DEVICES" takes its value from our environment. */
 	setenv(GQ_ENV_VISIBLE, list.buf, true);
 	if (!gpus->other && !engine->sets_visible_devices)
 		argv_add(argv, "--env=" GQ_ENV_ORDER "=" GQ_ORDER);
-	if (gpus->is_placed)
-		argv_add(argv, "--env=" GQ_ENV_JOB_GPUS "=%s", list.buf);
+	if (gpus->is_placed && mounts->has_shim)
+		mounts_add_variable(mounts, GQ_ENV_JOB_GPUS, list.buf);
 }

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "core/types/visible.h"
-#include "ctl/cli/container/engine.h"
+#include "ctl/cli/container/mounts.h"
 
 #define ALL_GPUS (~(gq_gpu_mask)0)
 
@@ -24,6 +24,7 @@ struct container_gpus {
 	bool is_placed;            /* @shown are the job's GPUs, which its programs are kept on */
 };
 
-/* Adds the options to @argv. If the user's options pass GPUs in, it passes no more. */
-void gpu_options_add(struct argv *argv, const struct engine *engine,
+/* Adds the options to the command line of @mounts. If the user's options pass GPUs in, it passes no
+ * more. */
+void gpu_options_add(struct mounts *mounts, const struct engine *engine,
 		     const struct container_gpus *gpus);

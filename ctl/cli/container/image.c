@@ -71,7 +71,21 @@ static bool probe_create(const struct probe *probe)
 	return created;
 }
 
-static bool image_read(struct probe *probe)
+static bool probe_may_name_gpus(const struct probe *probe)
+{
+	const char *args[] = { "container", "inspect", "--format={{json .Config.Env}}", probe->name,
+			       NULL };
+	struct gq_file output;
+	bool names;
+
+	if (!engine_call(probe->engine, args, &output, false))
+		return true;
+	names = strstr(output.data, "\"" GQ_ENV_VISIBLE "=");
+	free(output.data);
+	return names;
+}
+
+static bool image_read(struct probe *probe, struct image *image)
 {
 	const char *removal[] = { "rm", "--volumes", probe->name, NULL };
 	sigset_t all, old;
@@ -83,6 +97,7 @@ static bool image_read(struct probe *probe)
 	sigprocmask(SIG_BLOCK, &all, &old);
 	file_copy(probe, GQ_PRELOAD_FILE, &probe->preload);
 	file_copy(probe, LIBC_PATH, &probe->libc);
+	image->may_name_gpus = probe_may_name_gpus(probe);
 	engine_call(probe->engine, removal, NULL, false);
 	sigprocmask(SIG_SETMASK, &old, NULL);
 	return true;
@@ -138,8 +153,8 @@ static int list_merge(const struct probe *probe, char list[PATH_MAX], struct gq_
 	return ret ? gq_fail(error, ret, "cannot write %s: %s", list, strerror(-ret)) : 0;
 }
 
-int image_choose_preload_list(const struct engine *engine, const char *token, char list[PATH_MAX],
-			      struct gq_error *error)
+int image_examine(const struct engine *engine, const char *token, struct image *image,
+		  struct gq_error *error)
 {
 	struct probe probe = { .engine = engine };
 	struct gq_site site;
@@ -153,10 +168,11 @@ int image_choose_preload_list(const struct engine *engine, const char *token, ch
 	gq_format(probe.name, sizeof(probe.name), "gpuquota-probe-%s", token);
 	gq_format(probe.temp_path, sizeof(probe.temp_path), "%.*s%s",
 		  (int)(basename(site.socket) - site.socket), site.socket, probe.name);
+	image->may_name_gpus = !engine->rootfs;
 	if (engine->rootfs) {
 		rootfs_read(engine->image, GQ_PRELOAD_FILE, &probe.preload);
 		rootfs_read(engine->image, LIBC_PATH, &probe.libc);
-	} else if (!image_read(&probe)) {
+	} else if (!image_read(&probe, image)) {
 		print_error(0,
 			    "warning: cannot look into %s; if it has an " GQ_PRELOAD_FILE
 			    ", that is hidden",
@@ -169,9 +185,9 @@ int image_choose_preload_list(const struct engine *engine, const char *token, ch
 			"warning: the glibc of %s is older than " OLDEST_GLIBC
 			" and cannot load the shim; its GPU memory is measured, and not refused",
 			engine->image);
-		*list = '\0';
+		*image->list = '\0';
 	} else if (probe.preload.len) {
-		ret = list_merge(&probe, list, error);
+		ret = list_merge(&probe, image->list, error);
 	}
 	free(probe.preload.data);
 	free(probe.libc.data);

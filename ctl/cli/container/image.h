@@ -10,13 +10,19 @@
 
 #include "ctl/cli/container/engine.h"
 
-/**
- * image_choose_preload_list() - choose the file to mount over the image's /etc/ld.so.preload
- * @token: the job's container token, which makes the names of temporary things unique
- * @list: the path of our own list. If the image has entries too, it is replaced by the path of a
- *	list with both. If the image's glibc cannot load the shim, it is replaced by "".
- *
- * If the image cannot be read, @list stays and the user gets a warning. Returns 0 or -errno.
+struct image {
+	/*
+	 * The file to mount over the image's /etc/ld.so.preload, which the caller sets to our own
+	 * list. If the image has entries too, it becomes a list with both. If the image's glibc
+	 * cannot load the shim, it becomes "".
+	 */
+	char list[PATH_MAX];
+	bool may_name_gpus; /* it sets CUDA_VISIBLE_DEVICES, or we could not find that out */
+};
+
+/*
+ * Fills in @image. The job's container @token makes the names of temporary things unique. If the
+ * image cannot be read, the list stays and the user gets a warning. Returns 0 or -errno.
  */
-int image_choose_preload_list(const struct engine *engine, const char *token, char list[PATH_MAX],
-			      struct gq_error *error);
+int image_examine(const struct engine *engine, const char *token, struct image *image,
+		  struct gq_error *error);

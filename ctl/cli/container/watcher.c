@@ -12,6 +12,7 @@
 
 #include "core/os/socket.h"
 #include "core/os/task.h"
+#include "core/os/task_origin.h"
 
 #define ID_SIZE 80
 #define STOP_TRIES 10
@@ -28,18 +29,45 @@ enum presence {
 	NO_ANSWER
 };
 
+/*
+ * Whether the container @id has the job's token mount. The label is not enough, since an image that
+ * was committed from the job's container hands it on to others.
+ */
+static enum presence container_check(const struct container_watcher *watcher, const char *id)
+{
+	const char *args[] = { "container", "inspect", id, NULL };
+	struct gq_file output;
+	char mount[64];
+	bool has_mount;
+
+	if (!engine_call(watcher->engine, args, &output, false))
+		return NO_ANSWER;
+	gq_format(mount, sizeof(mount), GQ_TOKEN_MOUNT "%s", watcher->token);
+	has_mount = strstr(output.data, mount);
+	free(output.data);
+	return has_mount ? PRESENT : ABSENT;
+}
+
 static enum presence container_find(const struct container_watcher *watcher, char id[ID_SIZE])
 {
-	char filter[64];
+	char filter[64], *rest, *line;
 	const char *args[] = { "ps", "--quiet", filter, NULL };
+	enum presence presence = ABSENT;
 	struct gq_file output;
 
 	gq_format(filter, sizeof(filter), "--filter=label=" WATCHER_LABEL "%s", watcher->token);
 	if (!engine_call(watcher->engine, args, &output, false))
 		return NO_ANSWER;
-	gq_format(id, ID_SIZE, "%.*s", (int)strcspn(output.data, "\n"), output.data);
+	rest = output.data;
+	while (presence != PRESENT && (line = strsep(&rest, "\n"))) {
+		/* Old releases of podman-docker print a notice among the ids. */
+		if (!*line || strchr(line, ' '))
+			continue;
+		gq_format(id, ID_SIZE, "%s", line);
+		presence = container_check(watcher, id) ?: presence;
+	}
 	free(output.data);
-	return *id ? PRESENT : ABSENT;
+	return presence;
 }
 
 /* Has the engine wait for the container @id. Returns false if it fails, and else sets @code. */

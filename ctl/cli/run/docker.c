@@ -7,20 +7,20 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "core/os/task_origin.h"
 #include "core/site/site.h"
 #include "ctl/cli/common/args.h"
 #include "ctl/cli/container/gpu_options.h"
-#include "ctl/cli/container/image.h"
+#include "ctl/cli/container/guard.h"
+#include "ctl/cli/container/sudo.h"
 #include "ctl/cli/container/watcher.h"
 #include "ctl/cli/detach/detach.h"
 #include "ctl/cli/run/run.h"
 
-#define POLICY_FOLDER "/etc/gpuquota"
-
 struct container {
 	struct keeper_container for_keeper;
+	struct run_options options;
 	struct engine engine;
+	struct mounts mounts;
 	struct caller_gpus caller;
 	struct container_gpus gpus;
 	struct argv argv; /* the engine's command line; it is completed once the job is placed */
@@ -127,76 +127,21 @@ static int gpus_narrow(struct container *container, struct job *job, struct gq_e
 	return 0;
 }
 
-/*
- * Adds a read-only mount. We avoid -v, because Docker then creates a folder, owned by root, in
- * place of a source that has gone.
- */
-static int mount_add(struct argv *argv, const char *source, const char *target,
-		     struct gq_error *error)
+/* Starts the engine's command line with all that is known before the job is placed. */
+static int command_begin(struct container *container, const struct gq_site *site,
+			 struct gq_error *error)
 {
-	if (strpbrk(source, ",\"\n"))
-		return gq_fail(error, -EINVAL, "%s: cannot mount a path with a comma or a quote",
-			       source);
-	argv_add(argv, "--mount=type=bind,source=%s,target=%s,readonly", source, target);
-	return 0;
-}
+	struct mounts *mounts = &container->mounts;
 
-/*
- * Mounts the daemon's socket and the system's policy. We mount their folders, because a new daemon
- * makes a new socket and an edit makes a new policy file.
- */
-static int site_mounts_add(struct argv *argv, const struct gq_site *site, struct gq_error *error)
-{
-	const char *name = basename(site->socket);
-	char folder[GQ_SOCKET_PATH_SIZE];
-	int ret;
-
-	gq_format(folder, sizeof(folder), "%.*s", (int)max_u64(name - site->socket - 1, 1),
-		  site->socket);
-	ret = mount_add(argv, folder, GQ_SYSTEM_RUN, error);
-	if (!site->system)
-		argv_add(argv, "--env=" GQ_ENV_SOCKET "=" GQ_SYSTEM_RUN "/%s", name);
-	else if (!ret && !access(POLICY_FOLDER, F_OK))
-		ret = mount_add(argv, POLICY_FOLDER, POLICY_FOLDER, error);
-	return ret;
-}
-
-/*
- * Starts the engine's command line: the user's arguments up to "run", the label and the mount that
- * carry the token, and what the container needs to load the shim.
- */
-static int shim_options_add(struct container *container, const struct gq_site *site,
-			    const struct run_options *options, struct gq_error *error)
-{
-	char list[PATH_MAX], folder[PATH_MAX], token_mount[64];
-	struct argv *argv = &container->argv;
-	int ret = gq_sibling_find("/proc/self/exe", "container/ld.so.preload", list, error);
-
-	if (ret)
-		return ret;
-	gq_format(folder, sizeof(folder), "%.*s", (int)(basename(list) - list - 1), list);
-	gq_format(token_mount, sizeof(token_mount), GQ_TOKEN_MOUNT "%s", container->token);
-	argv_add_all(argv, container->engine.argv, container->engine.after_run);
-	argv_add(argv, "--label=" WATCHER_LABEL "%s", container->token);
+	*mounts = (struct mounts){ .argv = &container->argv, .token = container->token };
+	argv_add_all(mounts->argv, container->engine.argv, container->engine.after_run);
+	mounts_add_token(mounts);
 	/* The value is that of our environment, where a detached "run" sets it. */
-	if (options->detach)
-		argv_add(argv, "--env=" ENV_UNBUFFERED);
-	ret = mount_add(argv, folder, token_mount, error);
-	if (ret || options->no_shim)
-		return ret;
-	ret = image_choose_preload_list(&container->engine, container->token, list, error);
-	if (ret || !*list)
-		return ret;
-	/* Without a value, the engine takes the one that the keeper sets once the job is placed. */
-	if (options->ppm)
-		argv_add(argv, "--env=" GQ_ENV_JOB_MEM);
-	else
-		argv_add(argv, "--env=" GQ_ENV_JOB_MEM "=%s",
-			 gq_size_exact(run_options_cap(options)).str);
-	if (mount_add(argv, folder, GQ_CONTAINER_SHIM, error) ||
-	    mount_add(argv, list, GQ_PRELOAD_FILE, error))
-		return -EINVAL;
-	return site_mounts_add(argv, site, error);
+	if (container->options.detach)
+		argv_add(mounts->argv, "--env=" ENV_UNBUFFERED);
+	if (container->options.no_shim)
+		return 0;
+	return mounts_add_shim(mounts, &container->engine, site, error);
 }
 
 static char **container_build_command(struct keeper_container *for_keeper, const char *placed,
@@ -221,7 +166,12 @@ static char **container_build_command(struct keeper_container *for_keeper, const
 		unsetenv(GQ_ENV_VISIBLE);
 	unsetenv(GQ_ENV_PINNED);
 	unsetenv(GQ_ENV_JOB_GPUS);
-	gpu_options_add(&container->argv, &container->engine, gpus);
+	gpu_options_add(&container->mounts, &container->engine, gpus);
+	/* By now the keeper has put the cap of a percentage in our environment, where this finds
+	 * it. */
+	if (container->mounts.has_shim)
+		mounts_add_variable(&container->mounts, GQ_ENV_JOB_MEM,
+				    gq_size_exact(run_options_cap(&container->options)).str);
 	argv_add_all(&container->argv, container->engine.argv + container->engine.after_run,
 		     SIZE_MAX);
 	return container->argv.list;
@@ -238,12 +188,16 @@ static int token_make(struct container *container, struct gq_error *error)
 	return 0;
 }
 
-static int container_run(struct container *container, struct run_options *options)
+static int container_run(struct container *container)
 {
+	struct run_options *options = &container->options;
 	struct gq_error error;
 	struct job job;
 	int ret;
 
+	engine_identify(&container->engine);
+	if (sudo_adopt_user(&error))
+		return print_error(EXIT_RUN_FAILED, "%s", error.text);
 	/* The container's programs do not ask for a place, so we do, for all of them. */
 	container->caller.takes_shown = chooses_no_gpus(&container->engine) && !options->count &&
 					!options->has_on && !run_options_book(options);
@@ -251,7 +205,7 @@ static int container_run(struct container *container, struct run_options *option
 	if (ret)
 		return run_print_failure(options, ret, &error);
 	if (gpus_narrow(container, &job, &error) || token_make(container, &error) ||
-	    shim_options_add(container, &job.site, options, &error))
+	    command_begin(container, &job.site, &error))
 		return print_error(EXIT_RUN_FAILED, "%s", error.text);
 	job.container_token = container->token;
 	return run_job(&job, &container->for_keeper, EXIT_RUN_FAILED);
@@ -269,23 +223,26 @@ static int container_main(int argc, char **argv)
 		.for_keeper.build_command = container_build_command,
 	};
 	const struct verb *verb = docker_verb_find(argc, argv);
+	struct run_options *options = &container.options;
 	struct gq_error error;
-	struct run_options options;
 	int status;
 
-	if (run_options_parse(&options, verb, true, argc, argv))
+	if (run_options_parse(options, verb, true, argc, argv))
 		return EXIT_USAGE;
-	if (strcmp(options.argv[0], verb->name) != 0)
-		return print_usage_error(verb, "unexpected argument '%s'", options.argv[0]);
-	if (options.argv[1] &&
-	    (!strcmp(options.argv[1], "--help") || !strcmp(options.argv[1], "-h")))
+	if (engine_action_of(options->argv) != ENGINE_RUN &&
+	    guard_check_command(options->argv, true, &error))
+		return print_usage_error(verb, "%s", error.text);
+	if (strcmp(options->argv[0], verb->name) != 0)
+		return print_usage_error(verb, "unexpected argument '%s'", options->argv[0]);
+	if (options->argv[1] &&
+	    (!strcmp(options->argv[1], "--help") || !strcmp(options->argv[1], "-h")))
 		return fputs(verb->help, stdout) < 0;
-	if (engine_parse(&container.engine, options.argv, &error))
+	if (engine_parse(&container.engine, options->argv, &error))
 		status = print_usage_error(verb, "%s", error.text);
-	else if (options.detach && needs_terminal(&container.engine))
+	else if (options->detach && needs_terminal(&container.engine))
 		status = print_usage_error(verb, "a detached job has no terminal; leave out -it");
 	else
-		status = container_run(&container, &options);
+		status = container_run(&container);
 	engine_free(&container.engine);
 	argv_free(&container.argv);
 	return status;
@@ -293,8 +250,7 @@ static int container_main(int argc, char **argv)
 
 /*
  * Whether @argument is -u, --user, --name, --log or --hosts, whose value may be "docker" too:
- * "gpuquota
- * --user docker" shows the status of a user with that name.
+ * "gpuquota --user docker" shows the status of a user with that name.
  */
 static bool takes_a_name(const char *argument)
 {

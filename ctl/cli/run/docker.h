@@ -4,7 +4,6 @@
  *
  * We register the job with a random container token, and put the token into the name of a mount.
  * Every process of the container has that mount, which is how the daemon knows them as the job's.
- * GPUs are named by UUID, because the container numbers them in its own way.
  */
 #pragma once
 

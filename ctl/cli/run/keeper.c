@@ -23,6 +23,7 @@
 #include "core/site/site.h"
 #include "core/types/jobid.h"
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/container/sudo.h"
 #include "ctl/cli/detach/process.h"
 #include "ctl/cli/run/exit_report.h"
 
@@ -275,9 +276,12 @@ static _Noreturn void keeper_main(int channel, int signals, const struct job *jo
 		command = fork();
 	if (command < 0)
 		_exit(print_error(EXIT_FAILURE, "cannot start '%s': %s", argv[0], strerror(errno)));
+	if (!command && container) {
+		sudo_start_relay();
+		argv = container->build_command(container, start.gpus, now);
+	}
 	if (!command)
-		command_exec(container ? container->build_command(container, start.gpus, now) :
-					 argv);
+		command_exec(argv);
 
 	prctl(PR_SET_NAME, GQ_KEEPER_NAME);
 	descriptors_close(channel, signals);

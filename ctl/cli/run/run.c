@@ -12,7 +12,9 @@
 #include "ctl/cli/common/daemon.h"
 #include "ctl/cli/common/json.h"
 #include "ctl/cli/common/which_daemon.h"
-#include "ctl/cli/container/engine.h"
+#include "ctl/cli/container/guard.h"
+#include "ctl/cli/container/stand_in_path.h"
+#include "ctl/cli/container/sudo.h"
 #include "ctl/cli/detach/detach.h"
 
 #define EXIT_TIMED_OUT 124
@@ -215,7 +217,9 @@ int run_job(struct job *job, struct keeper_container *container, int no_room_sta
 	if (keeper_start(&keeper, job, container, &error))
 		return print_error(EXIT_RUN_FAILED, "%s", error.text);
 	job->keeper = keeper.pid;
-	ret = job_request_start(job, &error);
+	ret = sudo_leave_root(&error);
+	if (!ret)
+		ret = job_request_start(job, &error);
 	if (!ret)
 		ret = gpus_list(job, &gpus, &error);
 
@@ -246,18 +250,19 @@ int run_command(int argc, char **argv, int no_room_status, bool trial)
 	struct caller_gpus caller = { 0 };
 	struct gq_error error;
 	struct job job;
+	bool books;
 	int ret;
 
 	if (run_options_parse(&options, &verb_run, false, argc, argv))
 		return EXIT_USAGE;
-	if (engine_is_run_command(options.argv))
-		return print_error(
-			EXIT_USAGE,
-			"that would limit only the client, and not the container; write 'gpuquota [OPTION...] %s run ...', with no 'run' before it",
-			basename(options.argv[0]));
+	books = run_options_book(&options) || options.count || options.has_on;
+	if (guard_check_command(options.argv, books, &error))
+		return print_error(EXIT_USAGE, "%s", error.text);
 	ret = run_prepare(&job, &options, &caller, &error);
 	if (!ret)
 		ret = environment_export(&job.site, &options, &error);
+	if (!ret && books)
+		ret = stand_in_path_add(&error);
 	if (ret)
 		return run_print_failure(&options, ret, &error);
 	job.trial = trial;

@@ -13,54 +13,13 @@ from pathlib import Path
 
 import pytest
 from lab import USER, G, eventually
+from mock_docker import Docker, variables
 from runs import jobs, results
 from simulator import Simulator
-
-# The mock's container runs while the file `lives` exists. The folder `image` is its image.
-MOCK_DOCKER = """#!/bin/sh
-cd "${0%/*}"
-(IFS='|'; echo "$*") >>calls
-for word; do
-	case $word in create | cp | rm | ps | wait | stop | run) verb=$word && break ;; esac
-done
-case $verb in
-create) [ ! -e no-image ] ;;
-cp) if [ "$2" = -L ]; then cp "image${3#*:}" "$4"; else cp -P "image${2#*:}" "$3"; fi ;;
-ps) [ ! -e lives ] || echo c0ffee ;;
-wait) while [ -e lives ]; do sleep 0.05; done; echo 7 ;;
-stop) rm lives ;;
-run) echo "$LD_PRELOAD" >preload; echo 42; eval "$THEN" ;;
-esac
-"""
-
-
-class Docker:
-    def __init__(self, lab):
-        self.lab = lab
-        self.dir = lab.dir / "engine"
-        self.lives = self.dir / "lives"
-        (self.dir / "image/etc").mkdir(parents=True)
-        (self.dir / "calls").touch()
-        (self.dir / "docker").write_text(MOCK_DOCKER)
-        (self.dir / "docker").chmod(0o755)
-        lab.env["PATH"] = f"{self.dir}:{lab.env['PATH']}"
-
-    def calls(self, verb):
-        lines = (self.dir / "calls").read_text().splitlines()
-        return [line.split("|") for line in lines if verb in line.split("|")]
-
-    def given(self, *args, **options):
-        """The arguments that the engine gets for this command line."""
-        assert self.lab.tool(*args, **options).stdout == "42\n"
-        return self.calls("run")[-1]
-
-    def uuids(self, *gpus):
-        return ",".join(map(self.lab.sim.uuid, gpus))
 
 
 @pytest.fixture
 def docker(lab):
-    lab.write_policy("[default]\nuser_mem = 20G\n")
     docker = Docker(lab)
     yield docker
     docker.lives.unlink(missing_ok=True)
@@ -83,17 +42,19 @@ def test_the_engine_gets_the_mounts_and_the_users_arguments(lab, docker):
         "/.gpuquota": folder,
         "/etc/ld.so.preload": folder / "ld.so.preload",
         "/run/gpuquota": lab.dir,
-        f"/run/gpuquota-job-{token}": folder,
     }
-    assert {"--env=GPUQUOTA_JOB_MEM=2G", "--env=GPUQUOTA_SOCKET=/run/gpuquota/socket"} < set(argv)
+    assert f"--mount=type=tmpfs,target=/run/gpuquota-job-{token}" in argv
+    assert variables(argv)["GPUQUOTA_JOB_MEM"] == "2G"
+    assert variables(argv)["GPUQUOTA_SOCKET"] == "/run/gpuquota/socket"
     links = list(folder.glob("platform/*/*"))
     assert folder / "platform" / platform.machine() / "libgpuquota.so" in links
     assert all(folder in link.resolve(True).parents for link in links)
     assert (docker.dir / "preload").read_text() == "\n"
     assert docker.calls("rm") == [["-D", "rm", "--volumes", f"gpuquota-probe-{token}"]]
 
-    (token_mount,) = mounts(docker.given("--no-shim", "docker", "run", "img"))
-    assert token_mount.startswith("/run/gpuquota-job-") and token not in token_mount
+    argv = docker.given("--no-shim", "docker", "run", "img")
+    (token_mount,) = (word for word in argv if word.startswith("--mount"))
+    assert "=/run/gpuquota-job-" in token_mount and token not in token_mount
     assert len(docker.calls("create")) == 1
 
 
@@ -134,9 +95,7 @@ def test_the_switches_are_those_of_dockers_client(lab, request):
 
 def gpu_options(argv):
     """The GPUs that gpuquota has Docker pass in, and the variables that it sets for CUDA."""
-    found = dict(
-        re.findall(r"^--(?:env=)?(gpus|CUDA_\w+|\w+_JOB_GPUS)=(.*)$", "\n".join(argv), re.M)
-    )
+    found = variables(argv) | dict(re.findall(r"^--(gpus)=(.*)$", "\n".join(argv), re.M))
     visible = found.get("CUDA_VISIBLE_DEVICES")
     assert found.get("GPUQUOTA_JOB_GPUS", visible) == visible
     assert not visible or found["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
@@ -251,7 +210,10 @@ def test_the_hosts_numbers_do_not_reach_the_engine(lab, docker):
     "line, status, message",
     [
         ("docker", 2, "only 'docker run'"),
-        ("podman exec x sh", 2, "only 'podman run'"),
+        ("podman ps", 2, "only 'podman run'"),
+        ("podman exec x sh", 2, "a plain 'podman exec' then keeps to its limit"),
+        ("--mem 1G docker compose up", 2, 'see "Compose"'),
+        ("--mem 1G sudo docker run img", 2, "write 'sudo gpuquota [OPTION...] docker run"),
         ("docker run --rm", 2, "needs an image"),
         ("docker run --name", 2, "needs an image"),
         ("docker run --mem 8G img", 2, "--mem goes before the word 'docker'"),
@@ -340,6 +302,85 @@ def test_ending_the_job_stops_the_container(lab, docker, then):
     assert docker.calls("stop") == [["stop", "-t", "5", "c0ffee"]]
 
 
+def test_a_container_from_a_committed_image_is_not_taken_for_the_jobs(lab, docker):
+    (docker.dir / "copy").touch()
+    assert "goes on" not in lab.tool("docker", "run", "img").stderr
+    lab.tool("docker", "run", "img", env={"THEN": "touch lives"})
+    lab.tool("kill", "--yes", "--job", "2")
+    eventually(lambda: not jobs(lab))
+    assert docker.calls("stop") == [["stop", "-t", "5", "c0ffee"]]
+
+
+@pytest.mark.sanitized
+def test_what_commit_would_copy_has_no_cap_and_no_gpu(lab, docker):
+    def committed(*options):
+        argv = docker.given("--mem=2G", "--on=1", *options, "docker", "run", "-v/dev:/dev", "img")
+        assert variables(argv)["CUDA_VISIBLE_DEVICES"] == docker.uuids(1)
+        return set(re.findall(r"--env=(\w+)", " ".join(argv)))
+
+    harmless = {"CUDA_DEVICE_ORDER", "GPUQUOTA_SOCKET", "GPUQUOTA_TOKEN"}
+    assert committed() == harmless
+    # In these cases nothing else can set the variable.
+    assert committed("--no-shim") == {"CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"}
+    (docker.dir / "description").write_text('["CUDA_VISIBLE_DEVICES=3"]')
+    assert committed() == harmless | {"CUDA_VISIBLE_DEVICES"}
+
+
+@pytest.mark.sanitized
+def test_the_shim_sets_the_variables_that_the_mounts_spell(server):
+    def inside(token, *paths, **env):
+        for path in paths:
+            (server.run_dir / f"gpuquota-job-{token}" / path).mkdir(parents=True)
+        given = [f"{name}={value}" for name, value in {"GPUQUOTA_TOKEN": token, **env}.items()]
+        shown = server.run("env", "-i", f"LD_PRELOAD={server.shim}", *given, "env").stdout
+        return set(shown.split()) - {f"LD_PRELOAD={server.shim}"}
+
+    cap, visible = "GPUQUOTA_JOB_MEM", "CUDA_VISIBLE_DEVICES"
+    assert inside("a", f"{cap}/2G", f"{visible}/1/0", GPUQUOTA_JOB_MEM="1M") == {
+        f"{cap}=2G",
+        f"{visible}=1,0",
+    }
+    assert inside("a", CUDA_VISIBLE_DEVICES="0") == {f"{cap}=2G", f"{visible}=0"}
+    assert inside("b", f"{cap}/max", visible) == {f"{cap}=max", f"{visible}="}
+    assert inside("committed") == {"GPUQUOTA_TOKEN=committed"}
+
+
+@pytest.mark.parametrize(
+    ("version", "is_podman"),
+    [("podman version 5.4.2", True), ("docker version 4.3.1", True), ("", False)],
+)
+def test_a_docker_that_is_podman_gets_no_option_of_dockers(docker, version, is_podman):
+    argv = docker.given("--mem=1G", "docker", "run", "img", env={"VERSION": version})
+    assert any(word.startswith("--gpus") for word in argv) != is_podman
+
+
+def test_a_snap_is_refused_unless_the_shim_is_left_out(lab, docker):
+    (docker.dir / "docker").rename(docker.dir / "snap")
+    (docker.dir / "docker").symlink_to("snap")
+    assert "this docker is a snap" in lab.tool("docker", "run", "img", expect=125).stderr
+    assert not mounts(docker.given("--no-shim", "docker", "run", "img"))
+
+
+@pytest.mark.parametrize(
+    ("enforce", "own", "expected"),
+    [
+        (1, [], ["--security-opt=label=disable"]),
+        (1, ["--security-opt=label=type:mine_t"], ["--security-opt=label=type:mine_t"]),
+        (0, [], []),
+    ],
+)
+def test_under_selinux_the_container_may_reach_the_daemon(server, build, enforce, own, expected):
+    shutil.copytree(build / "container", server.build / "container", symlinks=True)
+    docker = Docker(server)
+    script = (
+        'mount -t tmpfs none /sys/fs; mkdir /sys/fs/selinux; echo $0 >/sys/fs/selinux/enforce; "$@"'
+    )
+    server.start_daemon()
+    command = (server.gpuquota, "docker", "run", *own, "img")
+    server.run("unshare", "-m", "sh", "-ec", script, str(enforce), *command)
+    assert [word for word in docker.calls("run")[0] if "security-opt" in word] == expected
+
+
 def test_a_client_that_is_killed_takes_its_container_along(lab, docker):
     run = lab.drive(
         lab.gpuquota, "docker", "run", "i", env={"THEN": "touch lives; echo $$; exec cat"}
@@ -353,9 +394,8 @@ def test_a_client_that_is_killed_takes_its_container_along(lab, docker):
     ("options", "cap"), [("--mem 25% --on 1", "2G"), ("--gpus 1 --wait", "20G")]
 )
 def test_a_container_gets_the_cap_of_a_percentage_or_a_whole_gpu(docker, options, cap):
-    then = {"THEN": 'echo "$GPUQUOTA_JOB_MEM" >cap'}
-    argv = docker.given(*options.split(), "docker", "run", "img", env=then)
-    assert "--env=GPUQUOTA_JOB_MEM" in argv and (docker.dir / "cap").read_text() == f"{cap}\n"
+    argv = docker.given(*options.split(), "docker", "run", "img")
+    assert variables(argv)["GPUQUOTA_JOB_MEM"] == cap
 
 
 @pytest.mark.parametrize(

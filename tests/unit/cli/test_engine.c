@@ -48,7 +48,7 @@ static void test_the_image_is_found_after_any_options(void **state)
 		parse(cases[i]);
 		assert_string_equal(engine.image, "IMAGE");
 		assert_string_equal(engine.argv[engine.after_run - 1], "run");
-		assert_true(engine_is_run_command(line.argv));
+		assert_int_equal(engine_action_of(line.argv), ENGINE_RUN);
 	}
 }
 
@@ -136,13 +136,37 @@ static void test_wrong_command_lines(void **state)
 	}
 }
 
-static void test_other_commands_are_no_run_of_an_engine(void **state)
+static void test_what_other_commands_do_and_how_to_ask_about_them(void **state)
 {
-	static const char *const cases[] = { "docker", "docker exec run", "cargo run",
-					     "mydocker run x" };
+	static const struct {
+		const char *line;
+		enum engine_action action;
+		const char *query;
+	} cases[] = {
+		{ "docker", ENGINE_NO_WORK, "" },
+		{ "docker container", ENGINE_NO_WORK, "" },
+		{ "cargo run", ENGINE_NO_WORK, "" },
+		{ "mydocker run x", ENGINE_NO_WORK, "" },
+		{ "docker compose logs up", ENGINE_NO_WORK, "" },
+		{ "docker exec run", ENGINE_EXEC, "container inspect run" },
+		{ "docker exec -ite A=1 -u 5 box python x", ENGINE_EXEC, "container inspect box" },
+		{ "podman --root r container start -ai a b", ENGINE_START,
+		  "--root r container inspect a b" },
+		{ "docker restart -t 5 box", ENGINE_START, "container inspect box" },
+		{ "docker -H h compose -p lab up -d", ENGINE_COMPOSE,
+		  "-H h compose -p lab config" },
+		{ "/usr/bin/docker-compose run x", ENGINE_COMPOSE, "config" },
+	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		assert_false(engine_is_run_command(command_line_split(&line, cases[i])));
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct argv query = { 0 };
+
+		assert_int_equal(
+			engine_query_build(command_line_split(&line, cases[i].line), &query),
+			cases[i].action);
+		assert_string_equal(joined(&query), cases[i].query);
+		argv_free(&query);
+	}
 }
 
 UNIT_MAIN(cmocka_unit_test(test_the_image_is_found_after_any_options),
@@ -150,4 +174,4 @@ UNIT_MAIN(cmocka_unit_test(test_the_image_is_found_after_any_options),
 	  cmocka_unit_test(test_options_that_our_own_calls_need_are_kept),
 	  cmocka_unit_test(test_options_that_set_a_flag),
 	  cmocka_unit_test(test_wrong_command_lines),
-	  cmocka_unit_test(test_other_commands_are_no_run_of_an_engine))
+	  cmocka_unit_test(test_what_other_commands_do_and_how_to_ask_about_them))
