@@ -79,6 +79,11 @@ verb takes *--help*.
 	signal that another process sends to the whole process group arrives twice.
 	One closing line on stderr gives the peak and the refusals.
 
+	A job with a size or GPUs cannot have Docker, podman or Compose start its work,
+	since that would have no cap: such a _COMMAND_ is wrong usage. So is *sudo*(8)
+	unless the machine's preload is on. A script's *docker run* that asks for GPUs
+	becomes a job inside this one.
+
 	As a unit's *ExecStart*, *run* ends as _COMMAND_ does, and _COMMAND_ gets
 	systemd's signals once, whatever the *KillMode*. See *EXIT STATUS*.
 
@@ -86,7 +91,8 @@ verb takes *--help*.
 	Runs a container as a job of the caller's, which lasts as long as the container
 	does. The *OPTIONS OF RUN* go before the engine's name, and only the engine's
 	verb *run* is taken. With *--no-shim*, for an image that cannot load the shim,
-	the job is measured and never refused. See _docs/containers.md_.
+	the job is measured and never refused. Under *sudo*(8) and the system daemon, the
+	job is that of who ran sudo. See _docs/containers.md_.
 
 *jobs*
 	Lists running and waiting jobs, how long each has waited and run, and what it
@@ -862,6 +868,13 @@ if they name something else. A setuid program reads none.
 
 *GPUQUOTA_JOB_GPUS*
 	Set by *run* to the CUDA_VISIBLE_DEVICES of a job that has GPUs of its own.
+
+*GPUQUOTA_TOKEN*
+	Set by *docker* and *podman* in a container, whose first program with the shim
+	replaces it by the job's variables.
+
+*SUDO_UID*, *PKEXEC_UID*, *DOAS_USER*
+	When root runs *docker* or *podman*, the user whose job the container is.
 
 *GPUQUOTA_DEBUG*
 	If 1, the shim tells which hooks it hands out and which daemon it joins.
