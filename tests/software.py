@@ -236,6 +236,7 @@ FRAMEWORKS = (
 # The system tests install these when they first need them.
 SYSTEM = (
     Package("apptainer", whole_from_conda_forge, "apptainer=1.4.5"),
+    Package("singularity", whole_from_conda_forge, "singularityce=3.9.5"),
     Package("glibc-2.12", from_conda_forge, "sysroot_linux-64=2.12"),
 )
 SUITES = {"dist": DIST, "real": REAL, "frameworks": FRAMEWORKS}

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 
 #include "core/os/socket.h"
 #include "core/protocol/messages.h"
@@ -135,20 +136,20 @@ static int shim_add(const struct gq_apptainer_command *command, bool is_apptaine
 {
 	const char *theirs = gq_apptainer_getenv("_BINDPATH", is_apptainer) ?: "";
 	struct gq_text ours = GQ_TEXT(4 * PATH_MAX);
-	AUTO_FREE char *all = NULL;
 	int ret = daemon_keep(error);
+	char *all;
 
 	if (!ret)
 		ret = gq_apptainer_binds_add(&ours, command, error);
 	if (ret)
 		return ret;
-	all = malloc(strlen(theirs) + 1 + ours.len + 1);
-	if (!all)
+	if (asprintf(&all, "%s%s%s", theirs, *theirs ? "," : "", ours.buf) < 0)
 		return gq_fail_errno(error, "cannot set the environment");
-	stpcpy(stpcpy(stpcpy(all, theirs), *theirs ? "," : ""), ours.buf);
 	/* Apptainer would warn that the two names have different values. */
 	unsetenv("SINGULARITY_BINDPATH");
-	if (variable_set("_", "BINDPATH", all, is_apptainer))
+	ret = variable_set("_", "BINDPATH", all, is_apptainer);
+	free(all);
+	if (ret)
 		return gq_fail_errno(error, "cannot set the environment");
 	variables_pass(is_apptainer);
 	return 0;

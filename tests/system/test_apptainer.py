@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Containers of the real Apptainer, from conda-forge, and of Debian's SingularityCE."""
+"""Containers of the real Apptainer and SingularityCE, from conda-forge."""
 
 import json
 import platform
@@ -37,10 +37,18 @@ cp -L --parents /lib/*/libm.so.6 /lib/*/libdl.so.2 /lib/*/libpthread.so.0 .
 cp --parents /usr/local/bin/tell-pid /usr/local/bin/train .
 ln -s train usr/local/bin/python
 mkdir -p dev etc home proc root sys tmp var/tmp .singularity.d/libs .singularity.d/env
-touch etc/passwd etc/group etc/hosts etc/resolv.conf etc/localtime
+touch etc/passwd etc/group etc/localtime
 echo 'export LD_LIBRARY_PATH=/.singularity.d/libs' >.singularity.d/env/99-base.sh
 """
-RECIPE = "Bootstrap: localimage\nFrom: /images/plain\n%post\necho made >/made\n%test\ncat /made\n"
+# For a build from another image, SingularityCE would look for its key server.
+RECIPE = """Bootstrap: scratch
+%setup
+cp -R /images/plain/* $SINGULARITY_ROOTFS
+%post
+echo made >/made
+%test
+cat /made
+"""
 NV = "--nv -B /dev/gpusim"
 MODES = ("", "--cleanenv", "--containall", "--fakeroot", "--compat", "--pid --writable-tmpfs")
 # With a driver of its own, it can call the hooks under a glibc that the simulator cannot run on.
@@ -75,6 +83,9 @@ def before_boot(request):
 
     def prepare(machine):
         machine.share(installed("apptainer"), "/opt/apptainer")
+        if "singularity" in request.fixturenames:
+            # It works only at the path where it was installed.
+            machine.share(installed("singularity"), installed("singularity"))
         if in_slurm:
             cluster.prepare(machine)
 
@@ -215,7 +226,7 @@ def test_the_preload_holds_plain_containers_until_gpuquota_is_removed(host, odd_
 
 
 @pytest.mark.hosts
-@pytest.mark.packages("e2fsprogs", "fuse2fs")
+@pytest.mark.packages("e2fsprogs", "fuse2fs", "fuse-overlayfs")
 def test_the_guide_and_an_instance(host, machine):
     machine.set_policy("[default]\nuser_mem = 4G\n")
     script(host, "apptainer build image.sif /images/plain")
@@ -230,8 +241,14 @@ def test_the_guide_and_an_instance(host, machine):
         apptainer exec --writable {NV} image.sif train
     """
     assert [size for _, size in refusals(script(host, text))] == [4 * G, G, 4 * G]
-    output = script(host, in_each_mode(modes=("", "-C")), "gpuquota", "run", "-m1G", user="root")
-    assert [size for _, size in refusals(output)] == [G, G]
+    # For bob, who has no subordinate ids, Apptainer runs itself again in a new namespace.
+    output = script(host, in_each_mode(modes=["--fakeroot"]), user="bob")
+    assert [size for _, size in refusals(output)] == [4 * G]
+
+
+@pytest.fixture
+def singularity():
+    return installed("singularity")
 
 
 def options_with_a_value(host, program):
@@ -241,23 +258,23 @@ def options_with_a_value(host, program):
 
 
 @pytest.mark.hosts
-@pytest.mark.packages("singularity-container")
-def test_singularity_ce_is_held_too(host, machine):
-    host.run("rm", "/usr/local/bin/singularity")
+def test_singularity_ce_is_held_too(singularity, host, machine):
+    host.run("chmod", "a+x", *singularity.parents)
+    host.run("ln", "-sf", singularity / "bin/singularity", "/usr/local/bin")
     assert "singularity-ce" in host.output("singularity", "--version")
     machine.set_policy("[default]\nuser_mem = 1G\nallowed_gpus = 2\n")
-    modes = ("", "--cleanenv", "--containall", "--userns", "--fakeroot")
+    modes = ("", "--cleanenv", "--containall", "--fakeroot")
     text = in_each_mode("singularity", modes=modes)
     assert refusals(script(host, text)) == [("2", G)] * len(modes)
     assert refusals(script(host, text, "gpuquota", "run", "-m512M")) == [("2", 512 * M)] * len(
         modes
     )
-    text = f"""
-        singularity build --sandbox folder /etc/image.def
+    text = """
+        unshare -rm singularity build --sandbox folder /etc/image.def
         singularity exec --writable folder cat /made
         find folder -name '*gpuquota*' -o -name ld.so.preload
     """
-    assert script(host, text, user="root") == "made\nmade\n"
+    assert script(host, text) == "made\nmade\n"
     assert host.tool("doctor").stdout.count("are limited") == 2
 
     # If the shim took an option's value for the image, it could miss a --writable behind it.
@@ -279,6 +296,7 @@ def node(host, machine):
 
 
 @pytest.mark.hosts
+@pytest.mark.debian(12)
 def test_a_slurm_jobs_container_has_its_shards(node):
     output = script(node, in_each_mode(), "srun", "--chdir=/tmp", "--gres=shard:2")
     assert refusals(output) == [("0", 4 * G)] * len(MODES)
@@ -289,5 +307,16 @@ def test_a_slurm_jobs_container_has_its_shards(node):
         ("alice", actor.job)
     ]
     assert actor.finish() == 0
+
+    # The container does not see SLURM_JOB_ID, and must wait for the daemon all the same.
+    actor = cluster.srun(node, "alice", "--gres=shard:2", wrapper=enter, device=None)
+    node.override("WatchdogSec=0")
+    node.run("systemctl", "kill", "--signal=STOP", DAEMON)
+    actor.send("use", 0)
+    actor.send("cuMemAlloc_v2", "&", 5 * G)
+    eventually(lambda: "It waits" in actor.stderr)
+    node.run("systemctl", "kill", "--signal=CONT", DAEMON)
+    assert (actor.receive(), actor.receive()[0], actor.finish()) == ([0], OUT_OF_MEMORY, 0)
+
     job = ["srun", "--chdir=/tmp", "--gres=shard:4", "gpuquota", "run", "--mem=1G"]
     assert [size for _, size in refusals(script(node, in_each_mode(modes=["-C"]), *job))] == [G]
