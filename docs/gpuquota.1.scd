@@ -239,6 +239,9 @@ verb takes *--help*.
 	programs to an empty library. *off* needs neither the library nor the daemon,
 	and removes the file if nothing else is in it.
 
+	While it is on, the containers of Apptainer and Singularity get the shim too;
+	see _docs/apptainer.md_.
+
 	A preload that is turned off is trouble to the daemon, and fails *doctor*.
 	*off --for-good* says that it is meant, by making _/etc/gpuquota/preload.off_.
 	*on* removes that file.
@@ -257,7 +260,8 @@ verb takes *--help*.
 	if a context needs that, in which a small allocation must succeed and one
 	beyond the cap be refused, both as the CUDA runtime asks and through *dlsym*(3).
 	That job and its refusals appear in no count, event or record. Where the caller
-	has no room, it is skipped.
+	has no room, it is skipped. If *apptainer* or *singularity* is in PATH, it is
+	run with *--version*, to see that its containers would get the shim.
 
 	A check is _ok_, _warning_, _skipped_ or _failed_. A failed one names its fix
 	and makes the exit status 1. Each test process gets 30 s, or *--timeout*,
@@ -835,7 +839,8 @@ CAPACITY  "hours", "capacity", "capacity_gib_hours",
 
 *doctor* gives this. A check's "name" is "driver", "nvml", "policy", "daemon",
 "preload", "limit" or "processes", and can come twice. "notify" is there only
-with *--notify*, or if it fails. "untracked" has rows of the status's "processes".
+with *--notify*, or if it fails, and "apptainer" only if that or Singularity is
+installed. "untracked" has rows of the status's "processes".
 
 ```
 {"version": 1, "ok", "checks": [{"name", "result", "text", "fix"}],
@@ -862,6 +867,10 @@ if they name something else. A setuid program reads none.
 *GPUQUOTA_REAL_NVML*
 	If it is set, NVML shows the real card to a CUDA program too. Use it for a
 	monitor that loads CUDA, or a training script that logs the card's memory.
+
+*GPUQUOTA_APPTAINER*
+	If it is _off_, the containers of Apptainer and Singularity start without the
+	shim. Use it for an image that cannot load the shim.
 
 *GPUQUOTA_PINNED*
 	Marks CUDA_VISIBLE_DEVICES as a pin; see *WHICH GPUS A PROGRAM SEES*.

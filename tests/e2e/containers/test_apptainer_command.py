@@ -189,13 +189,16 @@ def test_a_personal_daemon_stays_for_as_long_as_the_container(lab, apptainer):
 
 def test_doctor_says_whether_containers_are_limited(system, cc):
     def examine(expect):
-        path = {"PATH": f"{system.dir}:{system.dir}/games:/usr/bin"}
+        path = {"PATH": f"{system.dir}:{system.dir}/games"}
         done = system.tool("doctor", "--json", env=path, uid=ALICE, expect=expect)
         rows = json.loads(done.stdout)["checks"]
         return [(row["result"], row["fix"]) for row in rows if row["name"] == "apptainer"]
 
     system.write_policy(ONE_GIB)
     system.start_daemon()
+    # The lab needs these, and the machine's own Apptainer must stay out of PATH.
+    for name in ("nsenter", "setpriv"):
+        (system.dir / name).symlink_to(shutil.which(name))
     (system.dir / "games").mkdir()
     shutil.copy("/bin/true", system.dir / "games/singularity")
     assert examine(0) == []

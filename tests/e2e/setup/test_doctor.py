@@ -17,6 +17,8 @@ def examine(lab, *args, failed=(), **options):
     report = json.loads(lab.tool("doctor", "--json", *args, expect=bool(failed), **options).stdout)
     rank = ["ok", "warning", "skipped", "failed"].index
     rows = {row["name"]: row for row in sorted(report["checks"], key=lambda r: rank(r["result"]))}
+    # That check is there only on a machine that has the program.
+    rows.pop("apptainer", None)
     assert sorted(rows) == sorted(CHECKS) and report["ok"] == (not failed)
     assert {name for name, row in rows.items() if row["result"] == "failed"} == set(failed), rows
     assert all(rows[name]["fix"] for name in failed)
@@ -26,7 +28,8 @@ def examine(lab, *args, failed=(), **options):
 def test_a_personal_set_up_is_well(lab):
     lab.sim.set(context_cost=600 * M)
     result = lab.tool("doctor")
-    assert [line.split()[:2] for line in result.stdout.splitlines()] == [["ok", c] for c in CHECKS]
+    rows = [line.split()[:2] for line in result.stdout.splitlines() if " apptainer " not in line]
+    assert rows == [["ok", check] for check in CHECKS]
     assert REFUSED in result.stdout and result.stderr == ""
     assert lab.sim.peak() == 601 * M
 
