@@ -3,7 +3,7 @@
 # Names or installs the Debian and Ubuntu packages that a group of make targets needs.
 #
 #   packages.sh name|install GROUP...   GROUP is build, deb, dist, demo, check, real, frameworks,
-#                                       system, fuzz or lint
+#                                       system, guest, fuzz or lint
 #
 # What counts is whether a thing works, not whether a package provided it, so other systems get by.
 set -eu
@@ -97,6 +97,11 @@ need_group() {
 		need procps has pgrep
 		need ansible-core has ansible-playbook
 		need musl-tools has musl-gcc
+		;;
+	guest)
+		need qemu-system-x86 has qemu-system-x86_64
+		need busybox-static installed busybox-static
+		need kmod has depmod
 		;;
 	fuzz)
 		need clang has clang

@@ -108,7 +108,11 @@ launch)
 	done
 	network="unshare --net"
 	[ ! -L "$folder/net" ] || network="nsenter --net=$folder/net"
-	exec $network unshare -mpfuiC --kill-child "$0" "$tree" "$folder" "$cgroup" init
+	# A cgroup that has processes cannot hand controllers on, and systemd cannot see ours to move it.
+	mkdir "$cgroup/init.scope"
+	# shellcheck disable=SC2016 # for the inner shell
+	exec $network unshare -C sh -c 'echo 0 >"$0/init.scope/cgroup.procs" && exec "$@"' "$cgroup" \
+		unshare -mpfui --kill-child "$0" "$tree" "$folder" "$cgroup" init
 	;;
 *)
 	mkdir "$folder/memory" "$cgroup"

@@ -1,22 +1,29 @@
 # SPDX-License-Identifier: MIT
-"""A real slurmctld and slurmd on a Machine, with cgroups and device files of its own."""
+"""A real slurmctld and slurmd on a Machine, with cgroups and device files of its own.
 
+Slurm uses cgroup v2 only under a kernel that has no v1 hierarchy, as that of guest.py. Elsewhere it
+gets cgroups of v1.
+"""
+
+import os
 import subprocess
 from pathlib import Path
 
+import tree
 from lab import eventually
 from machine import ACTOR, telling_pid
 
-CONTROLLERS = ("freezer", "devices")
+IN_GUEST = "GQ_GUEST" in os.environ
+RELEASES = tree.GUEST_RELEASES if IN_GUEST else tuple(tree.SUITES)
+CONTROLLERS = () if IN_GUEST else ("freezer", "devices")
 SLURM_CONF = """ClusterName=lab
 SlurmctldHost=localhost(127.0.0.1)
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
-SlurmUser=root
+SlurmUser=slurm
 AuthType=auth/none
 CredType=cred/none
 MpiDefault=none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1
 SlurmdParameters=config_overrides
 StateSaveLocation=/var/lib/slurm/slurmctld
@@ -25,7 +32,8 @@ SlurmdPidFile=/run/slurmd-%n.pid
 GresTypes=gpu,shard
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
-CGROUP_CONF = "CgroupPlugin=cgroup/v1\nCgroupMountpoint=/cgroup-v1\n"
+CGROUP_V1 = "CgroupPlugin=cgroup/v1\nCgroupMountpoint=/cgroup-v1\n"
+CGROUP_V2 = "CgroupPlugin=cgroup/v2\n"
 NODE = "NodeName={} NodeHostname=localhost NodeAddr=127.0.0.1 Port={} CPUs=8 Gres={}\n"
 DEVICES = """
 ip address add 127.0.0.2/8 dev lo
@@ -55,11 +63,16 @@ def prepare(machine):
         (machine.dir / "v1" / name).symlink_to(own_v1_cgroup(name) / machine.dir.name)
 
 
-def configure(machine, nodes):
-    """A cluster that knows nothing of gpuquota. `nodes` gives each one's Gres=."""
+def configure(machine, nodes, several_cards=False):
+    """A cluster that knows nothing of gpuquota. `nodes` gives each one's Gres=.
+
+    With `several_cards`, a job's shards may lie on more than one GPU, which Debian 12 lacks.
+    """
     lines = [NODE.format(name, 17001 + i, gres) for i, (name, gres) in enumerate(nodes.items())]
+    lines.append(f"SelectTypeParameters=CR_Core{',MULTIPLE_SHARING_GRES_PJ' * several_cards}\n")
     machine.put("/etc/slurm/slurm.conf", SLURM_CONF + "".join(lines))
-    machine.put("/etc/slurm/cgroup.conf", CGROUP_CONF)
+    machine.put("/etc/slurm/cgroup.conf", CGROUP_V2 if IN_GUEST else CGROUP_V1)
+    machine.run("mkdir", *(f"/var/lib/slurm/{name}" for name in nodes))
     machine.shell(DEVICES)
     # Debian's unit would take the host's name for the node's.
     machine.put("/etc/default/slurmd", f"SLURMD_OPTIONS='-N {next(iter(nodes))}'\n")

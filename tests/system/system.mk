@@ -15,6 +15,14 @@ check-system check-hosts:
 	@GQ_BUILD=$(abspath $(BUILD)) GQ_PACKAGE=$(abspath $(DEB)) GQ_PACKAGE_13=$(abspath $(DEB_13)) \
 		/usr/bin/python3 -m pytest -q -rsfE -n 4 -m '$(MARKS)' tests/system $(PYTEST_FLAGS)
 
+.PHONY: check-slurm-v2
+check-slurm-v2: ## the tests of Slurm 24.11 and 26.05 on cgroup v2, under QEMU; needs root and x86-64
+	@tests/packages.sh install build check system guest
+	@+$(SUBMAKE) sim $(BUILD)/tests/actor deb
+	@GQ_BUILD=$(abspath $(BUILD)) GQ_PACKAGE_13=$(abspath $(DEB)) GQ_PACKAGE_14=$(abspath $(DEB)) \
+		/usr/bin/python3 -B tests/system/guest.py /usr/bin/python3 -m pytest -v -rsfE \
+		tests/system/test_slurm.py $(PYTEST_FLAGS)
+
 # The tree of Debian 13 sees only the source folder, so the build folder must be inside that.
 deb-13:
 	$(if $(filter $(CURDIR)/%,$(abspath $(BUILD))),,$(error BUILD must be inside $(CURDIR)))

@@ -8,9 +8,10 @@ from pathlib import Path
 import cluster
 import pytest
 from cluster import srun
-from lab import OUT_OF_MEMORY, G, eventually
+from lab import OUT_OF_MEMORY, G, M, eventually
 from machine import ACTOR, DAEMON
 
+pytestmark = pytest.mark.debian(*cluster.RELEASES)
 GUIDE = (Path(__file__).resolve().parents[2] / "docs/slurm.md").read_text()
 SET_UP, USE, INSPECT = re.findall(r"```sh\n(.*?)```", GUIDE, re.S)
 GRES = "gpu:3,shard:24"
@@ -69,6 +70,9 @@ def test_two_users_share_a_card(node):
         assert actor.is_refused(1)
         eventually(lambda actor=actor: f"Slurm job {actor.job} holds 4.0 GiB" in actor.stderr)
         assert node.row(actor.pid)["slurm_job"] == actor.job
+    name = r"s[0-9A-Z]{13}" if node.debian >= 14 else f"job_{bob.job}"
+    hierarchy = "0:" if cluster.IN_GUEST else r"\d+:freezer"
+    assert re.search(rf"^{hierarchy}:.*/{name}/step_0", node.read(f"/proc/{bob.pid}/cgroup"), re.M)
     assert node.sim.held(0) == 8 * G
     assert f'slurm_job="{bob.job}"' in node.tool("metrics").stdout
 
@@ -220,6 +224,29 @@ def test_uneven_shards_on_cards_that_slurm_numbers_otherwise(machine):
         allocation(machine, "alice", f"--gres=shard:{shards}")
     shares = [([1], 6 * G), ([2], 20 * G)]
     eventually(lambda: [(job["gpus"], job["max"]) for job in jobs(machine).values()] == shares)
+
+
+@pytest.mark.debian(*(release for release in cluster.RELEASES if release > 12))
+def test_a_job_with_uneven_shards_on_a_card_where_they_do_not_fit(machine):
+    node = machine
+    cluster.configure(node, {"n1": GRES}, several_cards=True)
+    node.run("sh", "-ec", SET_UP)
+    cluster.wait_idle(node)
+    outsider = node.actor("bob", device=1)
+    outsider.alloc(7 * G + 512 * M)
+    actor = srun(node, "alice", "--gres=shard:9")
+    assert actor.info()[1] == 16 * G and actor.stderr == ""
+    assert " 16.0 GiB + 1.0 GiB " in node.tool("jobs").stdout
+    actor.ok("use", 1)
+    fact = f"Slurm job {actor.job} are 1.0 GiB of GPU 1, but only 512 MiB is left there"
+    eventually(lambda: fact in actor.stderr and fact in node.tool("log", user="alice").stdout)
+
+    outsider.finish()
+    node.run("systemctl", "restart", DAEMON)
+    eventually(lambda: node.current() == 0)
+    assert actor.info()[1] == G and actor.has_room(G)
+    actor.ok("use", 0)
+    assert actor.has_room(16 * G)
 
 
 def test_each_node_and_each_part_of_a_job_takes_its_own_shards(machine):

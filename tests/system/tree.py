@@ -25,6 +25,14 @@ from cgroup import own_cgroup  # noqa: E402
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuquota-system"
 SUITES = {12: "bookworm", 13: "trixie"}
+# The tests under guest.py also boot Debian's next release, which has Slurm 26.05.
+NEXT_SUITES = {14: "forky"}
+GUEST_RELEASES = (13, 14)
+PACKAGES_OF_NEXT = [
+    "systemd systemd-sysv dbus libpam-systemd procps iproute2 adduser mount",
+    "slurmctld slurmd slurm-client",
+    "libinih1 libjansson4 libncursesw6 libsmartcols1 libsqlite3-0 libcap2",
+]
 PACKAGES = [
     "apt systemd systemd-sysv dbus libpam-systemd openssh-server sudo cron procps iproute2",
     # A machine has no network, so what gpuquota depends on must be there.
@@ -116,11 +124,13 @@ def install(what, *command):
 
 
 def root(release):
-    """The tree of Debian 12 or 13."""
+    """The tree of Debian 12, 13 or 14."""
+    suite = (SUITES | NEXT_SUITES)[release]
+    packages = PACKAGES + (ONLY_IN_13 if release == 13 else [])
     options = [
         "--mode=root",
         "--variant=essential",
-        f"--include={' '.join(PACKAGES + (ONLY_IN_13 if release == 13 else []))}",
+        f"--include={' '.join(PACKAGES_OF_NEXT if release in NEXT_SUITES else packages)}",
         "--dpkgopt=force-unsafe-io",
         *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in LEFT_OUT),
     ]
@@ -129,12 +139,14 @@ def root(release):
         options.append("--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr")
 
     def build(work):
-        install(
-            f"Debian {release}", "mmdebstrap", *options, SUITES[release], work / "root", mirror()
-        )
+        # A mirror may be a snapshot, so its age is judged as by this machine's own apt.
+        query = ["apt-config", "dump", "Acquire::Check-Valid-Until"]
+        settings = subprocess.check_output(query, text=True).splitlines()
+        age = [f"--aptopt={setting}" for setting in settings]
+        install(f"Debian {release}", "mmdebstrap", *options, *age, suite, work / "root", mirror())
         return work / "root"
 
-    return cached((SUITES[release], options), build)
+    return cached((suite, options), build)
 
 
 def layer(release, packages):
