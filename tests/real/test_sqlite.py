@@ -41,4 +41,6 @@ def test_the_statements(library):
 
 
 def test_the_daemon_and_the_tool(library):
-    passes(sys.executable, "-m", "pytest", "-n6", "--no-sanitizers", *TESTS, GQ_SQLITE=library)
+    # Python's own module for SQLite, which IPython imports, does not load with the old release.
+    options = ["-n6", "--no-sanitizers", "-k", "not ipython"]
+    passes(sys.executable, "-m", "pytest", *options, *TESTS, GQ_SQLITE=library)
