@@ -70,8 +70,6 @@ gather_licences() {
 	# SQLite's terms are only at the head of its source. util-linux comes with those of its tools.
 	sed '/^\*\*\*/q' "$packages/libsqlite/include/sqlite3.h" >"$top/licences/libsqlite/NOTICE"
 	cp "$top/licences/libsystemd0/LICENSE.LGPL2.1" "$top/licences/util-linux"
-	cp LICENSE "$top"
-	cp etc/tarball.txt "$top/README"
 }
 
 # An RPATH goes before LD_LIBRARY_PATH, where users have other releases of the same libraries. The
@@ -96,6 +94,8 @@ rm -rf "$sdk" "$work"/gpuquota-*
 mkdir -p "$sdk" "$bundled"
 gather_libraries
 gather_licences
+cp LICENSE CHANGELOG.md "$top"
+cp etc/tarball.txt "$top/README"
 build_and_install
 remove_fixed_files
 tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mode=go=rX -czf "$work/$name.tar.gz" \

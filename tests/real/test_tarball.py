@@ -15,8 +15,9 @@ import time
 from pathlib import Path
 
 import pytest
+import software
 from simulator import Simulator
-from support import ROOT, G, M, run, sysroot
+from support import BUILD, ROOT, G, M, run, sysroot
 
 UID = 1234
 HOME = "home/alice"
@@ -169,7 +170,7 @@ def test_nothing_points_outside_the_folder(tarball, unpacked_tarball):
         members = archive.getmembers()
     assert {member.name.split("/")[0] for member in members} == {unpacked_tarball.name}
     assert {member.mode for member in members if not member.issym()} == {0o644, 0o755}
-    places = [os.fsencode(place) for place in (ROOT, Path.home() / ".cache")]
+    places = [os.fsencode(place) for place in (BUILD / "dist", software.CACHE)]
     for path in unpacked_tarball.rglob("*"):
         assert path.resolve(strict=True).is_relative_to(unpacked_tarball)
         assert path.is_dir() or not any(place in path.read_bytes() for place in places), path
