@@ -199,8 +199,9 @@ class Lab:
         merged = {**self.env, **changes}
         return {name: str(value) for name, value in merged.items() if value is not None}
 
-    def spawn(self, *argv, env=(), uid=None, **options):
-        become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"] if uid else []
+    def spawn(self, *argv, env=(), uid=None, gids=(), **options):
+        groups = f"--groups={','.join(map(str, gids))}" if gids else "--clear-groups"
+        become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", groups] if uid else []
         variables = self.environment(dict(env))
         # Only the program itself gets the preload, not what leads up to it.
         if (self.prefix or become) and "LD_PRELOAD" in variables:

@@ -38,7 +38,8 @@ struct target {
 
 	enum target_outcome outcome;
 	bool sent_kill;
-	uint64_t kept; /* the part of @current that its survivors keep after its end */
+	bool by_daemon; /* we may not signal it, and the daemon does so for us */
+	uint64_t kept;  /* the part of @current that its survivors keep after its end */
 
 	size_t member_count;
 	struct gq_task_id members[]; /* its processes on a GPU, and the survivors of dead ones */

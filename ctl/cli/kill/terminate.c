@@ -11,6 +11,7 @@
 #include "core/protocol/messages.h"
 #include "core/protocol/wire.h"
 #include "ctl/cli/common/daemon.h"
+#include "ctl/cli/common/json.h"
 #include "ctl/cli/common/verb.h"
 #include "ctl/cli/kill/target.h"
 
@@ -104,7 +105,11 @@ static bool targets_signal(struct list *targets, int sig)
 
 		if (target->outcome != TARGET_UNTOUCHED && target->outcome != TARGET_SURVIVED)
 			continue;
-		batch = target_signal(target, sig);
+		batch = target_signal(target, target->by_daemon ? 0 : sig);
+		if (target->by_daemon) {
+			batch = (struct signal_batch){ .reached = batch.reached + batch.denied };
+			target->outcome = TARGET_SURVIVED;
+		}
 		target->sent_kill |= batch.reached && sig == SIGKILL;
 		if (batch.reached)
 			target->outcome = TARGET_SURVIVED;
@@ -119,9 +124,22 @@ static bool targets_signal(struct list *targets, int sig)
 	return any_left;
 }
 
+/* Marks the targets that the daemon is ending. Its @reply has their places in the list. */
+static void targets_mark(struct list *targets, const json_t *reply)
+{
+	struct target *target;
+	json_int_t place = 0;
+
+	list_for_each(target, targets, node) {
+		field_for_each(ending, reply, "ending")
+			target->by_daemon |= json_integer_value(ending) == place;
+		place++;
+	}
+}
+
 /* Sends the list @named and empties it. Returns whether the daemon has taken it. */
-static bool announcement_send(const struct gq_site *site, json_t *named, const char *reason,
-			      bool last)
+static bool announcement_send(const struct gq_site *site, struct list *targets, json_t *named,
+			      const char *reason, bool last)
 {
 	char text[KILL_REASON_MAX + 1], sudo_user[64];
 	json_auto_t *reply = NULL;
@@ -136,30 +154,42 @@ static bool announcement_send(const struct gq_site *site, json_t *named, const c
 	json_array_clear(named);
 	if (!reply)
 		print_error(0, GQ_MESSAGE_WARNING "this kill is not recorded: %s", error.text);
+	targets_mark(targets, reply);
 	return reply;
 }
 
-/* Tells the daemon of those @targets that our signals would reach. */
-static void targets_announce(const struct gq_site *site, const struct list *targets,
-			     const char *reason)
+/* Tells the daemon of those @targets that our signals would reach, and asks it to end the rest. */
+static void targets_announce(const struct gq_site *site, struct list *targets, const char *reason)
 {
 	json_auto_t *named = json_array();
 	const struct target *target;
+	bool any_denied = false;
+	json_int_t place = -1;
 
 	list_for_each(target, targets, node) {
-		if (!target_signal(target, 0).reached)
+		struct signal_batch batch = target_signal(target, 0);
+		json_t *entry;
+
+		place++;
+		if (!batch.reached && !batch.denied)
 			continue;
 		if (json_array_size(named) == GQ_KILL_TARGETS_MAX &&
-		    !announcement_send(site, named, reason, false))
+		    !announcement_send(site, targets, named, reason, false))
 			return;
-		json_array_append_new(named, target->is_job ?
-						     json_pack("{ss}", "job", target->job) :
-						     json_pack("{si sI}", "pid", target->id.pid,
-							       "start_ticks",
-							       (json_int_t)target->id.start));
+		entry = target->is_job ? json_pack("{ss}", "job", target->job) :
+					 json_pack("{si sI}", "pid", target->id.pid, "start_ticks",
+						   (json_int_t)target->id.start);
+		if (!batch.reached)
+			json_object_set_new(entry, "end", json_integer(place));
+		any_denied |= !batch.reached;
+		json_array_append_new(named, entry);
 	}
-	if (json_array_size(named))
-		announcement_send(site, named, reason, true);
+	if (!json_array_size(named))
+		return;
+	/* After a wait, the daemon may have forgotten what it has ended, so the wait comes apart.
+	 */
+	if (!any_denied || announcement_send(site, targets, named, reason, false))
+		announcement_send(site, targets, named, reason, true);
 }
 
 int terminate_targets(const struct gq_site *site, struct list *targets, const char *reason)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Ending targets. The signals are sent with the caller's own rights, and not by the daemon. */
+/*
+ * Ending targets. The signals are sent with the caller's own rights. Where those do not reach, the
+ * daemon sends them, if the caller may write the policy.
+ */
 #pragma once
 
 #include "core/site/site.h"

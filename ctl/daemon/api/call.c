@@ -6,6 +6,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/policy/may_write.h"
+
+bool caller_is_admin(const struct call *call)
+{
+	return (!settings.serves_all || call->user->identity.user.id == call->peer->cred.uid) &&
+	       may_write_policy(call->peer->fd, &call->peer->cred);
+}
+
 /* The text goes in a file, so that a reply of any size takes one packet and never blocks. */
 void call_reply(struct peer *peer, json_t *reply)
 {

@@ -45,5 +45,11 @@ static inline int64_t call_began_at(const struct call *call)
 	return call->peer->parked ? call->peer->parked_at : gq_now_ms();
 }
 
+/*
+ * Whether the caller is an *admin*, which is anybody who may write the policy. A process in a
+ * container counts as another user than its uid says, because whoever starts it chooses that uid.
+ */
+bool caller_is_admin(const struct call *call);
+
 /* Sends @reply, which is taken over. */
 void call_reply(struct peer *peer, json_t *reply);

@@ -23,7 +23,6 @@
 #include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/losses.h"
-#include "ctl/daemon/policy/may_write.h"
 #include "ctl/daemon/policy/names.h"
 #include "ctl/daemon/policy/numbers.h"
 #include "ctl/daemon/policy/reload.h"
@@ -49,17 +48,6 @@ void dispatch_reload(bool confirmed)
 	sampler_restart();
 }
 
-/*
- * Whether the caller may confirm a policy without limits, or GPU numbers that have moved. A
- * process in a container counts as another user than its uid says, because whoever starts the
- * container chooses that uid.
- */
-static bool may_confirm(const struct call *call)
-{
-	return (!settings.serves_all || call->user->identity.user.id == call->peer->cred.uid) &&
-	       may_write_policy(call->peer->fd, &call->peer->cred);
-}
-
 /* A grant that the caller says they have revoked is no loss to warn of. */
 static void revoked_note(const struct call *call)
 {
@@ -69,7 +57,7 @@ static void revoked_note(const struct call *call)
 
 	if (!json_unpack(json_object_get(call->request, "revoked"), "{sb ss sI}", "group", &group,
 			 "name", &name, "id", &id) &&
-	    may_confirm(call))
+	    caller_is_admin(call))
 		losses_forget(group, name, (uint32_t)id);
 }
 
@@ -117,7 +105,7 @@ static json_t *verb_reload(struct call *call)
 
 	/* A parked call comes here again, and must not start another reload. */
 	if (peer_waited_ms(call->peer) < 0) {
-		bool confirmed = may_confirm(call);
+		bool confirmed = caller_is_admin(call);
 
 		throttle_spend(call->peer->throttle, RELOAD_US);
 		dispatch_reload(confirmed);
@@ -144,7 +132,7 @@ static void author_credit(const struct call *call, const char *sudoer)
 	gq_text_add(&by, "%s", user_person(call->user)->name);
 	if (sudoer)
 		gq_text_add(&by, " (sudo from %s)", sudoer);
-	if (may_confirm(call))
+	if (caller_is_admin(call))
 		limit_events_credit(by.buf);
 }
 
@@ -172,7 +160,7 @@ static json_t *verb_changed(struct call *call)
 	log_line("%s (uid %u%s%.64s) changed the policy: %s", user_person(call->user)->name,
 		 call->peer->cred.uid, sudoer ? ", by sudo from " : "", sudoer ?: "", change);
 	history_policy_changed(user_person(call->user), change);
-	reload_policy(may_confirm(call));
+	reload_policy(caller_is_admin(call));
 	author_credit(call, sudoer);
 	users_look_up();
 	/* That uid may be new to us. Its look-up has a thread that no other user's can hold up. */
@@ -218,7 +206,7 @@ static json_t *verb_notify_check(struct call *call)
 		return json_object();
 	if (*program != '/' || strlen(program) >= PATH_MAX)
 		return call_failure("the request is malformed");
-	if (strcmp(program, own ?: "") != 0 && !may_confirm(call))
+	if (strcmp(program, own ?: "") != 0 && !caller_is_admin(call))
 		return call_failure("it says so only to somebody who may write the policy");
 	check = notify_check_get(program, call_began_at(call));
 	if (call_waits_for(call, !check))
@@ -235,7 +223,7 @@ static json_t *verb_notify_test(struct call *call)
 	const struct notify_test *test = notify_program_test();
 
 	if (!call->peer->acted) {
-		if (!may_confirm(call))
+		if (!caller_is_admin(call))
 			return call_failure(
 				"only somebody who may write the policy can send a test");
 		if (!gq_policy_path(policy_current(), GQ_KEY_NOTIFY))

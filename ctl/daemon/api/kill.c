@@ -3,7 +3,9 @@
 
 #include "core/os/task.h"
 #include "core/protocol/wire.h"
+#include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/terminate.h"
+#include "ctl/daemon/queue/queue.h"
 
 #define REASON_SIZE 201
 
@@ -37,15 +39,25 @@ static struct user *login_behind(const struct call *call)
 	return uid && uid < (uid_t)-1 ? user_get((uid_t)uid) : NULL;
 }
 
-static void job_announce(const struct call *call, const char *id, const struct end_order *order)
+static struct job *job_of(const json_t *target)
 {
-	struct job *job = job_by_id(gq_job_id_parse(id));
-	const struct gq_member *member;
-	bool may;
+	const char *id = json_string_value(json_object_get(target, "job"));
 
-	if (!job)
-		return;
-	may = job->keeper_alive && caller_may_signal(call, job->keeper.pid);
+	return id ? job_by_id(gq_job_id_parse(id)) : NULL;
+}
+
+static struct process *process_of(const json_t *target)
+{
+	return process_find_dead_or_alive(
+		(pid_t)json_integer_value(json_object_get(target, "pid")),
+		json_integer_value(json_object_get(target, "start_ticks")));
+}
+
+static void job_announce(const struct call *call, struct job *job, const struct end_order *order)
+{
+	bool may = job->keeper_alive && caller_may_signal(call, job->keeper.pid);
+	const struct gq_member *member;
+
 	list_for_each(member, &job->account.members, node)
 		may = may || (!job->keeper_alive && !process_of_member(member)->dead &&
 			      caller_may_signal(call, process_of_member(member)->task.pid));
@@ -54,18 +66,63 @@ static void job_announce(const struct call *call, const char *id, const struct e
 }
 
 /* The signals for a dead process go to its survivors. */
-static void process_announce(const struct call *call, const json_t *target,
+static void process_announce(const struct call *call, struct process *process,
 			     const struct end_order *order)
 {
-	struct process *process = process_find_dead_or_alive(
-		(pid_t)json_integer_value(json_object_get(target, "pid")),
-		json_integer_value(json_object_get(target, "start_ticks")));
-
-	if (process && process->dead && !process->leftover.survivor_count)
+	if (process->dead && !process->leftover.survivor_count)
 		return;
-	if (process && caller_may_signal(call, process->dead ? process->leftover.survivors[0].pid :
-							       process->task.pid))
+	if (caller_may_signal(call, process->dead ? process->leftover.survivors[0].pid :
+						    process->task.pid))
 		terminate_announce(NULL, process, order);
+}
+
+/*
+ * Whether we end @target for the caller. An admin could have that done through idle_kill anyway,
+ * and the same is spared: Slurm's jobs, and the servers that everybody shares.
+ */
+static bool target_is_ours(const struct call *call, const json_t *target)
+{
+	const struct job *job = job_of(target);
+	const struct process *process = job ? NULL : process_of(target);
+
+	if (!json_object_get(target, "end") || !settings.serves_all || !caller_is_admin(call))
+		return false;
+	if (job)
+		return !gq_job_slurm(job->id);
+	return process && !terminate_is_futile(process) &&
+	       !gq_is_display_server(process->command) && !gq_is_mps_server(process->command);
+}
+
+static void job_end_now(struct job *job, const struct end_order *order)
+{
+	if (job->state == JOB_RUNNING) {
+		terminate_job(job, order);
+	} else if (job_is_pending(job)) {
+		char why[128];
+
+		terminate_announce(job, NULL, order);
+		gq_format(why, sizeof(why), "%s has taken job %s out of the queue", order->by,
+			  job_name(job).str);
+		queue_refuse(job, why);
+		queue_wake();
+	}
+}
+
+static void target_handle(const struct call *call, const json_t *target,
+			  const struct end_order *order)
+{
+	struct job *job = job_of(target);
+	struct process *process = job ? NULL : process_of(target);
+	bool ours = target_is_ours(call, target);
+
+	if (job && ours)
+		job_end_now(job, order);
+	else if (job)
+		job_announce(call, job, order);
+	else if (ours && !process->termination.since)
+		terminate_process(process, order);
+	else if (process)
+		process_announce(call, process, order);
 }
 
 /* Copies the string @key of the request to @buf. Returns @buf, or NULL if the string is empty. */
@@ -91,14 +148,19 @@ static void targets_announce(const struct call *call, const struct user *login)
 		order.sudo_user = text_take(call, "sudo_user", sudo_user, sizeof(sudo_user));
 	if (order.sudo_user && !strcmp(order.sudo_user, order.by))
 		order.sudo_user = NULL;
-	json_array_foreach(json_object_get(call->request, "targets"), i, target) {
-		const char *job = json_string_value(json_object_get(target, "job"));
+	json_array_foreach(json_object_get(call->request, "targets"), i, target)
+		target_handle(call, target, &order);
+}
 
-		if (job)
-			job_announce(call, job, &order);
-		else
-			process_announce(call, target, &order);
-	}
+static json_t *reply_make(const struct call *call)
+{
+	json_t *ending = json_array(), *target;
+	size_t i;
+
+	json_array_foreach(json_object_get(call->request, "targets"), i, target)
+		if (target_is_ours(call, target))
+			json_array_append(ending, json_object_get(target, "end"));
+	return json_pack("{so}", "ending", ending);
 }
 
 json_t *verb_kill(struct call *call)
@@ -117,5 +179,5 @@ json_t *verb_kill(struct call *call)
 	if (call_waits_for(call, json_is_true(json_object_get(call->request, "wait")) &&
 					 terminate_notice_is_pending()))
 		return NULL;
-	return json_object();
+	return reply_make(call);
 }

@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from lab import ALICE, BOB, TIMEOUT, USER, M, eventually, state_of, stop, wait_gone
+from lab import ALICE, BOB, ONE_GIB, TIMEOUT, USER, M, eventually, state_of, stop, wait_gone
 from runs import hold, jobs, queue, row_of, submit, worker
 
 pytestmark = pytest.mark.sanitized
@@ -194,3 +194,32 @@ def test_other_users(server):
     bob.alloc(M)
     server.tool("kill", "-y", "--user", "bob", bob.pid)
     assert bob.process.wait(TIMEOUT) == -signal.SIGTERM
+
+
+def test_whoever_may_write_the_policy_ends_other_users_work(server):
+    server.write_policy(ONE_GIB)
+    os.chown(server.policy, 0, 61101)
+    server.policy.chmod(0o664)
+    server.start_daemon()
+
+    def kill(*args, gids=(61101,), **options):
+        return server.tool("kill", "-y", "--user", "bob", *args, uid=ALICE, gids=gids, **options)
+
+    holder = server.holder(uid=BOB)
+    assert "only its owner or root may" in kill(holder.pid, gids=(), expect=1).stderr
+    holder.alloc(M)
+    assert "freed 101 MiB" in kill("--reason", "the fan", holder.pid).stdout
+    assert holder.process.wait(TIMEOUT) == -signal.SIGTERM
+    assert "is being ended by alice: the fan" in holder.stderr
+
+    book = (server.gpuquota, "run", "-q", "--wait", "--mem=1G", "sh", "-c")
+    running = server.drive(*book, "trap '' TERM; echo 0; exec cat", uid=BOB)
+    running.receive()
+    waiting = server.drive(*book, "echo started >&2", uid=BOB)
+    eventually(lambda: "waiting" in server.tool("jobs").stdout)
+    targets = json.loads(kill("--json", "--name", "*").stdout)["targets"]
+    assert sorted(target["outcome"] for target in targets) == ["ended", "killed"]
+    assert running.process.wait(TIMEOUT) == 128 + signal.SIGKILL
+    assert waiting.process.wait(TIMEOUT) == 125
+    assert "alice has taken job" in waiting.stderr and "started\n" not in waiting.stderr
+    assert server.tool("log", uid=BOB).stdout.count("killed by alice") == 3
