@@ -13,13 +13,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/os/file.h"
 #include "core/site/site.h"
 #include "core/types/visible.h"
+#include "core/util/units.h"
 #include "shim/apptainer/restart.h"
 #include "shim/container.h"
 #include "shim/environment.h"
 #include "shim/framework/launch.h"
 #include "shim/util/libc.h"
+
+#define GROUP_PINS_SIZE_MAX (4 * GQ_MIB)
 
 static int pin_open(const char *folder, size_t len)
 {
@@ -36,18 +40,81 @@ static int pin_open(const char *folder, size_t len)
 	return open(at, O_RDONLY | O_CLOEXEC);
 }
 
-/* Reads the user's GPUs into @list, and returns whether the user is pinned. */
-static bool pin_read(char list[GQ_VISIBLE_TEXT_SIZE])
+/* Whether the gids at *@line are all among the @count @gids. Counts them, and moves past them. */
+static bool line_matches(char **line, const gid_t *gids, int count, size_t *size)
 {
-	int fd = pin_open(GQ_PIN, sizeof(GQ_PIN) - 1);
+	bool all = true;
+
+	do {
+		gid_t gid = strtoul(*line, line, 10);
+		int i = 0;
+
+		while (i < count && gids[i] != gid)
+			i++;
+		all &= i < count;
+		++*size;
+	} while (**line == ',' && ++*line);
+	return **line == ':' && all;
+}
+
+/* Reads the pin of the process's groups into @list, and returns its length, or 0 if it has none. */
+static ssize_t group_pin_read(char list[GQ_VISIBLE_TEXT_SIZE])
+{
+	int count = getgroups(0, NULL);
+	AUTO_FREE gid_t *gids = calloc(count + 1, sizeof(*gids));
+	struct gq_file table;
+	size_t groups = 0;
+	ssize_t len = 0;
+
+	if (!gids || gq_file_read(GQ_GROUP_PINS, GROUP_PINS_SIZE_MAX, &table, NULL))
+		return 0;
+	gids[0] = getauxval(AT_GID);
+	count = getgroups(count, gids + 1) + 1;
+	for (char *line = table.data, *end; (end = strchr(line, '\n')); line = end + 1) {
+		size_t size = 0;
+
+		if (!line_matches(&line, gids, count, &size) || end - line >= GQ_VISIBLE_TEXT_SIZE)
+			continue;
+		groups += size == 1;
+		len = end - line;
+		memcpy(list, line + 1, len);
+		/* If the table lacks the line for all of them, cuInit() has to decide. */
+		if (size != groups)
+			*list = '?';
+	}
+	free(table.data);
+	return len;
+}
+
+static ssize_t file_read(int fd, char list[GQ_VISIBLE_TEXT_SIZE])
+{
 	ssize_t len;
 
-	if (fd < 0 && errno == ENOTDIR && (fd = pin_open(GQ_PINS, sizeof(GQ_PINS) - 1)) < 0)
-		fd = open(GQ_PINS "/default", O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
-		return false;
+		return -errno;
 	len = read(fd, list, GQ_VISIBLE_TEXT_SIZE - 1);
 	close(fd);
+	return len < 0 ? 0 : len;
+}
+
+/*
+ * Reads the user's GPUs into @list, and returns whether the user is pinned. If the process has
+ * @inherited a pin, its user most likely has a file, so we begin with that and not with the link.
+ */
+static bool pin_read(bool inherited, char list[GQ_VISIBLE_TEXT_SIZE])
+{
+	ssize_t len = inherited ? file_read(pin_open(GQ_PINS, sizeof(GQ_PINS) - 1), list) : -ENOENT;
+	ssize_t by_link =
+		len == -ENOENT ? file_read(pin_open(GQ_PIN, sizeof(GQ_PIN) - 1), list) : len;
+
+	if (by_link != -ENOTDIR && by_link != -EACCES)
+		len = by_link;
+	else if (!inherited)
+		len = file_read(pin_open(GQ_PINS, sizeof(GQ_PINS) - 1), list);
+	if (len == -ENOENT && by_link == -EACCES)
+		len = group_pin_read(list) ?: -ENOENT;
+	if (len == -ENOENT && by_link != -ENOENT)
+		len = file_read(open(GQ_PINS "/default", O_RDONLY | O_CLOEXEC), list);
 	if (len <= 0)
 		return false;
 	list[len - 1] = '\0';
@@ -82,7 +149,7 @@ static void pin_apply(char **original)
 	/* A list that we did not set ourselves is the user's own choice. */
 	bool ours = !visible || (earlier && !strcmp(visible, earlier));
 	char list[GQ_VISIBLE_TEXT_SIZE];
-	bool pinned = ours && pin_read(list);
+	bool pinned = ours && pin_read(visible, list);
 
 	if (!visible && !pinned)
 		return;

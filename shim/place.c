@@ -128,20 +128,27 @@ static int daemon_connect(const struct gq_launch *launch)
 	return fd;
 }
 
-/* Returns whether the daemon has answered. */
+/* Returns whether the daemon has answered. It ends a wait for the directory by itself. */
 static bool daemon_ask(const struct gq_place_request *request, struct gq_place_reply *reply)
 {
 	int64_t deadline = gq_now_ms() + NVML_WAIT_MS;
 	int fd = gq_site_check(NULL) ?: daemon_connect(&request->launch);
-	bool answered;
+	bool answered, told = false;
 
 	if (fd < 0)
 		return false;
-	do
+	do {
 		answered = !gq_socket_send(fd, request, sizeof(*request), -1) &&
 			   !gq_wait_readable(fd, gq_now_ms() + GQ_DAEMON_TIMEOUT_MS) &&
 			   gq_socket_receive(fd, reply, sizeof(*reply), NULL) == sizeof(*reply);
-	while (answered && reply->status == GQ_REPLY_WAIT && gq_now_ms() < deadline);
+		if (!answered || !(reply->flags & GQ_PLACE_DOUBT))
+			continue;
+		if (!told)
+			gq_log("waiting for the user directory (such as LDAP) to say which GPUs you "
+			       "may use; this takes 30 s at most\n");
+		told = true;
+		deadline = gq_now_ms() + NVML_WAIT_MS;
+	} while (answered && reply->status == GQ_REPLY_WAIT && gq_now_ms() < deadline);
 	close(fd);
 	reply->numbers[sizeof(reply->numbers) - 1] = '\0';
 	return answered && reply->status == GQ_REPLY_OK && reply->count <= GQ_DEVICES_MAX;

@@ -170,6 +170,28 @@ int gq_task_real_uid(pid_t pid, uid_t *uid)
 	return 0;
 }
 
+int gq_task_groups(pid_t pid, gid_t **gids, size_t *count)
+{
+	AUTO_FREE char *text = NULL;
+	int ret = gq_task_read(pid, "status", &text);
+	char *real = ret ? NULL : strstr(text, "\nGid:");
+	char *others = real ? strstr(real, "\nGroups:") : NULL;
+
+	*gids = NULL;
+	*count = 0;
+	if (!others)
+		return ret ?: -ESRCH;
+	others += strlen("\nGroups:");
+	*gids = calloc(strcspn(others, "\n") / 2 + 2, sizeof(**gids));
+	if (!*gids)
+		return -ENOMEM;
+	(*gids)[(*count)++] = strtoul(real + strlen("\nGid:"), NULL, 10);
+	for (others += strspn(others, " \t"); *others >= '0' && *others <= '9';
+	     others += strspn(others, " \t"))
+		(*gids)[(*count)++] = strtoul(others, &others, 10);
+	return 0;
+}
+
 int64_t gq_task_start_ms(uint64_t start)
 {
 	return gq_now_ms() -

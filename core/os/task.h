@@ -70,6 +70,9 @@ bool gq_task_turns_are_work(uint32_t turns, int64_t ms);
 /* On failure @uid is left as it is. */
 int gq_task_real_uid(pid_t pid, uid_t *uid);
 
+/* Sets *@gids to the real gid and the other groups of @pid, for the caller to free, or to NULL. */
+int gq_task_groups(pid_t pid, gid_t **gids, size_t *count);
+
 /* Whether @pid surely has nothing of NVIDIA's driver in its memory. This can block for good. */
 bool gq_task_lacks_driver(pid_t pid);
 

@@ -2,6 +2,7 @@
 /* A user and their groups, as the policy needs to know them. core/users/ looks them up. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,3 +26,11 @@ struct gq_identity {
 	struct gq_principal *groups; /* primary and supplementary; a look-up gives only the ids */
 	size_t group_count;
 };
+
+static inline bool gq_identity_has_group(const struct gq_identity *identity, uint32_t gid)
+{
+	for (size_t i = 0; i < identity->group_count; i++)
+		if (identity->groups[i].id == gid)
+			return true;
+	return false;
+}

@@ -13,6 +13,7 @@
 #define IN_GLOBAL (1 << GQ_SECTION_GLOBAL)
 #define IN_GPU (1 << GQ_SECTION_GPU)
 #define IN_USER (1 << GQ_SECTION_USER)
+#define IN_USER_OR_DEFAULT (IN_USER | 1 << GQ_SECTION_DEFAULT)
 #define IN_GROUP (1 << GQ_SECTION_GROUP | 1 << GQ_SECTION_GROUP_GRANT)
 #define IN_GRANT (1 << GQ_SECTION_USER_GRANT | 1 << GQ_SECTION_GROUP_GRANT)
 #define IN_PERSONAL                                                                               \
@@ -47,7 +48,7 @@ const struct gq_key_info gq_key_table[GQ_KEYS] = {
 	[GQ_KEY_IDLE_KILL_WHEN] = { "idle_kill_when", VALUE_WORD, IN_PERSONAL, idle_when_words },
 	[GQ_KEY_GROUP_MEM] = { "group_mem", VALUE_SUM, IN_GROUP, NULL },
 	[GQ_KEY_GROUP_MEM_PER_GPU] = { "group_mem_per_gpu", VALUE_PER_GPU, IN_GROUP, NULL },
-	[GQ_KEY_ALIASES] = { "aliases", VALUE_NAMES, IN_USER, NULL },
+	[GQ_KEY_ALIASES] = { "aliases", VALUE_NAMES, IN_USER_OR_DEFAULT, NULL },
 	[GQ_KEY_UNTIL] = { "until", VALUE_DATE, IN_GRANT, NULL },
 	[GQ_KEY_REASON] = { "reason", VALUE_TEXT, IN_GRANT, NULL },
 	[GQ_KEY_CONTACT] = { "contact", VALUE_TEXT, IN_GLOBAL, NULL },
@@ -209,8 +210,8 @@ static const char *sections_name(unsigned int sections)
 		return "[global]";
 	case IN_GPU:
 		return "[gpu]";
-	case IN_USER:
-		return "[user]";
+	case IN_USER_OR_DEFAULT:
+		return "[user] or [default]";
 	case IN_GROUP:
 		return "[group] or a group's [grant]";
 	case IN_GRANT:

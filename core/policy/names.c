@@ -71,6 +71,9 @@ static size_t names_gather(const struct gq_policy *policy, struct gq_name *names
 		const struct gq_setting *list = gq_section_setting(section, GQ_KEY_ALIASES) ?:
 							gq_section_setting(section, GQ_KEY_OWNER);
 
+		/* Its aliases are patterns, and no names. */
+		if (section->kind == GQ_SECTION_DEFAULT)
+			continue;
 		if (gq_kind_is_named(section->kind))
 			name_add(names, &count, gq_kind_is_group(section->kind), section->name);
 		gq_for_each_name(text, list ? list->names : "")
@@ -169,6 +172,14 @@ const char *gq_names_canonical(const struct gq_policy *policy, bool group, uint3
 	const struct gq_name *name = name_of_id(policy, group, id, 0);
 
 	return name && *name->canonical ? name->canonical : NULL;
+}
+
+bool gq_names_have_group_of(const struct gq_policy *policy, const struct gq_identity *identity)
+{
+	for (size_t i = 0; i < identity->group_count; i++)
+		if (name_of_id(policy, true, identity->groups[i].id, 0))
+			return true;
+	return false;
 }
 
 const char *gq_spelling(const struct gq_policy *policy, bool group, const struct gq_principal *who,

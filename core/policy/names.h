@@ -52,6 +52,9 @@ struct gq_name *gq_names_find(const struct gq_policy *policy, bool group, const 
 /* Returns the canonical name of the user or @group @id, or NULL if @policy does not know it. */
 const char *gq_names_canonical(const struct gq_policy *policy, bool group, uint32_t id);
 
+/* Whether @policy names any of the groups of @identity. */
+bool gq_names_have_group_of(const struct gq_policy *policy, const struct gq_identity *identity);
+
 /* Returns the id that @text spells, or GQ_NO_ID if it is no number that can be one. */
 uint32_t gq_name_as_id(const char *text, bool group);
 

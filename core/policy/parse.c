@@ -65,10 +65,29 @@ static int parser_section(void *arg, char *text, unsigned int line, struct gq_er
 	return parser->section ? 0 : gq_fail(error, -ENOMEM, "out of memory");
 }
 
+/* core/users/alias_patterns.h says what the patterns mean. */
+static int patterns_add(struct gq_policy *policy, const char *patterns, struct gq_error *error)
+{
+	gq_for_each_name(pattern, patterns) {
+		const char *star = strchr(pattern, '*');
+
+		if (!star || strchr(star + 1, '*') || !pattern[1])
+			return gq_fail(
+				error, -EINVAL,
+				"'%.64s' is no pattern: an alias in [default] is a name with "
+				"one * in place of the user, such as jupyter-*",
+				pattern);
+	}
+	policy->has_aliases = policy->has_patterns = true;
+	return 0;
+}
+
 static int aliases_add(struct gq_policy *policy, struct gq_section *owner, struct gq_error *error)
 {
 	const struct gq_setting *aliases = gq_section_setting(owner, GQ_KEY_ALIASES);
 
+	if (aliases && owner->kind == GQ_SECTION_DEFAULT)
+		return patterns_add(policy, aliases->names, error);
 	gq_for_each_name(name, aliases ? aliases->names : "") {
 		const struct gq_section *other = gq_policy_alias_owner(policy, name);
 

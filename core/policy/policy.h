@@ -37,6 +37,7 @@ struct gq_policy {
 	char *fragments;                       /* their names, as core/types/line.h has them */
 	bool main_is_overridden;               /* a fragment replaces a limit of the main file */
 	bool has_aliases;
+	bool has_patterns; /* some of the aliases are in [default] */
 	unsigned int refs; /* not atomic, so only one thread may get and put */
 
 	/*

@@ -277,6 +277,8 @@ bool gq_rights_are_in_doubt(const struct gq_subject *subject, bool identified)
 	if (!policy || (identified && !policy->unanswered) ||
 	    subject->identity->user.id == GQ_CONTAINERS_ID)
 		return false;
+	if (!identified && policy->has_patterns)
+		return true;
 	gq_for_each_policy_name(name, policy)
 		if (name_is_in_doubt(subject, identified, name))
 			return true;
@@ -400,6 +402,10 @@ void gq_rights_strictest(const struct gq_subject *subject, const struct gq_doubt
 		rights_tighten_by_name(subject, name, level_of_key, doubt->capacity, rights);
 		rights_tighten_by_sharing(subject, name, doubt, rights);
 	}
+	/* Anybody may turn out to be an alias by a pattern, of a person whose account is full. */
+	if (!doubt->identified && !doubt->overdue && subject->policy &&
+	    subject->policy->has_patterns)
+		rights->user.total.max = 0;
 	rights_apply_mode(subject, rights);
 }
 

@@ -30,10 +30,11 @@ enum gq_place_flags {
 	GQ_PLACE_LOST = 1 << 2,    /* one of the job's GPUs is lost */
 	GQ_PLACE_HIDES = 1 << 3,   /* the machine has more GPUs than these */
 	GQ_PLACE_COUNTED = 1 << 4, /* these are as many as user_gpu_count allows */
+	GQ_PLACE_DOUBT = 1 << 5,   /* the wait is for the user directory */
 };
 
 struct gq_place_reply {
-	uint32_t status; /* GQ_REPLY_OK, or GQ_REPLY_WAIT while NVML is starting */
+	uint32_t status; /* GQ_REPLY_OK, or GQ_REPLY_WAIT for NVML or the directory */
 	uint32_t flags;  /* of enum gq_place_flags */
 	uint32_t count;  /* 0 leaves the variable as it is */
 	uint32_t index;  /* nvidia-smi's index of the GPU that TELL or LOST is about */

@@ -29,9 +29,17 @@
  *
  * GQ_PIN is a link to that default file if it exists, and otherwise to the folder. So one failed
  * open() of GQ_PIN/UID tells the two cases apart: ENOENT means that the user has no pin at all.
+ *
+ * A uid that has no file goes by the gids of its process. Each line of GQ_GROUP_PINS is some gids
+ * with commas, a colon, and the pin of whoever is in just those groups; lines with fewer gids come
+ * first. The link then leads through the empty folder GQ_PIN_GATE, whose access list shuts out
+ * those groups. So the same open() fails with EACCES for their members, and costs the others no
+ * more.
  */
 #define GQ_PINS "/run/gpuquota/pins"
 #define GQ_PIN "/run/gpuquota/pin"
+#define GQ_GROUP_PINS GQ_PINS "/groups"
+#define GQ_PIN_GATE GQ_PINS "/gate"
 
 /* The folder that holds the shim inside a container. */
 #define GQ_CONTAINER_SHIM "/.gpuquota"

@@ -9,6 +9,8 @@
 
 #include "core/os/file.h"
 #include "core/os/shortage.h"
+#include "core/users/alias_patterns.h"
+#include "core/users/local_accounts.h"
 #include "core/users/subuid.h"
 
 /* One line of the user or the group database. */
@@ -285,6 +287,75 @@ static int subuid_follow(const struct gq_policy *policy, struct entry *user)
 	return ret == -ENOENT ? 0 : ret;
 }
 
+/* The search for the person of an account that fits a pattern. */
+struct person_search {
+	const struct gq_policy *policy;
+	const char *login;
+	struct entry person; /* its id is GQ_NO_ID until one is found */
+	int ret;             /* of a look-up that has failed */
+};
+
+/* Tries the name @guess. If it has no entry just now, it stands for @id, unless that is GQ_NO_ID.
+ */
+static void person_try(struct person_search *search, const char *guess, uint32_t id)
+{
+	struct entry entry;
+	int ret;
+
+	if (search->person.who.id != GQ_NO_ID ||
+	    !gq_patterns_join(search->policy, search->login, guess))
+		return;
+	ret = entry_find((struct query){ .name = guess, .id = id }, &entry);
+	if (!ret && gq_patterns_accept(search->policy, &entry.who)) {
+		search->person = entry;
+		return;
+	}
+	free(entry.who.name);
+	if (ret && ret != -ENOENT)
+		search->ret = ret;
+}
+
+static void person_try_name(void *search, const char *guess)
+{
+	person_try(search, guess, GQ_NO_ID);
+}
+
+static void person_try_account(void *search, const struct gq_principal *account)
+{
+	person_try(search, account->name, GQ_NO_ID);
+}
+
+/* Tries the people whom we can list. Groups come last, since each can take seconds. */
+static void person_try_lists(struct person_search *search)
+{
+	uint32_t gid;
+
+	search->ret = gq_local_accounts_each(person_try_account, search) ?: search->ret;
+	gq_for_each_policy_name(name, search->policy)
+		if (name->group && search->person.who.id == GQ_NO_ID)
+			gq_group_lookup(name->text, &gid, person_try_name, search);
+}
+
+/* Replaces @user with the person out of whose name a pattern has made theirs, if there is one. */
+static int pattern_follow(const struct gq_policy *policy, struct entry *user)
+{
+	struct person_search search = { policy, user->who.name, { .who.id = GQ_NO_ID }, 0 };
+
+	if (!gq_patterns_claim(policy, &user->who))
+		return 0;
+	gq_for_each_policy_name(name, policy)
+		if (!name->group && *name->canonical)
+			person_try(&search, name->canonical, name->id);
+	gq_patterns_guess(policy, search.login, person_try_name, &search);
+	if (search.person.who.id == GQ_NO_ID && gq_name_is_cut(search.login))
+		person_try_lists(&search);
+	if (search.person.who.id == GQ_NO_ID)
+		return search.ret;
+	free(user->who.name);
+	*user = search.person;
+	return 0;
+}
+
 /*
  * Replaces @user with the user of whom the policy makes it an alias. If that user has never
  * existed, @user stays as it is.
@@ -320,6 +391,8 @@ int gq_identity_lookup(const struct gq_policy *policy, uint32_t uid, struct gq_i
 	ret = entry_lookup((struct query){ .id = uid }, &user);
 	if (!ret)
 		ret = subuid_follow(policy, &user);
+	if (!ret)
+		ret = pattern_follow(policy, &user);
 	if (!ret)
 		ret = alias_follow(policy, &user);
 
@@ -376,16 +449,10 @@ static bool group_excludes(uint32_t gid, const char *name)
 	return excludes;
 }
 
-/* Puts the group @gid back into @identity, unless the user has really left it. */
-static int group_keep(struct gq_identity *identity, uint32_t gid)
+int gq_identity_add_group(struct gq_identity *identity, uint32_t gid)
 {
 	struct gq_principal *grown;
 
-	for (size_t i = 0; i < identity->group_count; i++)
-		if (identity->groups[i].id == gid)
-			return 0;
-	if (group_excludes(gid, identity->user.name))
-		return 0;
 	grown = reallocarray(identity->groups, identity->group_count + 1, sizeof(*grown));
 	if (!grown)
 		return -ENOMEM;
@@ -393,6 +460,14 @@ static int group_keep(struct gq_identity *identity, uint32_t gid)
 	grown[identity->group_count++] = (struct gq_principal){ .id = gid };
 	qsort(grown, identity->group_count, sizeof(*grown), group_compare);
 	return 0;
+}
+
+/* Puts the group @gid back into @identity, unless the user has really left it. */
+static int group_keep(struct gq_identity *identity, uint32_t gid)
+{
+	if (gq_identity_has_group(identity, gid) || group_excludes(gid, identity->user.name))
+		return 0;
+	return gq_identity_add_group(identity, gid);
 }
 
 int gq_identity_keep_groups(struct gq_identity *identity, const struct gq_identity *old)

@@ -28,6 +28,9 @@ void gq_identity_release(struct gq_identity *identity);
  */
 int gq_identity_keep_groups(struct gq_identity *identity, const struct gq_identity *old);
 
+/* Adds a group that @identity does not have yet. Returns 0 or -ENOMEM. */
+int gq_identity_add_group(struct gq_identity *identity, uint32_t gid);
+
 /* Returns 0 or -ENOMEM, and the caller releases @copy in both cases. */
 int gq_identity_copy(struct gq_identity *copy, const struct gq_identity *identity);
 

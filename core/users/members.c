@@ -9,7 +9,7 @@
 
 struct member_search {
 	struct gq_members *members;
-	gid_t *gids; /* of the groups that are wanted whole */
+	gid_t *gids; /* of the groups whose primary members are wanted too */
 	size_t gid_count;
 	size_t wanted; /* how many more members of the present group to look up */
 	int ret;
@@ -59,30 +59,57 @@ static bool group_add(struct member_search *search, const char *group, size_t ma
 	return !ret;
 }
 
-static bool group_is_whole(const struct gq_policy *policy, const char *group,
-			   bool (*whole)(const struct gq_section *section))
+static bool section_pins(const struct gq_section *section)
 {
-	const struct gq_section *own = gq_policy_section(policy, GQ_SECTION_GROUP, group);
-	const struct gq_section *grant = gq_policy_section(policy, GQ_SECTION_GROUP_GRANT, group);
+	return gq_section_setting(section, GQ_KEY_ALLOWED_GPUS) ||
+	       gq_section_setting(section, GQ_KEY_USER_GPU_COUNT) ||
+	       gq_section_setting(section, GQ_KEY_PLACEMENT) ||
+	       gq_section_setting(section, GQ_KEY_OWNER);
+}
 
-	if (!whole)
-		return false;
-	while (grant && !whole(grant))
-		grant = grant->earlier;
-	return grant || (own && whole(own));
+bool gq_policy_has_pins(const struct gq_policy *policy)
+{
+	for (size_t i = 0; policy && i < policy->count; i++)
+		if (section_pins(policy->sections[i]))
+			return true;
+	return false;
+}
+
+/* A mode can lift a pin. */
+static bool section_affects_pins(const struct gq_section *section)
+{
+	return section_pins(section) || gq_section_setting(section, GQ_KEY_MODE);
+}
+
+bool gq_group_affects_pins(const struct gq_policy *policy, const char *group)
+{
+	const struct gq_section *section = gq_policy_section(policy, GQ_SECTION_GROUP_GRANT, group);
+
+	for (; section; section = section->earlier)
+		if (section_affects_pins(section))
+			return true;
+	for (section = policy->gpu_sections; section; section = section->next_gpu_section) {
+		const struct gq_setting *owners = gq_section_setting(section, GQ_KEY_OWNER);
+
+		gq_for_each_name(owner, owners ? owners->names : "")
+			if (*owner == '@' && !strcmp(owner + 1, group))
+				return true;
+	}
+	return section_affects_pins(gq_policy_section(policy, GQ_SECTION_GROUP, group));
 }
 
 /*
- * Adds the users whose primary group is wanted, which the group's entry does not list. getpwent()
- * has one cursor for the whole process, but no other code of ours uses it.
+ * Adds up to @max users whose primary group is wanted, which the group's entry does not list.
+ * getpwent() has one cursor for the whole process, but no other code of ours uses it.
  */
-static void primary_members_add(struct member_search *search)
+static void primary_members_add(struct member_search *search, size_t max)
 {
+	const size_t before = search->members->count;
 	const struct passwd *user;
 
 	errno = 0;
 	setpwent();
-	while ((user = getpwent()))
+	while (search->members->count - before < max && (user = getpwent()))
 		for (size_t i = 0; i < search->gid_count; i++)
 			if (search->gids[i] == user->pw_gid)
 				uid_add(search, user->pw_uid);
@@ -117,26 +144,28 @@ static void logins_identify(const struct gq_policy *policy, struct gq_members *m
 	members->count = kept;
 }
 
-int gq_members_find(const struct gq_policy *policy, bool (*whole)(const struct gq_section *section),
-		    struct gq_members *members)
+int gq_members_find(const struct gq_policy *policy, bool all, struct gq_members *members)
 {
-	struct member_search search = { members, .gids = calloc(policy->count + 1, sizeof(gid_t)) };
+	struct member_search search = { members,
+					.gids = calloc(policy->name_count + 1, sizeof(gid_t)) };
+	const size_t max = all ? SIZE_MAX : GQ_MEMBERS_SAMPLE;
+	const bool has_pins = gq_policy_has_pins(policy);
 
 	*members = (struct gq_members){ 0 };
 	if (!search.gids)
 		return -ENOMEM;
 	gq_for_each_policy_name(name, policy) {
-		if (name->group && group_is_whole(policy, name->text, whole))
-			search.gid_count += group_add(&search, name->text, SIZE_MAX);
+		if (name->group && (all || (has_pins && gq_group_affects_pins(policy, name->text))))
+			search.gid_count += group_add(&search, name->text, max);
 		else if (name->group)
-			group_add(&search, name->text, GQ_MEMBERS_SAMPLE);
+			group_add(&search, name->text, max);
 		else if (name->id != GQ_NO_ID)
 			uid_add(&search, name->id);
 		else
 			members->partial = true;
 	}
 	if (search.gid_count)
-		primary_members_add(&search);
+		primary_members_add(&search, max);
 	free(search.gids);
 	logins_identify(policy, members);
 	return search.ret;
@@ -151,8 +180,7 @@ void gq_members_of_group(const struct gq_policy *policy, const char *group,
 	*members = (struct gq_members){ 0 };
 	search.gid_count = group_add(&search, group, GQ_MEMBERS_SAMPLE);
 	if (search.gid_count && search.wanted)
-		primary_members_add(&search);
-	members->count = min_u64(members->count, GQ_MEMBERS_SAMPLE);
+		primary_members_add(&search, search.wanted);
 	logins_identify(policy, members);
 }
 
@@ -201,11 +229,8 @@ int gq_members_put(struct gq_members *members, uint32_t uid, const struct gq_ide
 
 static bool is_named(const struct gq_policy *policy, const struct gq_identity *identity)
 {
-	bool named = gq_names_canonical(policy, false, identity->user.id);
-
-	for (size_t i = 0; i < identity->group_count; i++)
-		named |= gq_spelling(policy, true, &identity->groups[i], 0) != NULL;
-	return named;
+	return gq_names_canonical(policy, false, identity->user.id) ||
+	       gq_names_have_group_of(policy, identity);
 }
 
 int gq_members_find_again(const struct gq_policy *policy, struct gq_members *members,

@@ -20,19 +20,21 @@ struct gq_members {
 	bool partial; /* some name could not be looked up */
 };
 
+/* Whether @policy has a key that can give anybody a pin. */
+bool gq_policy_has_pins(const struct gq_policy *policy);
+
+/* Whether such a pin can depend on being in the @group that @policy spells so. */
+bool gq_group_affects_pins(const struct gq_policy *policy, const char *group);
+
 /**
  * gq_members_find() - look up the users that @policy names, and the members of its groups
- * @whole: says of a group's section whether all members are needed; NULL if none does
- *
- * Of any other group, only the first GQ_MEMBERS_SAMPLE that its entry lists are looked up, because
- * a group can be a whole university.
+ * @all: without it, only GQ_MEMBERS_SAMPLE of each group, because a group can be a whole university
  *
  * A user who is in a group only because it is their primary group is found only if NSS lets us list
- * all users. A user who cannot be looked up is left out. Returns 0 or -ENOMEM, and the caller
- * releases @members in both cases.
+ * all users and, without @all, only if the group affects pins. A user who cannot be looked up is
+ * left out. Returns 0 or -ENOMEM, and the caller releases @members in both cases.
  */
-int gq_members_find(const struct gq_policy *policy, bool (*whole)(const struct gq_section *section),
-		    struct gq_members *members);
+int gq_members_find(const struct gq_policy *policy, bool all, struct gq_members *members);
 
 /*
  * Looks up as many as GQ_MEMBERS_SAMPLE members of one @group, which @policy need not name. The

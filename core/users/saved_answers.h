@@ -5,7 +5,7 @@
  *
  *   user:TEXT:ID:STATE:CANONICAL    STATE is "found" or "missing"
  *   group:TEXT:ID:STATE:CANONICAL
- *   login:UID:PERSON:GIDS:NAME      PERSON is another uid for a subordinate uid; GIDS have commas
+ *   login:UID:PERSON:GIDS:NAME      PERSON is another uid for an alias; GIDS have commas
  *
  * A line that cannot be read is passed over, and the directory is asked as if it were not there.
  */

@@ -37,6 +37,10 @@ static int name_check(const struct gq_name *name, struct gq_error *error)
 			error, -ENOENT,
 			"unknown %s '%s'; in case the directory is down, it still means id %u",
 			word, name->text, name->id);
+	if (strchr(name->text, '*'))
+		return gq_fail(error, -ENOENT,
+			       "unknown %s '%s' (a * can stand only in the aliases of [default])",
+			       word, name->text);
 	return gq_fail(error, -ENOENT, "unknown %s '%s'%s", word, name->text,
 		       strcmp(name->text, GQ_CONTAINERS_NAME) ?
 			       "" :
@@ -98,7 +102,8 @@ static void section_check_names(struct gq_check *check, const struct gq_section 
 
 	if (gq_kind_is_named(section->kind) && header_check(check->policy, section, &cause))
 		fault_report(check, section->line, &cause);
-	list_check(check, gq_section_setting(section, GQ_KEY_ALIASES));
+	if (section->kind != GQ_SECTION_DEFAULT)
+		list_check(check, gq_section_setting(section, GQ_KEY_ALIASES));
 	list_check(check, gq_section_setting(section, GQ_KEY_OWNER));
 }
 

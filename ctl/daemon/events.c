@@ -27,6 +27,7 @@
 #include "ctl/daemon/measure/untracked.h"
 #include "ctl/daemon/owner/slurm.h"
 #include "ctl/daemon/owner/titles.h"
+#include "ctl/daemon/place/hub_accounts.h"
 #include "ctl/daemon/place/launch.h"
 #include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
@@ -97,6 +98,7 @@ void on_tick(void)
 	troubles_tick();
 	roster_mend(list_empty(&processes) && list_empty(&jobs));
 	people_tick();
+	hub_accounts_tick();
 	launch_tidy();
 	pins_tick();
 	limits_tick();
@@ -128,6 +130,7 @@ void on_policy_installed(bool aliases)
 	limit_events_see_policy();
 	if (aliases)
 		users_look_up();
+	hub_accounts_find();
 	people_look_up();
 }
 

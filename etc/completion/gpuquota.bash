@@ -35,7 +35,7 @@ _gpuquota_keys() {
 		metrics_file history) ;;
 	*:gpu:*) keys=(owner lend fair_share reclaim closed) ;;
 	*:@*) keys+=(group_mem group_mem_per_gpu) ;;
-	*:containers | *:default | grant:*) ;;
+	*:containers | grant:*) ;;
 	*) keys+=(aliases) ;;
 	esac
 	case $cur in

@@ -191,7 +191,7 @@ static bool edit_is_always_valid(const struct gq_edit *edit, const struct gq_pol
 
 	if (kind == GQ_SECTION_USER)
 		return !edit->values[GQ_KEY_ALIASES] && !policy->has_aliases;
-	return !gq_kind_is_grant(kind) && kind != GQ_SECTION_GPU;
+	return !gq_kind_is_grant(kind) && kind != GQ_SECTION_GPU && !edit->values[GQ_KEY_ALIASES];
 }
 
 /* Returns the next line of *@text that is only a comment, or NULL. */

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/policy/cover.h"
+#include "core/users/alias_patterns.h"
 #include "core/users/lookup.h"
 #include "core/users/unknown_names.h"
 #include "ctl/cli/common/args.h"
@@ -112,6 +113,40 @@ static int owners_check(const struct gq_policy *policy, const struct gq_section 
 	return 0;
 }
 
+/* Fails if naming the user @name in the policy would part that account from its person. */
+static int pattern_check(const struct save *save, const char *name, struct gq_error *error)
+{
+	struct gq_identity person = { 0 };
+	struct gq_principal who;
+	int ret = 0;
+
+	if (!save->before || !save->before->has_patterns || gq_principal_lookup(name, false, &who))
+		return 0;
+	if (gq_patterns_claim(save->before, &who) &&
+	    !gq_identity_lookup(save->before, who.id, &person) && person.user.id != who.id)
+		ret = gq_fail(error, -EINVAL,
+			      "'%s' is an alias of %s by the aliases of [default], and shares "
+			      "that user's limits; name %s in its place",
+			      name, person.user.name ?: "another user",
+			      person.user.name ?: "that user");
+	gq_identity_release(&person);
+	free(who.name);
+	return ret;
+}
+
+static int patterns_check(const struct save *save, const struct gq_section *section,
+			  struct gq_error *error)
+{
+	const struct gq_setting *owners = gq_section_setting(section, GQ_KEY_OWNER);
+
+	gq_for_each_name(text, owners ? owners->names : "")
+		if (*text != '@' && pattern_check(save, text, error))
+			return -EINVAL;
+	if (!section || !gq_kind_is_named(section->kind) || gq_kind_is_group(section->kind))
+		return 0;
+	return pattern_check(save, section->name, error);
+}
+
 /*
  * Checks that the users, groups, GPUs and program in the edit exist. The rest of the policy is not
  * checked, because a user who has left must not stand in the way of every other change.
@@ -135,7 +170,7 @@ static int edit_check(const struct save *save, const struct gq_edit *edit, struc
 	    notify_verify(&save->site, edit->values[GQ_KEY_NOTIFY], error))
 		return -EINVAL;
 	names_look_up(save, save->policy, section);
-	if (owners_check(save->policy, section, error))
+	if (owners_check(save->policy, section, error) || patterns_check(save, section, error))
 		return -EINVAL;
 	gq_check_names(&check, section);
 	if (edit->values[GQ_KEY_ALLOWED_GPUS] || header->kind == GQ_SECTION_GPU)

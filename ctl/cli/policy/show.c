@@ -140,15 +140,10 @@ static void default_add(json_t *rows, const struct gq_policy *policy)
 	row_append(rows, policy, &anyone, json_string("default"));
 }
 
-static bool any_section(const struct gq_section *section)
-{
-	return true;
-}
-
 static int everyone_add(json_t *rows, const struct gq_policy *policy)
 {
 	struct gq_members members = { 0 };
-	int ret = policy ? gq_members_find(policy, any_section, &members) : 0;
+	int ret = policy ? gq_members_find(policy, true, &members) : 0;
 
 	default_add(rows, policy);
 	for (size_t i = 0; i < members.count; i++) {

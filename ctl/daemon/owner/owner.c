@@ -59,6 +59,10 @@ int owner_find_user(pid_t pid, uid_t uid, const struct gq_origin *origin, struct
 		ret = gq_task_real_uid(pid, &uid);
 	if (gq_is_shortage(ret))
 		return ret;
+	/* The gids in a container are anybody's choice. */
+	ret = job || origin->creator || *origin->container ? 0 : user_take_groups(uid, pid);
+	if (ret)
+		return ret;
 	*user = user_get(uid);
 	return *user ? 0 : -ENOMEM;
 }

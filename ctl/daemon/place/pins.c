@@ -12,6 +12,7 @@
 #include "core/os/clock.h"
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/settings.h"
+#include "ctl/daemon/place/group_pins.h"
 #include "ctl/daemon/place/shown.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/publish/people.h"
@@ -74,26 +75,25 @@ static void pins_warn_errno(void)
 	gq_fail_errno(&pins.warning, "pinned users' programs may not find their GPUs: " GQ_PINS);
 }
 
-static bool file_has(int dir, const char *name, const struct pin *pin)
+static bool file_has(int dir, const char *name, const struct gq_file *file)
 {
-	int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
-	struct pin old = { "" };
-	bool same = fd >= 0 && read(fd, old.text, sizeof(old.text) - 1) > 0 &&
-		    !strcmp(old.text, pin->text);
+	AUTO_CLOSE int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
+	struct gq_file old = { 0 };
+	bool same = fd >= 0 && !gq_file_read_fd(fd, name, file->len, &old, NULL) &&
+		    !strcmp(old.data, file->data);
 
-	if (fd >= 0)
-		close(fd);
+	free(old.data);
 	return same;
 }
 
-/* Makes the file @name say @pin. If @pin is the same as @fallback, the file is removed instead. */
-static void file_set(int dir, const char *name, const struct pin *pin, const struct pin *fallback)
+/* Makes the file @name say @text, or removes it if it is not @needed. */
+static void file_set(int dir, const char *name, const char *text, bool needed)
 {
-	struct gq_file file = { (char *)pin->text, strlen(pin->text), 0644 };
+	struct gq_file file = { (char *)text, strlen(text), 0644 };
 
-	if (!strcmp(pin->text, fallback->text)) {
+	if (!needed) {
 		unlinkat(dir, name, 0);
-	} else if (!file_has(dir, name, pin)) {
+	} else if (!file_has(dir, name, &file)) {
 		errno = -gq_file_replace_at(dir, name, &file);
 		if (errno)
 			pins_warn_errno();
@@ -104,17 +104,55 @@ static void file_set(int dir, const char *name, const struct pin *pin, const str
 struct publication {
 	int dir;
 	struct gq_spread load;
-	struct pin fallback;
+	struct pin fallback, latest;
+	struct pin_groups groups;
+	bool by_groups; /* some groups have another pin than the fallback */
 };
 
+/*
+ * A user who needs no pin must not be given their groups'. Their processes can still carry a group
+ * that they have left, so while there are such pins, no user's file is removed.
+ */
 static void login_publish(void *arg, uint32_t uid, const struct gq_identity *identity)
 {
 	const struct publication *publication = arg;
 	struct pin pin = pin_of(&publication->load, identity);
+	bool needed = strcmp(pin.text, publication->fallback.text) != 0;
 	char name[16];
 
 	gq_format(name, sizeof(name), "%u", uid);
-	file_set(publication->dir, name, &pin, &publication->fallback);
+	if (!needed && publication->by_groups)
+		needed = pin_groups_have(&publication->groups, identity) ||
+			 !faccessat(publication->dir, name, F_OK, 0);
+	file_set(publication->dir, name, pin.text, needed);
+}
+
+static const char *group_pin_of(void *arg, const struct gq_identity *identity)
+{
+	struct publication *publication = arg;
+
+	publication->latest = pin_of(&publication->load, identity);
+	publication->by_groups |= strcmp(publication->latest.text, publication->fallback.text) != 0;
+	return publication->latest.text;
+}
+
+static void groups_publish(struct publication *publication)
+{
+	struct gq_file table = { 0 };
+	int ret = pin_groups_list(&publication->groups);
+
+	if (!ret)
+		ret = pin_groups_print(&publication->groups, group_pin_of, publication, &table);
+	if (!ret)
+		file_set(publication->dir, GQ_GROUP_PINS, table.data, publication->by_groups);
+	if (!ret && publication->by_groups)
+		ret = pin_groups_close_gate(&publication->groups);
+	free(table.data);
+	if (!ret)
+		return;
+	publication->by_groups = false;
+	errno = -ret;
+	pins_warn_errno();
 }
 
 static void stale_files_remove(DIR *dir)
@@ -134,7 +172,7 @@ static void link_set(const char *target)
 }
 
 /*
- * Writes the file of each user, and the file "default" for everybody else. While "default" is
+ * Writes the pins of groups and users, and the file "default" for everybody else. While that is
  * created or removed, the link GQ_PIN leads to the folder, so that it never dangles.
  */
 static void pins_publish(DIR *dir)
@@ -147,15 +185,17 @@ static void pins_publish(DIR *dir)
 	pins.provisional = false;
 	publication.fallback = pin_of(&publication.load, &anyone);
 	all_pinned = strcmp(publication.fallback.text, unpinned.text) != 0;
+	groups_publish(&publication);
 	people_each(login_publish, &publication);
+	free(publication.groups.list);
 	if (people_are_known())
 		stale_files_remove(dir);
 
 	if (!all_pinned)
-		link_set("pins");
-	file_set(dirfd(dir), "default", &publication.fallback, &unpinned);
+		link_set(publication.by_groups ? "pins/gate/.." : "pins");
+	file_set(dirfd(dir), "default", publication.fallback.text, all_pinned);
 	if (all_pinned)
-		link_set("pins/default");
+		link_set(publication.by_groups ? "pins/gate/../default" : "pins/default");
 }
 
 void pins_flush(void)

@@ -2,8 +2,10 @@
 #include "ctl/daemon/policy/saved_names.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/os/clock.h"
+#include "core/users/alias_patterns.h"
 #include "core/users/saved_answers.h"
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/loop/worker.h"
@@ -36,7 +38,8 @@ void saved_names_load(struct gq_policy *policy)
 /* A policy that names nobody needs no file. */
 static bool writer_prepare(struct worker *worker)
 {
-	if (!saved.changed || !saved.policy || !saved.policy->name_count ||
+	if (!saved.changed || !saved.policy ||
+	    !(saved.policy->name_count || saved.policy->has_patterns) ||
 	    gq_now_ms() < saved.retry_at)
 		return false;
 	saved.changed = !gq_saved_answers_print(saved.policy, &saved.logins, &writing.file);
@@ -89,6 +92,28 @@ void saved_names_put_login(uint32_t uid, const struct gq_identity *identity)
 const struct gq_identity *saved_names_login(uint32_t uid)
 {
 	return gq_members_identity(&saved.logins, uid);
+}
+
+const struct gq_identity *saved_names_person(const struct gq_policy *policy,
+					     const struct gq_principal *login)
+{
+	const struct gq_identity *last = saved_names_login(login->id);
+
+	if (!gq_patterns_claim(policy, login))
+		return NULL;
+	for (size_t i = 0; i < saved.logins.count; i++) {
+		const struct gq_identity *identity = &saved.logins.logins[i].identity;
+		const char *name = identity->user.name;
+
+		if (!name || identity->user.id != saved.logins.logins[i].uid)
+			continue;
+		/* The directory may have taken the hub's name for another spelling of this one. */
+		if (((last && last->user.name && !strcmp(last->user.name, name)) ||
+		     gq_patterns_join(policy, login->name, name)) &&
+		    gq_patterns_accept(policy, &identity->user))
+			return identity;
+	}
+	return NULL;
 }
 
 void saved_names_copy_logins(struct gq_members *members)

@@ -19,6 +19,13 @@ void saved_names_put_login(uint32_t uid, const struct gq_identity *identity);
 /* Returns the identity that is kept for @uid, or NULL. It is valid until the next one is put. */
 const struct gq_identity *saved_names_login(uint32_t uid);
 
+/*
+ * Returns the kept identity of the person whose alias @login is by a pattern of @policy, or NULL.
+ * It is valid until the next one is put.
+ */
+const struct gq_identity *saved_names_person(const struct gq_policy *policy,
+					     const struct gq_principal *login);
+
 /* Adds all the identities that are kept to @members, as far as memory allows. */
 void saved_names_copy_logins(struct gq_members *members);
 

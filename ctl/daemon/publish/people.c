@@ -35,20 +35,6 @@ static bool search_is_wanted(void)
 	return settings.serves_all && policy_current();
 }
 
-static bool section_pins(const struct gq_section *section)
-{
-	return gq_section_setting(section, GQ_KEY_ALLOWED_GPUS) ||
-	       gq_section_setting(section, GQ_KEY_USER_GPU_COUNT) ||
-	       gq_section_setting(section, GQ_KEY_PLACEMENT) ||
-	       gq_section_setting(section, GQ_KEY_OWNER);
-}
-
-/* A mode can lift a pin. */
-static bool section_affects_pins(const struct gq_section *section)
-{
-	return section_pins(section) || gq_section_setting(section, GQ_KEY_MODE);
-}
-
 static bool search_prepare(struct worker *worker)
 {
 	if (!search_is_wanted())
@@ -64,16 +50,7 @@ static bool search_prepare(struct worker *worker)
 
 static void search_run(struct worker *worker)
 {
-	bool any_pin = false;
-
-	/*
-	 * A pin is found by uid alone, so it needs all members. A limit can also be found by
-	 * gid.
-	 */
-	for (size_t i = 0; i < search.policy->count; i++)
-		any_pin |= section_pins(search.policy->sections[i]);
-	search.ret = gq_members_find(search.policy, any_pin ? section_affects_pins : NULL,
-				     &search.found);
+	search.ret = gq_members_find(search.policy, false, &search.found);
 	/* The thread may read people.found, because only search_done() changes that. */
 	if (!search.ret)
 		search.ret = gq_members_find_again(search.policy, &search.found, &people.found);

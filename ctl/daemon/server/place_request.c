@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "core/users/members.h"
+#include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/sampler.h"
 #include "ctl/daemon/owner/owner.h"
@@ -33,6 +35,15 @@ static int reply_send(struct peer *peer, const struct shown *shown, unsigned int
 static int reply_no_change(struct peer *peer)
 {
 	return reply_send(peer, &(struct shown){ 0 }, 0, 0);
+}
+
+/* Parks the request, and then has the process ask again, before it takes us for dead. */
+static int reply_later(struct peer *peer, unsigned int flags)
+{
+	const struct gq_place_reply wait = { .status = GQ_REPLY_WAIT, .flags = flags };
+
+	return peer_waited_ms(peer) < PARK_MS ? PEER_PARK :
+						peer_send(peer, &wait, sizeof(wait), -1);
 }
 
 /* Whether the user has named @gpu by its UUID, or by the beginning of that. */
@@ -112,13 +123,12 @@ int place_request_handle(struct peer *peer, const struct gq_place_request *reque
 	if (chooser > GQ_CHOSEN_BY_US || !is_on_host(peer))
 		return reply_no_change(peer);
 
+	/* A program keeps its GPUs for good, so it must not get them by a guess. */
+	if (doubt_waits(member.user) && gq_policy_has_pins(policy_current()))
+		return reply_later(peer, GQ_PLACE_DOUBT);
 	if (sampler_is_starting() &&
-	    (spreads || (chooser == GQ_CHOSEN_BY_NOBODY && policy_may_hide(member.user)))) {
-		const struct gq_place_reply wait = { .status = GQ_REPLY_WAIT };
-
-		return peer_waited_ms(peer) < PARK_MS ? PEER_PARK :
-							peer_send(peer, &wait, sizeof(wait), -1);
-	}
+	    (spreads || (chooser == GQ_CHOSEN_BY_NOBODY && policy_may_hide(member.user))))
+		return reply_later(peer, 0);
 	if (!shown_can_place())
 		return reply_no_change(peer);
 	if (request->only_looks) {

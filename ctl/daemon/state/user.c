@@ -7,6 +7,8 @@
 
 #include "core/ledger/peaks.h"
 #include "core/os/clock.h"
+#include "core/os/shortage.h"
+#include "core/os/task.h"
 #include "core/users/lookup.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
@@ -100,15 +102,10 @@ struct gq_account **user_accounts(struct user *user, size_t spare, size_t *count
 	*count = spare;
 	accounts[(*count)++] = &user->account;
 	/* We loop over our own groups, so one that NSS lists twice is charged once. */
-	list_for_each(group, &groups, node) {
-		bool member = false;
-
-		for (size_t i = 0; i < user->identity.group_count; i++)
-			member |= user->identity.groups[i].id == group->gid;
-		if (member && user_is_governed(user) &&
+	list_for_each(group, &groups, node)
+		if (gq_identity_has_group(&user->identity, group->gid) && user_is_governed(user) &&
 		    !gq_quota_is_unlimited(&group->account.quota))
 			accounts[(*count)++] = &group->account;
-	}
 	accounts[(*count)++] = &machine;
 	return accounts;
 }
@@ -132,6 +129,7 @@ static bool lookup_prepare(struct worker *worker)
 		return false;
 	}
 	lookup->uid = user->identity.user.id;
+	lookup->alias_name[0] = '\0';
 	lookup->policy = gq_policy_get(policy_current());
 	return true;
 }
@@ -159,7 +157,7 @@ static void lookup_run(struct worker *worker)
 	lookup->ret = gq_identity_lookup(lookup->policy, lookup->uid, &lookup->identity);
 	if (!lookup->ret)
 		lookup->ret = gq_identity_keep_groups(&lookup->identity, &lookup->old);
-	if (!lookup->ret && lookup->identity.user.id != lookup->uid)
+	if (lookup->ret || lookup->identity.user.id != lookup->uid)
 		alias_name_look_up(lookup);
 }
 
@@ -197,31 +195,33 @@ static struct user *user_find_or_add(uid_t uid)
 
 /*
  * Takes the result of the look-up of @user, which is the person's identity if @user is an alias.
- * A person who had a name keeps it, with their groups: a directory that is down says that they have
- * no entry, and [default] may be more generous than their own limits. Returns whether it was news.
+ * A person without an entry keeps their name and groups: a directory that is down says that they
+ * have no entry, and [default] may be more generous than their own limits. Returns whether it was
+ * news.
  */
 static bool user_identify(struct user *user, bool subordinate)
 {
 	struct gq_identity *identity = &user->lookup.identity;
 	struct user *person = user_find_or_add(identity->user.id);
-	bool vanished, news;
+	bool news;
 
 	if (!person)
 		return false;
-	vanished = person->identity.user.name && !identity->user.name;
 	news = user_person(user) != person || !user_is_identified(user) ||
-	       (!vanished && !gq_identity_equal(identity, &person->identity));
+	       (identity->user.name && !gq_identity_equal(identity, &person->identity));
 	user->person = person == user ? NULL : person;
 	user->lookup.subordinate = subordinate;
-	if (!vanished) {
+	if (identity->user.name || !person->identity.user.name)
+		person->lookup.ended = person->lookup.succeeded = user->lookup.succeeded = true;
+	if (identity->user.name) {
 		gq_identity_release(&person->identity);
 		person->identity = *identity;
 		*identity = (struct gq_identity){ 0 };
-		person->lookup.ended = person->lookup.succeeded = user->lookup.succeeded = true;
 	}
 	if (person->identity.user.id != GQ_CONTAINERS_ID)
 		saved_names_put_login(person->identity.user.id, &person->identity);
-	if (subordinate)
+	/* An alias that the policy lists is known from the policy's names. */
+	if (user->person && !gq_alias_owner_of(user->lookup.policy, &user->identity.user))
 		saved_names_put_login(user->identity.user.id, &person->identity);
 	if (!news)
 		return false;
@@ -233,6 +233,48 @@ static bool user_identify(struct user *user, bool subordinate)
 }
 
 /*
+ * If the uid fits a pattern and the directory has no person for it, takes the one whom we know. The
+ * directory may be down, or be unable to list a person whose name the hub has cut.
+ */
+static void lookup_recall_person(struct user_lookup *lookup)
+{
+	const struct gq_principal login = { lookup->uid, lookup->ret ? lookup->alias_name :
+								       lookup->identity.user.name };
+	const struct gq_identity *person;
+
+	if (!lookup->ret && lookup->identity.user.id != lookup->uid)
+		return;
+	person = saved_names_person(lookup->policy, &login);
+	if (!person)
+		return;
+	if (!lookup->ret)
+		gq_user_name(&login, lookup->alias_name, sizeof(lookup->alias_name));
+	gq_identity_release(&lookup->identity);
+	lookup->ret = gq_identity_copy(&lookup->identity, person);
+}
+
+/*
+ * Takes the uid for one without an entry, if the directory is down and a process has shown the
+ * groups of a login. SSSD's module gives an error while SSSD is stopped, and nobody need wait for
+ * that to end. Or it finds nothing, and the uid may then look like a local user's subordinate uid.
+ */
+static void lookup_settle_for_groups(struct user *user)
+{
+	struct user_lookup *lookup = &user->lookup;
+
+	if (*lookup->alias_name || user->person || user->identity.user.name ||
+	    gq_alias_owner_of(lookup->policy, &user->identity.user))
+		return;
+	if (lookup->ret ? gq_is_shortage(lookup->ret) || !lookup->has_login_groups :
+			  lookup->identity.user.id == lookup->uid ||
+				  !gq_names_have_group_of(lookup->policy, &user->identity))
+		return;
+	gq_identity_release(&lookup->identity);
+	lookup->identity.user.id = lookup->uid;
+	lookup->ret = 0;
+}
+
+/*
  * Judges a look-up that has run, and returns whether it brought news. While the directory is down,
  * a user's uid can look like a subordinate uid of somebody else, and a subordinate uid loses its
  * owner. We believe neither.
@@ -241,7 +283,8 @@ static bool lookup_judge(struct user *user)
 {
 	struct user_lookup *lookup = &user->lookup;
 	bool is_alias = lookup->identity.user.id != lookup->uid, logged = lookup->lacking;
-	bool subordinate = is_alias && !gq_alias_owner_of(lookup->policy, &user->identity.user);
+	bool subordinate = is_alias && !*lookup->alias_name &&
+			   !gq_alias_owner_of(lookup->policy, &user->identity.user);
 	bool mistaken = subordinate ?
 				user->identity.user.name != NULL :
 				lookup->subordinate && !is_alias && !lookup->identity.user.name;
@@ -263,9 +306,13 @@ static void lookup_done(struct worker *worker, bool ran)
 	struct user *user = container_of(worker, struct user, lookup.worker);
 	struct user_lookup *lookup = &user->lookup;
 
-	if (!ran)
+	if (ran) {
+		lookup_recall_person(lookup);
+		lookup_settle_for_groups(user);
+	} else {
 		lookup_give_up(user);
-	else if (lookup_judge(user))
+	}
+	if (ran && lookup_judge(user))
 		lookup->pause_ms = 0;
 	if (user->person && *lookup->alias_name)
 		gq_text_copy(user->name, lookup->alias_name, sizeof(user->name));
@@ -348,4 +395,29 @@ struct user *user_get(uid_t uid)
 	}
 	user_refresh(user);
 	return user;
+}
+
+int user_take_groups(uid_t uid, pid_t pid)
+{
+	struct user *user = user_find_or_add(uid);
+	AUTO_FREE gid_t *gids = NULL;
+	size_t count, known;
+	int ret;
+
+	if (!user)
+		return -ENOMEM;
+	if (user->person || user->identity.user.name)
+		return 0;
+	known = user->identity.group_count;
+	ret = gq_task_groups(pid, &gids, &count);
+	/* A login puts at least the primary group among the others. */
+	user->lookup.has_login_groups |= count > 1;
+	for (size_t i = 0; i < count && !ret; i++)
+		if (!gq_identity_has_group(&user->identity, gids[i]))
+			ret = gq_identity_add_group(&user->identity, gids[i]);
+	if (user->identity.group_count > known) {
+		user_apply_policy(user);
+		on_rights_changed(user);
+	}
+	return gq_is_shortage(ret) ? ret : 0;
 }

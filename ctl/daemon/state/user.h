@@ -19,18 +19,19 @@
 /* The search for a uid's name and groups, which asks NSS. */
 struct user_lookup {
 	struct worker worker;
-	bool ended;          /* a look-up has ended, even if it failed */
-	bool succeeded;      /* a look-up has succeeded */
-	bool lacking;        /* the latest one failed or found no name, as in an outage */
-	bool subordinate;    /* the uid is an alias by /etc/subuid, and not by the policy */
-	int64_t pause_ms;    /* between two look-ups; it grows while the answer stays the same */
-	int64_t fresh_until; /* until then, no new look-up starts by itself */
+	bool ended;            /* a look-up has ended, even if it failed */
+	bool succeeded;        /* a look-up has succeeded */
+	bool lacking;          /* the latest one failed or found no name, as in an outage */
+	bool subordinate;      /* the uid is an alias by /etc/subuid, and not by the policy */
+	bool has_login_groups; /* see user_take_groups() */
+	int64_t pause_ms;      /* between two look-ups; it grows while the answer stays the same */
+	int64_t fresh_until;   /* until then, no new look-up starts by itself */
 
 	/* These belong to the thread while it runs. */
 	struct gq_policy *policy;
 	uid_t uid;
 	struct gq_identity old, identity; /* the one in force, and the result */
-	char alias_name[64];              /* the uid's own name if it is an alias, or "" */
+	char alias_name[64];              /* the uid's own name if it may be an alias, or "" */
 	int ret;
 };
 
@@ -86,6 +87,12 @@ extern struct gq_account machine; /* the account that every process is in */
  * NULL if memory is short.
  */
 struct user *user_get(uid_t uid);
+
+/*
+ * As long as the directory has not named @uid, gives that user the groups of their process @pid.
+ * Those are what the directory said at their login. Returns 0, or -errno in a shortage.
+ */
+int user_take_groups(uid_t uid, pid_t pid);
 
 /* Returns the user of @uid, or NULL if that uid has not been seen. */
 struct user *user_find(uid_t uid);

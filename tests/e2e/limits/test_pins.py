@@ -172,11 +172,64 @@ def test_the_auxiliary_vector_is_still_behind_the_environment(system, cc):
     assert system.run(cc("walker", source)).stdout == f"1 {os.sysconf('SC_PAGESIZE')}"
 
 
-def test_an_unpinned_user_pays_one_failed_open(system):
+def pin_of_stranger(system, *gids):
+    return seen(system, uid=NAMELESS, gids=gids).split(" ")[0]
+
+
+@pytest.mark.sanitized
+def test_somebody_never_seen_has_the_pin_of_their_processs_groups(system):
+    system.write_policy(
+        "[group 7001]\nallowed_gpus = 0\n[group 7002]\nallowed_gpus = 2\n[group 7003]\nmode = off\n"
+        "[group 7004]\nuser_mem = 1G\n[gpu 1]\nowner = @7005\n"
+    )
+    system.start_daemon()
+    system.tool("reload")
+    assert pin_of_stranger(system) == pin_of_stranger(system, 7004) == "0,2"
+    assert pin_of_stranger(system, 7002) == pin_of_stranger(system, 7002, 7004, 7005) == "2"
+    assert pin_of_stranger(system, 7001, 7002, 7005) == "0,2"
+    assert pin_of_stranger(system, 7005) == pin_of_stranger(system, 7001, 7003) == "unset"
+
+    system.tool("grant", "@7001", "allowed_gpus=1", "--for", "1h")
+    assert pin_of_stranger(system, 7001, 7002, 7005) == "1"
+    system.tool("revoke", "@7001")
+    system.set_policy(f"[group {NAMELESS}]\nuser_gpu_count = 1\n")
+    assert pin_of_stranger(system) == "02"
+    system.set_policy("[default]\nuser_mem = 1G\n")
+    assert pin_of_stranger(system, 7001) == "unset"
+
+
+def test_a_users_own_section_wins_over_the_groups_of_their_process(system):
+    system.write_policy("[group phd]\nallowed_gpus = 0\n[user alice]\nallowed_gpus = all\n")
+    system.start_daemon()
+    system.tool("reload")
+    assert seen(system, uid=ALICE, gids=[61100]) == "unset unset"
+
+
+def test_in_more_groups_than_the_table_combines_cuda_still_gets_the_right_gpus(system):
+    system.write_policy(
+        "".join(f"[group {7000 + n}]\nallowed_gpus = {1 + n % 2}\n" for n in range(20))
+        + "[default]\nallowed_gpus = 0\n"
+    )
+    system.start_daemon()
+    system.tool("reload")
+    assert pin_of_stranger(system, 7000, 7019) == "1,2"
+    assert pin_of_stranger(system, 7000, 7002, 7019) == "unset"
+    actor = system.holder(M, uid=NAMELESS, gids=[7000, 7002, 7019])
+    assert actor.ok("cuDeviceGetCount", "&") == 2 and system.sim.held(1) == M
+
+
+@pytest.mark.parametrize("pinned", ["alice", "@vision"])
+def test_an_unpinned_user_pays_one_failed_open(system, pinned):
     if not shutil.which("strace"):
         pytest.skip("there is no strace")
     system.start_daemon()
-    system.tool("pin", "alice", "1")
-    trace = system.run("strace", "true", uid=BOB).stderr
-    calls = re.findall(r'.*"/(?:run|etc)/gpuquota.*', trace)
-    assert len(calls) == 1 and f'"/run/gpuquota/pin/{BOB}"' in calls[0] and "ENOENT" in calls[0]
+    system.tool("pin", pinned, "1")
+
+    def calls(uid, gid):
+        trace = system.run("strace", "true", uid=uid, gids=[gid]).stderr
+        return re.findall(r'.*(?:"/(?:run|etc)/gpuquota|getgroups).*', trace)
+
+    (call,) = calls(BOB, 61100)
+    assert f'"/run/gpuquota/pin/{BOB}"' in call and "ENOENT" in call
+    (call,) = calls(ALICE, 61101)
+    assert f'/{ALICE}"' in call and "= -1" not in call

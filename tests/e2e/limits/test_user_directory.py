@@ -14,8 +14,8 @@ STUDENTS = "[group gpu-students]\nuser_mem = 1G\n"
 
 # This module answers as SSSD does for Active Directory: to any letter case and to NAME@corp, and
 # with the name in lower case. It knows dave, who is in the groups gpu-students and huge. Files in
-# /run make it fail the daemon: "gone" has no entries, which is what SSSD's module says when SSSD
-# is not running; "fail" gives an error; "hang" does not answer, and "hang-NAME" not for one entry;
+# /run make it fail the daemon: "gone" has no entries, as when SSSD cannot reach its server; "fail"
+# gives an error, as when SSSD is stopped; "hang" does not answer, and "hang-NAME" not for one entry;
 # "no-groups" leaves out a user's groups, and "hide" a group's members. Other programs than the
 # daemon add each entry that they ask for to "asked", if that exists.
 NSS_MODULE = """
@@ -324,7 +324,7 @@ def test_after_thirty_seconds_the_strictest_group_binds_until_the_answer_comes(d
 
 
 def test_a_look_up_that_hangs_stalls_no_other_user(directory):
-    directory.write_policy(ONE_GIB + "[user dave]\nuser_mem = 3G\nallowed_gpus = 0\n")
+    directory.write_policy(ONE_GIB + "[user dave]\nuser_mem = 3G\n")
     (directory.run_dir / "hang").touch()
     directory.start_daemon()
     dave = directory.holder(G, uid=DAVE)
@@ -464,3 +464,58 @@ def test_a_search_that_hangs_does_not_keep_a_booking_from_the_limits_file(direct
     late = directory.actor(None, uid=CAROL)
     late.send("use", 0)
     eventually(lambda: "It waits" in late.stderr)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("fault", ["hide", "gone", "fail"])
+def test_a_member_whom_nobody_has_seen_or_listed_has_their_pin_and_limit(directory, fault):
+    (directory.run_dir / "hide").touch()
+    directory.write_policy("[default]\nallowed_gpus = 0,1\n" + STUDENTS + "allowed_gpus = 2\n")
+    # While the directory is gone, dave's uid looks like one of alice's.
+    (directory.etc / "subuid").write_text(f"alice:{DAVE}:10\n")
+    directory.start_daemon()
+    directory.tool("reload")
+    (directory.run_dir / fault).touch()
+    directory.kill_daemon()
+    directory.start_daemon()
+    dave = {"uid": DAVE, "gids": [62000, 62001]}
+    assert directory.run("printenv", "CUDA_VISIBLE_DEVICES", **dave).stdout == "2\n"
+    first = directory.holder(600 * M, **dave)
+    assert directory.sim.held(2) == 600 * M
+    assert first.has_room(424 * M) and "waiting" not in first.stderr
+    directory.tool("reload")
+    assert first.has_room(424 * M)
+    assert directory.run("printenv", "CUDA_VISIBLE_DEVICES", **dave).stdout == "2\n"
+
+
+def test_a_program_waits_for_the_groups_that_decide_its_gpus(directory):
+    (directory.run_dir / "hide").touch()
+    (directory.run_dir / "hang-groups").touch()
+    directory.write_policy("[group gpu-students]\nallowed_gpus = 2\n")
+    directory.start_daemon()
+    dave = directory.actor(None, uid=DAVE)
+    dave.send("use", 0)
+    eventually(lambda: "to say which GPUs you may use" in dave.stderr)
+    (directory.run_dir / "hang-groups").unlink()
+    assert dave.receive()[0] == 0
+    dave.alloc(M)
+    assert directory.sim.held(2) == M
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("login", ["jupyter-dave", "jupyter-dave@corp"])
+@pytest.mark.parametrize("fault", ["gone", "fail"])
+def test_a_hubs_account_stays_its_persons_over_a_restart_in_an_outage(directory, login, fault):
+    add_line(directory.etc / "passwd", f"{login}:x:{STUDENT}:{STUDENT}::/:/bin/sh")
+    directory.write_policy("[default]\naliases = jupyter-*\n" + STUDENTS + "allowed_gpus = 2\n")
+    directory.start_daemon()
+    directory.tool("reload")
+    (directory.run_dir / fault).touch()
+    directory.kill_daemon()
+    directory.start_daemon()
+    directory.tool("reload")
+    assert directory.run("printenv", "CUDA_VISIBLE_DEVICES", uid=STUDENT).stdout == "2\n"
+    directory.holder(600 * M, uid=DAVE)
+    notebook = directory.actor(uid=STUDENT)
+    assert notebook.has_room(424 * M)
+    assert directory.row(notebook.pid, gpu=2)["login"] == login
