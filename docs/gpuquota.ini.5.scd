@@ -213,6 +213,12 @@ a repeated header continues its section.
 	commas. They are charged as that user, with that user's groups, and can have
 	no section of their own.
 
+	In *[default]*: patterns with one star, such as *jupyter-\**. An account that
+	fits is an alias of the user whose login the star stands for, if there is one
+	and its uid is 1000 or more. That holds too where The Littlest JupyterHub has cut
+	a long name. An account that the policy names itself fits no pattern. See
+	_docs/directory.md_.
+
 *until*, *reason*
 	In *[grant]*, which needs the first. A date is *2027-01-15*, *2027/1/15*,
 	*15 Jan 2027*, *January 15, 2027* or *15.01.2027*, with English names in any

@@ -66,8 +66,8 @@ However it is started, it drops all capabilities but these, reads the result
 back, and logs what it keeps and what it lacks.
 
 *CAP_KILL*
-	To end other users' processes, under *reclaim* or *untracked* = _terminate_,
-	and to have a job's keeper tell its user that a booking is given back.
+	To end other users' processes, where the policy says so or somebody who may
+	write it runs *gpuquota kill*; and to have a job's keeper tell its user that a booking is given back.
 
 *CAP_SYS_PTRACE*
 	To read other users' entries in a _/proc_ with *hidepid*, and the addresses
@@ -107,7 +107,7 @@ Time
 
 The kernel's backlog of new connections is shared: a flood of them from many
 cores can delay others' first contact. No request changes or ends another
-user's job, and *gpuquota kill* signals with its caller's own rights.
+user's job, except *gpuquota kill* from somebody who may write the policy.
 
 # NVML
 
@@ -292,12 +292,14 @@ leaves a group only when its entry no longer lists them, and a name that has
 vanished keeps its id until that id has another name. To take away what a deleted
 user or group had, remove its section; *gpuquota status* warns until then.
 
-A uid that has never had a name gets *[default]* at once. It is asked about every
-5 s while it has a process, and a name in the policy that was not found every 10 s.
+A uid that has never had a name goes by the groups of its processes outside
+containers, which it got at login; an error from NSS then counts as no entry. It is asked about every 5 s while it has a
+process, and a name in the policy that was not found every 10 s.
 
 If the directory has never answered about a user, or about a group in the policy,
 growth goes on as far as any answer would allow it. Beyond that it waits, and so
-do jobs and a program that asks for the size of a GPU. After 30 s the user has, for
+do jobs, a program that asks for the size of a GPU and, if the policy has pins, one
+that starts CUDA. After 30 s the user has, for
 each key, the strictest value of any group that they may be in, until the answer
 comes. Meanwhile *gpuquota status* warns, and nothing of theirs is ended. A user
 whom no answer could make *enforce* never waits. A process that started under
@@ -307,12 +309,13 @@ that are known.
 If memory runs out just as an NSS module needs some for a thread, glibc ends the
 daemon. The service then starts it again, as after any crash.
 
-Pins must be known before a user's first program, so the members of groups that
-have *allowed_gpus*, *user_gpu_count* or *placement* are looked up at each change
-and every five minutes. If the directory does not
-list a member, as with SSSD's *ignore_group_members* or for a primary group, that
-user gets the pin after their first use of a GPU or of the tool, and keeps it over
-restarts.
+Pins must be known before a user's first program. So the users whom the policy
+names, and up to 1,000 members of each of its groups, are looked up at each change
+and every five minutes. An account in _/etc/passwd_ that fits a pattern of
+*aliases* is looked up as soon as it appears. Anybody else's program gets the pin of
+its process's groups. That covers any combination of up to nine groups that affect
+pins, three of fourteen, or two of thirty-one; beyond that, a program gets its GPUs
+when it starts CUDA.
 
 # CONTAINERS AND SLURM
 
@@ -369,7 +372,7 @@ _SOCKET.slurm/_
 	The grants of Slurm's jobs; see *CONTAINERS AND SLURM*.
 
 _/run/gpuquota/pins/_, _/run/gpuquota/pin_
-	The GPUs that each user's programs start with, for the shim.
+	The GPUs that the programs of each user and group start with, for the shim.
 
 _/var/lib/gpuquota/_, _~/.local/state/gpuquota/_
 	The state folder, with a copy of the limits, the directory's last answers

@@ -3,12 +3,15 @@
 
 import re
 
+import ldap
+import pytest
 import webhook
-from lab import G, eventually
-from machine import PRELOAD
+from lab import TIMEOUT, G, eventually
+from machine import POLICY, PRELOAD, SHARE_KEY
 from paths import ROOT
 
 GUIDE = (ROOT / "docs/admin.md").read_text()
+ROWS = re.findall(r"^\|.*\| `(.*)` \|$", GUIDE, re.M)
 PEOPLE = """
 for user in carol ollama jupyter-alice; do useradd $user; done
 groupadd -U carol students
@@ -20,15 +23,20 @@ WEEK = {"carol": [4, 6, 6, 9, 12], "alice": [10, 16, 24], "bob": [12, 20]}
 
 
 def blocks(step, language="sh"):
-    text = re.search(rf"^## {step}\. .*?(?=^## |\Z)", GUIDE, re.S | re.M)[0]
+    text = re.search(rf"^## {step}\b.*?(?=^## |\Z)", GUIDE, re.S | re.M)[0]
     return [
         body for kind, body in re.findall(r"```(\w*)\n(.*?)```", text, re.S) if kind == language
     ]
 
 
+def as_admin(machine, commands):
+    """A command line that runs `commands` in the home folder of the machine's admin."""
+    return "runuser", "-u", machine.admin, "--", "sh", "-ec", f"cd\n{commands}"
+
+
 def do(machine, commands, **options):
     """Returns all that the admin would see."""
-    seen = machine.run("sh", "-ec", f"exec 2>&1; cd /root\n{commands}", **options).stdout
+    seen = machine.run(*as_admin(machine, f"exec 2>&1\n{commands}"), **options).stdout
     print(commands, seen, sep="")
     return seen
 
@@ -89,7 +97,7 @@ def hear_of_trouble(big):
 def share_and_report(big, small):
     for commands in [*blocks(2), blocks(5)[1]]:
         do(small, commands)
-    big.put("/root/shared.ini", *blocks(7, "ini"))
+    do(big, "cat >shared.ini", stdin=blocks(7, "ini")[0])
     seen = do(big, *blocks(7))
     assert re.search(r"^big +3 ", seen, re.M) and re.search(r"^small +1 ", seen, re.M)
     eventually(lambda: "GPU 0,1: shared fairly" in small.tool("status").stdout)
@@ -101,16 +109,19 @@ def share_and_report(big, small):
     seen = do(big, commands.replace("--month last", "--since 1d"))
     assert re.search(r"^big +carol .* 13\.0 GiB", seen, re.M)
     assert re.search(r"^small +alice .* 12\.0 GiB", seen, re.M)
-    assert all(word in big.read("/root/gpus.html") for word in ("<svg", "big", "small", "carol"))
+    page = big.output(*as_admin(big, "cat gpus.html"))
+    assert all(word in page for word in ("<svg", "big", "small", "carol"))
 
 
-def test_the_first_month_takes_only_the_guide(two_bare, package):
-    big, small = two_bare
-    for machine in two_bare:
+def install(machines, package):
+    for machine in machines:
+        machine.admin = "root"
         machine.shell(PEOPLE)
         machine.put(f"/root/build/{package.name}", package.read_bytes())
         do(machine, *blocks(1))
 
+
+def take_steps_2_to_9(big, small, rows):
     watch_and_look(big)
     phd = set_and_enforce(big)
     hear_of_trouble(big)
@@ -119,13 +130,68 @@ def test_the_first_month_takes_only_the_guide(two_bare, package):
     # The grant has outlasted the push of the shared file.
     assert phd.has_room(38 * G)
 
-    for command in re.findall(r"^\|.*\| `(.*)` \|$", GUIDE, re.M):
-        said = big.run("sh", "-ec", command).stderr.splitlines()
+    for command in rows:
+        said = big.run(*as_admin(big, command)).stderr.splitlines()
         assert all(re.search("warning: pid|lower cuda:N", line) for line in said), (command, said)
         assert said or "revoke" not in command
     assert phd.info()[1] == 80 * G
+    return phd
+
+
+def test_the_first_month_takes_only_the_guide(two_bare, package):
+    big, small = two_bare
+    install(two_bare, package)
+    phd = take_steps_2_to_9(big, small, ROWS)
 
     do(big, *blocks(10))
     assert big.row(phd.pid)["current"] == 26 * G
     do(big, *blocks(11))
     assert not big.exists(PRELOAD) and not big.exists("/etc/gpuquota/policy.d/grants.ini")
+
+
+def administer(big, small, member, colleague):
+    for machine in big, small:
+        do(machine, *blocks("Let a group"))
+        machine.admin = member
+    phd = take_steps_2_to_9(big, small, [row for row in ROWS if row.startswith("gpuquota")])
+    journal = do(big, "sudo journalctl --no-pager -u gpuquotad")
+    assert re.search(rf"{member} \(uid \d+\) changed the policy", journal)
+
+    # What one member has made, another can change.
+    big.admin = colleague
+    do(big, "gpuquota grant carol user_mem=20G --for 1d; gpuquota revoke carol")
+    do(
+        big,
+        "echo | install -m 644 /dev/stdin /etc/gpuquota/policy.d/50-shared.ini; gpuquota reload",
+    )
+    do(big, f": >{POLICY}")
+    restore = eventually(lambda: re.search(r"'(cp [^']*)'", do(big, "gpuquota status")))
+    do(big, restore[1])
+    eventually(lambda: not big.status()["warnings"])
+
+    assert "freed 26.0 GiB" in do(big, f"gpuquota kill --yes --user bob {phd.pid}")
+    assert phd.process.wait(TIMEOUT) and f"being ended by {colleague}" in phd.stderr
+    do(big, "sudo systemctl stop gpuquotad.socket gpuquotad")
+    assert not big.daemon_pid()
+    do(big, "sudo systemctl restart gpuquotad; gpuquota doctor")
+
+
+@pytest.mark.debian(13)
+def test_a_group_that_is_let_in_can_follow_the_guide(two_bare, package):
+    install(two_bare, package)
+    for machine in two_bare:
+        machine.shell("usermod -aG admins alice; useradd -mG admins dora")
+    administer(*two_bare, "alice", "dora")
+
+
+@pytest.mark.hosts
+@pytest.mark.debian(13)
+@pytest.mark.packages(*ldap.PACKAGES)
+def test_so_can_a_group_of_the_directory(two_bare, package):
+    install(two_bare, package)
+    ldap.Directory(two_bare[0], "ignore_group_members = true").connect(two_bare[1])
+    for machine in two_bare:
+        machine.shell("groupdel admins")
+        machine.shell("for user in erin frank; do install -d -o $user /home/$user; done")
+        machine.run("sh", "-ec", SHARE_KEY, "erin")
+    administer(*two_bare, "erin", "frank")

@@ -15,9 +15,9 @@ STUDENTS = "[group gpu-students]\nuser_mem = 1G\n"
 # This module answers as SSSD does for Active Directory: to any letter case and to NAME@corp, and
 # with the name in lower case. It knows dave, who is in the groups gpu-students and huge. Files in
 # /run make it fail the daemon: "gone" has no entries, as when SSSD cannot reach its server; "fail"
-# gives an error, as when SSSD is stopped; "hang" does not answer, and "hang-NAME" not for one entry;
-# "no-groups" leaves out a user's groups, and "hide" a group's members. Other programs than the
-# daemon add each entry that they ask for to "asked", if that exists.
+# gives an error, as when SSSD is stopped; "hang" does not answer, and "hang-NAME" not for one
+# entry; "no-groups" leaves out a user's groups, and "hide" a group's members. Other programs than
+# the daemon add each entry that they ask for to "asked", if that exists.
 NSS_MODULE = """
 #include <errno.h>
 #include <fcntl.h>
