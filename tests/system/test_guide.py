@@ -152,6 +152,7 @@ def test_the_first_month_takes_only_the_guide(two_bare, package):
 def administer(big, small, member, colleague):
     for machine in big, small:
         do(machine, *blocks("Let a group"))
+        machine.run("sh", "-ec", SHARE_KEY, member)
         machine.admin = member
     phd = take_steps_2_to_9(big, small, [row for row in ROWS if row.startswith("gpuquota")])
     journal = do(big, "sudo journalctl --no-pager -u gpuquotad")
@@ -180,8 +181,8 @@ def administer(big, small, member, colleague):
 def test_a_group_that_is_let_in_can_follow_the_guide(two_bare, package):
     install(two_bare, package)
     for machine in two_bare:
-        machine.shell("usermod -aG admins alice; useradd -mG admins dora")
-    administer(*two_bare, "alice", "dora")
+        machine.shell("useradd -mG admins erin; useradd -mG admins frank")
+    administer(*two_bare, "erin", "frank")
 
 
 @pytest.mark.hosts
@@ -193,5 +194,4 @@ def test_so_can_a_group_of_the_directory(two_bare, package):
     for machine in two_bare:
         machine.shell("groupdel admins")
         machine.shell("for user in erin frank; do install -d -o $user /home/$user; done")
-        machine.run("sh", "-ec", SHARE_KEY, "erin")
     administer(*two_bare, "erin", "frank")

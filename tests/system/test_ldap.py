@@ -72,7 +72,7 @@ def test_members_whom_the_directory_does_not_list(machine):
     assert machine.tool("show", cut).stdout.startswith("katharina.mustermann: ")
 
     machine.shell(f"{OUTAGES['sssd-stopped']}; systemctl restart gpuquotad")
-    check_first_programs(machine, *session(next(directory.unseen)))
+    assert "waiting" not in check_first_programs(machine, *session(next(directory.unseen))).stderr
     assert notebook.has_room(424 * M)
 
 
