@@ -68,7 +68,7 @@ def test_a_staged_tree_is_whole_and_readable_and_goes_away(lab, make):
     assert "ExecStart=/usr/sbin/gpuquotad " in unit and "DIR@" not in unit
     # Exact modes, so nothing is setuid either. No link dangles, and no draft is left.
     for path in (stage, *stage.rglob("*")):
-        runs = path.is_dir() or path.parent.name in ("bin", "sbin", "notify", "slurm")
+        runs = path.is_dir() or path.resolve().parent.name in ("bin", "sbin", "notify", "slurm")
         assert stat.S_IMODE(path.stat().st_mode) == (0o755 if runs else 0o644), path
         assert not path.name.startswith(".")
 
