@@ -7,7 +7,7 @@ TARBALL := $(BUILD)/gpuquota-$(VERSION).tar.gz
 .PHONY: dist
 dist: ## download an old toolchain, then build a tarball that runs from any folder, without root
 	@tests/packages.sh install build dist
-	@python3 -B tests/software.py dist
+	@/usr/bin/python3 -B tests/software.py dist
 	@+MAKE='$(MAKE) $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))' \
 		etc/tarball.sh $(TARBALL) $(abspath $(BUILD))/dist
 	@echo "The tarball is $(TARBALL)"

@@ -59,7 +59,7 @@ need_group() {
 		done
 		;;
 	dist)
-		need python3 has python3
+		need python3 has /usr/bin/python3
 		need scdoc has scdoc
 		;;
 	demo)
