@@ -33,7 +33,7 @@ LAYERS = {
         "charge": "util driver books link framework",
         "hooks": "util driver books link framework charge",
         "apptainer": "util link",
-        "portable": "",
+        "portable": "util",
     },
     "ctl/daemon": {
         "base": "",
