@@ -4,8 +4,9 @@
 
     guest.py COMMAND...
 
-The guest has no network. It sees this machine's files, and all that it writes goes to its memory.
-So the tests boot their machines there just as they do here, and GQ_GUEST tells them where they are.
+The guest has no network. It sees this machine's files, of /tmp only the current folder, and all that
+it writes goes to its memory. So the tests boot their machines there just as they do here, and
+GQ_GUEST tells them where they are.
 """
 
 import os
@@ -41,8 +42,11 @@ echo >/new/proc/sys/kernel/modprobe
 cp /command /busybox /new/run
 exec switch_root /new /bin/sh /run/command
 """
-# The second serial port takes the exit status.
-COMMAND = """cd {folder} && env -i {variables} {command}
+# The simulator holds a lock by a mapping, which fails on an overlay. So /tmp becomes a plain tmpfs,
+# and the current folder, which may be below it, is mounted again. The second serial port takes the
+# exit status.
+COMMAND = """mkdir /run/here && mount --bind {folder} /run/here && mount -t tmpfs none /tmp &&
+mount --bind --mkdir /run/here {folder} && cd {folder} && env -i {variables} {command}
 echo $? >/dev/ttyS1
 /run/busybox reboot -f
 """
