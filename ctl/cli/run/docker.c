@@ -114,7 +114,7 @@ static int gpus_narrow(struct container *container, struct job *job, struct gq_e
 	if (given && own && (!(given & own) || (options->has_on && (own & ~given))))
 		return gq_fail(error, -EPERM,
 			       "the GPUs given to %s are not those that your pin, " GQ_ENV_VISIBLE
-			       " or --on leave you; without its option for GPUs, gpuquota chooses",
+			       " or --on leave you; give it 'all' instead, and gpuquota chooses",
 			       container->engine.argv[0]);
 	if (options->count && container->engine.sets_visible_devices)
 		return gq_fail(
