@@ -298,11 +298,10 @@ def test_a_musl_image_starts(host, tmp_path):
 
 
 def test_an_image_with_an_old_glibc_starts_or_says_why(host):
-    # This libc lacks a version that the shim needs and the shell does not.
+    # This libc lacks the version by which an old one is known, and which the shell does not need.
     host.shell(r"sed -i 's/GLIBC_2\.17/GLIBC_2.00/' /image/lib/*/libc.so.6")
-    command = ("podman", "run", "--rootfs", "/image", "sh", "-c", "exit 7")
-    assert "not found (required by /.gpuquota/" in host.tool(*command, expect=1).stderr
-    host.tool("--no-shim", *command, expect=7)
+    command = ("-q", "podman", "run", "--rootfs", "/image", "sh", "-c", "exit 7")
+    assert host.tool(*command, expect=7).stderr == ""
     host.shell("mkdir -p /image/lib64; cp /image/lib/*/libc.so.6 /image/lib64")
     load(host)
     done = host.tool("podman", "run", "trainer", "sh", "-c", "exit 7", expect=7)
