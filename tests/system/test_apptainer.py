@@ -308,10 +308,11 @@ def test_a_slurm_jobs_container_has_its_shards(node):
     ]
     assert actor.finish() == 0
 
-    # The container does not see SLURM_JOB_ID, and must wait for the daemon all the same.
-    actor = cluster.srun(node, "alice", "--gres=shard:2", wrapper=enter, device=None)
+    # The container does not see SLURM_JOB_ID, and must wait for a daemon that has missed its job.
+    eventually(lambda: not node.status()["jobs"])
     node.override("WatchdogSec=0")
     node.run("systemctl", "kill", "--signal=STOP", DAEMON)
+    actor = cluster.srun(node, "alice", "--gres=shard:2", wrapper=enter, device=None)
     actor.send("use", 0)
     actor.send("cuMemAlloc_v2", "&", 5 * G)
     eventually(lambda: "It waits" in actor.stderr)
