@@ -119,6 +119,8 @@ void on_policy_applied(void)
 void on_names_changed(bool aliases)
 {
 	users_apply_policy();
+	/* A group's pin needs only its gid, and must not wait for the search of its members. */
+	pins_flush();
 	if (aliases)
 		users_look_up();
 	people_look_up();
