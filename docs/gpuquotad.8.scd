@@ -293,8 +293,9 @@ vanished keeps its id until that id has another name. To take away what a delete
 user or group had, remove its section; *gpuquota status* warns until then.
 
 A uid that has never had a name goes by the groups of its processes outside
-containers, which it got at login; an error from NSS then counts as no entry. It is asked about every 5 s while it has a
-process, and a name in the policy that was not found every 10 s.
+containers. If those show the groups of a login, an error from NSS counts as no
+entry, and nobody waits for a stopped SSSD. Such a uid is asked about every 5 s
+while it has a process, and a name in the policy that was not found every 10 s.
 
 If the directory has never answered about a user, or about a group in the policy,
 growth goes on as far as any answer would allow it. Beyond that it waits, and so

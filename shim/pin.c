@@ -61,13 +61,15 @@ static bool line_matches(char **line, const gid_t *gids, int count, size_t *size
 static ssize_t group_pin_read(char list[GQ_VISIBLE_TEXT_SIZE])
 {
 	int count = getgroups(0, NULL);
-	AUTO_FREE gid_t *gids = calloc(count + 1, sizeof(*gids));
+	gid_t *gids = calloc(count + 1, sizeof(*gids));
 	struct gq_file table;
 	size_t groups = 0;
 	ssize_t len = 0;
 
-	if (!gids || gq_file_read(GQ_GROUP_PINS, GROUP_PINS_SIZE_MAX, &table, NULL))
+	if (!gids || gq_file_read(GQ_GROUP_PINS, GROUP_PINS_SIZE_MAX, &table, NULL)) {
+		free(gids);
 		return 0;
+	}
 	gids[0] = getauxval(AT_GID);
 	count = getgroups(count, gids + 1) + 1;
 	for (char *line = table.data, *end; (end = strchr(line, '\n')); line = end + 1) {
@@ -83,6 +85,7 @@ static ssize_t group_pin_read(char list[GQ_VISIBLE_TEXT_SIZE])
 			*list = '?';
 	}
 	free(table.data);
+	free(gids);
 	return len;
 }
 

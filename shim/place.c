@@ -230,7 +230,7 @@ static void reply_apply(const struct choice *choice, const struct gq_place_reply
 	job_tell(reply);
 	if (!choice->part_count && choice->chooser != GQ_CHOSEN_BY_USER)
 		rank_tell(reply);
-	self.visible = *visible ? strdup(visible) : NULL;
+	self.visible = visible && *visible ? strdup(visible) : NULL;
 	self.pinned = self.visible && pinned ? strdup(pinned) : NULL;
 	/* Another thread may start a child meanwhile, which must not take the list for a choice. */
 	gq_environment_show(uuids.buf, pinned ? uuids.buf : NULL, NULL);

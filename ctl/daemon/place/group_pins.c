@@ -123,11 +123,15 @@ int pin_groups_close_gate(const struct pin_groups *groups)
 	};
 	size_t size =
 		sizeof(struct acl) + (groups->count + 4) * sizeof(struct posix_acl_xattr_entry);
-	AUTO_FREE struct acl *acl = malloc(size);
 	struct posix_acl_xattr_entry *entry;
+	struct acl *acl;
+	int ret;
 
-	if (!acl || (mkdir(GQ_PIN_GATE, 0700) && errno != EEXIST))
+	if (mkdir(GQ_PIN_GATE, 0700) && errno != EEXIST)
 		return -errno;
+	acl = malloc(size);
+	if (!acl)
+		return -ENOMEM;
 	acl->header.a_version = htole32(POSIX_ACL_XATTR_VERSION);
 	entry = acl->entries;
 	*entry++ = acl_entry(ACL_USER_OBJ, ACL_READ | ACL_WRITE | ACL_EXECUTE, ACL_UNDEFINED_ID);
@@ -137,8 +141,8 @@ int pin_groups_close_gate(const struct pin_groups *groups)
 	/* The kernel does not look at a list whose mask is empty. */
 	*entry++ = acl_entry(ACL_MASK, ACL_EXECUTE, ACL_UNDEFINED_ID);
 	*entry = acl_entry(ACL_OTHER, ACL_EXECUTE, ACL_UNDEFINED_ID);
-	if (!setxattr(GQ_PIN_GATE, "system.posix_acl_access", acl, size, 0))
-		return 0;
+	ret = setxattr(GQ_PIN_GATE, "system.posix_acl_access", acl, size, 0);
+	free(acl);
 	/* A gate that is closed to all sends everybody to the table, which is only slower. */
-	return chmod(GQ_PIN_GATE, 0700) ? -errno : 0;
+	return ret && chmod(GQ_PIN_GATE, 0700) ? -errno : 0;
 }
