@@ -38,8 +38,8 @@ struct target {
 
 	enum target_outcome outcome;
 	bool sent_kill;
-	bool by_daemon; /* we may not signal it, and the daemon does so for us */
-	uint64_t kept;  /* the part of @current that its survivors keep after its end */
+	int64_t asked_at; /* when the daemon took over a target that we may not signal, or 0 */
+	uint64_t kept;    /* the part of @current that its survivors keep after its end */
 
 	size_t member_count;
 	struct gq_task_id members[]; /* its processes on a GPU, and the survivors of dead ones */

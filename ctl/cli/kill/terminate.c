@@ -91,6 +91,16 @@ static struct signal_batch target_signal(const struct target *target, int sig)
 	return batch;
 }
 
+/* Looks whether a target that the daemon is ending is still there. */
+static struct signal_batch target_watch(struct target *target)
+{
+	struct signal_batch batch = target_signal(target, 0);
+
+	target->outcome = TARGET_SURVIVED;
+	target->sent_kill = !target->waiting && gq_now_ms() - target->asked_at >= GQ_KILL_AFTER_MS;
+	return (struct signal_batch){ .reached = batch.reached + batch.denied };
+}
+
 /*
  * Sends @sig to the targets that have not ended, and returns whether any is left. Each gets the
  * outcome that it would have if we gave up now.
@@ -105,12 +115,8 @@ static bool targets_signal(struct list *targets, int sig)
 
 		if (target->outcome != TARGET_UNTOUCHED && target->outcome != TARGET_SURVIVED)
 			continue;
-		batch = target_signal(target, target->by_daemon ? 0 : sig);
-		if (target->by_daemon) {
-			batch = (struct signal_batch){ .reached = batch.reached + batch.denied };
-			target->outcome = TARGET_SURVIVED;
-		}
-		target->sent_kill |= batch.reached && sig == SIGKILL;
+		batch = target->asked_at ? target_watch(target) : target_signal(target, sig);
+		target->sent_kill |= batch.reached && batch.sig == SIGKILL;
 		if (batch.reached)
 			target->outcome = TARGET_SURVIVED;
 		else if (batch.denied)
@@ -125,14 +131,15 @@ static bool targets_signal(struct list *targets, int sig)
 }
 
 /* Marks the targets that the daemon is ending. Its @reply has their places in the list. */
-static void targets_mark(struct list *targets, const json_t *reply)
+static void targets_mark(struct list *targets, const json_t *reply, int64_t asked_at)
 {
 	struct target *target;
 	json_int_t place = 0;
 
 	list_for_each(target, targets, node) {
 		field_for_each(ending, reply, "ending")
-			target->by_daemon |= json_integer_value(ending) == place;
+			if (json_integer_value(ending) == place)
+				target->asked_at = asked_at;
 		place++;
 	}
 }
@@ -142,6 +149,7 @@ static bool announcement_send(const struct gq_site *site, struct list *targets, 
 			      const char *reason, bool last)
 {
 	char text[KILL_REASON_MAX + 1], sudo_user[64];
+	const int64_t asked_at = gq_now_ms();
 	json_auto_t *reply = NULL;
 	struct gq_error error;
 
@@ -154,7 +162,7 @@ static bool announcement_send(const struct gq_site *site, struct list *targets, 
 	json_array_clear(named);
 	if (!reply)
 		print_error(0, GQ_MESSAGE_WARNING "this kill is not recorded: %s", error.text);
-	targets_mark(targets, reply);
+	targets_mark(targets, reply, asked_at);
 	return reply;
 }
 
