@@ -4,8 +4,8 @@
 
     guest.py COMMAND...
 
-The guest has no network. It sees this machine's files, of /tmp only the current folder, and all that
-it writes goes to its memory. So the tests boot their machines there just as they do here, and
+The guest has no network. It sees this machine's files, but of /tmp only the current folder, and all
+that it writes goes to its memory. So the tests boot their machines there just as they do here, and
 GQ_GUEST tells them where they are.
 """
 

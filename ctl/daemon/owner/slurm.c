@@ -13,6 +13,7 @@
 #include "core/os/shortage.h"
 #include "ctl/daemon/base/files.h"
 #include "ctl/daemon/base/log.h"
+#include "ctl/daemon/base/settings.h"
 #include "ctl/daemon/enforce/limits.h"
 #include "ctl/daemon/state/process.h"
 
@@ -80,6 +81,9 @@ const char *slurm_warning(void)
 
 void slurm_note_unnumbered(void)
 {
+	/* No Prolog speaks to a user's own daemon. */
+	if (settings.personal)
+		return;
 	if (!unnumbered)
 		log_line(UNNUMBERED);
 	unnumbered = true;
