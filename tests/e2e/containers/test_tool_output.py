@@ -157,7 +157,7 @@ def test_a_slurm_job_that_is_made_twice_has_one_row(server, slurm):
         "user": "alice",
         "name": "'=train",
         "gpus": "0 1",
-        "booked": str(4 * G),  # On each GPU, a quarter of the smaller one.
+        "booked": str(6 * G),  # A quarter of each GPU.
         "peak": str(2 * G),
         "refusals": "2",
         "wait_seconds": "",
