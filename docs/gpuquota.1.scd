@@ -124,8 +124,8 @@ verb takes *--help*.
 *kill*
 	Lists the targets and asks; then sends SIGTERM and SIGCONT, and SIGKILL after
 	5 s, and says what was freed. It has the caller's own rights. For somebody who
-	may write the policy, the daemon ends other users' work, except a display or MPS
-	server. *--waiting* means
+	may write the policy, the daemon ends other users' work, except root's and a display
+	or MPS server, and logs for whom. *--waiting* means
 	the jobs in the queue, and *--idle* and *--orphans* the processes with those
 	*FLAGS*. Only the caller's own are meant, unless *--user* _USER_ or
 	*--all-users* is given. *--yes* does not ask, and *--dry-run* only lists.

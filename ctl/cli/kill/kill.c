@@ -343,7 +343,7 @@ const struct verb verb_kill = {
 		"\n"
 		"Lists them and asks. Then sends TERM and CONT, and KILL after 5 s. Only your\n"
 		"own are meant, unless you say otherwise. Root can end other users' work, and so\n"
-		"can whoever may write the policy.\n"
+		"can whoever may write the policy, except for root's.\n"
 		"\n"
 		"  PID...           these processes on a GPU, or the jobs with these pids\n"
 		"  --job LIST       these jobs, running or waiting, as in 5,6,9-13; a range\n"

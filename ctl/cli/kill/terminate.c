@@ -194,7 +194,9 @@ static void targets_announce(const struct gq_site *site, struct list *targets, c
 	}
 	if (!json_array_size(named))
 		return;
-	/* After a wait, the daemon may have forgotten what it has ended, so the wait comes apart.
+	/*
+	 * After a wait, the daemon may have forgotten what it has ended and leave that out of its
+	 * reply. So we ask for the ends in one request, and for the wait in another.
 	 */
 	if (!any_denied || announcement_send(site, targets, named, reason, false))
 		announcement_send(site, targets, named, reason, true);

@@ -5,9 +5,9 @@
  * A request is one JSON object with a "verb". The reply is one JSON object, after which the
  * connection ends. A failure is {"error": "..."}.
  *
- * Only "slurm_sync" needs privilege, and a reload that lifts all limits. The other verbs show what
- * nvidia-smi shows, re-read a file that only its owner can change, or add a limit to the caller's
- * own child.
+ * Only "slurm_sync" needs privilege, and a reload that lifts all limits, and a "kill" of another
+ * user's work. The other verbs show what nvidia-smi shows, re-read a file that only its owner can
+ * change, or add a limit to the caller's own child.
  */
 #pragma once
 

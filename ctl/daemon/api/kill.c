@@ -76,9 +76,15 @@ static void process_announce(const struct call *call, struct process *process,
 		terminate_announce(NULL, process, order);
 }
 
+/* Root's uid can be another user's alias, and another uid can be root's. */
+static bool user_is_root(struct user *login)
+{
+	return !login->identity.user.id || !user_person(login)->identity.user.id;
+}
+
 /*
- * Whether we end @target for the caller. An admin could have that done through idle_kill anyway,
- * and the same is spared: Slurm's jobs, and the servers that everybody shares.
+ * Whether we end @target for the caller. An admin is not root, so root's work is spared, and so are
+ * the servers that everybody shares. Only Slurm can end one of its jobs as a whole.
  */
 static bool target_is_ours(const struct call *call, const json_t *target)
 {
@@ -88,8 +94,8 @@ static bool target_is_ours(const struct call *call, const json_t *target)
 	if (!json_object_get(target, "end") || !settings.serves_all || !caller_is_admin(call))
 		return false;
 	if (job)
-		return !gq_job_slurm(job->id);
-	return process && !terminate_is_futile(process) &&
+		return !gq_job_slurm(job->id) && !user_is_root(job->user);
+	return process && !user_is_root(process->login) && !terminate_is_futile(process) &&
 	       !gq_is_display_server(process->command) && !gq_is_mps_server(process->command);
 }
 
@@ -113,16 +119,20 @@ static void target_handle(const struct call *call, const json_t *target,
 {
 	struct job *job = job_of(target);
 	struct process *process = job ? NULL : process_of(target);
-	bool ours = target_is_ours(call, target);
 
-	if (job && ours)
-		job_end_now(job, order);
-	else if (job)
-		job_announce(call, job, order);
-	else if (ours && !process->termination.since)
-		terminate_process(process, order);
-	else if (process)
-		process_announce(call, process, order);
+	/* The caller's own signals do not reach a target that has "end", so it ends only by ours.
+	 */
+	if (!json_object_get(target, "end")) {
+		if (job)
+			job_announce(call, job, order);
+		else if (process)
+			process_announce(call, process, order);
+	} else if (target_is_ours(call, target)) {
+		if (job)
+			job_end_now(job, order);
+		else if (process && !process->termination.since)
+			terminate_process(process, order);
+	}
 }
 
 /* Copies the string @key of the request to @buf. Returns @buf, or NULL if the string is empty. */

@@ -286,6 +286,17 @@ static struct end_text order_grounds(const struct end_order *order)
 	return grounds;
 }
 
+/* Returns what the log says of the first signal for @order. */
+static struct end_text order_signal_reason(const struct end_order *order)
+{
+	struct end_text reason;
+
+	if (order->cause != GQ_RESULT_KILLED)
+		return order_reason(order);
+	gq_format(reason.str, sizeof(reason.str), "it is being ended%s", order_grounds(order).str);
+	return reason;
+}
+
 /* Has @job's "run" print @text, or if that is gone, the job's members. */
 static void job_notify(struct job *job, const char *text)
 {
@@ -384,13 +395,13 @@ void terminate_job(struct job *job, const struct end_order *order)
 {
 	job->state = JOB_ENDING;
 	terminate_announce(job, NULL, order);
-	job_sigterm(job, order_reason(order).str);
+	job_sigterm(job, order_signal_reason(order).str);
 }
 
 void terminate_process(struct process *process, const struct end_order *order)
 {
 	terminate_announce(NULL, process, order);
-	process_sigterm(process, order_reason(order).str);
+	process_sigterm(process, order_signal_reason(order).str);
 }
 
 static void job_tick(struct job *job)

@@ -12,6 +12,7 @@ from lab import ALICE, BOB, ONE_GIB, TIMEOUT, USER, M, eventually, state_of, sto
 from runs import hold, jobs, queue, row_of, submit, worker
 
 pytestmark = pytest.mark.sanitized
+ADMINS = 61101
 
 QUICKLY_IDLE = "[global]\nidle_after = 100ms\n"
 
@@ -196,13 +197,17 @@ def test_other_users(server):
     assert bob.process.wait(TIMEOUT) == -signal.SIGTERM
 
 
-def test_whoever_may_write_the_policy_ends_other_users_work(server):
+def let_a_group_administer(server):
     server.write_policy(ONE_GIB)
-    os.chown(server.policy, 0, 61101)
+    os.chown(server.policy, 0, ADMINS)
     server.policy.chmod(0o664)
     server.start_daemon()
 
-    def kill(*args, gids=(61101,), **options):
+
+def test_whoever_may_write_the_policy_ends_other_users_work(server):
+    let_a_group_administer(server)
+
+    def kill(*args, gids=(ADMINS,), **options):
         return server.tool("kill", "-y", "--user", "bob", *args, uid=ALICE, gids=gids, **options)
 
     holder = server.holder(uid=BOB)
@@ -223,3 +228,33 @@ def test_whoever_may_write_the_policy_ends_other_users_work(server):
     assert waiting.process.wait(TIMEOUT) == 125
     assert "alice has taken job" in waiting.stderr and "started\n" not in waiting.stderr
     assert server.tool("log", uid=BOB).stdout.count("killed by alice") == 3
+
+
+def test_the_daemon_spares_roots_work_and_logs_for_whom_it_ends_the_rest(server):
+    let_a_group_administer(server)
+    job = server.drive(server.gpuquota, "run", "-q", "--mem=200M", "sh", "-c", "echo 0; exec cat")
+    job.receive()
+    root = server.holder()
+    bob = server.holder(uid=BOB, env={"LD_PRELOAD": None})
+    eventually(lambda: server.row(bob.pid))
+
+    everything = "kill", "-y", "--all-users", "--gpu", "0,1,2"
+    done = server.tool(*everything, uid=ALICE, gids=[ADMINS], expect=1)
+    assert done.stderr.count("only its owner or root may") == 2
+    assert bob.process.wait(TIMEOUT) == -signal.SIGTERM
+    assert f"to pid {bob.pid} of bob: it is being ended by alice\n" in server.daemon_log()
+    root.alloc(M)
+    assert job.finish() == 0 and job.stderr == root.stderr == ""
+
+
+def test_a_kill_that_cannot_reach_its_job_is_not_recorded(server):
+    server.write_policy(ONE_GIB)
+    server.start_daemon()
+    # The job's command changes its user, as it would through sudo.
+    alice = "setpriv", f"--reuid={ALICE}", "--inh-caps=+setuid", "--ambient-caps=+setuid"
+    command = "setpriv", f"--reuid={BOB}", "sh", "-c", "echo 0; exec cat"
+    job = server.drive(*alice, server.gpuquota, "run", "-q", "--mem=1G", *command)
+    job.receive()
+    assert "cannot end job 1" in server.tool("kill", "-y", "--job=1", uid=ALICE, expect=1).stderr
+    assert "killed" not in server.tool("log", "--all-users").stdout
+    assert job.finish() == 0 and "being ended" not in job.stderr
