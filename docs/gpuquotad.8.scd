@@ -299,8 +299,8 @@ while it has a process, and a name in the policy that was not found every 10 s.
 
 If the directory has never answered about a user, or about a group in the policy,
 growth goes on as far as any answer would allow it. Beyond that it waits, and so
-do jobs, a program that asks for the size of a GPU and, if the policy has pins, one
-that starts CUDA. After 30 s the user has, for
+do jobs, a program that asks for the size of a GPU and, if the answer could change
+its GPUs, one that starts CUDA. After 30 s the user has, for
 each key, the strictest value of any group that they may be in, until the answer
 comes. Meanwhile *gpuquota status* warns, and nothing of theirs is ended. A user
 whom no answer could make *enforce* never waits. A process that started under

@@ -254,9 +254,8 @@ void gq_rights_of(const struct gq_subject *subject, struct gq_rights *rights)
 	rights_apply_mode(subject, rights);
 }
 
-/* Whether an answer that is still to come could show that @name stands for the user or a group. */
-static bool name_is_in_doubt(const struct gq_subject *subject, bool identified,
-			     const struct gq_name *name)
+bool gq_name_is_in_doubt(const struct gq_subject *subject, bool identified,
+			 const struct gq_name *name)
 {
 	const struct gq_principal *user = &subject->identity->user;
 
@@ -280,7 +279,7 @@ bool gq_rights_are_in_doubt(const struct gq_subject *subject, bool identified)
 	if (!identified && policy->has_patterns)
 		return true;
 	gq_for_each_policy_name(name, policy)
-		if (name_is_in_doubt(subject, identified, name))
+		if (gq_name_is_in_doubt(subject, identified, name))
 			return true;
 	return false;
 }
@@ -396,7 +395,7 @@ void gq_rights_strictest(const struct gq_subject *subject, const struct gq_doubt
 	for (int key = 0; key < GQ_PERSONAL_KEYS; key++)
 		level_of_key[key] = level_of(subject, key);
 	gq_for_each_policy_name(name, subject->policy) {
-		if (!name_is_in_doubt(subject, doubt->identified, name) ||
+		if (!gq_name_is_in_doubt(subject, doubt->identified, name) ||
 		    (doubt->overdue && !name->group))
 			continue;
 		rights_tighten_by_name(subject, name, level_of_key, doubt->capacity, rights);

@@ -66,6 +66,12 @@ struct gq_rights {
 struct gq_sources gq_sources_of(const struct gq_subject *subject, enum gq_key key);
 void gq_rights_of(const struct gq_subject *subject, struct gq_rights *rights);
 
+struct gq_name;
+
+/* Whether an answer that is still to come could show that @name stands for the user or a group. */
+bool gq_name_is_in_doubt(const struct gq_subject *subject, bool identified,
+			 const struct gq_name *name);
+
 /*
  * Whether the rights may yet change with an answer from the directory: one about a name in the
  * policy or, unless the user is @identified, the one about their name and groups.

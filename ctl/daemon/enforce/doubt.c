@@ -2,6 +2,7 @@
 #include "ctl/daemon/enforce/doubt.h"
 
 #include "core/os/clock.h"
+#include "core/users/members.h"
 #include "ctl/daemon/base/events.h"
 #include "ctl/daemon/base/log.h"
 #include "ctl/daemon/enforce/gpu_access.h"
@@ -80,6 +81,20 @@ bool doubt_holds_growth(struct process *process, unsigned int device, uint64_t b
 	return (access.rule != GQ_ACCESS_OPEN && access.rule != GQ_ACCESS_CLOSED) ||
 	       !quota_allows(&rights.user, &user->account, &gpu->ledger, bytes) ||
 	       !quota_allows(&rights.process, &process->ledger.self, &gpu->ledger, bytes);
+}
+
+bool doubt_holds_placement(const struct user *user)
+{
+	struct gq_subject subject = policy_subject(&user->identity);
+	const bool identified = user_is_identified(user);
+
+	if (!doubt_waits(user) || !gq_policy_has_pins(subject.policy))
+		return false;
+	gq_for_each_policy_name(name, subject.policy)
+		if (gq_name_is_in_doubt(&subject, identified, name) &&
+		    (!name->group || gq_group_affects_pins(subject.policy, name->text)))
+			return true;
+	return !identified && subject.policy->has_patterns;
 }
 
 const char *doubt_warning(void)

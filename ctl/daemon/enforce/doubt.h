@@ -21,6 +21,9 @@ static inline bool doubt_waits(const struct user *user)
 /* Whether @process must wait before it may take @bytes more on @device. */
 bool doubt_holds_growth(struct process *process, unsigned int device, uint64_t bytes);
 
+/* Whether the answer for which the person @user waits could change the GPUs that they are shown. */
+bool doubt_holds_placement(const struct user *user);
+
 /* Returns the status's warning about the users who are in doubt, or NULL. */
 const char *doubt_warning(void);
 

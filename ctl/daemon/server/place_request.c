@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "core/users/members.h"
 #include "ctl/daemon/enforce/doubt.h"
 #include "ctl/daemon/loop/loop.h"
 #include "ctl/daemon/measure/sampler.h"
@@ -124,7 +123,7 @@ int place_request_handle(struct peer *peer, const struct gq_place_request *reque
 		return reply_no_change(peer);
 
 	/* A program keeps its GPUs for good, so it must not get them by a guess. */
-	if (doubt_waits(member.user) && gq_policy_has_pins(policy_current()))
+	if (doubt_holds_placement(member.user))
 		return reply_later(peer, GQ_PLACE_DOUBT);
 	if (sampler_is_starting() &&
 	    (spreads || (chooser == GQ_CHOSEN_BY_NOBODY && policy_may_hide(member.user))))

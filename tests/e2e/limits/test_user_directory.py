@@ -338,8 +338,17 @@ def test_a_look_up_that_hangs_stalls_no_other_user(directory):
     assert "daemon" not in dave.stderr
 
 
+@pytest.mark.parametrize("uid", [BOB, DAVE])
+def test_a_group_that_hangs_and_has_no_pin_holds_up_no_start(directory, uid):
+    directory.write_policy(STUDENTS + "[default]\nallowed_gpus = 2\n")
+    (directory.run_dir / "hang").touch()
+    directory.start_daemon()
+    assert directory.holder(100 * M, uid=uid).stderr == ""
+    assert directory.sim.held(2) == 100 * M
+
+
 def test_a_user_who_is_off_waits_for_no_group(directory):
-    directory.write_policy(STUDENTS + "[user bob]\nmode = off\n")
+    directory.write_policy(STUDENTS + "allowed_gpus = 2\n[user bob]\nmode = off\n")
     (directory.run_dir / "hang").touch()
     directory.start_daemon()
     assert directory.holder(4 * G, uid=BOB).stderr == ""
@@ -496,6 +505,8 @@ def test_a_program_waits_for_the_groups_that_decide_its_gpus(directory):
     dave = directory.actor(None, uid=DAVE)
     dave.send("use", 0)
     eventually(lambda: "to say which GPUs you may use" in dave.stderr)
+    assert directory.run("true", uid=DAVE).stderr == ""
+    assert directory.holder(uid=BOB).stderr == ""
     (directory.run_dir / "hang-groups").unlink()
     assert dave.receive()[0] == 0
     dave.alloc(M)
