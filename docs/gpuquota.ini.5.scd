@@ -215,9 +215,9 @@ a repeated header continues its section.
 
 	In *[default]*: patterns with one star, such as *jupyter-\**. An account that
 	fits is an alias of the user whose login the star stands for, if there is one
-	and its uid is 1000 or more. That holds too where The Littlest JupyterHub has cut
-	a long name. An account that the policy names itself fits no pattern. See
-	_docs/directory.md_.
+	and its uid is 1000 or more. An account that the policy names itself fits no
+	pattern. Whoever can choose an account's name can thus choose whose quota it
+	spends. _docs/directory.md_ has more, also on the long names that a hub cuts short.
 
 *until*, *reason*
 	In *[grant]*, which needs the first. A date is *2027-01-15*, *2027/1/15*,

@@ -10,7 +10,6 @@
 #include "core/os/file.h"
 #include "core/os/shortage.h"
 #include "core/users/alias_patterns.h"
-#include "core/users/local_accounts.h"
 #include "core/users/subuid.h"
 
 /* One line of the user or the group database. */
@@ -295,8 +294,7 @@ struct person_search {
 	int ret;             /* of a look-up that has failed */
 };
 
-/* Tries the name @guess. If it has no entry just now, it stands for @id, unless that is GQ_NO_ID.
- */
+/* Tries the name @guess. If that has no entry just now, it stands for @id, if there is one. */
 static void person_try(struct person_search *search, const char *guess, uint32_t id)
 {
 	struct entry entry;
@@ -320,22 +318,6 @@ static void person_try_name(void *search, const char *guess)
 	person_try(search, guess, GQ_NO_ID);
 }
 
-static void person_try_account(void *search, const struct gq_principal *account)
-{
-	person_try(search, account->name, GQ_NO_ID);
-}
-
-/* Tries the people whom we can list. Groups come last, since each can take seconds. */
-static void person_try_lists(struct person_search *search)
-{
-	uint32_t gid;
-
-	search->ret = gq_local_accounts_each(person_try_account, search) ?: search->ret;
-	gq_for_each_policy_name(name, search->policy)
-		if (name->group && search->person.who.id == GQ_NO_ID)
-			gq_group_lookup(name->text, &gid, person_try_name, search);
-}
-
 /* Replaces @user with the person out of whose name a pattern has made theirs, if there is one. */
 static int pattern_follow(const struct gq_policy *policy, struct entry *user)
 {
@@ -343,12 +325,11 @@ static int pattern_follow(const struct gq_policy *policy, struct entry *user)
 
 	if (!gq_patterns_claim(policy, &user->who))
 		return 0;
+	gq_patterns_guess(policy, search.login, person_try_name, &search);
+	/* The policy's users are known during an outage too, and may be spelt with capitals. */
 	gq_for_each_policy_name(name, policy)
 		if (!name->group && *name->canonical)
 			person_try(&search, name->canonical, name->id);
-	gq_patterns_guess(policy, search.login, person_try_name, &search);
-	if (search.person.who.id == GQ_NO_ID && gq_name_is_cut(search.login))
-		person_try_lists(&search);
 	if (search.person.who.id == GQ_NO_ID)
 		return search.ret;
 	free(user->who.name);

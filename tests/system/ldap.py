@@ -12,15 +12,15 @@ PACKAGES = ("slapd", "sssd-ldap", "libnss-sss", "ldap-utils")
 BASE = "dc=corp,dc=example"
 # The first uids are in the subordinate range of the local user bob, as happens in real labs.
 FIRST_UID = 230000
-STUDENTS = [f"s{number:05}" for number in range(9990)]
-STAFF = ["JSmith", "erin", "frank", "maximilian.mustermann", "katharina.mustermann"]
+STUDENTS = [f"s{number:05}" for number in range(9992)]
+STAFF = ["JSmith", "erin", "frank"]
 NUMBERED = ["20231234", "0812345", "202312345678"]
 UIDS = {name: uid for uid, name in enumerate([*STUDENTS, *STAFF, *NUMBERED, "v1", "v2"], FIRST_UID)}
 # No group's entry lists the visitors, whose primary group says what they are.
 GROUPS = {
     "Domain Users": [],
     "Visitors": [],
-    "GPU-Students": [*STUDENTS, *NUMBERED, "maximilian.mustermann"],
+    "GPU-Students": [*STUDENTS, *NUMBERED],
     **{f"Course-{number}": STUDENTS[number * 2990 :][:4000] for number in range(3)},
     "Admins": ["erin", "frank"],
 }

@@ -5,7 +5,6 @@ import json
 
 import ldap
 import pytest
-from hub_names import hub_name
 from lab import G, M, eventually
 from ldap import Directory, session
 
@@ -66,10 +65,6 @@ def test_members_whom_the_directory_does_not_list(machine):
     add_hub_account(machine, "jupyter-s05000")
     notebook = machine.actor("jupyter-s05000")
     assert notebook.has_room(424 * M)
-    # The hub has cut the name, and nothing lists its person.
-    cut = hub_name("katharina.mustermann")
-    machine.run("useradd", cut)
-    assert machine.tool("show", cut).stdout.startswith("katharina.mustermann: ")
 
     machine.shell(f"{OUTAGES['sssd-stopped']}; systemctl restart gpuquotad")
     assert "waiting" not in check_first_programs(machine, *session(next(directory.unseen))).stderr
@@ -116,16 +111,6 @@ def test_a_cold_cache(machine, settings):
     first = machine.actor(None, *session("s06500"))
     first.alloc(600 * M)
     assert first.has_room(424 * M) and machine.sim.held(2) == 1200 * M
-
-
-@pytest.mark.hosts
-def test_a_name_that_the_hub_has_cut_is_found_among_a_groups_members(machine):
-    Directory(machine)
-    apply(machine, POLICY)
-    cut = hub_name("maximilian.mustermann")
-    add_hub_account(machine, cut)
-    check_first_programs(machine, *session("maximilian.mustermann"))
-    assert machine.actor(cut).has_room(424 * M)
 
 
 @pytest.mark.hosts

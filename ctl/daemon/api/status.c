@@ -17,6 +17,7 @@
 #include "ctl/daemon/nvml/warnings.h"
 #include "ctl/daemon/owner/slurm.h"
 #include "ctl/daemon/owner/titles.h"
+#include "ctl/daemon/place/hub_accounts.h"
 #include "ctl/daemon/place/pins.h"
 #include "ctl/daemon/policy/current.h"
 #include "ctl/daemon/policy/names.h"
@@ -435,7 +436,7 @@ json_t *status_warnings(void)
 	const char *others[] = { reload_warning(),       roster_warning(),      sampler_warning(),
 				 pins_warning(),         limits_file_warning(), history_warning(),
 				 metrics_file_warning(), notify_warning(),      slurm_warning(),
-				 doubt_warning() };
+				 doubt_warning(),        hub_accounts_warning() };
 	json_t *warnings = json_array();
 
 	policy_warnings(warnings, gpus_inventory());

@@ -10,3 +10,6 @@
 void hub_accounts_find(void);
 
 void hub_accounts_tick(void);
+
+/* Returns the status's warning about accounts whose names do not spell their people, or NULL. */
+const char *hub_accounts_warning(void);

@@ -233,8 +233,8 @@ static bool user_identify(struct user *user, bool subordinate)
 }
 
 /*
- * If the uid fits a pattern and the directory has no person for it, takes the one whom we know. The
- * directory may be down, or be unable to list a person whose name the hub has cut.
+ * If the uid fits a pattern and the directory has no person for it, takes the one whom we know,
+ * because the directory may be down.
  */
 static void lookup_recall_person(struct user_lookup *lookup)
 {

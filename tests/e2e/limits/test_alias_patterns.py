@@ -2,7 +2,6 @@
 """aliases = jupyter-* in [default], which joins a hub's accounts to their people."""
 
 import pytest
-from hub_names import hub_name
 from lab import ALICE, BOB, ONE_GIB, G, M, eventually
 
 PATTERN = ONE_GIB + "aliases = jupyter-*\n"
@@ -39,22 +38,30 @@ def test_a_new_account_shares_its_persons_quota_and_pin(system):
     assert system.run(*pin, uid=HUB).stdout == "\n"
 
 
-def test_names_that_the_hub_has_cut_are_told_apart_by_their_hash(server):
-    people = [
-        *("maximilian.mustermann"[:length] for length in (17, 18, 19, 20, 21)),
-        "maximilian.musterfrau",
-        "Maria.Garcia-Fernandez@uni.example",
-        "zoë.østergård-jørgensen",
-        *("x" * length for length in (47, 48, 56, 120)),
-    ]
-    for number, person in enumerate(people):
-        add_account(server, person, PERSON + number)
-        add_account(server, hub_name(person), HUB + number)
-    stranger = hub_name("maximilian.musterkind")
-    add_account(server, stranger, HUB - 1)
+def test_a_name_that_the_hub_has_cut_is_nobodys_by_a_guess_and_the_admin_is_told(server):
+    cut = ["jupyter-maximilian.musterm-0a1b2", "jupyter-zoë.østergård-jørg-34cde"]
+    whole = ["maximilian.mustermann", "jupyter-maximilian.mustermann", "jupyter-x-0a1b2"]
+    for number, name in enumerate(cut + whole):
+        add_account(server, name, HUB + number)
     server.write_policy(PATTERN)
-    assert [person_of(server, HUB + number) for number in range(len(people))] == people
-    assert person_of(server, HUB - 1) == stranger
+    server.start_daemon()
+    server.tool("reload")
+    assert person_of(server, HUB) == cut[0] and person_of(server, HUB + 3) == whole[0]
+    assert f"'gpuquota set NAME aliases={cut[0]}'" in server.warnings()
+    assert "1 more" in server.warnings()
+
+    server.tool("set", whole[0], f"aliases={cut[0]}")
+    assert person_of(server, HUB) == whole[0]
+    assert cut[1] in server.warnings() and "more" not in server.warnings()
+    server.tool("set", cut[1], "user_mem=1G")
+    assert server.warnings() == ""
+
+
+def test_of_two_logins_that_differ_in_case_the_one_that_is_spelt_out_is_meant(server):
+    for number, name in enumerate(["jupyter-bob", "jupyter-jsmith", "Bob", "JSmith"]):
+        add_account(server, name, HUB + number)
+    server.write_policy(PATTERN + "[user Bob]\nmode = off\n[user JSmith]\nuser_mem = 2G\n")
+    assert [person_of(server, HUB), person_of(server, HUB + 1)] == ["bob", "JSmith"]
 
 
 @pytest.mark.parametrize("name", ["root", "ollama", "nobody-here", str(BOB), "jupyter-alice", ""])
