@@ -24,6 +24,14 @@ int args_lookup_fail(const char *name, bool group, int ret, struct gq_error *err
 	if (ret != -ENOENT)
 		return gq_fail(error, ret, "cannot look up %s '%s': %s", word, name,
 			       strerror(-ret));
+	if (strchr(name, '*'))
+		return gq_fail(error, ret,
+			       "unknown %s '%s' (a * can stand only in the aliases of [default])",
+			       word, name);
+	/* That is how sudoers marks a group. */
+	if (!group && *name == '%')
+		return gq_fail(error, ret, "unknown user '%s' (did you mean '@%s'?)", name,
+			       name + 1);
 	if (gq_principal_lookup(name, !group, &other))
 		return gq_fail(error, ret, "unknown %s '%s'", word, name);
 	free(other.name);

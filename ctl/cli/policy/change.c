@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "ctl/cli/policy/change.h"
+#include "core/users/lookup.h"
 
 #include <string.h>
 
@@ -143,6 +144,19 @@ int change_remove(struct change *change, const char *word)
 	return 0;
 }
 
+/* Whether the name of the section, a space and @word are together a user's or a group's name. */
+static bool name_goes_on(const struct change *change, const char *word)
+{
+	struct gq_principal who;
+	char name[GQ_NAME_SIZE];
+
+	gq_format(name, sizeof(name), "%s %s", change->edit.header.name, word);
+	if (gq_principal_lookup(name, gq_kind_is_group(change->edit.header.kind), &who))
+		return false;
+	free(who.name);
+	return true;
+}
+
 /* The first of @words is not KEY=VALUE. If it is a key, the value has probably been typed apart. */
 static int print_not_a_setting(const struct change *change, char **words)
 {
@@ -156,6 +170,10 @@ static int print_not_a_setting(const struct change *change, char **words)
 		key = *words;
 		value = *next ? *next + (**next == '=') : "VALUE";
 		value = strchr(value, '=') ? "VALUE" : value;
+	} else if (who && name_goes_on(change, *words)) {
+		return print_usage_error(
+			change->verb, "a name with a space needs quotes, as in '%s%s %s'",
+			gq_kind_is_group(change->edit.header.kind) ? "@" : "", who, *words);
 	}
 	return print_usage_error(change->verb, "'%s' is not KEY=VALUE; write %s=%s, with no spaces",
 				 *words, key, value);

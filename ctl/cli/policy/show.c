@@ -93,14 +93,17 @@ static void row_append(json_t *rows, const struct gq_policy *policy,
 					      limits_of(&subject, rights.mode)));
 }
 
-/* Adds the row of the user @uid. Returns an exit status. */
-static int uid_add(json_t *rows, const struct gq_policy *policy, uint32_t uid)
+/* Adds the row of the user @uid, whom the caller has called @name or NULL. Returns an exit status.
+ */
+static int uid_add(json_t *rows, const struct gq_policy *policy, uint32_t uid, const char *name)
 {
 	struct gq_identity identity;
 	int ret = gq_identity_lookup(policy, uid, &identity);
 
 	if (ret)
 		return print_error(EXIT_FAILURE, "cannot look up uid %u: %s", uid, strerror(-ret));
+	if (name && identity.user.id != uid && identity.user.name)
+		print_error(0, "%s is an alias of %s", name, identity.user.name);
 	row_append(rows, policy, &identity, principal_json(&identity.user));
 	gq_identity_release(&identity);
 	return 0;
@@ -128,7 +131,7 @@ static int row_add(json_t *rows, const struct gq_policy *policy, const char *wor
 		return print_error(EXIT_FAILURE, "%s", error.text);
 	}
 	if (!group)
-		return uid_add(rows, policy, who.id);
+		return uid_add(rows, policy, who.id, name);
 	row_append(rows, policy, &identity, json_sprintf("@%s", name));
 	return 0;
 }
@@ -140,11 +143,36 @@ static void default_add(json_t *rows, const struct gq_policy *policy)
 	row_append(rows, policy, &anyone, json_string("default"));
 }
 
+static void member_count(void *count, const char *name)
+{
+	++*(size_t *)count;
+}
+
+/* Nothing is printed until the directory has answered about each member, so we say why. */
+static void large_group_tell(const struct gq_policy *policy)
+{
+	gq_for_each_policy_name(name, policy) {
+		size_t count = 0;
+		uint32_t gid;
+
+		if (!name->group || gq_group_lookup(name->text, &gid, member_count, &count) ||
+		    count <= GQ_MEMBERS_SAMPLE)
+			continue;
+		print_error(0,
+			    "looking up the %zu members of @%s, which can take minutes; "
+			    "'gpuquota show NAME' is quick",
+			    count, name->text);
+		return;
+	}
+}
+
 static int everyone_add(json_t *rows, const struct gq_policy *policy)
 {
 	struct gq_members members = { 0 };
-	int ret = policy ? gq_members_find(policy, true, &members) : 0;
+	int ret;
 
+	large_group_tell(policy);
+	ret = policy ? gq_members_find(policy, true, &members) : 0;
 	default_add(rows, policy);
 	for (size_t i = 0; i < members.count; i++) {
 		const struct gq_identity *identity = &members.logins[i].identity;
@@ -273,7 +301,7 @@ static int policy_find(struct gq_site *site, struct gq_policy **policy, json_t *
 static int who_add(json_t *rows, const struct gq_policy *policy, const char *who)
 {
 	if (!who)
-		return uid_add(rows, policy, getuid());
+		return uid_add(rows, policy, getuid(), NULL);
 	if (text_after(who, "gpu:"))
 		return print_error(
 			EXIT_FAILURE,

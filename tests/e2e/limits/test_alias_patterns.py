@@ -86,6 +86,7 @@ def test_what_the_policy_says_of_an_account_wins_and_the_tool_parts_none_by_acci
     server.start_daemon()
     people = ["alice", "jupyter-bob", "alice", "alice"]
     assert [person_of(server, HUB + number) for number in range(4)] == people
+    assert "jupyter-alice is an alias of alice" in server.tool("show", "jupyter-alice").stderr
     server.tool("set", "jupyter-bob", "user_mem=3G")
     for edit in (
         "pin jupyter-alice 1",
@@ -102,4 +103,6 @@ def test_a_bad_pattern_is_refused_with_the_right_form(lab, value):
 
 def test_a_pattern_in_a_users_section_is_sent_to_default(server):
     said = server.tool("set", "alice", "aliases=jupyter-*", expect=1).stderr
+    assert "only in the aliases of [default]" in said
+    said = server.tool("set", "jupyter-*", "user_mem=1G", expect=1).stderr
     assert "only in the aliases of [default]" in said

@@ -386,6 +386,22 @@ def test_a_login_of_digits_works_everywhere(system, login):
     assert {row["name"] for row in report["users"]} == {login, "bob"}
 
 
+def test_a_group_that_is_named_as_elsewhere_gets_the_right_form(server):
+    add_line(server.etc / "group", "Domain Users:x:62024:")
+    assert "'@phd'" in server.tool("set", "%phd", "user_mem=1G", expect=1).stderr
+    said = server.tool("set", "@Domain", "Users", "user_mem=1G", expect=2).stderr
+    assert "needs quotes, as in '@Domain Users'" in said
+
+
+def test_show_says_why_a_large_group_takes_long(server):
+    server.write_policy("[group phd]\nuser_mem = 1G\n[group campus]\nuser_mem = 1G\n")
+    for count in (1000, 1001):
+        others = (server.etc / "group").read_text().partition("campus:")[0]
+        (server.etc / "group").write_text(f"{others}campus:x:62024:{'bob,' * (count - 1)}bob\n")
+        said = server.tool("show", "--all").stderr
+        assert (f"{count} members of @campus" in said) == (count > 1000)
+
+
 def test_two_uids_with_one_name_are_told_apart(server):
     add_line(server.etc / "passwd", f"alice:x:{NAMESAKE}:{NAMESAKE}::/:/bin/sh")
     server.write_policy("[user alice]\nuser_mem = 1G\n")
