@@ -321,21 +321,24 @@ static unsigned int siblings_on(const struct job *job, int gpu)
 }
 
 /*
- * Whether @gpu suits @job better than @other does, inside @outer. Where @outer has uneven shares,
- * one that has room for @job's size comes first. Then the one with fewer of its siblings does.
+ * Whether @gpu suits @job better than @other does, inside @outer, whose shares of the two may be
+ * uneven. A share that has room for @job's size comes first, and then the one that has fewer of
+ * @job's siblings for its size. After that a job with a size takes the smaller share, which keeps
+ * the larger for a job that needs it, and a job with no size takes the larger.
  */
 static bool nested_prefers(const struct job *job, const struct job *outer, int gpu, int other)
 {
 	uint64_t size =
 		job->request.ppm || job->request.size == GQ_UNLIMITED ? 0 : job->request.size;
-	uint64_t here = min_u64(size, job_booked_on(outer, gpu));
-	uint64_t there = min_u64(size, job_booked_on(outer, other));
+	uint64_t here = job_booked_on(outer, gpu), there = job_booked_on(outer, other);
+	uint64_t crowd_here = mul_ceil(siblings_on(job, gpu), there);
+	uint64_t crowd_there = mul_ceil(siblings_on(job, other), here);
 
-	if (here != there)
+	if (min_u64(size, here) != min_u64(size, there))
 		return here > there;
-	if (siblings_on(job, gpu) != siblings_on(job, other))
-		return siblings_on(job, gpu) < siblings_on(job, other);
-	return !size && job_booked_on(outer, gpu) > job_booked_on(outer, other);
+	if (crowd_here != crowd_there)
+		return crowd_here < crowd_there;
+	return size ? here < there : here > there;
 }
 
 /* Starts a job inside @outer, whose booking covers it. So @job needs no room of its own. */

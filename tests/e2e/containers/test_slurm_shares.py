@@ -54,6 +54,15 @@ def test_uneven_shares_hold_in_an_outage_and_after_it(node, slurm):
     assert node.status()["jobs"][0]["mem_on_gpus"] == SHARES
 
 
+def test_uneven_shares_outlast_a_restart_without_nvml(node, slurm):
+    slurm.prolog(7, ALICE, **UNEVEN)
+    node.kill_daemon()
+    node.sim.set(nvml="absent")
+    node.start_daemon()
+    actor = slurm.actor(7, ALICE)
+    assert actor.has_room(2 * G) and sizes(actor) == SHARES and actor.has_room(8 * G)
+
+
 def test_what_the_epilog_leaves_does_not_get_the_larger_share_on_the_smaller_card(node, slurm):
     slurm.prolog(7, ALICE, **UNEVEN)
     actor = slurm.actor(7, ALICE)
@@ -82,6 +91,15 @@ def test_a_run_inside_gets_a_card_whose_share_is_large_enough(node, slurm, size,
     actor = actor_under(node, [*slurm.inside(7, ALICE), *run])
     actor.alloc(cap)
     assert node.sim.held(gpu) == cap and actor.is_refused(1)
+
+
+@pytest.mark.parametrize(("shards", "sweep"), [([1, 8], [2] * 5), ([4, 2], [2, 8])])
+def test_runs_inside_that_fit_together_all_get_their_size(node, slurm, shards, sweep):
+    slurm.prolog(7, ALICE, shards, gpus=(0, 1))
+    for size in sweep:
+        run = [node.gpuquota, "run", f"--mem={size}G", "--"]
+        actor_under(node, [*slurm.inside(7, ALICE), *run]).alloc(size * G)
+    assert node.sim.held(0) + node.sim.held(1) == 10 * G
 
 
 @pytest.mark.parametrize("shim", [True, False])
