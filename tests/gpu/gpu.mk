@@ -8,7 +8,8 @@ NVCCFLAGS ?= -O2 -arch=all-major
 
 GPU_JOB := $(BUILD)/gpu-job
 GPU_CONFORMANCE := $(BUILD)/gpu-conformance
-GPU_RUNTIME_JOB := $(if $(shell command -v $(NVCC)),$(BUILD)/gpu-runtime-job)
+# Without a redirection, the make 4.2 of Rocky 8 would look for a program named "command".
+GPU_RUNTIME_JOB := $(if $(shell command -v $(NVCC) 2>/dev/null),$(BUILD)/gpu-runtime-job)
 GPU_TEST_PROGRAMS := $(PROGRAMS) $(GPU_JOB) $(GPU_CONFORMANCE) sim
 
 $(GPU_JOB): $(call objects,tests/gpu/job.c)
