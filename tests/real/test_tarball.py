@@ -139,7 +139,8 @@ def test_a_job_is_capped_and_explained(machine):
     assert job.returncode == 0 and "peak 1.0 GiB of 1.0 GiB, 1 refusal" in stderr
     assert "job 1 holds 600 MiB of 1.0 GiB" in machine.tool("why")
     checks = json.loads(machine.tool("doctor", "--json"))["checks"]
-    assert {check["name"]: check["result"] for check in checks}["limit"] == "ok"
+    results = {check["name"]: check["result"] for check in checks}
+    assert results["limit"] == "ok" and set(results.values()) == {"ok"}
 
 
 @pytest.mark.parametrize("folder", ["usr/share/terminfo", "lib/terminfo", f"{HOME}/.terminfo"])

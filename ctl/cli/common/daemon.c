@@ -22,6 +22,11 @@
 #define REPLY_MS (2 * GQ_DAEMON_TIMEOUT_MS)
 #define RETRY_MS 20
 
+/* Removal keeps the policy, so a user's own copy of the tool still expects the system's daemon. */
+#define ROOT_MUST                                                  \
+	"; root must start gpuquotad, or rename " GQ_SYSTEM_POLICY \
+	" if gpuquota has been uninstalled"
+
 /* Returns the descriptor on which the reply will come, or -errno. */
 static int request_send(const char *socket, const char *request)
 {
@@ -176,8 +181,7 @@ static int exchange_with_retries(const struct gq_site *site, const char *request
 		if (!transient || gq_now_ms() >= deadline)
 			return gq_fail(error, transient ? -EHOSTDOWN : ret,
 				       "the daemon at %s is down: %s%s", site->socket,
-				       strerror(-ret),
-				       site->system ? "; root must start gpuquotad" : "");
+				       strerror(-ret), site->system ? ROOT_MUST : "");
 
 		if (!start || site->system || !is_absent(ret)) {
 			poll(NULL, 0, RETRY_MS);

@@ -39,8 +39,10 @@ static int preload_export(struct gq_error *error)
 	if (ret)
 		return ret;
 	if (strpbrk(shim, " :"))
-		return gq_fail(error, -EINVAL,
-			       "%s: LD_PRELOAD cannot take a path with a space or a colon", shim);
+		return gq_fail(
+			error, -EINVAL,
+			"%s: LD_PRELOAD cannot take a path with a space or a colon; move gpuquota to a folder whose path has neither",
+			shim);
 	len = strlen(shim);
 	if (others && !strncmp(others, shim, len) && strchr(" :", others[len]))
 		return 0;

@@ -137,9 +137,8 @@ static void policy_check(struct doctor *doctor)
 		return;
 	}
 	if (!*site->policy) {
-		report(doctor, WARNING,
-		       "install " GQ_SYSTEM_POLICY " for the machine, or set " GQ_ENV_POLICY,
-		       "none is named");
+		report(doctor, OK, NULL,
+		       "none, and 'gpuquota run --mem' needs none; " GQ_ENV_POLICY " can name one");
 		return;
 	}
 
@@ -265,12 +264,26 @@ static void entry_check(struct doctor *doctor, const char *entry)
 		report(doctor, OK, NULL, "on: %s", entry);
 }
 
+/* Without the system's preload, a policy of the user's own binds only programs that load @shim. */
+static void personal_preload_report(struct doctor *doctor, const char *shim)
+{
+	if (!*doctor->site.policy)
+		report(doctor, OK, NULL, "off; 'gpuquota run' gives its jobs the shim");
+	else if (preload_entry_is_loaded(shim))
+		report(doctor, OK, NULL, "on in this shell, by LD_PRELOAD");
+	else
+		report(doctor, OK, NULL,
+		       "off, so your policy limits only what 'gpuquota run' starts; "
+		       "for your other programs, export LD_PRELOAD=%s",
+		       shim);
+}
+
 static void preload_check(struct doctor *doctor)
 {
-	char path[PATH_MAX];
+	char shim[PATH_MAX], path[PATH_MAX];
 	struct gq_error error;
 
-	doctor->has_shim = !gq_sibling_find("/proc/self/exe", GQ_SHIM_NAME, path, &error);
+	doctor->has_shim = !gq_sibling_find("/proc/self/exe", GQ_SHIM_NAME, shim, &error);
 	if (!doctor->has_shim)
 		report(doctor, FAILED, FIX_INSTALL, "%s", error.text);
 	else if (gq_preload_list_read(path, &error))
@@ -285,7 +298,7 @@ static void preload_check(struct doctor *doctor)
 		report(doctor, FAILED, "as root, run 'gpuquota preload on'",
 		       "off, so only what 'gpuquota run' starts is limited");
 	else
-		report(doctor, OK, NULL, "off; 'gpuquota run' gives its jobs the shim");
+		personal_preload_report(doctor, shim);
 }
 
 static void apptainer_report(struct doctor *doctor, const char *path)

@@ -182,7 +182,7 @@ static int top_run(struct top *top, struct poller *poller)
 	if (!screen)
 		return print_error(
 			EXIT_FAILURE,
-			"top cannot draw on a terminal of type '%s'; set TERM, or use 'gpuquota status'",
+			"top cannot draw on a terminal of type '%s'; try 'TERM=xterm-256color gpuquota top', or use 'gpuquota status'",
 			gq_getenv("TERM") ?: "");
 	for (bool changed = true; !top->quit && !fatal_signal; changed = events_handle(top, poller))
 		if (poller_step(top, poller) || changed)

@@ -306,3 +306,6 @@ def test_an_installed_tree_can_be_moved(lab):
     lab.kill_daemon()
     lab.actor(env={"LD_PRELOAD": lab.dir / "tree/lib/gpuquota/libgpuquota.so"})
     assert os.readlink(f"/proc/{lab.daemon_pid()}/exe") == str(lab.dir / "tree/sbin/gpuquotad")
+    (lab.dir / "tree").rename(lab.dir / "my tools")
+    refused = lab.run(lab.dir / "my tools/bin/gpuquota", "run", "true", expect=125)
+    assert "a space or a colon; move gpuquota to a folder" in refused.stderr

@@ -237,7 +237,9 @@ def test_a_signal_restores_the_terminal(top, sig):
 @pytest.mark.plain  # a newterm() that fails leaks inside ncurses
 @pytest.mark.parametrize("term", ["dumb", "no-such-terminal"])
 def test_a_terminal_that_cannot_draw(top, term):
-    top(env=[f"TERM={term}"]).sees(f"type '{term}'", "status 1, terminal restored")
+    # The screen breaks the line in the name that is suggested.
+    words = (f"type '{term}'; try 'TERM=", "gpuquota top'", "status 1, terminal restored")
+    top(env=[f"TERM={term}"]).sees(*words)
 
 
 def test_no_terminal_and_wrong_usage(lab):

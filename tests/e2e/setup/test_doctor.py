@@ -36,7 +36,13 @@ def test_a_personal_set_up_is_well(lab):
 
 def test_with_no_policy_a_cap_is_still_tried(lab):
     rows = examine(lab, env={"GPUQUOTA_POLICY": None})
-    assert rows["policy"]["result"] == "warning" and rows["limit"]["text"] == REFUSED
+    assert {row["result"] for row in rows.values()} == {"ok"} and rows["limit"]["text"] == REFUSED
+    assert "needs none" in rows["policy"]["text"]
+
+
+def test_a_personal_policy_is_said_to_need_the_shim(lab):
+    shim = examine(lab)["preload"]["text"].split("export LD_PRELOAD=")[1]
+    assert examine(lab, env={"LD_PRELOAD": shim})["preload"]["text"].startswith("on in this shell")
 
 
 @pytest.mark.parametrize("uid", [None, ALICE])
@@ -212,7 +218,9 @@ def test_a_variable_that_the_system_overrules(system):
 
 @pytest.mark.slow
 def test_a_daemon_that_is_down_or_stuck(system):
-    assert "systemctl enable" in examine(system, failed=["daemon"])["daemon"]["fix"]
+    row = examine(system, failed=["daemon"])["daemon"]
+    assert "systemctl enable" in row["fix"]
+    assert "rename /etc/gpuquota/policy.ini if gpuquota has been uninstalled" in row["text"]
     stop(system.start_daemon().pid)
     assert "restart" in examine(system, failed=["daemon"])["daemon"]["fix"]
 
