@@ -18,9 +18,9 @@ IN_USR = $(filter /usr /usr/local,$(PREFIX))
 # /etc for the whole machine, or empty. A policy in /etc takes over from all personal ones.
 SYSCONFDIR = $(if $(IN_USR),/etc)
 
-# Apptainer passes LD_PRELOAD and the home folder on to an image, whose glibc may be older than ours.
+# A container may be given LD_PRELOAD and the home folder, and its glibc may be older than ours.
 # So only /usr, which an image has its own of, gets the plain shim. That one loads faster.
-INSTALLED_SHIM = $(if $(PORTABLE),$(PORTABLE_SHIM),$(if $(IN_USR),$(SHIM),$(CONTAINER_SHIM)))
+INSTALLED_SHIM = $(if $(PORTABLE),$(PORTABLE_SHIM),$(if $(IN_USR),$(SHIM),$(PORTABLE_SHIM)))
 INSTALLER = $(foreach name,BUILD ENGINES INSTALLED_SHIM DESTDIR PREFIX BINDIR SBINDIR LIBDIR DATADIR \
 	MANDIR DOCDIR BASHDIR ZSHDIR UNITDIR SYSUSERSDIR SYSCONFDIR, \
 	$(name)='$(subst ','\'',$($(name)))') etc/install.sh

@@ -8,9 +8,9 @@
 
 # The Python files are examples, and run in whichever Python the user has.
 %global __brp_python_bytecompile %{nil}
-%global __requires_exclude_from ^%{_datadir}/
+%global __requires_exclude_from ^%{_datadir}/|/gpuquota/container/
 # Nothing links to the shim.
-%global __provides_exclude_from /libgpuquota[.]so$
+%global __provides_exclude_from /lib/gpuquota/
 
 %global shimdir %{_prefix}/lib/gpuquota
 %global units gpuquotad.socket gpuquotad.service

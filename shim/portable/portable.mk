@@ -3,22 +3,28 @@
 # with an older glibc, as in a container, and 32-bit programs.
 
 PORTABLE_SHIM := $(BUILD)/portable/libgpuquota.so
-# This is the portable shim too, or a copy of the plain one where that cannot be built.
+# This is the portable shim too, except that it needs LIBC_PARTS and so loads only at /.gpuquota.
 CONTAINER_SHIM := $(BUILD)/container/libgpuquota.so
+LIBC_PARTS := $(BUILD)/container/libc-parts.so
 OLDEST_GLIBC := 2.17
 
 .PHONY: portable
 portable: $(PORTABLE_SHIM) ## build/portable/libgpuquota.so, which loads under glibc 2.17 and later
-all: $(if $(PORTABLE),$(PORTABLE_SHIM)) $(BUILD)/platform $(BUILD)/container/ld.so.preload
+	@shim/portable/versions.sh $(OLDEST_GLIBC) $<
+all: $(if $(PORTABLE),portable,$(PORTABLE_SHIM)) $(BUILD)/platform $(BUILD)/container/ld.so.preload
 
-PORTABLE_PARTS := $(BUILD)/obj/shim/portable/old_glibc.o $(SHIM_OBJECTS) \
-	$(BUILD)/obj/shim/portable/libdl.so.2 $(BUILD)/obj/shim/portable/libpthread.so.0
+PORTABLE_PARTS := $(BUILD)/obj/shim/portable/old_glibc.o $(SHIM_OBJECTS)
+
+# The outlines take the place of the real libraries. Where this fails, the plain shim has to do.
+LINK_PORTABLE = $(if $(SANITIZE),cp $(SHIM) $@, \
+	$(filter-out -pthread -ldl,$(LINK_SHIM)) && shim/portable/versions.sh $(OLDEST_GLIBC) $@ || \
+	{ rm -f $@ && cp $(SHIM) $@ && echo "$@ will need this machine's glibc or a later one."; })
 
 # The links let this shim start a personal daemon and enter containers, as the plain one does.
-$(PORTABLE_SHIM): $(PORTABLE_PARTS)
+$(PORTABLE_SHIM): $(PORTABLE_PARTS) $(BUILD)/obj/shim/portable/libdl.so.2 \
+		$(BUILD)/obj/shim/portable/libpthread.so.0 | $(SHIM)
 	@mkdir -p $(@D)
-	$(LINK_SHIM)
-	@shim/portable/versions.sh $(OLDEST_GLIBC) $@
+	@$(LINK_PORTABLE)
 	@ln -sfn ../gpuquotad ../container $(@D)
 
 $(BUILD)/obj/shim/portable/lib%: shim/portable/outline.sh Makefile | prerequisites
@@ -51,12 +57,18 @@ endif
 	@mv $@.new $@
 
 # A container gets this folder at /.gpuquota. Its programs may run as any user, so all may read it.
-$(CONTAINER_SHIM): $(PORTABLE_PARTS) | $(SHIM)
-	@mkdir -p $(@D)
-	@{ $(LINK_SHIM) && shim/portable/versions.sh $(OLDEST_GLIBC) $@; } 2>/dev/null || { \
-		rm -f $@ && cp $(SHIM) $@ && $(if $(SANITIZE),:,echo) \
-		"Containers will need this machine's glibc or a later one; 'make portable' says why."; }
+$(CONTAINER_SHIM): $(PORTABLE_PARTS) $(BUILD)/obj/shim/portable/libc-parts.so | $(SHIM) $(LIBC_PARTS)
+	@$(LINK_PORTABLE)
 	@chmod a+rX $(@D) $@
+
+# Some images, such as BusyBox's, have glibc without libdl.so.2, and no program would start there
+# with a shim that needed that file. This empty library has the loader bring the two files if they
+# exist. The shim cannot ask for them in this way itself, since their dlsym() would precede its own.
+$(LIBC_PARTS): shim/portable/portable.mk | prerequisites
+	@mkdir -p $(@D)
+	$(CC) -shared -nostartfiles -fPIC -s $(HARDEN_LDFLAGS) -o $@ -x c /dev/null \
+		-Wl,--no-as-needed,--auxiliary=libdl.so.2,--auxiliary=libpthread.so.0
+	@chmod a+r $@
 
 $(BUILD)/container/ld.so.preload: $(BUILD)/platform | $(CONTAINER_SHIM)
 	@rm -rf $(@D)/platform

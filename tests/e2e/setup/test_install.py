@@ -130,7 +130,7 @@ def test_a_user_installs_at_home_and_limits_a_job(server, build):
     tree, home = server.dir / "tree", server.dir / "home"
     for folder in ("etc", "docs", "systemd", "debian", "rpm", "shim/portable"):
         shutil.copytree(ROOT / folder, tree / folder)
-    for folder in ("platform", "container"):
+    for folder in ("platform", "portable", "container"):
         shutil.copytree(build / folder, tree / "build" / folder, symlinks=True)
     shutil.copy(ROOT / "Makefile", tree)
     for name in PRODUCTS:
