@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/os/task_origin.h"
 #include "core/site/preload_list.h"
@@ -22,7 +23,7 @@
 
 /* What shows a request for GPUs, in the JSON of "inspect" or the YAML of Compose's "config". */
 static const char *const gpu_signs[] = {
-	"nvidia.com/gpu", "/dev/nvidia",    "\"gpu\"", "\"--gpus",        "\"Runtime\": \"nvidia",
+	"nvidia.com/gpu", "/dev/nvidia",    "\"gpu\"", "\"--gpus",
 	"- gpu\n",        "driver: nvidia", " gpus:",  "runtime: nvidia",
 };
 
@@ -32,6 +33,9 @@ static int refusal(char **argv, int at, enum engine_action action, struct gq_err
 	const char *name = text_after(basename(argv[at]), "podman") ? "podman" : "docker";
 	struct gq_text before = GQ_TEXT(128);
 
+	/* Without sudo, the user would get another engine, or none. */
+	if (!getuid() && gq_getenv("SUDO_UID") && !is_listed(basename(argv[0]), SUDO_NAMES))
+		gq_text_add(&before, "sudo ");
 	for (int i = 0; i < at; i++)
 		gq_text_add(&before, "%s ", argv[i]);
 	if (action == ENGINE_RUN)
@@ -86,10 +90,13 @@ int guard_check_command(char **argv, bool books, struct gq_error *error)
 
 static bool shows_uncapped_gpus(const char *description)
 {
+	/* Where NVIDIA's runtime is the default, every container has it, and most have no GPU. */
+	bool has_gpus = strstr(description, "\"Runtime\": \"nvidia") &&
+			strstr(description, "\"NVIDIA_VISIBLE_DEVICES=");
+
 	for (size_t i = 0; i < ARRAY_SIZE(gpu_signs); i++)
-		if (strstr(description, gpu_signs[i]))
-			return !strstr(description, GQ_TOKEN_MOUNT);
-	return false;
+		has_gpus |= strstr(description, gpu_signs[i]) != NULL;
+	return has_gpus && !strstr(description, GQ_TOKEN_MOUNT);
 }
 
 int guard_check_containers(char **argv, struct gq_error *error)

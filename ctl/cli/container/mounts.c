@@ -7,6 +7,7 @@
 #include "core/os/file.h"
 #include "core/os/program.h"
 #include "core/os/task_origin.h"
+#include "ctl/cli/common/verb.h"
 #include "ctl/cli/container/watcher.h"
 
 #define SELINUX_ENFORCE "/sys/fs/selinux/enforce"
@@ -97,8 +98,13 @@ int mounts_add_shim(struct mounts *mounts, const struct engine *engine, const st
 	mounts->has_shim = true;
 	argv_add(mounts->argv, "--env=" GQ_ENV_TOKEN "=%s", mounts->token);
 	/* SELinux lets no confined container connect to the socket of a service on the host. */
-	if (!engine->sets_label && selinux_enforces())
+	if (!engine->sets_label && selinux_enforces()) {
 		argv_add(mounts->argv, "--security-opt=label=disable");
+		print_error(
+			0,
+			"SELinux does not confine this container, since it could not reach the daemon then; give %s '--security-opt label=disable' yourself to hide this note",
+			engine->argv[0]);
+	}
 	if (mount_add(mounts->argv, folder, GQ_CONTAINER_SHIM, error) ||
 	    mount_add(mounts->argv, list, GQ_PRELOAD_FILE, error))
 		return -EINVAL;

@@ -13,6 +13,7 @@
 #include "core/os/command.h"
 #include "core/site/site.h"
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/container/engine.h"
 
 /* The home folder of the adopted user, or "" if there is no such user. */
 static char home[PATH_MAX];
@@ -27,6 +28,9 @@ int sudo_adopt_user(struct gq_error *error)
 
 	/* A personal daemon serves only the user who has started it, who is root here. */
 	if (getuid() || geteuid() || (!id && !name) || !gq_system_is_installed())
+		return 0;
+	/* A stand-in's container belongs with the script's job, which root has booked. */
+	if (is_listed(program_invocation_short_name, ENGINE_PROGRAMS))
 		return 0;
 	uid = strtoul(id ?: "", &end, 10);
 	if (!id)

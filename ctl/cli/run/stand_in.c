@@ -21,6 +21,13 @@ static bool is_remote_address(const char *text)
 	return text && (strstr(text, "ssh://") || strstr(text, "tcp://"));
 }
 
+/* Where NVIDIA's runtime is the default, -e NVIDIA_VISIBLE_DEVICES alone passes GPUs in. */
+static bool asks_for_gpus(const struct engine *engine)
+{
+	return engine->has_gpus ||
+	       (engine->gpus.count && !is_listed(engine->gpus.list[0], " none void "));
+}
+
 /* Whether @engine is asked for a container with GPUs of this machine, which is in no job yet. */
 static bool needs_job(const struct engine *engine)
 {
@@ -30,7 +37,7 @@ static bool needs_job(const struct engine *engine)
 	for (size_t i = 0; i < engine->server_options.count; i++)
 		is_remote |= is_remote_address(engine->server_options.list[i]);
 	/* "gpuquota docker run" finds the stand-in too, and has put its label first. */
-	return engine->has_gpus && !is_remote &&
+	return asks_for_gpus(engine) && !is_remote &&
 	       !text_after(engine->argv[engine->after_run], "--label=" WATCHER_LABEL);
 }
 

@@ -396,9 +396,11 @@ static void processes_check(struct doctor *doctor)
 		return;
 	}
 	report(doctor, WARNING,
-	       doctor->site.system ? "restart them with the preload on; see 'untracked' in "
-				     "gpuquota.ini(5) for those that avoid it" :
-				     "start your own with 'gpuquota run'",
+	       doctor->site.system ?
+		       "restart them with the preload on, and a container with "
+		       "'gpuquota docker run' or 'gpuquota podman run'; see 'untracked' in "
+		       "gpuquota.ini(5) for those that avoid it" :
+		       "start your own with 'gpuquota run'",
 	       "some are on a GPU without the shim, and are never refused");
 	for (i = 0; !doctor->json && (row = json_array_get(doctor->untracked, i)); i++) {
 		char line[512];

@@ -74,11 +74,27 @@ def test_a_scripts_container_with_gpus_is_inside_its_job(lab, docker, prefix):
 
 
 @pytest.mark.parametrize(
-    "line", ["run --rm postgres", "-H ssh://other run --gpus all img", "run --gpus all", "ps"]
+    "line",
+    [
+        "run --rm postgres",
+        "run -e NVIDIA_VISIBLE_DEVICES=void img",
+        "-H ssh://other run --gpus all img",
+        "run --gpus all",
+        "ps",
+    ],
 )
 def test_the_rest_of_a_script_reaches_the_engine_as_it_is(lab, docker, line):
     script(lab, f"docker {line}")
     assert (docker.dir / "calls").read_text().strip().split("|") == line.split()
+
+
+def test_a_script_under_dockers_default_runtime_for_nvidia(lab, docker):
+    runtime = '"Runtime": "nvidia"'
+    (docker.dir / "description").write_text(runtime)
+    script(lab, "docker exec database psql; docker run -e NVIDIA_VISIBLE_DEVICES=all img")
+    assert variables(docker.calls("run")[0])["GPUQUOTA_JOB_MEM"] == "2G"
+    (docker.dir / "description").write_text(f'{runtime} "NVIDIA_VISIBLE_DEVICES=all"')
+    assert NEW_ONE in script(lab, "docker exec trainer train", expect=125).stderr
 
 
 def test_a_script_finds_no_engine_that_is_not_installed(lab, docker):
@@ -113,7 +129,8 @@ def test_a_script_is_refused_only_containers_with_gpus_and_no_cap(
 
 @pytest.fixture
 def sudo(system, build):
-    shutil.copytree(build / "container", system.build / "container", symlinks=True)
+    for name in ("container", "engines"):
+        shutil.copytree(build / name, system.build / name, symlinks=True)
     docker = Docker(system)
     system.write_policy("[user alice]\nuser_mem = 2G\nallowed_gpus = 2\n[user root]\nmode = off\n")
     system.start_daemon()
@@ -131,6 +148,21 @@ def test_the_job_is_that_of_who_became_root_and_only_the_engine_is_root(system, 
     (job,) = json.loads((sudo.dir / "jobs").read_text())["jobs"]
     assert (job["user"], job["gpus"], job["max"]) == ("alice", [2], G)
     assert (sudo.dir / "ids").read_text().split() == ["Uid:", *"0000", "Gid:", *"0000"]
+
+
+def test_a_scripts_container_stays_in_its_job_under_sudo(system, sudo):
+    env = {"SUDO_UID": ALICE, "THEN": f"{system.gpuquota} jobs --json >jobs"}
+    script(system, "docker run --gpus all img", env=env)
+    listed = json.loads((sudo.dir / "jobs").read_text())["jobs"]
+    assert [job["user"] for job in listed] == ["root", "root"]
+    given = variables(sudo.calls("run")[0])
+    assert (given["GPUQUOTA_JOB_MEM"], given["CUDA_VISIBLE_DEVICES"]) == ("2G", "1")
+
+
+def test_advice_keeps_sudo_in_its_place(system, sudo):
+    done = system.tool("run", "-m1G", "docker", "run", "img", env={"SUDO_UID": ALICE}, expect=2)
+    assert "write 'sudo gpuquota [OPTION...] docker run" in done.stderr
+    assert "sudo comes first" in system.tool("sudo", "docker", "run", "img", expect=2).stderr
 
 
 def test_only_root_acts_for_another_and_only_for_an_account(system, sudo):

@@ -377,7 +377,8 @@ def test_under_selinux_the_container_may_reach_the_daemon(server, build, enforce
     )
     server.start_daemon()
     command = (server.gpuquota, "docker", "run", *own, "img")
-    server.run("unshare", "-m", "sh", "-ec", script, str(enforce), *command)
+    done = server.run("unshare", "-m", "sh", "-ec", script, str(enforce), *command)
+    assert ("SELinux does not confine" in done.stderr) == (expected != own)
     assert [word for word in docker.calls("run")[0] if "security-opt" in word] == expected
 
 
