@@ -874,6 +874,10 @@ if they name something else. A setuid program reads none.
 	If it is _off_, the containers of Apptainer and Singularity start without the
 	shim. Use it for an image that cannot load the shim.
 
+*GPUQUOTA_IDS*
+	Set in a container of Apptainer's to its user's ids on the host. They choose
+	the limits that hold while the daemon is down.
+
 *GPUQUOTA_PINNED*
 	Marks CUDA_VISIBLE_DEVICES as a pin; see *WHICH GPUS A PROGRAM SEES*.
 

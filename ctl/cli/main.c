@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ctl/cli/common/verb.h"
+#include "ctl/cli/container/engine.h"
 #include "ctl/cli/run/docker.h"
 #include "ctl/cli/run/stand_in.h"
 
@@ -66,6 +67,13 @@ static int print_unknown_verb(const char *word)
 {
 	const char *guess = verb_guess(word);
 
+	if (is_listed(word, " apptainer singularity "))
+		return print_usage_error(
+			NULL, "unknown verb '%s'; write 'gpuquota run [OPTION...] -- %s ...'", word,
+			word);
+	if (!strcmp(word, "sudo"))
+		return print_usage_error(NULL,
+					 "sudo comes first, as in 'sudo gpuquota docker run ...'");
 	if (guess)
 		return print_usage_error(NULL, "unknown verb '%s' (did you mean '%s'?)", word,
 					 guess);

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "shim/link/which_daemon.h"
+#include "shim/util/prefix.h"
 
 #define SIF_MAGIC "SIF_MAGIC"
 #define SIF_MAGIC_OFFSET 32
@@ -50,6 +51,24 @@ static bool is_sif(const char *image)
 	       !memcmp(head + SIF_MAGIC_OFFSET, SIF_MAGIC, sizeof(SIF_MAGIC));
 }
 
+/* Apptainer makes a mount point in the user's folder @etc if that is bound over /etc. */
+static int etc_check(const char *etc, const char *name, struct gq_error *error)
+{
+	int len = (int)strcspn(etc, ":,");
+	char path[PATH_MAX];
+
+	gq_format(path, sizeof(path), "%.*s/%s", len, etc, name);
+	if (!access(path, F_OK))
+		return 0;
+	gq_format(path, sizeof(path), "%.*s", len, etc);
+	if (!access(path, W_OK))
+		return 0;
+	return gq_fail(
+		error, -EACCES,
+		"you bind %s over /etc, where /etc/%s cannot be added; bind only the files that you need",
+		path, name);
+}
+
 /*
  * Apptainer makes missing mount points in a layer above the image, and under --writable there is no
  * such layer. A SIF file is the exception, since it is written to through an overlay of its own.
@@ -59,6 +78,8 @@ static int mount_point_prepare(const struct gq_apptainer_command *command, const
 {
 	struct stat st;
 
+	if (command->etc && gq_skip_prefix(target, "/etc/"))
+		return etc_check(command->etc, basename(target), error);
 	if (!command->writable || (is_sif(command->image) && !command->unsquash))
 		return 0;
 	if (stat(command->image, &st) || !S_ISDIR(st.st_mode))
@@ -105,7 +126,8 @@ int gq_apptainer_binds_add(struct gq_text *binds, const struct gq_apptainer_comm
 	if (ret)
 		return ret;
 	folder_of(gq_site.socket, folder);
-	ret = bind_add(binds, command, folder, GQ_SYSTEM_RUN, error);
+	ret = bind_add(binds, command, folder,
+		       gq_site.system ? GQ_SYSTEM_RUN : GQ_APPTAINER_PERSONAL_RUN, error);
 	if (!ret && gq_site.system && !access(GQ_SYSTEM_POLICY_DIR, F_OK))
 		ret = bind_add(binds, command, GQ_SYSTEM_POLICY_DIR, GQ_SYSTEM_POLICY_DIR, error);
 	folder_of(list, folder);

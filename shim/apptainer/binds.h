@@ -5,6 +5,12 @@
 #include "core/site/site.h"
 #include "shim/apptainer/command.h"
 
+/*
+ * Where a personal daemon's folder goes. If the user binds the host's /run, the mount point
+ * /run/gpuquota exists only where there is a system daemon.
+ */
+#define GQ_APPTAINER_PERSONAL_RUN GQ_CONTAINER_SHIM "-run"
+
 /* A list of binds that has this text has ours. */
 #define GQ_APPTAINER_BIND_MARK ":" GQ_CONTAINER_SHIM ":ro"
 

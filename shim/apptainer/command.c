@@ -55,8 +55,22 @@ static bool switch_is_on(const char *rest)
 	return *rest != '=' || is_true(rest + 1);
 }
 
-/* Reads the option "--@option", and returns whether the next argument is its value. */
-static bool long_option_read(const char *option, struct gq_apptainer_command *command)
+/* Reads @list, which may be NULL. Each bind is SOURCE[:TARGET[:OPTIONS]], and commas part them. */
+static void binds_read(const char *list, struct gq_apptainer_command *command)
+{
+	for (const char *bind = list; bind && *bind; bind += *bind == ',') {
+		const char *end = bind + strcspn(bind, ":,"),
+			   *target = *end == ':' ? end + 1 : bind;
+
+		if (is_among(target, strcspn(target, ":,"), " /etc /etc/ "))
+			command->etc = bind;
+		bind += strcspn(bind, ",");
+	}
+}
+
+/* Reads the option "--@option", and returns whether the argument @next is its value. */
+static bool long_option_read(const char *option, const char *next,
+			     struct gq_apptainer_command *command)
 {
 	size_t len = strcspn(option, "=");
 
@@ -66,13 +80,18 @@ static bool long_option_read(const char *option, struct gq_apptainer_command *co
 		command->nv |= switch_is_on(option + len);
 	if (is_among(option, len, " unsquash "))
 		command->unsquash = switch_is_on(option + len);
+	if (is_among(option, len, " bind "))
+		binds_read(option[len] ? option + len + 1 : next, command);
 	return is_one_of(option, LONG_WITH_VALUE);
 }
 
-/* Reads the options "-@letters", and returns whether the next argument is the last one's value. */
-static bool short_options_read(const char *letters, struct gq_apptainer_command *command)
+/* Reads the options "-@letters", and returns whether the argument @next is the last one's value. */
+static bool short_options_read(const char *letters, const char *next,
+			       struct gq_apptainer_command *command)
 {
 	for (; *letters && *letters != '='; letters++) {
+		if (*letters == 'B')
+			binds_read(letters[1] ? letters + 1 + (letters[1] == '=') : next, command);
 		if (strchr(SHORT_WITH_VALUE, *letters))
 			return !letters[1];
 		if (*letters == 'w')
@@ -114,11 +133,13 @@ struct gq_apptainer_command gq_apptainer_command_read(char **argv, bool is_appta
 
 		if (!strcmp(option, "--"))
 			break;
-		has_value = option[1] == '-' ? long_option_read(option + 2, &command) :
-					       short_options_read(option + 1, &command);
+		has_value = option[1] == '-' ? long_option_read(option + 2, *args, &command) :
+					       short_options_read(option + 1, *args, &command);
 		if (has_value && *args)
 			args++;
 	}
+	binds_read(gq_apptainer_getenv("_BIND", is_apptainer), &command);
+	binds_read(gq_apptainer_getenv("_BINDPATH", is_apptainer), &command);
 	command.image = args ? *args : NULL;
 	return command;
 }

@@ -6,6 +6,7 @@
 
 struct gq_apptainer_command {
 	const char *image; /* NULL unless the command runs a container, as "exec" does */
+	const char *etc;   /* the user's bind over /etc, which ends at a comma; or NULL */
 	bool writable;     /* --writable */
 	bool nv;           /* --nv or --nvccli */
 	bool unsquash;     /* --unsquash */

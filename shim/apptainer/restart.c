@@ -3,14 +3,24 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <stdio.h>
 
 #include "core/os/socket.h"
 #include "core/protocol/messages.h"
+#include "core/util/units.h"
 #include "shim/apptainer/binds.h"
+#include "shim/apptainer/instance.h"
 #include "shim/link/which_daemon.h"
+#include "shim/util/ids.h"
 #include "shim/util/libc.h"
 #include "shim/util/log.h"
+
+/* As for "gpuquota run", when it cannot start a job. */
+#define EXIT_REFUSED 125
+
+/* Go's linker puts this in the data of every program. */
+#define GO_MARK "\xff Go buildinf:"
 
 static bool is_shim(const char *entry)
 {
@@ -20,7 +30,8 @@ static bool is_shim(const char *entry)
 static bool is_our_target(const char *entry)
 {
 	return !strcmp(entry, GQ_CONTAINER_SHIM) || !strcmp(entry, GQ_PRELOAD_FILE) ||
-	       !strcmp(entry, GQ_SYSTEM_RUN) || !strcmp(entry, GQ_SYSTEM_POLICY_DIR);
+	       !strcmp(entry, GQ_SYSTEM_RUN) || !strcmp(entry, GQ_SYSTEM_POLICY_DIR) ||
+	       !strcmp(entry, GQ_APPTAINER_PERSONAL_RUN);
 }
 
 /*
@@ -91,12 +102,15 @@ static void variable_pass(const char *name, const char *value, bool is_apptainer
 static void variables_pass(bool is_apptainer)
 {
 	bool in_slurm = gq_getenv(GQ_ENV_SLURM_JOB);
+	AUTO_FREE char *ids = gq_ids_text();
 
+	variable_pass(GQ_ENV_IDS, gq_in_container() ? getenv(GQ_ENV_IDS) : ids, is_apptainer);
 	PASS(GQ_ENV_JOB_MEM);
 	if (!gq_site.system) {
-		char socket[sizeof(GQ_SYSTEM_RUN) + GQ_SOCKET_PATH_SIZE];
+		char socket[sizeof(GQ_APPTAINER_PERSONAL_RUN) + GQ_SOCKET_PATH_SIZE];
 
-		gq_format(socket, sizeof(socket), GQ_SYSTEM_RUN "/%s", basename(gq_site.socket));
+		gq_format(socket, sizeof(socket), GQ_APPTAINER_PERSONAL_RUN "/%s",
+			  basename(gq_site.socket));
 		setenv(GQ_ENV_SOCKET, socket, true);
 		PASS(GQ_ENV_SOCKET);
 		PASS(GQ_ENV_POLICY);
@@ -179,6 +193,23 @@ static bool shim_is_wanted(const struct gq_apptainer_command *command, const cha
 	return !parent_is(program);
 }
 
+/*
+ * For dl_iterate_phdr(), whose first object is the program. Returns 1 if Go has built that, or -1.
+ * A user's own program may be called "singularity", and must keep the shim.
+ */
+static int go_mark_find(struct dl_phdr_info *info, size_t size, void *unused)
+{
+	for (int i = 0; i < info->dlpi_phnum; i++) {
+		const Elf64_Phdr *segment = &info->dlpi_phdr[i];
+
+		if (segment->p_type == PT_LOAD && segment->p_flags & PF_W &&
+		    memmem((void *)(info->dlpi_addr + segment->p_vaddr), segment->p_filesz, GO_MARK,
+			   strlen(GO_MARK)))
+			return 1;
+	}
+	return -1;
+}
+
 /* Go finds the auxiliary vector behind the kernel's array, so unsetenv() must not shorten that. */
 static bool environment_copy(void)
 {
@@ -206,6 +237,27 @@ static void failure_tell(const struct gq_error *error)
 	gq_log(text);
 }
 
+/*
+ * Refuses to start a capped job's work where it would have GPUs and no cap. The shim ends no other
+ * program; this one has not begun, and is only a launcher.
+ */
+static void instance_guard(const char *image, bool is_apptainer)
+{
+	const char *name = gq_skip_prefix(image, "instance://");
+	char text[512];
+
+	if (!name || gq_job_cap() == GQ_UNLIMITED ||
+	    !gq_apptainer_instance_is_uncapped(name, is_apptainer))
+		return;
+	gq_format(
+		text, sizeof(text),
+		"the instance %.64s was started without gpuquota, so it cannot be held to the job's memory\n"
+		"  stop it, and start it with 'gpuquota run -- %s instance start ...'\n",
+		name, is_apptainer ? "apptainer" : "singularity");
+	gq_log(text);
+	_exit(EXIT_REFUSED);
+}
+
 COLD void gq_apptainer_restart(char **argv)
 {
 	struct gq_apptainer_command command;
@@ -213,6 +265,8 @@ COLD void gq_apptainer_restart(char **argv)
 	struct gq_error error;
 	bool is_apptainer, changed;
 
+	if (dl_iterate_phdr(go_mark_find, NULL) != 1)
+		return;
 	/* Without AT_BASE the loader was run by name, and is itself what we would execute. */
 	if (!getauxval(AT_BASE) || !realpath("/proc/self/exe", program) || !environment_copy())
 		return;
@@ -222,6 +276,7 @@ COLD void gq_apptainer_restart(char **argv)
 	command = gq_apptainer_command_read(argv, is_apptainer);
 	changed = environment_clean();
 	if (shim_is_wanted(&command, program, is_apptainer)) {
+		instance_guard(command.image, is_apptainer);
 		if (shim_add(&command, is_apptainer, &error))
 			failure_tell(&error);
 		else

@@ -11,6 +11,7 @@
 #include "core/site/state_file.h"
 #include "core/types/gpuset.h"
 #include "shim/link/which_daemon.h"
+#include "shim/util/ids.h"
 
 /* Returns the contents of @path for the caller to free, or NULL unless it is a whole file. */
 static struct gq_limits_head *file_load(const char *path)
@@ -100,20 +101,21 @@ static bool id_apply(struct gq_offline_limits *limits, const struct gq_devices *
 	return false;
 }
 
-/* Applies the records of the groups that this process is in, and returns how many there are. */
-static int groups_apply(struct gq_offline_limits *limits, const struct gq_devices *devices,
-			const struct gq_limits_head *head)
+/* Applies the records of the uid and the gids in @ids. Returns false if several groups have one. */
+static bool ids_apply(struct gq_offline_limits *limits, const struct gq_devices *devices,
+		      const struct gq_limits_head *head, const char *ids)
 {
-	int count = getgroups(0, NULL),
-	    found = id_apply(limits, devices, head, GQ_LIMITS_GROUP, getgid());
-	gid_t *gids = count > 0 ? calloc(count, sizeof(*gids)) : NULL;
+	int groups = 0;
+	char *end;
 
-	count = gids ? getgroups(count, gids) : 0;
-	for (int i = 0; i < count; i++)
-		found += gids[i] != getgid() &&
-			 id_apply(limits, devices, head, GQ_LIMITS_GROUP, gids[i]);
-	free(gids);
-	return found;
+	if (id_apply(limits, devices, head, GQ_LIMITS_USER, strtoul(ids, &end, 10)))
+		return true;
+	while (*end == ',')
+		groups += id_apply(limits, devices, head, GQ_LIMITS_GROUP,
+				   strtoul(end + 1, &end, 10));
+	if (!groups)
+		record_apply(limits, devices, head, gq_limits_record(head, GQ_LIMITS_DEFAULT));
+	return groups <= 1;
 }
 
 /* Applies the records of our user. Returns false if the daemon might decide otherwise. */
@@ -122,18 +124,14 @@ static bool user_apply(struct gq_offline_limits *limits, const struct gq_devices
 {
 	uint64_t ours = gq_user_namespace();
 	bool same_ids = !ours || !head->user_namespace || ours == head->user_namespace;
-	int groups;
+	bool in_container = gq_in_container();
+	AUTO_FREE char *own = gq_ids_text();
+	const char *ids = in_container ? gq_getenv(GQ_ENV_IDS) : own;
 
-	if (gq_in_container()) {
-		record_apply(limits, devices, head, gq_limits_record(head, GQ_LIMITS_CONTAINERS));
-		return false;
-	}
-	if (id_apply(limits, devices, head, GQ_LIMITS_USER, getuid()))
-		return same_ids;
-	groups = groups_apply(limits, devices, head);
-	if (!groups)
-		record_apply(limits, devices, head, gq_limits_record(head, GQ_LIMITS_DEFAULT));
-	return same_ids && groups <= 1;
+	if (ids)
+		return ids_apply(limits, devices, head, ids) && same_ids && !in_container;
+	record_apply(limits, devices, head, gq_limits_record(head, GQ_LIMITS_CONTAINERS));
+	return false;
 }
 
 /* Returns whether the policy says to wait, and somebody has a rule that is worth waiting for. */

@@ -33,7 +33,8 @@ ldconfig
 cd /images/plain
 programs="/bin/sh /bin/cat /bin/sleep /usr/bin/env /usr/local/bin/actor"
 cp -L --parents $programs $(ldd $programs | grep -o ' /lib[^ ]*\\|\t/lib[^ ]*' | sort -u) .
-cp -L --parents /lib/*/libm.so.6 /lib/*/libdl.so.2 /lib/*/libpthread.so.0 .
+# As in BusyBox's image, there is no libdl.so.2.
+cp -L --parents /lib/*/libm.so.6 .
 cp --parents /usr/local/bin/tell-pid /usr/local/bin/train .
 ln -s train usr/local/bin/python
 mkdir -p dev etc home proc root sys tmp var/tmp .singularity.d/libs .singularity.d/env
@@ -173,6 +174,25 @@ def test_a_job_is_held_after_a_personal_install(host, odd_images, build, tmp_pat
     job = [f"{prefix}/bin/gpuquota", "run", "--mem=512M", "--on=1", "--"]
     assert refusals(script(host, in_each_mode(), *job)) == [("1", 512 * M)] * len(MODES)
     assert check_other_work(host, *job) == [("1", 512 * M)] * 3
+    # Nothing can be added to these folders of the host's.
+    assert refusals(script(host, in_each_mode(modes=["-B /run"]), *job)) == [("1", 512 * M)]
+    done = host.run(*job, "apptainer", "exec", "-B", "/etc", "/images/plain", "env", user="alice")
+    assert "bind only the files that you need" in done.stderr
+    # An instance that has GPUs and no shim could not be capped.
+    text = f"""
+        apptainer instance start again database
+        apptainer instance start {NV} again bare
+        {job[0]} run --on=1 apptainer instance start {NV} again server
+    """
+    script(host, text)
+    script(host, "apptainer exec instance://database env", *job)
+    assert refusals(script(host, "apptainer exec instance://server train", *job)) == [
+        ("1", 512 * M)
+    ]
+    done = host.run(*job, "apptainer", "exec", "instance://bare", "train", user="alice", expect=125)
+    assert "the instance bare was started without gpuquota" in done.stderr
+    script(host, "apptainer instance stop --all --force")
+
     held = host.actor("alice", *job, "apptainer", "exec", "-C", *NV.split(), "/images/plain")
     held.alloc(300 * M)
     assert held.finish() == 0 and "peak 300 MiB of 512 MiB" in held.stderr
@@ -189,7 +209,7 @@ def test_the_preload_holds_plain_containers_until_gpuquota_is_removed(host, odd_
         return [row["result"] for row in rows if row["name"] == "apptainer"]
 
     host.install(package)
-    host.set_policy("[default]\nuser_mem = 1G\nallowed_gpus = 2\n")
+    host.set_policy("[user alice]\nuser_mem = 1G\nallowed_gpus = 2\n")
     assert doctor(1) == ["warning"]
     host.run("sh", "-ec", TURN_ON)
     assert doctor(0) == ["ok"]
@@ -205,6 +225,13 @@ def test_the_preload_holds_plain_containers_until_gpuquota_is_removed(host, odd_
     """.replace("env -i", "env -i LD_LIBRARY_PATH=$LD_LIBRARY_PATH")
     output = script(host, text)
     assert output.startswith("localhost\nfile\nmine\n") and refusals(output) == [("", G)]
+
+    # With no daemon, the container has its user's limit, and not that of [containers].
+    host.run("systemctl", "stop", "gpuquotad.socket", DAEMON)
+    text = "train\n" + in_each_mode(modes=("", "--fakeroot --cleanenv"))
+    done = host.run("sh", "-ec", text, user="alice")
+    assert [size for _, size in refusals(done.stdout)] == [G] * 3
+    host.run("systemctl", "start", "gpuquotad.socket", DAEMON)
 
     outside = host.actor("alice")
     outside.alloc(256 * M)

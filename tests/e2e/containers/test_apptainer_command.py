@@ -12,6 +12,7 @@ from lab import ALICE, ONE_GIB, eventually, wait_gone
 
 # As Go does, it reads the environment that the kernel gave it. It then waits for stdin to end.
 MOCK = r"""
+char built_by[] = "\xff Go buildinf:";
 int main(int argc, char **argv)
 {
     for (char **entry = argv + argc + 1; *entry; entry++)
@@ -26,7 +27,7 @@ int main(int argc, char **argv)
     wait(NULL);
 }
 """
-TARGETS = ["/run/gpuquota", "/.gpuquota", "/etc/ld.so.preload"]
+TARGETS = ["/.gpuquota-run", "/.gpuquota", "/etc/ld.so.preload"]
 
 
 @pytest.fixture
@@ -103,9 +104,20 @@ def test_each_program_gets_the_variables_of_its_own_name(lab, apptainer):
     shutil.copy(apptainer, link)
     found = start(lab, link, "exec image train", APPTAINER_WRITABLE="1")
     assert targets(found, "SINGULARITY_BINDPATH") == TARGETS and not targets(found)
-    assert found["SINGULARITYENV_GPUQUOTA_SOCKET"] == "/run/gpuquota/socket"
+    assert found["SINGULARITYENV_GPUQUOTA_SOCKET"] == "/.gpuquota-run/socket"
     shutil.copy(apptainer, other)
     assert "BINDPATH" not in lab.run(other, "exec", "image", env={"LD_PRELOAD": lab.shim}).stdout
+
+
+def test_another_program_of_that_name_keeps_the_shim(lab, cc):
+    simulation = cc("singularity", MOCK.replace("Go", "No"))
+    found = variables(lab.run(simulation, "run", "model", env={"LD_PRELOAD": lab.shim}))
+    assert found["LD_PRELOAD"] == str(lab.shim) and "SINGULARITY_BINDPATH" not in found
+
+
+def test_the_tool_says_how_to_run_apptainer(lab):
+    done = lab.tool("apptainer", "exec", "image", expect=2)
+    assert "write 'gpuquota run [OPTION...] -- apptainer ...'" in done.stderr
 
 
 def test_the_users_variables_survive(lab, apptainer):
@@ -129,7 +141,7 @@ def test_what_apptainer_starts_of_itself_is_left_alone(system, apptainer):
     done = system.run(apptainer, "build", env={"AGAIN": "1"})
     assert variables(done)["ARGUMENT1"] == "test" and "BINDPATH" not in done.stdout
     found = variables(system.run(apptainer, "test", "image"))
-    assert targets(found) == [TARGETS[0], "/etc/gpuquota", *TARGETS[1:]]
+    assert targets(found) == ["/run/gpuquota", "/etc/gpuquota", *TARGETS[1:]]
 
 
 def test_gpus_are_passed_through_cleanenv_unless_the_user_chose_them(lab, apptainer):
@@ -151,14 +163,14 @@ def test_a_writable_folder_gets_mount_points_if_it_may_use_a_gpu(lab, apptainer)
     (image / "etc/ld.so.preload").write_text("theirs\n")
     assert targets(start(lab, apptainer, "exec -w --nv image train")) == TARGETS
     assert (image / "etc/ld.so.preload").read_text() == "theirs\n"
-    assert (image / ".gpuquota").is_dir() and (image / "run/gpuquota").is_dir()
+    assert (image / ".gpuquota").is_dir() and (image / ".gpuquota-run").is_dir()
 
     # Inside the image, this link would lead elsewhere.
-    shutil.rmtree(image / "run")
-    (image / "run").symlink_to(lab.logs)
-    warning = "--writable needs /run/gpuquota in image"
+    shutil.rmtree(image / "etc")
+    (image / "etc").symlink_to(lab.logs)
+    warning = "--writable needs /etc/ld.so.preload in image"
     assert targets(start(lab, apptainer, "exec -w --nv image train", warning)) == []
-    assert not (lab.logs / "gpuquota").exists()
+    assert not (lab.logs / "ld.so.preload").exists()
     warning = "nothing can be mounted in policy.ini"
     assert targets(start(lab, apptainer, "exec -w --nv policy.ini train", warning)) == []
 
@@ -166,6 +178,11 @@ def test_a_writable_folder_gets_mount_points_if_it_may_use_a_gpu(lab, apptainer)
 def test_a_container_starts_without_binds_that_would_fail(lab, apptainer):
     alone = shutil.copy(lab.shim, lab.logs)
     lab.start_daemon()
+    for bind in ("-B /a,no:/etc", "-eBno:/etc/:ro,/a", "--bind=no:/etc", "--bind no:/etc"):
+        assert targets(start(lab, apptainer, f"exec {bind} image", "bind no over /etc")) == []
+    assert not targets(start(lab, apptainer, "exec image", "over /etc", APPTAINER_BIND="no:/etc"))
+    for bind in ("/etc:/host", "no:/etc/hosts", "image/etc:/etc"):
+        assert targets(start(lab, apptainer, f"exec -B {bind} image")) == TARGETS
     warning = "container/ld.so.preload is neither in"
     assert targets(start(lab, apptainer, "exec image", warning, LD_PRELOAD=alone)) == []
     socket = lab.dir / "a,b/socket"
