@@ -20,7 +20,7 @@ from support import (
 )
 
 GLIBCS = ("2.28", "2.39")
-SHIMS = ("packaged", "personal", "tarball", "portable", "portable on 2.39", "on 2.28")
+SHIMS = ("packaged", "personal", "tarball", "portable", "container", "portable on 2.39", "on 2.28")
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +48,15 @@ def shim(request, installed, tmp_path_factory):
     if request.param == "on 2.28":
         return BUILD / "dist/build/libgpuquota.so"
     folder = tmp_path_factory.mktemp("glibc")
-    make_against(installed, "2.39", folder, "portable")
     (folder / "gpuquotad").symlink_to(BUILD / "gpuquotad")
+    if request.param == "container":
+        # There is no /.gpuquota here, so this copy looks beside itself.
+        there, here = b"/.gpuquota/libc-parts.so", b"$ORIGIN/libc-parts.so\0\0\0"
+        (folder / "libc-parts.so").symlink_to(BUILD / "container/libc-parts.so")
+        code = (BUILD / "container/libgpuquota.so").read_bytes()
+        (folder / "libgpuquota.so").write_bytes(code.replace(there, here))
+        return folder / "libgpuquota.so"
+    make_against(installed, "2.39", folder, "portable")
     return folder / "portable/libgpuquota.so"
 
 
