@@ -45,6 +45,12 @@ def without_times(text):
     return " ".join(re.sub(r"\d{4}-\d\d-\d\d [\d:]+|(under )?\d+ [sh]\b", "", text).split())
 
 
+def lines_not_shown(sample, seen):
+    """Rows are sorted by GiB-hours, so their order depends on how long each short run has taken."""
+    seen = without_times(seen)
+    return [line for line in sample.splitlines() if without_times(line) not in seen]
+
+
 def watch_and_look(big):
     do(big, *blocks(2))
     for user, runs in WEEK.items():
@@ -53,12 +59,12 @@ def watch_and_look(big):
             run.alloc(gib * G)
             assert run.finish() == 0 and run.stderr == ""
             eventually(lambda: not big.current())
-    assert without_times(*blocks(3, "")) in without_times(do(big, *blocks(3)))
+    assert not lines_not_shown(*blocks(3, ""), do(big, *blocks(3)))
 
 
 def set_and_enforce(big):
     trial, limits = blocks(4)
-    assert without_times(*blocks(4, "")) in without_times(do(big, trial))
+    assert not lines_not_shown(*blocks(4, ""), do(big, trial))
     assert "allowed_gpus         2,3" in do(big, limits)
     student, phd = big.actor("carol"), big.actor("bob", device=1)
     student.alloc(13 * G)
