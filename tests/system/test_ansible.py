@@ -66,6 +66,7 @@ def files(machine, *paths):
     return machine.output("stat", "--format=%n %i %s %z", *paths)
 
 
+@pytest.mark.debian(12)
 def test_the_second_run_changes_nothing_and_none_touches_a_grant(bare, play):
     # This grant is where release 0.1.0 put them, and the other is where the tool does now.
     bare.put(POLICY, OLD_GRANT)
