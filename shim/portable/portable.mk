@@ -66,8 +66,8 @@ $(CONTAINER_SHIM): $(PORTABLE_PARTS) $(BUILD)/obj/shim/portable/libc-parts.so | 
 # exist. The shim cannot ask for them in this way itself, since their dlsym() would precede its own.
 $(LIBC_PARTS): shim/portable/portable.mk | prerequisites
 	@mkdir -p $(@D)
-	$(CC) -shared -nostartfiles -fPIC -s $(HARDEN_LDFLAGS) -o $@ -x c /dev/null \
-		-Wl,--no-as-needed,--auxiliary=libdl.so.2,--auxiliary=libpthread.so.0
+	$(CC) -shared -nostdlib -fPIC -s $(HARDEN_LDFLAGS) -o $@ -x c /dev/null \
+		-Wl,--no-as-needed,--auxiliary=libdl.so.2,--auxiliary=libpthread.so.0 -lc
 	@chmod a+r $@
 
 $(BUILD)/container/ld.so.preload: $(BUILD)/platform | $(CONTAINER_SHIM)
