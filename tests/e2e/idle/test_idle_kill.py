@@ -87,12 +87,15 @@ class Scene:
         for _ in range(3):
             self.clock.skip(4)
 
-    def hours(self, count):
-        self.settle()
+    def skip_hours(self, count):
         # A skip during a sample makes NVML seem hung, and hours of that start the clocks anew.
         eventually(lambda: "NVML is not" not in self.lab.warnings())
         self.clock.skip(1)
         self.clock.skip(int(count * HOUR))
+
+    def hours(self, count):
+        self.settle()
+        self.skip_hours(count)
         self.settle()
 
     def a_day_passes(self):
@@ -313,8 +316,11 @@ def test_a_stopped_process_is_ended(lab, cc):
     scene = Scene(lab, cc)
     stopped = lab.holder()
     stop(stopped.pid)
-    scene.a_day_passes()
-    assert is_ended(stopped) and scene.events("warned")
+    scene.hours(13)
+    eventually(lambda: scene.events("warned"))
+    # It must wake to take the SIGTERM. A further skip could bring the SIGKILL before it has.
+    scene.skip_hours(13)
+    assert is_ended(stopped)
 
 
 def test_a_slurm_job_is_left_to_slurm(server, slurm):
